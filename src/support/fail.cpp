@@ -1,0 +1,10 @@
+#include "support/fail.h"
+
+namespace tegula {
+
+void bug(std::string_view what, std::source_location where) {
+  fail(ErrorKind::Internal, "internal error at ", where.file_name(), ":", where.line(), ": ", what,
+       ". This is a bug in Tegula; please report it with the function that caused it.");
+}
+
+}  // namespace tegula
