@@ -1,0 +1,24 @@
+// From kernel source to callable code, through the system's C++ compiler and two caches.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cpu/isa.h"
+
+namespace tegula::cpu {
+
+using KernelFunction = int (*)(void* const* buffers, const int64_t* parameters, int64_t begin,
+                               int64_t end, void* scratch);
+
+/// One function for each source, valid until the process ends.
+///
+/// A source is the text of one function, `TEGULA_KERNEL(void* const* buffers, ...) { ... }`. It
+/// sees the prelude and `tegula::simd`, may call the C library but not libstdc++, and must define
+/// no other name, since several kernels share a translation unit.
+///
+/// Each distinct kernel counts as one compile or one cache hit. Safe from many threads.
+std::vector<KernelFunction> build_kernels(const std::vector<std::string>& sources, Isa isa);
+
+}  // namespace tegula::cpu

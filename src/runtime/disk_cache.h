@@ -1,0 +1,78 @@
+// Compiled code on disk, for any target, shared by many processes without locks.
+//
+//   tegula-<key>.bin   an entry: its payload, then its keys and a checksum
+//   tegula-<key>.gch   a precompiled header (g++ insists on the suffix)
+//   tegula-usage       a running estimate of the entries' size
+//   tegula-work/       builds in progress
+//
+// Nothing else in the folder is ever touched. A key is a `sha256`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tegula {
+
+/// A private folder for one build, removed with all that it holds.
+class WorkFolder {
+ public:
+  explicit WorkFolder(const std::string& parent);
+  ~WorkFolder();
+  WorkFolder(const WorkFolder&) = delete;
+  WorkFolder& operator=(const WorkFolder&) = delete;
+
+  const std::string& path() const { return path_; }
+
+  /// Creates a file and returns its path.
+  std::string write(std::string_view name, std::string_view bytes) const;
+
+ private:
+  std::string path_;
+};
+
+class DiskCache {
+ public:
+  struct Entry {
+    std::string path;  ///< starts with the payload, so `dlopen` can take it
+    std::string payload;
+  };
+
+  /// Opens TEGULA_CACHE_DIR, else $XDG_CACHE_HOME/tegula, else ~/.cache/tegula, and refuses a
+  /// folder that others can write. If it is read-only or full, or a default one cannot be created,
+  /// new entries go to a temporary folder that lasts as long as the process.
+  DiskCache();
+
+  /// The entry for `key`, if there is an intact one.
+  std::optional<Entry> find(const std::string& key) const;
+
+  /// A place to build files that can then be published.
+  WorkFolder work_folder() const;
+
+  /// Makes a work folder's `file` the entry for all of `keys`, and returns the first one's path.
+  /// The file stays usable where it is. Failure only costs a later rebuild, so it is not an error.
+  std::optional<std::string> publish(const std::string& file,
+                                     const std::vector<std::string>& keys) const;
+
+  /// The same pair for precompiled headers, which are too large to hash at each use. They are
+  /// synced to disk and then sealed, so that any later write shows. Publishing moves the file.
+  std::optional<std::string> find_precompiled(const std::string& key) const;
+  std::optional<std::string> publish_precompiled(const std::string& file,
+                                                 const std::string& key) const;
+
+  /// Removes a precompiled header that the compiler rejected.
+  void discard_precompiled(const std::string& key) const;
+
+  /// Evicts the least recently used entries if all of them exceed TEGULA_CACHE_LIMIT_MB. Call it
+  /// once new entries are loaded.
+  void trim() const;
+
+ private:
+  std::vector<std::string> readable_;
+  std::string writable_;
+  int64_t limit_bytes_;
+};
+
+}  // namespace tegula

@@ -1,0 +1,15 @@
+// The writing side of `stats()` and `NoCompile`.
+#pragma once
+
+#include <cstdint>
+
+namespace tegula {
+
+void count_compiles(int64_t count);
+void count_cache_hits(int64_t count);
+void count_launches(int64_t count);
+
+/// Throws if a `NoCompile` lives on this thread.
+void require_compile_allowed();
+
+}  // namespace tegula

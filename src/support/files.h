@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tegula {
+
+/// Everything from the start of an open file, or nothing after a read error.
+std::optional<std::string> read_file(int descriptor);
+std::optional<std::string> read_file(const std::string& path);
+
+/// Appends to a file, creating it for this user only. On failure `errno` says why.
+[[nodiscard]] bool append_to_file(const std::string& path, std::string_view bytes);
+
+/// The absolute path without symbolic links, or `path` itself if it does not exist.
+std::string real_path(const std::string& path);
+
+/// An environment variable's value; empty if it is unset.
+std::string environment_variable(const char* name);
+
+}  // namespace tegula
