@@ -1,0 +1,137 @@
+// The F32 functions that activations and softmax spend their time in: exp, log, tanh and erf.
+//
+// Each polynomial is a minimax fit for the relative error of the whole function, found by Lawson's
+// reweighted least squares on Chebyshev points. Its coefficients were rounded to f32 one at a time
+// from the lowest, refitting the rest after each.
+//
+// The errors quoted are the largest over all 2^32 inputs, against the true result.
+#pragma once
+
+#include "convert.h"
+#include "elementwise.h"
+#include "lanes.h"
+
+namespace tegula::simd {
+
+namespace detail {
+
+constexpr float kInfinity = __builtin_inff();
+
+// ln 2 in two parts. The first has 15 bits, so its product with an exponent is exact.
+constexpr float kLn2High = 0x1.62e4p-1f;
+constexpr float kLn2Low = 0x1.7f7d1cp-20f;
+
+// Horner's rule, with the constant coefficient first.
+template <class... Rest>
+TEGULA_INLINE auto polynomial(F32 x, float constant, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(constant);
+  } else {
+    return multiply_add(polynomial(x, rest...), x, splat(constant));
+  }
+}
+
+// x = n ln 2 + r, with n whole and |r| <= ln(2) / 2.
+struct Reduced {
+  F32 n, r;
+  U32 biased;  // n + bias, in the low 9 bits.
+};
+
+// Adding 1.5 * 2^23 rounds to a whole number and leaves it in the low bits of the sum.
+TEGULA_INLINE Reduced reduce_by_ln2(F32 x, int bias) {
+  const F32 shift = splat(0x1.8p23f + static_cast<float>(bias));
+  const F32 shifted = multiply_add(x, splat(0x1.715476p0f), shift);  // log2(e)
+  const F32 n = sub(shifted, shift);
+  const F32 r = multiply_add(n, splat(-kLn2Low), multiply_add(n, splat(-kLn2High), x));
+  return {n, r, as<uint32_t>(shifted)};
+}
+
+// 2^(biased - 127), or zero when `biased` is zero.
+TEGULA_INLINE F32 power_of_two(U32 biased) { return as<float>(U32{biased.v << 23}); }
+
+// (expm1(r) - r) / r^2 for |r| <= ln(2) / 2, fitted to give expm1 within 1.4e-8.
+TEGULA_INLINE F32 exp_series(F32 r) {
+  return polynomial(r, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366272f, 0.0013870696f);
+}
+
+TEGULA_INLINE F32 exp_reduced(F32 r) {
+#if defined(TEGULA_GENERIC)
+  // Unfused, this order rounds less than Horner's.
+  return add(multiply_add(mul(r, r), exp_series(r), r), splat(1.0f));
+#else
+  return multiply_add(multiply_add(exp_series(r), r, splat(1.0f)), r, splat(1.0f));
+#endif
+}
+
+}  // namespace detail
+
+// exp(x) = 2^n exp(r). ERR_EXP
+//
+// Some CPUs take a microcode assist on underflow, and masked logits are often -inf or very
+// negative, so those become zero without any arithmetic underflowing.
+TEGULA_INLINE F32 exp(F32 x) {
+  using namespace detail;
+  const F32 capped = smaller(splat(89.0f), x);  // Overflows already; NaN passes through.
+#ifdef TEGULA_AVX512
+  const Reduced parts = reduce_by_ln2(capped, 0);
+  const __mmask16 nonzero = _mm512_cmp_ps_mask(x.v, splat(-104.0f).v, _CMP_NLT_UQ);
+  return {_mm512_maskz_scalef_ps(nonzero, exp_reduced(parts.r).v, parts.n.v)};
+#else
+  // 2^n may be out of range, so it is applied in two halves. At -176, n is -254 and both are zero.
+  const Reduced parts = reduce_by_ln2(larger(splat(-176.0f), capped), 254);
+  const U32 half{parts.biased.v >> 1};
+  return mul(mul(exp_reduced(parts.r), power_of_two(half)), power_of_two(sub(parts.biased, half)));
+#endif
+}
+
+// With x = 2^n (1 + f) and sqrt(1/2) <= 1 + f < sqrt(2), log(x) = n ln 2 + f + f^2 P(f). The fit
+// is within 4.2e-9. ERR_LOG
+TEGULA_INLINE F32 log(F32 x) {
+  using namespace detail;
+  constexpr int32_t kSqrtHalfBits = 0x3f3504f3;
+  const Mask subnormal = lt(x, splat(0x1p-126f));
+  const I32 bits = as<int32_t>(select(subnormal, mul(x, splat(0x1p23f)), x));
+  const I32 offset = sub(bits, splat(kSqrtHalfBits));
+  const F32 f = sub(as<float>(I32{(offset.v & 0x7fffff) + kSqrtHalfBits}), splat(1.0f));
+  const F32 exponent = simd::convert<F32>(I32{offset.v >> 23});
+  const F32 n = select(subnormal, sub(exponent, splat(23.0f)), exponent);
+
+  const F32 series = polynomial(f, -0.49999988f, 0.33333325f, -0.2500161f, 0.20002013f, -0.1660843f,
+                                0.14180596f, -0.132475f, 0.12914729f, -0.0762317f);
+  const F32 small_terms = multiply_add(mul(f, f), series, mul(n, splat(kLn2Low)));
+  const F32 result = multiply_add(n, splat(kLn2High), add(small_terms, f));
+
+  const F32 not_positive = select(eq(x, F32{}), splat(-kInfinity), splat(__builtin_nanf("")));
+  return select(lt(F32{}, x), select(lt(x, splat(kInfinity)), result, x), not_positive);
+}
+
+// tanh|x| = t / (t + 2), where t = expm1(2|x|) = 2^n expm1(r) + (2^n - 1). Nothing cancels near
+// zero, so one path serves every input. ERR_TANH
+TEGULA_INLINE F32 tanh(F32 x) {
+  using namespace detail;
+  const F32 size = smaller(splat(10.0f), abs(x));  // The result is already 1; NaN passes through.
+  const Reduced parts = reduce_by_ln2(add(size, size), 127);
+  const F32 scale = power_of_two(parts.biased);
+  const F32 expm1_r = multiply_add(mul(parts.r, parts.r), exp_series(parts.r), parts.r);
+  const F32 t = multiply_add(scale, expm1_r, sub(scale, splat(1.0f)));
+  return copysign(divide(t, add(t, splat(2.0f))), x);
+}
+
+// Below 1, erf(x) = x + x P(x^2), fitted within 1.4e-9. From there on erf|x| = 1 - exp(Q(|x| - 1)),
+// where Q fits log(erfc) on [1, 4] to give erf within 1.7e-8. ERR_ERF
+TEGULA_INLINE F32 erf(F32 x) {
+  using namespace detail;
+  const F32 one = splat(1.0f);
+  const F32 size = smaller(splat(4.0f), abs(x));  // The result is already 1; NaN passes through.
+  const F32 series = polynomial(mul(size, size), 0.12837917f, -0.37612626f, 0.11283579f,
+                                -0.026853347f, 0.005187162f, -0.0007997853f, 7.806903e-05f);
+  const F32 near_zero = multiply_add(size, series, size);
+
+  const F32 log_erfc = polynomial(sub(size, one), -1.8496056f, -2.6389604f, -0.84321296f,
+                                  -0.041062683f, 0.009063397f, -0.001162989f);
+  const Reduced parts = reduce_by_ln2(log_erfc, 127);
+  const F32 near_one = multiply_add(neg(exp_reduced(parts.r)), power_of_two(parts.biased), one);
+  return copysign(select(lt(size, one), near_zero, near_one), x);
+}
+
+}  // namespace tegula::simd

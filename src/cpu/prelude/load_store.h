@@ -1,0 +1,252 @@
+// Loads and stores, overloaded on the storage type.
+//
+// Addresses may be misaligned and moves are bit-exact. A lane that is not asked for is never
+// touched in memory, and loads as zero. Strides count elements and may be any int64.
+//
+// Every access moves an "image", the lanes' bits packed as they lie in a contiguous array, so it is
+// written once for each element width. Storage<T> converts between images and registers.
+#pragma once
+
+#include "isa.h"
+#include "lanes.h"
+
+namespace tegula::simd {
+
+namespace detail {
+
+template <class T>
+struct Storage {
+  using Register = decltype(splat(T{}));
+  using Image = decltype(as<Bits<T>>(Register{}));
+  TEGULA_INLINE static Register unpack(Image image) { return as<T>(image); }
+  TEGULA_INLINE static Image pack(Register x) { return as<Bits<T>>(x); }
+};
+
+template <class T>
+requires(sizeof(T) < 4) struct Storage<T> {
+  using Register = I32;
+  using Image = Vector<Bits<T>>;
+  TEGULA_INLINE static I32 unpack(Image image) { return widen(as<T>(image)); }
+  TEGULA_INLINE static Image pack(I32 x) {
+    if constexpr (sizeof(T) == 1) return narrow_to_8(as<uint32_t>(x));
+    if constexpr (sizeof(T) == 2) return narrow_to_16(as<uint32_t>(x));
+  }
+};
+
+template <>
+struct Storage<Bool> {
+  using Register = Mask;
+  using Image = U8;
+  TEGULA_INLINE static Mask unpack(U8 image) { return ne(widen(image), I32{}); }
+  TEGULA_INLINE static U8 pack(Mask x) { return narrow_to_8(select(x, splat(1u), U32{})); }
+};
+
+template <>
+struct Storage<Half> {
+  using Register = F16;
+  using Image = U16;
+  TEGULA_INLINE static F16 unpack(U16 image) { return {image}; }
+  TEGULA_INLINE static U16 pack(F16 x) { return x.bits; }
+};
+
+template <>
+struct Storage<BFloat> {
+  using Register = BF16;
+  using Image = U16;
+  TEGULA_INLINE static BF16 unpack(U16 image) { return {{(U32::Native)widen(image).v << 16}}; }
+  TEGULA_INLINE static U16 pack(BF16 x) { return narrow_high_halves(x.bits); }
+};
+
+template <class T>
+using Register = typename Storage<T>::Register;
+
+// B is the unsigned integer as wide as an element.
+template <class B>
+using Image = typename Storage<B>::Image;
+
+template <class B>
+TEGULA_INLINE Image<B> read_all(const void* p) {
+  if constexpr (sizeof(B) == 8) {
+    return {{read<Native<B>>(p)}, {read<Native<B>>(lane_address<B>(p, kLanes / 2))}};
+  } else {
+    return {read<Native<B>>(p)};
+  }
+}
+
+template <class B>
+TEGULA_INLINE void write_all(void* p, Vector<B> image) {
+  write(p, image.v);
+}
+template <class B>
+TEGULA_INLINE void write_all(void* p, Pair<B> image) {
+  write(p, image.low.v);
+  write(lane_address<B>(p, kLanes / 2), image.high.v);
+}
+
+// Builds the vector in registers: reloading separately stored lanes would stall.
+template <class B, int... I>
+TEGULA_OUTLINE Vector<B> read_spaced(const void* p, int64_t stride, Indices<I...>) {
+  return {Native<B>{read<B>(lane_address<B>(p, I, stride))...}};
+}
+template <class B>
+TEGULA_INLINE Image<B> read_spaced(const void* p, int64_t stride) {
+  if constexpr (sizeof(B) == 8) {
+    return {read_spaced<B>(p, stride, IndicesOf<B>{}),
+            read_spaced<B>(lane_address<B>(p, kLanes / 2, stride), stride, IndicesOf<B>{})};
+  } else {
+    return read_spaced<B>(p, stride, IndicesOf<B>{});
+  }
+}
+
+// Two loads, which overlap by one element so that the second stops at the last lane.
+template <class B, int... I>
+TEGULA_INLINE Vector<B> read_alternate(const void* p, Indices<I...>) {
+  constexpr int kSize = sizeof...(I);
+  return {__builtin_shufflevector(read<Native<B>>(p),
+                                  read<Native<B>>(lane_address<B>(p, kSize - 1)),
+                                  (2 * I + (2 * I >= kSize))...)};
+}
+template <class B>
+TEGULA_INLINE Image<B> read_alternate(const void* p) {
+  if constexpr (sizeof(B) == 8) {
+    return {read_alternate<B>(p, IndicesOf<B>{}),
+            read_alternate<B>(lane_address<B>(p, kLanes), IndicesOf<B>{})};
+  } else {
+    return read_alternate<B>(p, IndicesOf<B>{});
+  }
+}
+
+template <class B>
+TEGULA_OUTLINE Image<B> read_lanes(const void* p, int64_t stride, int64_t first, int64_t last) {
+  if (first <= 0 && last >= kLanes) return stride == 1 ? read_all<B>(p) : read_spaced<B>(p, stride);
+  B lanes[kLanes] = {};
+  const int end = clamp_lane(last);
+#pragma GCC unroll 1
+  for (int i = clamp_lane(first); i < end; ++i) lanes[i] = read<B>(lane_address<B>(p, i, stride));
+  return read_all<B>(lanes);
+}
+
+// In lane order, so the last lane wins when the stride is 0.
+template <class B>
+TEGULA_OUTLINE void write_lanes(void* p, int64_t stride, Image<B> image, int64_t count) {
+  if (stride == 1 && count == kLanes) return write_all(p, image);
+  B lanes[kLanes];
+  write_all(lanes, image);
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) write(lane_address<B>(p, i, stride), lanes[i]);
+}
+
+}  // namespace detail
+
+template <class T>
+TEGULA_INLINE detail::Register<T> load(const T* p) {
+  return detail::Storage<T>::unpack(detail::read_all<detail::Bits<T>>(p));
+}
+
+// Lanes first <= i < last. The bounds may be any values.
+template <class T>
+TEGULA_INLINE detail::Register<T> load(const T* p, int64_t first, int64_t last) {
+  using namespace detail;
+  if constexpr (kHasMaskedAccess<T>) {
+    const auto* bits = reinterpret_cast<const Bits<T>*>(p);
+    return Storage<T>::unpack(read_part(bits, lanes_between(first, last)));
+  } else {
+    return Storage<T>::unpack(read_lanes<Bits<T>>(p, 1, first, last));
+  }
+}
+
+template <class T>
+TEGULA_INLINE detail::Register<T> load_splat(const T* p) {
+  return splat(detail::read<T>(p));
+}
+
+// A constant stride of 2 also reads, and ignores, the elements between the lanes.
+template <class T>
+TEGULA_INLINE detail::Register<T> load_strided(const T* p, int64_t stride) {
+  using namespace detail;
+  using B = Bits<T>;
+  if (__builtin_constant_p(stride) && stride == 2) return Storage<T>::unpack(read_alternate<B>(p));
+  return Storage<T>::unpack(stride == 1    ? read_all<B>(p)
+                            : stride == -1 ? reverse(read_all<B>(lane_address<B>(p, 1 - kLanes)))
+                                           : read_spaced<B>(p, stride));
+}
+
+template <class T>
+TEGULA_INLINE detail::Register<T> load_strided(const T* p, int64_t stride, int64_t first,
+                                               int64_t last) {
+  return detail::Storage<T>::unpack(detail::read_lanes<detail::Bits<T>>(p, stride, first, last));
+}
+
+// Narrow integers keep the low bits of each lane.
+template <class T>
+TEGULA_INLINE void store(T* p, detail::Register<T> x) {
+  detail::write_all(p, detail::Storage<T>::pack(x));
+}
+
+// The first `count` lanes, where 0 <= count <= kLanes.
+template <class T>
+TEGULA_INLINE void store(T* p, detail::Register<T> x, int64_t count) {
+  using namespace detail;
+  if constexpr (kHasMaskedAccess<T>) {
+    write_part(p, Storage<T>::pack(x), lanes_between(0, count));
+  } else {
+    write_lanes<Bits<T>>(p, 1, Storage<T>::pack(x), count);
+  }
+}
+
+template <class T>
+TEGULA_INLINE void store_first(T* p, detail::Register<T> x) {
+  detail::write(p, first_lane(detail::Storage<T>::pack(x)));
+}
+
+template <class T>
+TEGULA_INLINE void store_strided(T* p, int64_t stride, detail::Register<T> x, int64_t count) {
+  detail::write_lanes<detail::Bits<T>>(p, stride, detail::Storage<T>::pack(x), count);
+}
+
+template <class T>
+TEGULA_INLINE void store_strided(T* p, int64_t stride, detail::Register<T> x) {
+  using namespace detail;
+  const auto image = Storage<T>::pack(x);
+  if (stride == 1) return write_all(p, image);
+  if (stride == -1) return write_all(lane_address<T>(p, 1 - kLanes), reverse(image));
+  write_lanes<Bits<T>>(p, stride, image, kLanes);
+}
+
+// The first `count` lanes, from address_of(lane). A null address skips its lane.
+template <class T, class AddressOf>
+TEGULA_INLINE detail::Register<T> gather(int64_t count, AddressOf address_of) {
+  using B = detail::Bits<T>;
+  B lanes[kLanes];
+  detail::write_all(lanes, detail::Image<B>{});
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) {
+    if (const T* p = address_of(i)) lanes[i] = detail::read<B>(p);
+  }
+  return detail::Storage<T>::unpack(detail::read_all<B>(lanes));
+}
+
+// The first `count` lanes, in order, to address_of(lane). A null address skips its lane.
+template <class T, class AddressOf>
+TEGULA_INLINE void scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
+  detail::Bits<T> lanes[kLanes];
+  detail::write_all(lanes, detail::Storage<T>::pack(x));
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) {
+    if (T* p = address_of(i)) detail::write(p, lanes[i]);
+  }
+}
+
+// Lane i is value_of(i).
+template <class T, class ValueOf>
+TEGULA_INLINE detail::Register<T> generate(ValueOf value_of) {
+  T lanes[kLanes];
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = value_of(i);
+  return load(lanes);
+}
+
+TEGULA_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0); }
+TEGULA_INLINE void prefetch_for_write(const void* address) { __builtin_prefetch(address, 1); }
+
+}  // namespace tegula::simd

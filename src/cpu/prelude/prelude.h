@@ -1,0 +1,22 @@
+// The SIMD vocabulary of generated CPU kernels, in namespace tegula::simd.
+//
+// Define exactly one of TEGULA_AVX512, TEGULA_AVX2 and TEGULA_GENERIC, and TEGULA_LIBMVEC when the
+// kernel links glibc's libmvec (2.35 or later). Compile with -ffp-contract=off and no fast-math:
+// the code relies on every operation rounding as written.
+//
+// Every kernel pays for what is included here, so the C++ library is not.
+#pragma once
+
+#if defined(TEGULA_AVX512) + defined(TEGULA_AVX2) + defined(TEGULA_GENERIC) != 1
+#error "define exactly one of TEGULA_AVX512, TEGULA_AVX2 and TEGULA_GENERIC"
+#endif
+
+#include "convert.h"
+#include "elementwise.h"
+#include "inline_math.h"
+#include "lanes.h"
+#include "library_math.h"
+#include "load_store.h"
+
+// Last, since it builds on all of the above.
+#include "reduce.h"
