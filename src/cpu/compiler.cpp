@@ -1,0 +1,347 @@
+#include "cpu/compiler.h"
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <csignal>
+#include <future>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "cpu/prelude_files.h"
+#include "cpu/toolchain.h"
+#include "runtime/disk_cache.h"
+#include "runtime/stats.h"
+#include "support/debug.h"
+#include "support/fail.h"
+#include "support/fork.h"
+#include "support/process.h"
+#include "support/sha256.h"
+
+namespace tegula::cpu {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr size_t most_compilers = 16;  // each takes some 200 MB
+constexpr size_t most_output_bytes = 8000;
+
+// Precompiled preludes that may fail in a row before this process stops making them.
+constexpr int most_prelude_failures = 2;
+
+struct Kernel {
+  std::string key;
+  std::string_view source;
+  KernelFunction function = nullptr;
+
+  std::string symbol() const { return "tegula_" + key; }
+};
+using Kernels = std::vector<Kernel*>;
+
+/// What this process has loaded, and what its threads are working on.
+struct Registry {
+  std::map<std::string, KernelFunction> loaded;
+  std::map<std::string, int> prelude_failures;
+  std::set<std::string> claimed;
+  std::condition_variable released;
+};
+
+std::mutex mutex;
+
+/// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
+Registry& registry() {
+  static Registry& instance = *new Registry;
+  return instance;
+}
+
+/// The threads that held claims, or waited for them, do not exist in a child.
+void forget_other_threads() {
+  registry().claimed.clear();
+  new (&registry().released) std::condition_variable;
+}
+
+[[maybe_unused]] const bool fork_safe =
+    hold_across_fork<mutex>() && pthread_atfork(nullptr, nullptr, forget_other_threads) == 0;
+
+/// The sole right, in this process, to build some keys. Waits until one of them at least is free,
+/// and takes those that are.
+class Claim {
+ public:
+  explicit Claim(const Words& wanted) {
+    std::unique_lock lock(mutex);
+    registry().released.wait(lock, [&] {
+      for (const std::string& key : wanted) {
+        if (registry().claimed.insert(key).second) keys_.insert(key);
+      }
+      return !keys_.empty();
+    });
+  }
+  ~Claim() {
+    const std::lock_guard lock(mutex);
+    for (const std::string& key : keys_) registry().claimed.erase(key);
+    registry().released.notify_all();
+  }
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+  bool has(const std::string& key) const { return keys_.contains(key); }
+
+ private:
+  std::set<std::string> keys_;
+};
+
+Words keys_of(const Kernels& kernels) {
+  Words keys;
+  for (const Kernel* kernel : kernels) keys.push_back(kernel->key);
+  return keys;
+}
+
+/// Fills in the kernels that are in memory, and keeps only the rest.
+void drop_loaded(Kernels& kernels) {
+  const std::lock_guard lock(mutex);
+  for (Kernel* kernel : kernels) {
+    const auto found = registry().loaded.find(kernel->key);
+    if (found != registry().loaded.end()) kernel->function = found->second;
+  }
+  std::erase_if(kernels, [](const Kernel* kernel) { return kernel->function != nullptr; });
+}
+
+/// Fills in all the kernels that a library holds. Returns the loader's complaint, if any.
+std::string load_library(const std::string& path, const Kernels& kernels) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return dlerror();
+  std::string complaint;
+  for (Kernel* kernel : kernels) {
+    if (kernel->function != nullptr) continue;
+    kernel->function = reinterpret_cast<KernelFunction>(dlsym(library, kernel->symbol().c_str()));
+    if (kernel->function == nullptr) {
+      complaint = dlerror();
+      continue;
+    }
+    const std::lock_guard lock(mutex);
+    registry().loaded[kernel->key] = kernel->function;
+  }
+  return complaint;
+}
+
+/// A compiler with its flags.
+struct Recipe {
+  Toolchain toolchain;
+  Isa isa;
+  std::string key;  ///< covers all that a kernel depends on, but for its own source
+};
+
+std::string prelude_digest() {
+  const std::lock_guard lock(mutex);  // a fork halfway through would leave the static locked
+  static const std::string& digest =
+      *new std::string(sha256(join(prelude_files(), "", [](const PreludeFile& file) {
+        return text(file.name, '\0', file.text, '\0');
+      })));
+  return digest;
+}
+
+Recipe make_recipe(Isa isa) {
+  Recipe recipe{find_toolchain(), isa, ""};
+  recipe.key = sha256(join(
+      Words{prelude_digest(), sha256(recipe.toolchain.identity), sha256(recipe.toolchain.version),
+            text(name(isa)), join(compile_flags(isa)), join(link_flags(isa))},
+      "\n"));
+  return recipe;
+}
+
+ProcessResult run_compiler(const Recipe& recipe, const WorkFolder& work,
+                           std::initializer_list<Words> arguments) {
+  Words command = recipe.toolchain.command;
+  for (const std::string& flag : compile_flags(recipe.isa)) command.push_back(flag);
+  for (const Words& words : arguments) command.insert(command.end(), words.begin(), words.end());
+  // With TMPDIR in the work folder, even a killed compiler leaves nothing behind. But clang takes a
+  // percent sign there for a place to put a random digit.
+  Words settings = {"LC_ALL=C"};
+  if (!recipe.toolchain.is_clang || work.path().find('%') == std::string::npos)
+    settings.push_back("TMPDIR=" + work.path());
+  return run_process(command, settings);
+}
+
+[[noreturn]] void fail_compile(const Recipe& recipe, const ProcessResult& result) {
+  fail(ErrorKind::Compile, "could not build a kernel: ", join(recipe.toolchain.command, " "), ' ',
+       result, ".\n", result.output.substr(0, most_output_bytes));
+}
+
+/// Whether someone stopped the compiler, as Ctrl-C does, so that trying again would be wrong.
+bool was_stopped(const ProcessResult& result) {
+  return result.signal == SIGINT || result.signal == SIGTERM || result.signal == SIGKILL ||
+         result.signal == SIGHUP || result.signal == SIGQUIT;
+}
+
+/// Writes the prelude's headers and a file that includes them before `code`, and returns its path.
+std::string write_with_prelude(const WorkFolder& work, std::string_view code) {
+  for (const PreludeFile& file : prelude_files()) work.write(file.name, file.text);
+  return work.write("with_prelude.cpp", text("#include \"prelude.h\"\n", code));
+}
+
+void record_prelude_outcome(const Recipe& recipe, bool worked) {
+  const std::lock_guard lock(mutex);
+  int& failures = registry().prelude_failures[recipe.key];
+  failures = worked ? 0 : failures + 1;
+}
+
+bool prelude_keeps_failing(const Recipe& recipe) {
+  const std::lock_guard lock(mutex);
+  return registry().prelude_failures[recipe.key] >= most_prelude_failures;
+}
+
+/// The precompiled prelude's path, or nothing if kernels must do without.
+std::optional<std::string> precompile_prelude(const Recipe& recipe, const DiskCache& cache) {
+  const Claim claim({recipe.key});
+  if (prelude_keeps_failing(recipe)) return std::nullopt;
+  if (std::optional<std::string> path = cache.find_precompiled(recipe.key)) return path;
+
+  const DebugTimer timer(text("precompile the ", name(recipe.isa), " prelude"));
+  const WorkFolder work = cache.work_folder();
+  const std::string output = work.path() + "/precompiled";
+  // clang would otherwise look for the headers again, in a folder that is gone by then.
+  const Words embed =
+      recipe.toolchain.is_clang ? Words{"-Xclang", "-fmodules-embed-all-files"} : Words{};
+  const ProcessResult result = run_compiler(
+      recipe, work, {embed, {"-x", "c++-header", write_with_prelude(work, ""), "-o", output}});
+  if (was_stopped(result)) fail_compile(recipe, result);
+  std::optional<std::string> path;
+  if (result.succeeded()) path = cache.publish_precompiled(output, recipe.key);
+  if (!path) record_prelude_outcome(recipe, false);
+  return path;
+}
+
+Words include_precompiled(const Recipe& recipe, const std::string& path) {
+  if (recipe.toolchain.is_clang) return {"-include-pch", path};
+  // g++ adds the suffix itself. No plain header has this name, so a rejection cannot go unnoticed.
+  return {"-include", path.substr(0, path.rfind('.'))};
+}
+
+std::string translation_unit(const Kernels& kernels) {
+  std::string unit = "using namespace tegula::simd;\n";
+  for (const Kernel* kernel : kernels) {
+    unit += text("\n#define TEGULA_KERNEL extern \"C\" int ", kernel->symbol(), '\n',
+                 kernel->source, "\n\n#undef TEGULA_KERNEL\n");
+  }
+  return unit;
+}
+
+/// Compiles kernels into one library, and publishes and loads it. Returns whether the precompiled
+/// prelude served.
+bool build_unit(const Recipe& recipe, const DiskCache& cache,
+                const std::optional<std::string>& precompiled, const Kernels& kernels) {
+  const WorkFolder work = cache.work_folder();
+  const std::string code = translation_unit(kernels);
+  const std::string library = work.path() + "/kernels.so";
+  const auto compile = [&](const Words& include, const std::string& source) {
+    return run_compiler(recipe, work, {include, {source, "-o", library}, link_flags(recipe.isa)});
+  };
+  const auto built = [&](const ProcessResult& result) {
+    if (was_stopped(result)) fail_compile(recipe, result);
+    return result.succeeded() && access(library.c_str(), F_OK) == 0;
+  };
+  const bool with_precompiled =
+      precompiled &&
+      built(compile(include_precompiled(recipe, *precompiled), work.write("kernels.cpp", code)));
+  if (!with_precompiled) {
+    // Only the plain headers can tell a bad kernel from an evicted or rejected prelude.
+    const ProcessResult result = compile({}, write_with_prelude(work, code));
+    if (!built(result)) fail_compile(recipe, result);
+  }
+  count_compiles(std::ssize(kernels));
+
+  // The published path is preferred because debuggers and profilers can still open it later.
+  const std::optional<std::string> published = cache.publish(library, keys_of(kernels));
+  if (published && load_library(*published, kernels).empty()) return with_precompiled;
+  if (const std::string complaint = load_library(library, kernels); !complaint.empty()) {
+    fail(ErrorKind::Compile, "could not load a kernel: ", complaint,
+         ". If that folder is mounted noexec, set TEGULA_CACHE_DIR to one that is not.");
+  }
+  return with_precompiled;
+}
+
+/// Deals kernels into one unit for each usable core, evenly by length of source.
+std::vector<Kernels> split_into_units(Kernels kernels) {
+  cpu_set_t cores;
+  const size_t core_count =
+      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : most_compilers;
+  std::vector<Kernels> units(std::min({kernels.size(), core_count, most_compilers}));
+  std::vector<size_t> lengths(units.size());
+  std::sort(kernels.begin(), kernels.end(),
+            [](const Kernel* a, const Kernel* b) { return a->source.size() > b->source.size(); });
+  for (Kernel* kernel : kernels) {
+    const auto shortest = std::min_element(lengths.begin(), lengths.end());
+    *shortest += kernel->source.size() + 1;
+    units[shortest - lengths.begin()].push_back(kernel);
+  }
+  return units;
+}
+
+/// Returns how many of the kernels had to be compiled.
+int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
+  const DiskCache cache;
+  {
+    const DebugTimer timer(text("look for ", kernels.size(), " kernel(s) on disk"));
+    for (const Kernel* kernel : kernels) {
+      if (kernel->function != nullptr) continue;
+      if (const auto entry = cache.find(kernel->key)) load_library(entry->path, kernels);
+    }
+  }
+  drop_loaded(kernels);
+  if (kernels.empty()) return 0;
+
+  require_compile_allowed();
+  const std::optional<std::string> precompiled = precompile_prelude(recipe, cache);
+  const DebugTimer timer(text("compile ", kernels.size(), " kernel(s)"));
+  const std::vector<Kernels> units = split_into_units(kernels);
+  const auto build = [&](size_t unit) {
+    return build_unit(recipe, cache, precompiled, units[unit]);
+  };
+  std::vector<std::future<bool>> others;  // these join when destroyed, so errors are safe
+  for (size_t unit = 1; unit < units.size(); ++unit) others.push_back(std::async(build, unit));
+  bool served = build(0);
+  for (std::future<bool>& other : others) served &= other.get();
+  if (precompiled) {
+    record_prelude_outcome(recipe, served);
+    if (!served) cache.discard_precompiled(recipe.key);
+  }
+  cache.trim();
+  return std::ssize(kernels);
+}
+
+}  // namespace
+
+std::vector<KernelFunction> build_kernels(const std::vector<std::string>& sources, Isa isa) {
+  if (sources.empty()) return {};
+  const Recipe recipe = make_recipe(isa);
+  std::map<std::string_view, Kernel> by_source;
+  Kernels missing;
+  for (const std::string& source : sources) {
+    const auto [slot, is_new] = by_source.try_emplace(source);
+    if (!is_new) continue;
+    slot->second = {sha256(recipe.key + source), source};
+    missing.push_back(&slot->second);
+  }
+
+  // A thread waits for others' kernels only while it holds none, so threads cannot deadlock.
+  int64_t compiled = 0;
+  for (drop_loaded(missing); !missing.empty(); drop_loaded(missing)) {
+    const Claim claim(keys_of(missing));
+    Kernels mine = missing;
+    std::erase_if(mine, [&](const Kernel* kernel) { return !claim.has(kernel->key); });
+    drop_loaded(mine);
+    if (!mine.empty()) compiled += load_or_compile(recipe, mine);
+  }
+  count_cache_hits(std::ssize(by_source) - compiled);
+
+  std::vector<KernelFunction> functions;
+  for (const std::string& source : sources) functions.push_back(by_source.at(source).function);
+  return functions;
+}
+
+}  // namespace tegula::cpu

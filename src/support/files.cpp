@@ -1,0 +1,54 @@
+#include "support/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <cstdlib>
+
+namespace tegula {
+
+std::optional<std::string> read_file(int descriptor) {
+  std::string bytes;
+  std::array<char, 16384> buffer;
+  while (true) {
+    const ssize_t count =
+        pread(descriptor, buffer.data(), buffer.size(), static_cast<off_t>(bytes.size()));
+    if (count == 0) return bytes;
+    if (count > 0) bytes.append(buffer.data(), static_cast<size_t>(count));
+    if (count < 0 && errno != EINTR) return std::nullopt;
+  }
+}
+
+std::optional<std::string> read_file(const std::string& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return std::nullopt;
+  std::optional<std::string> bytes = read_file(descriptor);
+  close(descriptor);
+  return bytes;
+}
+
+bool append_to_file(const std::string& path, std::string_view bytes) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+  if (descriptor < 0) return false;
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) break;
+    if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
+  }
+  return close(descriptor) == 0 && bytes.empty();
+}
+
+std::string real_path(const std::string& path) {
+  std::array<char, PATH_MAX> resolved;
+  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
+}
+
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace tegula
