@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -70,7 +71,8 @@ pid_t start_child(const Action& action) {
   alarm(120);
   EXPECT_NO_THROW(action());
   std::fflush(nullptr);
-  _exit(testing::Test::HasFailure() ? 1 : 0);
+  // Unlike `_exit`, this keeps ThreadSanitizer from calling the parent's threads leaked.
+  return static_cast<pid_t>(syscall(SYS_exit_group, testing::Test::HasFailure() ? 1 : 0));
 }
 
 inline void finish_child(pid_t child) {
