@@ -37,7 +37,10 @@ TEGULA_INLINE Vector<double> smaller(Vector<double> a, Vector<double> b) {
   return {_mm256_min_pd(a.v, b.v)};
 }
 
-TEGULA_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return fma(a, b, c); }
+template <class E>
+TEGULA_INLINE auto multiply_add(Vector<E> a, Vector<E> b, Vector<E> c) {
+  return fma(a, b, c);
+}
 
 template <class E>
 TEGULA_INLINE auto raw(Vector<E> x) {

@@ -118,7 +118,10 @@ TEGULA_EXTREMUM(minimum, smaller, min)
 
 namespace detail {
 
-TEGULA_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return fma(a, b, c); }
+template <class E>
+TEGULA_INLINE auto multiply_add(Vector<E> a, Vector<E> b, Vector<E> c) {
+  return fma(a, b, c);
+}
 
 TEGULA_INLINE I32 widen(U8 x) { return {(I32::Native)_mm512_cvtepu8_epi32((__m128i)x.v)}; }
 TEGULA_INLINE I32 widen(U16 x) { return {(I32::Native)_mm512_cvtepu16_epi32((__m256i)x.v)}; }

@@ -79,11 +79,12 @@ TEGULA_INLINE auto smaller(Vector<E> a, Vector<E> b) {
 }
 
 // Without the instruction, a fused multiply-add is a library call for each lane.
-TEGULA_INLINE F32 multiply_add(F32 a, F32 b, F32 c) {
+template <class E>
+TEGULA_INLINE auto multiply_add(Vector<E> a, Vector<E> b, Vector<E> c) {
 #ifdef __aarch64__
   return fma(a, b, c);
 #else
-  return {a.v * b.v + c.v};
+  return Vector<E>{a.v * b.v + c.v};
 #endif
 }
 

@@ -1,10 +1,10 @@
-// The F32 functions that activations and softmax spend their time in: exp, log, tanh and erf.
+// The functions that activations and softmax spend their time in: exp, and F32 log, tanh and erf.
 //
-// Each polynomial is a minimax fit for the relative error of the whole function, found by Lawson's
-// reweighted least squares on Chebyshev points. Its coefficients were rounded to f32 one at a time
-// from the lowest, refitting the rest after each.
+// Each F32 polynomial is a minimax fit for the relative error of the whole function, found by
+// Lawson's reweighted least squares on Chebyshev points. Its coefficients were rounded to f32 one
+// at a time from the lowest, refitting the rest after each.
 //
-// The errors quoted are the largest over all 2^32 inputs, against the true result.
+// The F32 errors quoted are the largest over all 2^32 inputs, against the true result.
 #pragma once
 
 #include "convert.h"
@@ -22,12 +22,12 @@ constexpr float kLn2High = 0x1.62e4p-1f;
 constexpr float kLn2Low = 0x1.7f7d1cp-20f;
 
 // Horner's rule, with the constant coefficient first.
-template <class... Rest>
-TEGULA_INLINE auto polynomial(F32 x, float constant, Rest... rest) {
+template <class E, class... Rest>
+TEGULA_INLINE auto polynomial(Vector<E> x, E constant, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return splat(constant);
+    return broadcast(constant);
   } else {
-    return multiply_add(polynomial(x, rest...), x, splat(constant));
+    return multiply_add(polynomial(x, rest...), x, broadcast(constant));
   }
 }
 
@@ -55,7 +55,7 @@ TEGULA_INLINE F32 exp_series(F32 r) {
 }
 
 TEGULA_INLINE F32 exp_reduced(F32 r) {
-#if defined(TEGULA_GENERIC)
+#ifdef TEGULA_GENERIC
   // Unfused, this order rounds less than Horner's.
   return add(multiply_add(mul(r, r), exp_series(r), r), splat(1.0f));
 #else
@@ -65,7 +65,7 @@ TEGULA_INLINE F32 exp_reduced(F32 r) {
 
 }  // namespace detail
 
-// exp(x) = 2^n exp(r). ERR_EXP
+// exp(x) = 2^n exp(r). Within 0.92 ULP, or 1.01 without FMA.
 //
 // Some CPUs take a microcode assist on underflow, and masked logits are often -inf or very
 // negative, so those become zero without any arithmetic underflowing.
@@ -78,14 +78,36 @@ TEGULA_INLINE F32 exp(F32 x) {
   return {_mm512_maskz_scalef_ps(nonzero, exp_reduced(parts.r).v, parts.n.v)};
 #else
   // 2^n may be out of range, so it is applied in two halves. At -176, n is -254 and both are zero.
-  const Reduced parts = reduce_by_ln2(larger(splat(-176.0f), capped), 254);
+  const Reduced parts = reduce_by_ln2(select(lt(x, splat(-104.0f)), splat(-176.0f), capped), 254);
   const U32 half{parts.biased.v >> 1};
   return mul(mul(exp_reduced(parts.r), power_of_two(half)), power_of_two(sub(parts.biased, half)));
 #endif
 }
 
+// The same method for F64, where libmvec is up to 3 ULP off: too much to build sigmoid on. The
+// series is Taylor's, whose first omitted term is below 6e-18. Sampled, it is within 1 ULP.
+TEGULA_INLINE Vector<double> exp(Vector<double> x) {
+  using namespace detail;
+  // At -1418, n is -2046 and both halves of 2^n are zero.
+  const Vector<double> capped{x.v < -746.0 ? broadcast(-1418.0).v : smaller(broadcast(710.0), x).v};
+  const auto shift = broadcast(0x1.8p52 + 2046);
+  const auto shifted = multiply_add(capped, broadcast(0x1.71547652b82fep0), shift);  // log2(e)
+  const auto n = sub(shifted, shift);
+  const auto partly_reduced =
+      multiply_add(n, broadcast(-0x1.62e42ffp-1), capped);  // 29 bits of ln 2
+  const auto r = multiply_add(n, broadcast(0x1.718432a1b0e26p-35), partly_reduced);
+
+  const auto series =
+      polynomial(r, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320,
+                 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800);
+  const auto exp_r = multiply_add(mul(r, r), series, r).v + 1.0;
+  const auto biased = bits_of(shifted), half = biased >> 1;
+  return {exp_r * (Native<double>)(half << 52) * (Native<double>)((biased - half) << 52)};
+}
+TEGULA_INLINE F64 exp(F64 x) { return {exp(x.low), exp(x.high)}; }
+
 // With x = 2^n (1 + f) and sqrt(1/2) <= 1 + f < sqrt(2), log(x) = n ln 2 + f + f^2 P(f). The fit
-// is within 4.2e-9. ERR_LOG
+// is within 4.2e-9. The result is within 0.88 ULP, or 0.90 without FMA.
 TEGULA_INLINE F32 log(F32 x) {
   using namespace detail;
   constexpr int32_t kSqrtHalfBits = 0x3f3504f3;
@@ -106,7 +128,7 @@ TEGULA_INLINE F32 log(F32 x) {
 }
 
 // tanh|x| = t / (t + 2), where t = expm1(2|x|) = 2^n expm1(r) + (2^n - 1). Nothing cancels near
-// zero, so one path serves every input. ERR_TANH
+// zero, so one path serves every input. Within 2.57 ULP, or 2.61 without FMA.
 TEGULA_INLINE F32 tanh(F32 x) {
   using namespace detail;
   const F32 size = smaller(splat(10.0f), abs(x));  // The result is already 1; NaN passes through.
@@ -118,7 +140,8 @@ TEGULA_INLINE F32 tanh(F32 x) {
 }
 
 // Below 1, erf(x) = x + x P(x^2), fitted within 1.4e-9. From there on erf|x| = 1 - exp(Q(|x| - 1)),
-// where Q fits log(erfc) on [1, 4] to give erf within 1.7e-8. ERR_ERF
+// where Q fits log(erfc) on [1, 4] to give erf within 1.7e-8. The result is within 1.11 ULP,
+// or 1.32 without FMA.
 TEGULA_INLINE F32 erf(F32 x) {
   using namespace detail;
   const F32 one = splat(1.0f);

@@ -129,11 +129,18 @@ TEGULA_OUTLINE Image<B> read_lanes(const void* p, int64_t stride, int64_t first,
 // In lane order, so the last lane wins when the stride is 0.
 template <class B>
 TEGULA_OUTLINE void write_lanes(void* p, int64_t stride, Image<B> image, int64_t count) {
-  if (stride == 1 && count == kLanes) return write_all(p, image);
-  B lanes[kLanes];
-  write_all(lanes, image);
+  if (stride == 1 && count == kLanes) {
+    write_all(p, image);
+  } else {
+    B lanes[kLanes];
+    write_all(lanes, image);
 #pragma GCC unroll 1
-  for (int64_t i = 0; i < count; ++i) write(lane_address<B>(p, i, stride), lanes[i]);
+    for (int64_t i = 0; i < count; ++i) write(lane_address<B>(p, i, stride), lanes[i]);
+  }
+#ifndef TEGULA_GENERIC
+  // g++ 12 omits this from a kernel that ends with this call, which slows the SSE code after it.
+  _mm256_zeroupper();
+#endif
 }
 
 }  // namespace detail

@@ -56,8 +56,7 @@ template <class T>
   EXPECT_LE(worst, max_ulps) << name << " of " << worst_case.str();
 }
 
-// An even power ignores the base's sign. glibc's x86 powl takes -2^63 for odd when the base is
-// -inf.
+// An even power ignores the base's sign. glibc's x86 powl(-inf, -2^63) is wrongly inf.
 long double reference_power(long double base, long double exponent) {
   return std::pow(std::fmod(exponent, 2) == 0 ? std::fabs(base) : base, exponent);
 }
@@ -74,7 +73,7 @@ long double reference_power(long double base, long double exponent) {
 template <class T>
 void check_functions() {
   constexpr bool kInline = std::is_same_v<T, float>;
-  EXPECT_UNARY(exp, kInline ? 1 : 2);  // Sigmoid adds its own roundings to this.
+  EXPECT_UNARY(exp, 1);  // Sigmoid adds its own roundings to this.
   EXPECT_UNARY(log, kInline ? 1 : 4);
   EXPECT_UNARY(tanh, kInline ? 3 : 4);
   EXPECT_UNARY(erf, kInline ? 1 : 4);

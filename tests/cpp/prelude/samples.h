@@ -83,17 +83,19 @@ std::vector<T> special_values() {
   }
 }
 
-// Mixes raw bit patterns with the moderate sizes and near-ties that they would rarely hit.
+// Mixes raw bit patterns with what they would rarely hit: moderate sizes, ties, values near 1,
+// subnormals and multiples of pi / 2.
 template <class T>
 T random_value(std::mt19937_64& random) {
   if constexpr (std::is_floating_point_v<T>) {
     const double unit = static_cast<double>(static_cast<int64_t>(random())) * 0x1p-63;
-    switch (random() % 6) {
+    switch (random() % 7) {
       case 0: return T(std::ldexp(unit, static_cast<int>(random() % 12)));
       case 1: return T(std::ldexp(unit, static_cast<int>(random() % 140) - 70));
       case 2: return T(std::round(unit * 600) / 2);
       case 3: return T(1 + std::ldexp(unit, -static_cast<int>(random() % Limits<T>::digits)));
       case 4: return T(unit) * Limits<T>::min();
+      case 5: return T(std::round(std::ldexp(unit, static_cast<int>(random() % 32))) * M_PI_2);
       default: {
         const T value = from_bits<T>(random());
         return std::isnan(value) ? Limits<T>::quiet_NaN() : value;  // Annex F omits signalling NaN.
@@ -153,11 +155,21 @@ template <class T, class Result>
   }
 }
 
+// A cast that also makes Bool, Half and BFloat from their bits.
+template <class Result, class Value>
+Result make(Value value) {
+  if constexpr (std::is_class_v<Result>) {
+    return Result{value};
+  } else {
+    return static_cast<Result>(value);
+  }
+}
+
 // Both expressions may use `a` and `b`, whose element type is the enclosing `T`.
 #define EXPECT_EXACT(Result, vector, scalar)                                                     \
   expect_exact<T, Result>(                                                                       \
       #vector,                                                                                   \
       []([[maybe_unused]] RegisterOf<T> a, [[maybe_unused]] RegisterOf<T> b) { return vector; }, \
-      []([[maybe_unused]] T a, [[maybe_unused]] T b) { return Result(scalar); })
+      []([[maybe_unused]] T a, [[maybe_unused]] T b) { return make<Result>(scalar); })
 
 }  // namespace tegula::simd::testing
