@@ -1,10 +1,10 @@
 #pragma once
 
-#include <source_location>
 #include <string_view>
 
 #include "support/text.h"
 #include "tegula/error.h"
+#include "tegula/location.h"
 
 namespace tegula {
 
@@ -15,12 +15,10 @@ template <typename... Parts>
 }
 
 /// Throws an error that says it is our bug, and where.
-[[noreturn]] void bug(std::string_view what,
-                      std::source_location where = std::source_location::current());
+[[noreturn]] void bug(std::string_view what, Location where = Location());
 
 /// Checks one of our own invariants, in every build.
-inline void ensure(bool holds, std::string_view what,
-                   std::source_location where = std::source_location::current()) {
+inline void ensure(bool holds, std::string_view what, Location where = Location()) {
   if (!holds) bug(what, where);
 }
 

@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.20)
+project(tegula VERSION 0.1.0 LANGUAGES CXX)
+
+option(TEGULA_BUILD_PYTHON "Build the Python extension" ${SKBUILD})
+option(TEGULA_BUILD_TESTS "Build the C++ tests" OFF)
+option(TEGULA_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# -O3 makes the compiler no faster, and its build slower.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_program(TEGULA_CCACHE ccache)
+if(TEGULA_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${TEGULA_CCACHE})
+endif()
+
+# The calculator's arithmetic must round and wrap exactly as the kernels' does.
+add_compile_options(-ffp-contract=off -fwrapv -Wall -Wextra -Wno-missing-field-initializers)
+if(TEGULA_WARNINGS_AS_ERRORS)
+  add_compile_options(-Werror)
+endif()
+
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+
+file(GLOB prelude_headers CONFIGURE_DEPENDS src/cpu/prelude/*.h)
+set(prelude_source ${PROJECT_BINARY_DIR}/prelude_files.cpp)
+add_custom_command(
+  OUTPUT ${prelude_source}
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/src/cpu/prelude -DOUTPUT=${prelude_source}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_prelude.cmake
+  DEPENDS ${prelude_headers} cmake/embed_prelude.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(tegula STATIC ${sources} ${prelude_source})
+add_library(tegula::tegula ALIAS tegula)
+target_compile_features(tegula PUBLIC cxx_std_20)
+target_include_directories(
+  tegula
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PRIVATE src)
+target_link_libraries(tegula PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(tegula PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+
+if(TEGULA_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+
+if(TEGULA_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+
+if(NOT SKBUILD)
+  include(CMakePackageConfigHelpers)
+  include(GNUInstallDirs)
+  set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tegula)
+  write_basic_package_version_file(tegulaConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+  install(TARGETS tegula EXPORT tegulaTargets)
+  install(DIRECTORY include/tegula DESTINATION include)
+  install(EXPORT tegulaTargets NAMESPACE tegula:: DESTINATION ${package_folder})
+  install(FILES cmake/tegulaConfig.cmake ${PROJECT_BINARY_DIR}/tegulaConfigVersion.cmake
+          DESTINATION ${package_folder})
+endif()

@@ -1,0 +1,224 @@
+// The operations. They have Python's names and arguments; docs/operations.md gives their rules.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "tegula/tensor.h"
+
+namespace tegula {
+
+using In = const Operand&;
+using OptionalDType = std::optional<DType>;
+using OptionalSizes = std::optional<Sizes>;
+using OptionalDim = std::optional<int64_t>;
+
+/// `Fast` allows a relative error of 1e-5. Today both run the same code.
+enum class Precision { High, Fast };
+enum class Combine { Sum, Prod, Max, Min };
+enum class GeluApproximation { None, Tanh };
+
+struct ValuesAndIndices {
+  Tensor values;
+  Tensor indices;
+};
+
+// Creation.
+Tensor full(const Sizes& shape, In value, OptionalDType dtype = {},
+            const OptionalSizes& valid_shape = {});
+Tensor zeros(const Sizes& shape, OptionalDType dtype = {}, const OptionalSizes& valid_shape = {},
+             Location where = Location());
+Tensor ones(const Sizes& shape, OptionalDType dtype = {}, const OptionalSizes& valid_shape = {},
+            Location where = Location());
+Tensor empty(const Sizes& shape, OptionalDType dtype = {}, const OptionalSizes& valid_shape = {},
+             Location where = Location());
+Tensor full_like(In x, In value, OptionalDType dtype = {});
+Tensor zeros_like(In x, OptionalDType dtype = {});
+Tensor ones_like(In x, OptionalDType dtype = {});
+Tensor empty_like(In x, OptionalDType dtype = {});
+/// With no `end`, counts from 0 up to `start`.
+Tensor arange(const Scalar& start, const std::optional<Scalar>& end = {}, const Scalar& step = 1,
+              OptionalDType dtype = {}, Location where = Location());
+
+// Casts.
+Tensor cast(In x, DType dtype, std::optional<Rounding> rounding = {}, bool saturate = false);
+Tensor bitcast(In x, DType dtype);
+
+// Unary functions with a stated error bound. Integer input gives f32.
+Tensor exp(In x, Precision precision = Precision::High);
+Tensor exp2(In x, Precision precision = Precision::High);
+Tensor expm1(In x, Precision precision = Precision::High);
+Tensor log(In x, Precision precision = Precision::High);
+Tensor log2(In x, Precision precision = Precision::High);
+Tensor log10(In x, Precision precision = Precision::High);
+Tensor log1p(In x, Precision precision = Precision::High);
+Tensor sqrt(In x, Precision precision = Precision::High);
+Tensor rsqrt(In x, Precision precision = Precision::High);
+Tensor reciprocal(In x, Precision precision = Precision::High);
+Tensor erf(In x, Precision precision = Precision::High);
+Tensor erfc(In x, Precision precision = Precision::High);
+Tensor sigmoid(In x, Precision precision = Precision::High);
+Tensor sin(In x, Precision precision = Precision::High);
+Tensor cos(In x, Precision precision = Precision::High);
+Tensor tan(In x, Precision precision = Precision::High);
+Tensor asin(In x, Precision precision = Precision::High);
+Tensor acos(In x, Precision precision = Precision::High);
+Tensor atan(In x, Precision precision = Precision::High);
+Tensor sinh(In x, Precision precision = Precision::High);
+Tensor cosh(In x, Precision precision = Precision::High);
+Tensor tanh(In x, Precision precision = Precision::High);
+Tensor asinh(In x, Precision precision = Precision::High);
+Tensor acosh(In x, Precision precision = Precision::High);
+Tensor atanh(In x, Precision precision = Precision::High);
+
+// Other unary ops.
+Tensor abs(In x);
+Tensor neg(In x);
+Tensor sign(In x);
+Tensor signbit(In x);
+Tensor ceil(In x);
+Tensor floor(In x);
+Tensor trunc(In x);
+Tensor round(In x, int64_t decimals = 0);
+Tensor square(In x);
+Tensor isfinite(In x);
+Tensor isnan(In x);
+Tensor isinf(In x);
+Tensor bitwise_not(In x);
+
+// Activations.
+Tensor relu(In x);
+Tensor leaky_relu(In x, const Scalar& negative_slope = 0.01);
+Tensor prelu(In x, In weight);
+Tensor silu(In x);
+Tensor gelu(In x, GeluApproximation approximate = GeluApproximation::None);
+Tensor softmax(In x, int64_t dim, OptionalDType dtype = {});
+Tensor log_softmax(In x, int64_t dim, OptionalDType dtype = {});
+
+// Binary ops.
+Tensor add(In x, In y, const Scalar& alpha = 1);
+Tensor sub(In x, In y, const Scalar& alpha = 1);
+Tensor mul(In x, In y);
+Tensor div(In x, In y, Precision precision = Precision::High);
+Tensor floor_divide(In x, In y);
+Tensor ceil_div(In x, In y);
+Tensor fmod(In x, In y, Precision precision = Precision::High);
+Tensor remainder(In x, In y, Precision precision = Precision::High);
+Tensor pow(In x, In y, Precision precision = Precision::High);
+Tensor atan2(In y, In x, Precision precision = Precision::High);
+Tensor hypot(In x, In y, Precision precision = Precision::High);
+Tensor exp_diff(In x, In y, Precision precision = Precision::High);
+Tensor maximum(In x, In y);
+Tensor minimum(In x, In y);
+Tensor clamp(In x, const std::optional<Operand>& min = {}, const std::optional<Operand>& max = {});
+Tensor copysign(In x, In y);
+Tensor gcd(In x, In y);
+Tensor bitwise_and(In x, In y);
+Tensor bitwise_or(In x, In y);
+Tensor bitwise_xor(In x, In y);
+Tensor bitwise_left_shift(In x, In y);
+Tensor bitwise_right_shift(In x, In y);
+Tensor combine(const std::vector<Operand>& tensors, Combine op = Combine::Sum);
+
+// Comparison, logic and selection.
+Tensor eq(In x, In y, bool packed = false);
+Tensor ne(In x, In y, bool packed = false);
+Tensor lt(In x, In y, bool packed = false);
+Tensor le(In x, In y, bool packed = false);
+Tensor gt(In x, In y, bool packed = false);
+Tensor ge(In x, In y, bool packed = false);
+Tensor pack_mask(In m);
+Tensor unpack_mask(In bits, const Scalar& n);
+Tensor logical_not(In x);
+Tensor logical_and(In x, In y);
+Tensor logical_or(In x, In y);
+Tensor logical_xor(In x, In y);
+Tensor where(In cond, In x, In y, bool packed = false);
+Tensor masked_fill(In x, In mask, In value);
+
+// Reductions. `expand` broadcasts the result back to the shape of `x`.
+Tensor sum(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false,
+           OptionalDType dtype = {});
+Tensor prod(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false,
+            OptionalDType dtype = {});
+Tensor mean(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false,
+            OptionalDType dtype = {});
+Tensor var(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false,
+           const Scalar& correction = 1);
+Tensor amax(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false);
+Tensor amin(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false);
+Tensor any(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false);
+Tensor all(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false);
+Tensor logsumexp(In x, const Dims& dim = {}, bool keepdim = false, bool expand = false);
+Tensor argmax(In x, OptionalDim dim = {}, bool keepdim = false, bool expand = false);
+Tensor argmin(In x, OptionalDim dim = {}, bool keepdim = false, bool expand = false);
+ValuesAndIndices max_with_index(In x, OptionalDim dim = {}, bool keepdim = false,
+                                bool expand = false, const Scalar& index_offset = 0);
+ValuesAndIndices min_with_index(In x, OptionalDim dim = {}, bool keepdim = false,
+                                bool expand = false, const Scalar& index_offset = 0);
+ValuesAndIndices merge_argmax(In v1, In i1, In v2, In i2);
+ValuesAndIndices merge_argmin(In v1, In i1, In v2, In i2);
+Tensor max(In x);
+Tensor min(In x);
+ValuesAndIndices max(In x, int64_t dim, bool keepdim = false);
+ValuesAndIndices min(In x, int64_t dim, bool keepdim = false);
+
+// Views: writes to the result reach `x`.
+Tensor permute(In x, const std::vector<int64_t>& dims);
+Tensor transpose(In x, int64_t dim0, int64_t dim1);
+Tensor unsqueeze(In x, int64_t dim);
+Tensor squeeze(In x, const Dims& dim = {});
+Tensor subscript(In x, const std::vector<Subscript>& subscripts);
+Tensor view(In x, const Sizes& shape, const Sizes& offsets, const OptionalSizes& valid_shape = {});
+std::vector<Tensor> split(In x, const Scalar& size, int64_t dim = 0);
+std::vector<Tensor> split(In x, const Sizes& sizes, int64_t dim = 0);
+std::vector<Tensor> chunk(In x, int64_t chunks, int64_t dim = 0);
+
+// Shape ops that give new values.
+Tensor reshape(In x, const Sizes& shape, const OptionalSizes& valid_shape = {}, bool alias = false);
+Tensor flatten(In x, int64_t start_dim = 0, int64_t end_dim = -1);
+Tensor clone(In x);
+Tensor expand(In x, const Sizes& shape, const OptionalSizes& valid_shape = {});
+Tensor block_broadcast(In x, const Scalar& width);
+Tensor repeat_interleave(In x, const Scalar& repeats, OptionalDim dim = {});
+Tensor flip(In x, const Dims& dims);
+Tensor cat(const std::vector<Operand>& tensors, int64_t dim = 0);
+Tensor stack(const std::vector<Operand>& tensors, int64_t dim = 0);
+Tensor pad(In x, const Sizes& pad, const Scalar& value = 0);
+Tensor triu(In x, const Scalar& diagonal = 0);
+Tensor tril(In x, const Scalar& diagonal = 0);
+Tensor fill_pad(In x, const Scalar& value = 0);
+Tensor compact(In x);
+
+/// Writes `src`, broadcast and cast, to `dst`, as if `src` were read first. Returns `dst`.
+Tensor copy_(In dst, In src);
+/// `dst = result` for an in-place operator: `result` must fit `dst` in shape and kind of dtype.
+Tensor update_(In dst, In result);
+
+inline Tensor operator+(In x, In y) { return add(x, y); }
+inline Tensor operator-(In x, In y) { return sub(x, y); }
+inline Tensor operator*(In x, In y) { return mul(x, y); }
+inline Tensor operator/(In x, In y) { return div(x, y); }
+inline Tensor operator%(In x, In y) { return remainder(x, y); }
+inline Tensor operator&(In x, In y) { return bitwise_and(x, y); }
+inline Tensor operator|(In x, In y) { return bitwise_or(x, y); }
+inline Tensor operator^(In x, In y) { return bitwise_xor(x, y); }
+inline Tensor operator<<(In x, In y) { return bitwise_left_shift(x, y); }
+inline Tensor operator>>(In x, In y) { return bitwise_right_shift(x, y); }
+inline Tensor operator==(In x, In y) { return eq(x, y); }
+inline Tensor operator!=(In x, In y) { return ne(x, y); }
+inline Tensor operator<(In x, In y) { return lt(x, y); }
+inline Tensor operator<=(In x, In y) { return le(x, y); }
+inline Tensor operator>(In x, In y) { return gt(x, y); }
+inline Tensor operator>=(In x, In y) { return ge(x, y); }
+inline Tensor operator-(In x) { return neg(x); }
+inline Tensor operator~(In x) { return bitwise_not(x); }
+
+// As in Python, these write to the tensor, where `x = x + y` only moves the handle.
+inline Tensor operator+=(In x, In y) { return update_(x, x + y); }
+inline Tensor operator-=(In x, In y) { return update_(x, x - y); }
+inline Tensor operator*=(In x, In y) { return update_(x, x * y); }
+inline Tensor operator/=(In x, In y) { return update_(x, x / y); }
+
+}  // namespace tegula

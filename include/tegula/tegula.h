@@ -1,0 +1,11 @@
+// The whole public API.
+#pragma once
+
+#include "tegula/array.h"    // IWYU pragma: export
+#include "tegula/dtype.h"    // IWYU pragma: export
+#include "tegula/error.h"    // IWYU pragma: export
+#include "tegula/jit.h"      // IWYU pragma: export
+#include "tegula/ops.h"      // IWYU pragma: export
+#include "tegula/runtime.h"  // IWYU pragma: export
+#include "tegula/scalar.h"   // IWYU pragma: export
+#include "tegula/tensor.h"   // IWYU pragma: export

@@ -1,0 +1,190 @@
+#include "convert.h"
+
+#include <bit>
+
+#include "arrays.h"
+
+namespace tegula::python {
+namespace {
+
+[[noreturn]] void wrong_type(nb::handle object, std::string_view parameter,
+                             std::string_view wanted) {
+  if (is_array(object)) {
+    reject(ErrorKind::Trace, parameter,
+           " is a real array inside a jit function. A trace cannot follow later changes to it: "
+           "pass it as an argument");
+  }
+  reject(ErrorKind::Type, parameter, " must be ", wanted, ", got ", class_name(object));
+}
+
+Scalar integer_from(nb::handle object) {
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+  if (overflow == 0) return value;
+  const uint64_t large = PyLong_AsUnsignedLongLong(object.ptr());
+  if (PyErr_Occurred() == nullptr) return large;
+  PyErr_Clear();
+  reject(ErrorKind::Overflow,
+         "an integer does not fit 64 bits. If it is meant as a float, write it as one");
+}
+
+template <typename T>
+std::vector<T> list_from(nb::handle object, std::string_view parameter) {
+  if (!is_sequence(object)) return {Convert<T>::from(object, parameter)};
+  std::vector<T> items;
+  for (const nb::handle item : object)
+    items.push_back(Convert<T>::from(item, text("each of ", parameter)));
+  return items;
+}
+
+/// `names` are in the order of the enum.
+template <typename Enum>
+Enum choice_from(nb::handle object, std::string_view parameter,
+                 const std::vector<std::string>& names) {
+  const std::string wanted = text("one of '", join(names, "', '"), "'");
+  if (!PyUnicode_Check(object.ptr())) wrong_type(object, parameter, wanted);
+  const auto found = std::find(names.begin(), names.end(), to_text(object));
+  if (found == names.end())
+    reject(ErrorKind::Value, parameter, " must be ", wanted, ", got ", to_text(nb::repr(object)));
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+std::optional<Scalar> scalar_from(nb::handle object) {
+  if (nb::isinstance<Scalar>(object)) return nb::cast<Scalar>(object);
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (PyLong_Check(object.ptr())) return integer_from(object);
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  const nb::object plain = numpy_scalar_value(object);
+  return plain.is_valid() ? scalar_from(plain) : std::nullopt;
+}
+
+bool is_sequence(nb::handle object) {
+  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr()) || PyRange_Check(object.ptr());
+}
+
+Scalar Convert<Scalar>::from(nb::handle object, std::string_view parameter) {
+  if (nb::isinstance<Tensor>(object)) return Scalar(nb::cast<const Tensor&>(object));
+  const std::optional<Scalar> scalar = scalar_from(object);
+  if (!scalar) wrong_type(object, parameter, "a number");
+  return *scalar;
+}
+
+bool Convert<bool>::from(nb::handle object, std::string_view parameter) {
+  const std::optional<Scalar> scalar = scalar_from(object);
+  if (!scalar || scalar->is_float()) wrong_type(object, parameter, "a bool");
+  return static_cast<bool>(*scalar);
+}
+
+int64_t Convert<int64_t>::from(nb::handle object, std::string_view parameter) {
+  const std::optional<Scalar> scalar = scalar_from(object);
+  if (!scalar || scalar->is_float() || scalar->is_bool()) {
+    if (!scalar) wrong_type(object, parameter, "an int");
+    reject(ErrorKind::Type, parameter, " must be an int, got ",
+           scalar->is_float() ? "float" : "bool");
+  }
+  return scalar->as_int();
+}
+
+Operand Convert<Operand>::from(nb::handle object, std::string_view parameter) {
+  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+  const std::optional<Scalar> scalar = scalar_from(object);
+  if (!scalar) wrong_type(object, parameter, "a tensor or a number");
+  return *scalar;
+}
+
+DType Convert<DType>::from(nb::handle object, std::string_view parameter) {
+  const std::optional<DType> dtype = dtype_from(object);
+  if (!dtype) {
+    reject(ErrorKind::Type, parameter, " must be a dtype that Tegula has, such as tg.float32, got ",
+           to_text(nb::repr(object)));
+  }
+  return *dtype;
+}
+
+Dims Convert<Dims>::from(nb::handle object, std::string_view parameter) {
+  return object.is_none() ? Dims() : Dims(list_from<int64_t>(object, parameter));
+}
+
+Sizes Convert<Sizes>::from(nb::handle object, std::string_view parameter) {
+  return list_from<Scalar>(object, parameter);
+}
+
+std::vector<int64_t> Convert<std::vector<int64_t>>::from(nb::handle object,
+                                                         std::string_view parameter) {
+  return list_from<int64_t>(object, parameter);
+}
+
+std::vector<Operand> Convert<std::vector<Operand>>::from(nb::handle object,
+                                                         std::string_view parameter) {
+  if (!is_sequence(object)) wrong_type(object, parameter, "a list or tuple of tensors");
+  return list_from<Operand>(object, parameter);
+}
+
+Rounding Convert<Rounding>::from(nb::handle object, std::string_view parameter) {
+  std::vector<std::string> names(kRoundingCount);
+  for (int i = 0; i < kRoundingCount; ++i) names[i] = to_string(static_cast<Rounding>(i));
+  return choice_from<Rounding>(object, parameter, names);
+}
+
+Precision Convert<Precision>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<Precision>(object, parameter, {"high", "fast"});
+}
+
+Combine Convert<Combine>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<Combine>(object, parameter, {"sum", "prod", "max", "min"});
+}
+
+GeluApproximation Convert<GeluApproximation>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<GeluApproximation>(object, parameter, {"none", "tanh"});
+}
+
+std::vector<Subscript> subscripts_from(nb::handle object) {
+  const auto bound = [](nb::handle given) {
+    return Convert<std::optional<Scalar>>::from(given, "a slice bound");
+  };
+  std::vector<Subscript> entries;
+  for (const nb::handle entry :
+       PyTuple_Check(object.ptr()) ? nb::borrow(object) : nb::object(nb::make_tuple(object))) {
+    const bool has_dims =
+        nb::isinstance<Tensor>(entry) && nb::cast<const Tensor&>(entry).ndim() > 0;
+    if (has_dims || is_sequence(entry)) {
+      reject(ErrorKind::Type,
+             "only basic indexing is supported: integers, 0-d integer tensors, slices, None and "
+             "...; got ",
+             has_dims ? "a tensor with dims. Use tg.where to select by a mask" : class_name(entry));
+    }
+    if (entry.is_none()) {
+      entries.emplace_back(NewAxis{});
+    } else if (entry.ptr() == Py_Ellipsis) {
+      entries.emplace_back(Ellipsis{});
+    } else if (PySlice_Check(entry.ptr())) {
+      entries.emplace_back(Slice{bound(entry.attr("start")), bound(entry.attr("stop")),
+                                 bound(entry.attr("step")).value_or(1)});
+    } else {
+      entries.emplace_back(Convert<Scalar>::from(entry, "an index"));
+    }
+  }
+  return entries;
+}
+
+nb::object to_python(const Tensor& tensor) { return nb::cast(tensor, nb::rv_policy::copy); }
+
+nb::object number_to_python(ir::ScalarKind kind, int64_t bits) {
+  if (kind == ir::ScalarKind::Bool) return nb::bool_(bits != 0);
+  return kind == ir::ScalarKind::Real ? nb::object(nb::float_(std::bit_cast<double>(bits)))
+                                      : nb::int_(bits);
+}
+
+nb::object to_python(const Scalar& scalar) {
+  if (!scalar.is_constant()) return nb::cast(scalar, nb::rv_policy::copy);
+  return number_to_python(scalar.state().kind, scalar.state().value.constant_term());
+}
+
+nb::object to_python(const ValuesAndIndices& pair) {
+  return nb::module_::import_("tegula.results")
+      .attr("ValuesAndIndices")(to_python(pair.values), to_python(pair.indices));
+}
+
+}  // namespace tegula::python

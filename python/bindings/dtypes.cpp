@@ -1,0 +1,69 @@
+#include <array>
+
+#include "python.h"
+
+namespace tegula::python {
+namespace {
+
+struct PythonDType {
+  DType value;
+};
+
+std::array<nb::handle, kDTypeCount> dtype_objects;
+
+std::optional<DType> dtype_named(std::string_view name) {
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (to_string(static_cast<DType>(i)) == name) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+nb::handle dtype_object(DType dtype) { return dtype_objects.at(static_cast<size_t>(dtype)); }
+
+std::optional<DType> dtype_from(nb::handle object) {
+  if (nb::isinstance<PythonDType>(object)) return nb::cast<PythonDType>(object).value;
+  if (class_name(object) == "torch.dtype")
+    return dtype_named(to_text(object).substr(std::string_view("torch.").size()));
+  const nb::object numpy = nb::module_::import_("numpy");
+  const bool is_scalar_type =
+      PyType_Check(object.ptr()) &&
+      PyObject_IsSubclass(object.ptr(), nb::object(numpy.attr("generic")).ptr()) == 1;
+  if (is_scalar_type) {
+    if (const std::optional<DType> dtype = dtype_named(to_text(object.attr("__name__"))))
+      return dtype;
+  }
+  if (nb::isinstance(object, numpy.attr("dtype"))) return dtype_named(to_text(object.attr("name")));
+  return std::nullopt;
+}
+
+void bind_dtypes(nb::module_& module) {
+  nb::class_<PythonDType>(
+      module, "DType",
+      "An element type, such as `tg.float32`. It equals NumPy's and PyTorch's of the same name.")
+      .def_prop_ro("name", [](const PythonDType& self) { return from_text(to_string(self.value)); })
+      .def_prop_ro(
+          "itemsize", [](const PythonDType& self) { return itemsize(self.value); },
+          "Bytes per element.")
+      .def_prop_ro("is_floating_point",
+                   [](const PythonDType& self) { return is_float(self.value); })
+      .def("__repr__",
+           [](const PythonDType& self) { return from_text(text("tegula.", self.value)); })
+      .def("__reduce__", [](const PythonDType& self) { return from_text(to_string(self.value)); })
+      .def("__hash__", [](const PythonDType& self) { return static_cast<int>(self.value); })
+      .def(
+          "__eq__",
+          [](const PythonDType& self, nb::handle other) { return dtype_from(other) == self.value; },
+          nb::arg().none());
+  module.def(
+      "is_dtype", [](nb::handle object) { return dtype_from(object).has_value(); },
+      nb::arg().none());
+  for (int i = 0; i < kDTypeCount; ++i) {
+    const auto dtype = static_cast<DType>(i);
+    dtype_objects.at(i) = forever(nb::cast(PythonDType{dtype}));
+    module.attr(to_string(dtype).c_str()) = dtype_objects.at(i);
+  }
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,363 @@
+#include "function.h"
+
+#include <nanobind/stl/optional.h>
+
+#include "convert.h"
+
+namespace tegula::python {
+namespace {
+
+/// Allocates the outputs as the caller's kind of array, and gives up Python's lock for kernels.
+class PythonHost final : public Host {
+ public:
+  explicit PythonHost(const Leaves& leaves) : leaves_(leaves) {}
+  PythonHost(const PythonHost&) = delete;
+  PythonHost& operator=(const PythonHost&) = delete;
+  ~PythonHost() override {
+    lock();
+    for (PyObject* output : outputs_.span()) Py_XDECREF(output);
+  }
+
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override {
+    lock();
+    void* data = nullptr;
+    nb::object array = leaves_.framework() == Framework::Torch
+                           ? torch::new_tensor(dtype, shape, model_for(dtype, shape), data)
+                           : numpy::new_array(dtype, shape, data);
+    while (outputs_.size() <= static_cast<size_t>(position)) outputs_.append() = nullptr;
+    outputs_[position] = array.release().ptr();
+    return data;
+  }
+
+  void before_launch() override {
+    if (unlocked_ == nullptr) unlocked_ = PyEval_SaveThread();
+  }
+
+  void lock() {
+    if (unlocked_ != nullptr) PyEval_RestoreThread(std::exchange(unlocked_, nullptr));
+  }
+
+  nb::handle output(int position) const { return outputs_[position]; }
+
+ private:
+  /// An argument that is just like the output.
+  nb::handle model_for(DType dtype, std::span<const int64_t> shape) const {
+    const std::span<const ir::ArrayView> arrays = leaves_.arguments().arrays;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      const ir::ArrayView& array = arrays[i];
+      bool same = array.dtype == dtype && !array.read_only &&
+                  static_cast<size_t>(array.rank) == shape.size();
+      int64_t dense = 1;
+      for (int dim = array.rank - 1; same && dim >= 0; dense *= shape[dim--]) {
+        same = array.shape[dim] == shape[dim] && array.strides[dim] == dense;
+      }
+      if (same) return leaves_.array(i);
+    }
+    return {};
+  }
+
+  const Leaves& leaves_;
+  SmallBuffer<PyObject*, 8> outputs_;
+  PyThreadState* unlocked_ = nullptr;
+};
+
+struct Plan {
+  nb::object function;
+  Key key;
+  std::shared_ptr<const Variant> variant;
+};
+
+struct PlanKernel {
+  nb::object source;
+};
+
+}  // namespace
+
+/// One call of a Function.
+class Call {
+ public:
+  Call(nb::handle self, PyObject* arguments, PyObject* keywords)
+      : self_(self), function_(*nb::inst_ptr<Function>(self)) {
+    blaming_caller("", [&] { function_.parameters_.bind(arguments, keywords, slots_); });
+  }
+
+  /// Inside a trace: the body runs on the arguments as they are.
+  nb::object run_inline() const {
+    std::vector<nb::object> values;
+    for (PyObject* value : slots_.values.span()) values.push_back(nb::borrow(value));
+    return run_body(values);
+  }
+
+  const Variant& select() {
+    take_leaves();
+    const size_t hash = leaves_.hash();
+    // Comparing keys may run Python code, and with it other threads, so no iterator is held.
+    SmallBuffer<const Function::Specialization*, 4> candidates;
+    for (auto [it, end] = function_.specializations_.equal_range(hash); it != end; ++it)
+      candidates.append() = &it->second;
+    for (const Function::Specialization* candidate : candidates.span()) {
+      if (leaves_.matches(candidate->key)) specialization_ = candidate;
+    }
+    if (specialization_ == nullptr) {
+      Function::Specialization fresh{leaves_.key(),
+                                     std::make_shared<Dispatcher>(function_.dynamic_)};
+      specialization_ = &function_.specializations_.emplace(hash, std::move(fresh))->second;
+    }
+    const Variant* found = specialization_->dispatcher->find(leaves_.arguments(), symbols_);
+    return found != nullptr ? *found : trace();
+  }
+
+  void require_fit(const Plan& plan) {
+    take_leaves();
+    if (!leaves_.matches(plan.key) || !plan.variant->bind(leaves_.arguments(), symbols_))
+      fail(ErrorKind::Value, kPlanMismatch);
+  }
+
+  Plan plan(const Variant& variant) const {
+    compile(variant);
+    return {nb::borrow(self_), specialization_->key, {specialization_->dispatcher, &variant}};
+  }
+
+  nb::object run(const Variant& variant) {
+    const Executable& executable = compile(variant);
+    return with_host(variant, [&](Host& host) {
+      executable.run(leaves_.arguments().arrays, symbols_.data(), host);
+    });
+  }
+
+  nb::object calculate(const Variant& variant) {
+    return with_host(variant, [&](Host& host) {
+      variant.calculate(leaves_.arguments().arrays, symbols_, host);
+    });
+  }
+
+  void verify(const Variant& variant) const {
+    const nb::gil_scoped_release unlocked;
+    variant.verify(leaves_.arguments());
+  }
+
+ private:
+  /// Finding the caller's line is too slow for every call, so it is added to errors afterwards.
+  template <typename Subject, typename Action>
+  void blaming_caller(const Subject& subject, const Action& action) const {
+    try {
+      action();
+    } catch (const Error& error) {
+      std::string message = error.what();
+      if constexpr (std::is_same_v<Subject, Parameter>) {
+        const std::string name = text("the argument '", to_text(subject.name), "'");
+        message =
+            error.kind() == ErrorKind::Trace ? text(name, ": ", message) : text(name, " ", message);
+      }
+      throw Error(error.kind(), here(function_.name_).describe(message));
+    }
+  }
+
+  void take_leaves() {
+    if (Trace::is_active()) {
+      const OpScope scope(here(function_.name_));
+      reject(ErrorKind::Trace,
+             "inside a jit function another can be called, but not run as a plan, compiled or "
+             "verified");
+    }
+    for (size_t i = 0; i < slots_.values.size(); ++i) {
+      const Parameter& parameter = function_.parameters_.list[i];
+      blaming_caller(parameter, [&] { leaves_.add(slots_.values[i], parameter.is_size); });
+    }
+  }
+
+  nb::object run_body(std::span<const nb::object> values) const {
+    if (!function_.native_) return function_.parameters_.call(self_.attr("__wrapped__"), values);
+    const OpScope scope(here(function_.name_));
+    return function_.native_(values);
+  }
+
+  const Variant& trace() {
+    const auto tracer = [&](const std::vector<Tensor>& tensors,
+                            const std::vector<Scalar>& scalars) {
+      StandIns stand_ins(tensors, scalars);
+      std::vector<nb::object> values;
+      for (const Parameter& parameter : function_.parameters_.list) {
+        values.push_back(stand_ins.replace(slots_.values[values.size()], parameter.is_size));
+      }
+      const nb::object result = run_body(values);
+      Dispatcher::Returned returned{.origin = here(function_.name_)};
+      const OpScope scope(returned.origin);
+      returned.layout = std::make_shared<const ResultLayout>(result, returned.values);
+      return returned;
+    };
+    return specialization_->dispatcher->trace(leaves_.arguments(), leaves_.scalar_kinds(), tracer,
+                                              symbols_);
+  }
+
+  static const Executable& compile(const Variant& variant) {
+    if (variant.is_compiled()) return variant.executable();
+    const nb::gil_scoped_release unlocked;
+    return variant.executable();
+  }
+
+  template <typename Run>
+  nb::object with_host(const Variant& variant, const Run& run) {
+    const ir::Traced& traced = variant.traced();
+    for (size_t i = 0; i < traced.signature.arrays.size(); ++i) {
+      if (traced.signature.arrays[i].written && torch::is_tensor(leaves_.array(i)))
+        torch::note_write(leaves_.array(i));
+    }
+    PythonHost host(leaves_);
+    run(host);
+    host.lock();
+    return static_cast<const ResultLayout*>(variant.result_layout())->build([&](int position) {
+      const ir::Result& result = traced.results[position];
+      if (result.kind == ir::Result::Kind::Scalar)
+        return number_to_python(result.scalar_kind, ir::evaluate(result.value, symbols_.data()));
+      return nb::borrow(result.kind == ir::Result::Kind::Output ? host.output(result.position)
+                                                                : leaves_.array(result.position));
+    });
+  }
+
+  nb::handle self_;
+  Function& function_;
+  Slots slots_;
+  Leaves leaves_;
+  Symbols symbols_;
+  const Function::Specialization* specialization_ = nullptr;
+};
+
+namespace {
+
+/// Runs `action` as the body of a raw type slot.
+template <typename Action>
+PyObject* as_slot(const Action& action) noexcept {
+  try {
+    return action().release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (...) {
+    set_python_error(std::current_exception());
+  }
+  return nullptr;
+}
+
+// Raw slots, since nanobind's own dispatch would be a tenth of a warm call.
+PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  return as_slot([&] {
+    if (!nb::inst_ready(self)) fail(ErrorKind::Type, "this Function was not made by tg.jit");
+    Call call(self, arguments, keywords);
+    return Trace::is_active() ? call.run_inline() : call.run(call.select());
+  });
+}
+
+PyObject* call_plan(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  return as_slot([&] {
+    if (!nb::inst_ready(self)) fail(ErrorKind::Type, "this Plan was not made by compile()");
+    const Plan& plan = *nb::inst_ptr<Plan>(self);
+    Call call(plan.function, arguments, keywords);
+    call.require_fit(plan);
+    return call.run(*plan.variant);
+  });
+}
+
+/// Makes a Function in a class a method, as a plain function would be.
+PyObject* bind_method(PyObject* self, PyObject* instance, PyObject* /*owner*/) {
+  return instance == nullptr || instance == Py_None ? Py_NewRef(self)
+                                                    : PyMethod_New(self, instance);
+}
+
+/// `described` holds (name, kind, is_size) or (name, kind, is_size, default) for each parameter,
+/// with the kinds numbered as `inspect.Parameter` numbers them.
+Parameters parameters_from(const nb::list& described) {
+  enum Kind { kPositionalOnly, kPositionalOrKeyword, kRest, kKeywordOnly, kOtherKeywords };
+  Parameters parameters;
+  for (const nb::handle entry : described) {
+    const int kind = nb::cast<int>(entry[1]);
+    parameters.list.push_back({entry[0], nb::len(entry) > 3 ? nb::object(entry[3]) : nb::object(),
+                               nb::cast<bool>(entry[2])});
+    if (kind == kPositionalOnly) ++parameters.positional_only;
+    if (kind <= kPositionalOrKeyword) ++parameters.positional;
+    parameters.has_rest |= kind == kRest;
+    parameters.has_other_keywords |= kind == kOtherKeywords;
+  }
+  return parameters;
+}
+
+void bind_plan(nb::module_& module) {
+  nb::class_<PlanKernel>(module, "Kernel", "One compiled kernel.")
+      .def_ro("source", &PlanKernel::source, "Its generated C++.");
+
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_call, reinterpret_cast<void*>(call_plan)}, {0, nullptr}}};
+  nb::class_<Plan>(module, "Plan", nb::type_slots(slots.data()),
+                   "A function compiled for one kind of call. Calling it never compiles: other "
+                   "arguments are an error.")
+      .def_prop_ro(
+          "kernels",
+          [](const Plan& plan) {
+            nb::list kernels;
+            for (const codegen::KernelCode& code : plan.variant->executable().kernels())
+              kernels.append(PlanKernel{from_text(code.source)});
+            return kernels;
+          },
+          "The kernels, in the order of their launches.")
+      .def(
+          "explain",
+          [](const Plan& plan) { return from_text(plan.variant->executable().explain()); },
+          "What each kernel reads, computes and writes.");
+}
+
+}  // namespace
+
+void bind_function(nb::module_& module) {
+  bind_plan(module);
+  using Self = nb::pointer_and_handle<Function>;
+  static const std::array<PyType_Slot, 3> slots = {
+      {{Py_tp_call, reinterpret_cast<void*>(call_function)},
+       {Py_tp_descr_get, reinterpret_cast<void*>(bind_method)},
+       {0, nullptr}}};
+  nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::dynamic_attr(),
+                       nb::is_weak_referenceable(),
+                       "A function that is traced and compiled when it is called on real arrays, "
+                       "and inlined when it is "
+                       "called in another. Made by `tg.jit`.")
+      .def(
+          "__init__",
+          [](Function* self, nb::handle name, const nb::list& parameters,
+             std::optional<bool> dynamic) {
+            new (self) Function(to_text(name), parameters_from(parameters), dynamic);
+          },
+          nb::arg("name"), nb::arg("parameters"), nb::arg("dynamic").none())
+      .def("__repr__",
+           [](Self self) {
+             return from_text(text("<tegula function ",
+                                   to_text(nb::getattr(self.h, "__name__", nb::str("?"))), ">"));
+           })
+      .def("__reduce__", [](Self self) { return nb::object(self.h.attr("__qualname__")); })
+      .def(
+          "reference",
+          [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
+            Call call(self.h, arguments.ptr(), keywords.ptr());
+            return call.calculate(call.select());
+          },
+          "Runs the function in the calculator, a plain interpreter. It needs no compiler.")
+      .def(
+          "verify",
+          [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
+            Call call(self.h, arguments.ptr(), keywords.ptr());
+            call.verify(call.select());
+          },
+          "Compares each pass and the compiled code with the calculator, and raises `VerifyError` "
+          "naming the pass, "
+          "the op and the line that differ. The arguments are left unchanged.")
+      .def(
+          "compile",
+          [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
+            const nb::object target = keywords.attr("pop")("target", nb::none());
+            require_known_target(target.is_none() ? "" : to_text(target));
+            Call call(self.h, arguments.ptr(), keywords.ptr());
+            return call.plan(call.select());
+          },
+          "Compiles the function for these arguments without running it, and returns the `Plan`. "
+          "The keyword "
+          "`target` may be \"cpu\".");
+}
+
+}  // namespace tegula::python

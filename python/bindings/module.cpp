@@ -1,0 +1,108 @@
+#include <array>
+#include <vector>
+
+#include "arrays.h"
+#include "convert.h"
+#include "cpu/isa.h"
+#include "tegula/runtime.h"
+
+namespace tegula::python {
+
+std::string to_text(nb::handle object) {
+  const nb::object bytes =
+      checked(PyUnicode_AsEncodedString(nb::str(object).ptr(), "utf-8", "surrogateescape"));
+  return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
+}
+
+nb::object from_text(std::string_view text) {
+  return checked(
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
+}
+
+ir::Origin here(std::string op) {
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (frame == nullptr) return {std::move(op), "", 0};
+  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  return {std::move(op), to_text(code.attr("co_filename")), PyFrame_GetLineNumber(frame)};
+}
+
+void set_python_error(const std::exception_ptr& thrown) {
+  const auto raise = [](ErrorKind kind, std::string_view message) {
+    const nb::object classes = nb::module_::import_("tegula.errors").attr("BY_KIND");
+    PyErr_SetObject(nb::object(classes[static_cast<int>(kind)]).ptr(), from_text(message).ptr());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise(error.kind(), error.what());
+  } catch (const std::bad_alloc&) {
+    raise(ErrorKind::Memory, "out of memory");
+  } catch (const std::length_error&) {
+    raise(ErrorKind::Memory, "out of memory");
+  } catch (const std::exception& error) {
+    raise(ErrorKind::Internal, text("internal error: ", error.what(), ". This is a bug in Tegula"));
+  }
+}
+
+namespace {
+
+/// `with tg.no_compile():`
+struct NoCompileContext {
+  std::vector<std::unique_ptr<NoCompile>> entered;
+
+  NoCompileContext() = default;
+  NoCompileContext(const NoCompileContext&) = delete;
+};
+
+void bind_runtime(nb::module_& module) {
+  module.def("counts", [] {
+    const Stats counts = stats();
+    return nb::make_tuple(counts.compiles, counts.cache_hits, counts.launches);
+  });
+  module.def(
+      "set_num_threads",
+      [](nb::handle count) {
+        const OpScope scope(here("set_num_threads"));
+        set_num_threads(Convert<int64_t>::from(count, "the thread count"));
+      },
+      nb::arg("n").none(),
+      "Sets how many threads CPU kernels may use. Results do not depend on it.");
+  module.def(
+      "get_num_threads", get_num_threads,
+      "The count given to `set_num_threads`, or else OpenMP's default, which PyTorch shares.");
+  module.def("synchronize", synchronize,
+             "Waits for all launched kernels. CPU kernels finish before their call returns.");
+  module.def("supported_isas", [] {
+    nb::list names;
+    for (const cpu::Isa isa : cpu::supported_isas()) names.append(from_text(cpu::name(isa)));
+    return names;
+  });
+  nb::class_<NoCompileContext>(
+      module, "no_compile",
+      "A context in which a kernel that this thread would have to compile is a "
+      "`CompileError`. Kernels in the cache still load.")
+      .def(nb::init<>())
+      .def("__enter__",
+           [](NoCompileContext& self) { self.entered.push_back(std::make_unique<NoCompile>()); })
+      .def("__exit__", [](NoCompileContext& self, const nb::args& /*exception*/) {
+        if (!self.entered.empty()) self.entered.pop_back();
+      });
+}
+
+}  // namespace
+}  // namespace tegula::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace tegula::python;
+  // Jit functions in module globals live until the process ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* /*payload*/) { set_python_error(thrown); });
+  numpy::load();
+  bind_dtypes(module);
+  bind_runtime(module);
+  bind_scalar(module);
+  bind_function(module);
+  bind_ops(module);
+  bind_tensor(module);
+}

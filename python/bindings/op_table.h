@@ -1,0 +1,50 @@
+// Turns a C++ op, with a Python signature and a docstring, into a Function of the module's `ops`.
+#pragma once
+
+#include "convert.h"
+#include "function.h"
+
+namespace tegula::python {
+
+class OpTable {
+ public:
+  /// `signature` is as in Python, with literal defaults. `*name` marks a list that may also be
+  /// given item by item; the parameters after it, or after a bare `*`, are keyword-only.
+  template <typename Result, typename... Types>
+  void def(const char* name, const char* signature, const std::string& doc,
+           Result (*op)(Types...)) {
+    const auto body = [op](std::span<const nb::object> values,
+                           const std::vector<std::string>& names) {
+      return [&]<size_t... Position>(std::index_sequence<Position...>) {
+        // Braces convert the arguments from left to right.
+        const std::tuple<std::decay_t<Types>...> converted{
+            Convert<std::decay_t<Types>>::from(values[Position], names[Position])...};
+        return to_python(std::apply(op, converted));
+      }
+      (std::index_sequence_for<Types...>());
+    };
+    add(name, signature, doc, {Convert<std::decay_t<Types>>::annotation()...},
+        result_annotation<Result>(), body);
+  }
+
+  const nb::dict& ops() const { return ops_; }
+
+ private:
+  using Body =
+      std::function<nb::object(std::span<const nb::object>, const std::vector<std::string>&)>;
+
+  template <typename Result>
+  static const char* result_annotation() {
+    if constexpr (std::is_same_v<Result, Tensor>) return "Tensor";
+    if constexpr (std::is_same_v<Result, ValuesAndIndices>) return "ValuesAndIndices";
+    return std::is_same_v<Result, nb::object> ? "Any" : "tuple[Tensor, ...]";
+  }
+
+  void add(const char* name, std::string_view signature, const std::string& doc,
+           const std::vector<std::string>& annotations, const char* result, const Body& body);
+
+  nb::dict ops_;
+  nb::dict literals_;
+};
+
+}  // namespace tegula::python

@@ -1,0 +1,88 @@
+#include "parameters.h"
+
+#include <algorithm>
+
+namespace tegula::python {
+namespace {
+
+std::optional<size_t> find_named(const Parameters& parameters, nb::handle name) {
+  const size_t end = parameters.list.size() - (parameters.has_other_keywords ? 1 : 0);
+  for (size_t i = parameters.positional_only; i < end; ++i) {
+    const nb::handle candidate = parameters.list[i].name;
+    if (parameters.has_rest && i == parameters.positional) continue;
+    if (candidate.is(name) || PyUnicode_Compare(candidate.ptr(), name.ptr()) == 0) return i;
+  }
+  return std::nullopt;
+}
+
+std::optional<size_t> find_keyword(const Parameters& parameters, nb::handle name) {
+  const std::optional<size_t> exact = find_named(parameters, name);
+  if (exact || !parameters.takes_numpy_names) return exact;
+  const std::string given = to_text(name);
+  if (given == "keepdims") return find_named(parameters, nb::str("keepdim"));
+  if (given != "axis") return std::nullopt;
+  const std::optional<size_t> one = find_named(parameters, nb::str("dim"));
+  return one ? one : find_named(parameters, nb::str("dims"));
+}
+
+}  // namespace
+
+void Parameters::bind(PyObject* arguments, PyObject* keywords, Slots& slots) const {
+  slots.values.resize(list.size());
+  std::ranges::fill(slots.values.span(), nullptr);
+  const auto given = static_cast<size_t>(PyTuple_GET_SIZE(arguments));
+  for (size_t i = 0; i < std::min(given, positional); ++i)
+    slots.values[i] = PyTuple_GET_ITEM(arguments, i);
+  if (has_rest || (last_spreads && given > positional)) {
+    const size_t first = has_rest ? positional : positional - 1;
+    slots.rest = checked(PyTuple_GetSlice(arguments, static_cast<Py_ssize_t>(first),
+                                          static_cast<Py_ssize_t>(given)));
+    slots.values[first] = slots.rest.ptr();
+  } else if (given > positional) {
+    fail(ErrorKind::Type, "takes at most ", positional, " positional arguments, got ", given);
+  }
+  if (has_other_keywords) {
+    slots.other_keywords = nb::dict();
+    slots.values[list.size() - 1] = slots.other_keywords.ptr();
+  }
+
+  PyObject* name = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t cursor = 0;
+       keywords != nullptr && PyDict_Next(keywords, &cursor, &name, &value) != 0;) {
+    if (const std::optional<size_t> slot = find_keyword(*this, name)) {
+      if (slots.values[*slot] != nullptr)
+        fail(ErrorKind::Type, "got two values for '", to_text(list[*slot].name), "'");
+      slots.values[*slot] = value;
+    } else if (has_other_keywords) {
+      slots.other_keywords[nb::handle(name)] = nb::handle(value);
+    } else {
+      fail(ErrorKind::Type, "takes no keyword '", to_text(name), "'; its parameters are ",
+           join(list, ", ", [](const Parameter& parameter) { return to_text(parameter.name); }));
+    }
+  }
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (slots.values[i] == nullptr) slots.values[i] = list[i].default_value.ptr();
+    if (slots.values[i] == nullptr)
+      fail(ErrorKind::Type, "needs the argument '", to_text(list[i].name), "'");
+  }
+}
+
+nb::object Parameters::call(nb::handle function, std::span<const nb::object> values) const {
+  nb::list arguments;
+  nb::dict keywords;
+  for (size_t i = 0; i < list.size(); ++i) {
+    if (i < positional) {
+      arguments.append(values[i]);
+    } else if (has_rest && i == positional) {
+      arguments.extend(values[i]);
+    } else if (has_other_keywords && i + 1 == list.size()) {
+      keywords.update(values[i]);
+    } else {
+      keywords[list[i].name] = values[i];
+    }
+  }
+  return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
+}
+
+}  // namespace tegula::python

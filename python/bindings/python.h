@@ -1,0 +1,46 @@
+// Small things that all the bindings use.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+
+#include "ops/trace.h"
+
+namespace tegula::python {
+
+namespace nb = nanobind;
+
+/// Takes a new reference from the C API, where null means that an exception is set.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// A reference that is never dropped, for statics that would outlive the interpreter.
+inline nb::handle forever(nb::object object) { return object.release(); }
+
+inline std::string class_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+/// Text crosses as file names do, so that any path survives.
+std::string to_text(nb::handle object);
+nb::object from_text(std::string_view text);
+
+/// `op` at the line that Python is running.
+ir::Origin here(std::string op);
+
+/// Raises the `tg.Error` that stands for a C++ exception.
+void set_python_error(const std::exception_ptr& thrown);
+
+void bind_dtypes(nb::module_& module);
+void bind_scalar(nb::module_& module);
+void bind_function(nb::module_& module);
+void bind_ops(nb::module_& module);
+void bind_tensor(nb::module_& module);
+
+/// The one Python object of a dtype.
+nb::handle dtype_object(DType dtype);
+/// From one of ours, NumPy's or PyTorch's.
+std::optional<DType> dtype_from(nb::handle object);
+
+}  // namespace tegula::python

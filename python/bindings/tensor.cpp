@@ -1,0 +1,185 @@
+// The Python face of a traced tensor.
+#include "arrays.h"
+#include "convert.h"
+#include "ops/common.h"
+
+namespace tegula::python {
+namespace {
+
+using Binary = Tensor (*)(In, In);
+
+/// Defines `__name__`, `__rname__` and `__iname__`, or only the first for a comparison.
+void def_operator(nb::class_<Tensor>& type, const std::string& name, const char* op_name, Binary op,
+                  bool compares = false) {
+  const auto method = [&](const std::string& prefix, Tensor (*call)(Binary, In, In)) {
+    type.def(
+        text("__", prefix, name, "__").c_str(),
+        [=](nb::pointer_and_handle<Tensor> self, nb::handle other) -> nb::object {
+          // `x == None` must stay false, as it is in PyTorch.
+          if (compares && other.is_none()) return nb::not_implemented();
+          const OpScope scope(here(op_name));
+          const Tensor result =
+              call(op, *self.p, Convert<Operand>::from(other, "the other operand"));
+          return prefix == "i" ? nb::borrow(self.h) : to_python(result);
+        },
+        nb::arg().none());
+  };
+  method("", [](Binary f, In self, In other) { return f(self, other); });
+  if (compares) return;
+  method("r", [](Binary f, In self, In other) { return f(other, self); });
+  method("i", [](Binary f, In self, In other) { return update_(self, f(self, other)); });
+}
+
+void def_operators(nb::class_<Tensor>& type) {
+  def_operator(type, "add", "add", operator+);
+  def_operator(type, "sub", "sub", operator-);
+  def_operator(type, "mul", "mul", operator*);
+  def_operator(type, "truediv", "div", operator/);
+  def_operator(type, "floordiv", "floor_divide", floor_divide);
+  def_operator(type, "mod", "remainder", operator%);
+  def_operator(type, "pow", "pow", [](In x, In y) { return pow(x, y); });
+  def_operator(type, "and", "bitwise_and", operator&);
+  def_operator(type, "or", "bitwise_or", operator|);
+  def_operator(type, "xor", "bitwise_xor", operator^);
+  def_operator(type, "lshift", "bitwise_left_shift", operator<<);
+  def_operator(type, "rshift", "bitwise_right_shift", operator>>);
+  def_operator(type, "eq", "eq", operator==, true);
+  def_operator(type, "ne", "ne", operator!=, true);
+  def_operator(type, "lt", "lt", operator<, true);
+  def_operator(type, "le", "le", operator<=, true);
+  def_operator(type, "gt", "gt", operator>, true);
+  def_operator(type, "ge", "ge", operator>=, true);
+}
+
+/// `method`, with errors that name `op` and the user's line.
+template <typename Method>
+auto as_op(const char* op, Method method) {
+  return [=](const Tensor& self) {
+    const OpScope scope(here(op));
+    return to_python(method(self));
+  };
+}
+
+void def_refusals(nb::class_<Tensor>& type) {
+  const auto refuse = [&](const char* method, const char* op, const char* why) {
+    type.def(method, [=](const Tensor& self, const nb::args& /*arguments*/,
+                         const nb::kwargs& /*keywords*/) {
+      const OpScope scope(here(op));
+      Trace::require_current(self.state().trace.get(), "tensor");
+      reject(ErrorKind::Trace, "a traced tensor (", ops::describe(self.state()),
+             ") has no values while its function is traced, so ", why);
+    });
+  };
+  refuse("__bool__", "bool",
+         "Python's if, while, and, or, not, min and max cannot use it. Use tg.where, &, |, ~, "
+         "tg.minimum or tg.maximum");
+  for (const char* method : {"__int__", "__float__", "__index__", "item", "tolist"}) {
+    refuse(method, "item", "it cannot become a Python number. Use tg ops on it, or return it");
+  }
+  for (const char* method : {"__array__", "numpy"})
+    refuse(method, "numpy", "NumPy cannot use it. Use tg ops on it, or return it");
+  type.def("view", [](const Tensor& /*self*/, const nb::args& /*arguments*/,
+                      const nb::kwargs& /*keywords*/) {
+    const OpScope scope(here("view"));
+    reject(
+        ErrorKind::Type,
+        "tensors have no view method. Use x.reshape(shape) for a new shape, tg.bitcast(x, dtype) "
+        "for a new dtype, or tg.view(x, shape, offsets) for a window");
+  });
+}
+
+Tensor assign(const Tensor& self, nb::handle index, nb::handle value) {
+  const Tensor target = subscript(self, subscripts_from(index));
+  Operand source = Convert<Operand>::from(value, "the value");
+  // As in NumPy and PyTorch, leading dims of size 1 do not stand in the way.
+  while (source.tensor() != nullptr && source.tensor()->ndim() > target.ndim() &&
+         source.tensor()->size(0) == 1) {
+    source = squeeze(source, 0);
+  }
+  return copy_(target, source);
+}
+
+}  // namespace
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<Tensor> type(module, "Tensor",
+                          "Stands for an array while a jit function is traced. Every op that takes "
+                          "a tensor first is also a method.");
+  for (const auto [name, op] : nb::borrow<nb::dict>(module.attr("ops"))) {
+    const nb::object first_type = nb::list(op.attr("__annotations__").attr("values")())[0];
+    if (to_text(first_type) == "Operand" && to_text(name) != "view") type.attr(name) = op;
+  }
+  def_operators(type);
+  def_refusals(type);
+  // Makes NumPy's operators leave the work to ours.
+  type.attr("__array_ufunc__") = nb::none();
+
+  type.def_prop_ro("dtype", [](const Tensor& self) { return dtype_object(self.dtype()); })
+      .def_prop_ro("ndim", &Tensor::ndim)
+      .def_prop_ro(
+          "shape", [](const Tensor& self) { return to_python(self.shape()); },
+          "Ints, and `Scalar`s for run-time sizes.")
+      .def_prop_ro(
+          "valid_shape", [](const Tensor& self) { return to_python(self.valid_shape()); },
+          "The leading box within `shape` that ops see.")
+      .def_prop_ro("T", as_op("T", [](const Tensor& self) { return self.T(); }),
+                   "A view with all dims reversed.")
+      .def_prop_ro("mT", as_op("mT", [](const Tensor& self) { return self.mT(); }),
+                   "A view with the last two dims swapped.")
+      .def(
+          "numel", [](const Tensor& self) { return to_python(self.numel()); },
+          "The number of elements.")
+      .def("float", as_op("cast", [](const Tensor& self) { return self.to(float32); }),
+           "A cast to float32.")
+      .def(
+          "size",
+          [](const Tensor& self, nb::handle dim) {
+            const OpScope scope(here("size"));
+            return dim.is_none() ? to_python(self.shape())
+                                 : to_python(self.size(Convert<int64_t>::from(dim, "dim")));
+          },
+          nb::arg("dim") = nb::none(), "The size of one dim, or the shape.")
+      .def(
+          "to",
+          [](const Tensor& self, nb::handle dtype) {
+            const OpScope scope(here("cast"));
+            return self.to(nb::isinstance<Tensor>(dtype) ? nb::cast<Tensor>(dtype).dtype()
+                                                         : Convert<DType>::from(dtype, "dtype"));
+          },
+          nb::arg("dtype").none(), "A cast, with the default rounding.")
+      .def("__neg__", as_op("neg", neg))
+      .def("__pos__", as_op("clone", clone))
+      .def("__abs__", as_op("abs", [](const Tensor& self) { return abs(self); }))
+      .def("__invert__", as_op("bitwise_not", bitwise_not))
+      .def("__len__",
+           as_op("len", [](const Tensor& self) { return Scalar(self.size(0).as_int()); }))
+      .def("__iter__", as_op("iter",
+                             [](const Tensor& self) {
+                               std::vector<Tensor> rows;
+                               for (int64_t i = 0, count = self.size(0).as_int(); i < count; ++i)
+                                 rows.push_back(self[i]);
+                               return nb::object(nb::iter(to_python(rows)));
+                             }))
+      .def("__hash__",
+           [](const Tensor& self) { return std::hash<const void*>()(&self.state()) >> 4; })
+      .def("__repr__",
+           [](const Tensor& self) {
+             return from_text(text("Tensor(", ops::describe(self.state()), ")"));
+           })
+      .def(
+          "__getitem__",
+          [](const Tensor& self, nb::handle index) {
+            const OpScope scope(here("index"));
+            return subscript(self, subscripts_from(index));
+          },
+          nb::arg().none())
+      .def(
+          "__setitem__",
+          [](const Tensor& self, nb::handle index, nb::handle value) {
+            const OpScope scope(here("copy_"));
+            assign(self, index, value);
+          },
+          nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace tegula::python

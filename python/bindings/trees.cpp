@@ -1,0 +1,181 @@
+#include "trees.h"
+
+#include <bit>
+
+#include "convert.h"
+#include "support/hash.h"
+
+namespace tegula::python {
+namespace {
+
+/// Stops a list that holds itself.
+constexpr int kDeepestNesting = 32;
+
+enum class Kind : uint8_t { Array, Real, Integer, Sequence, Dict, NumPyScalar, Other };
+
+Kind kind_of(nb::handle object) {
+  PyObject* raw = object.ptr();
+  if (PyFloat_CheckExact(raw)) return Kind::Real;
+  if (PyLong_CheckExact(raw)) return Kind::Integer;
+  if (raw == Py_None || PyBool_Check(raw) || PyUnicode_Check(raw)) return Kind::Other;
+  if (PyTuple_Check(raw) || PyList_CheckExact(raw)) return Kind::Sequence;
+  if (PyDict_CheckExact(raw)) return Kind::Dict;
+  if (is_array(object)) return Kind::Array;
+  if (PyFloat_Check(raw)) return Kind::Real;
+  return numpy_scalar_value(object).is_valid() ? Kind::NumPyScalar : Kind::Other;
+}
+
+/// Only what cannot change may be specialised on: a trace would not see the change.
+bool is_immutable(nb::handle object) {
+  PyObject* raw = object.ptr();
+  if (raw == Py_None || PyLong_Check(raw) || PyUnicode_Check(raw) || dtype_from(object))
+    return true;
+  return nb::cast<bool>(nb::module_::import_("tegula.arguments").attr("is_immutable")(object));
+}
+
+void require_shallow(int depth) {
+  if (depth > kDeepestNesting)
+    fail(ErrorKind::Value, "nests containers more than ", kDeepestNesting, " deep");
+}
+
+}  // namespace
+
+Leaves::~Leaves() {
+  for (PyObject* object : objects_.span()) Py_DECREF(object);
+  for (PyObject* array : arrays_.span()) Py_DECREF(array);
+}
+
+void Leaves::add_object(nb::handle object) { objects_.append() = object.inc_ref().ptr(); }
+
+void Leaves::add_array(nb::handle object) {
+  Imported imported;
+  import_array(object, imported);
+  views_.append() = imported.view;
+  // Another thread may drop it from its list while the kernel runs.
+  arrays_.append() = object.inc_ref().ptr();
+  if (imported.copy.is_valid()) copies_.push_front(std::move(imported.copy));
+  if (imported.framework == Framework::Torch) framework_ = Framework::Torch;
+}
+
+void Leaves::add(nb::handle object, bool is_size, int depth) {
+  require_shallow(depth);
+  const Kind kind = kind_of(object);
+  if (kind == Kind::NumPyScalar) return add(numpy_scalar_value(object), is_size, depth);
+  tokens_.append() = static_cast<int64_t>(kind);
+  switch (kind) {
+    case Kind::Array: return add_array(object);
+    case Kind::Real:
+      scalars_.append() = std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(object.ptr()));
+      scalar_kinds_.append() = ir::ScalarKind::Real;
+      return;
+    case Kind::Integer: {
+      if (!is_size) return add_object(object);
+      int overflow = 0;
+      scalars_.append() = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+      scalar_kinds_.append() = ir::ScalarKind::Integer;
+      if (overflow != 0) fail(ErrorKind::Overflow, "is a tg.Size that does not fit int64");
+      return;
+    }
+    case Kind::Sequence:
+      add_object(object.type());
+      tokens_.append() = static_cast<int64_t>(nb::len(object));
+      for (const nb::handle item : object) add(item, is_size, depth + 1);
+      return;
+    case Kind::Dict:
+      tokens_.append() = static_cast<int64_t>(nb::len(object));
+      for (const auto [name, value] : nb::borrow<nb::dict>(object)) {
+        if (!is_immutable(name))
+          fail(ErrorKind::Type, "has a dict key of type ", class_name(name),
+               "; use strings or ints");
+        add_object(name);
+        add(value, is_size, depth + 1);
+      }
+      return;
+    default: break;
+  }
+  if (nb::isinstance<Tensor>(object))
+    Trace::require_current(nb::cast<const Tensor&>(object).state().trace.get(), "tensor");
+  if (nb::isinstance<Scalar>(object))
+    Trace::require_current(nb::cast<const Scalar&>(object).state().trace.get(), "scalar");
+  if (!is_immutable(object)) {
+    fail(ErrorKind::Type, "is a ", class_name(object),
+         ", which could change without the trace noticing. Pass arrays, numbers, strings, dtypes, "
+         "enums, functions, frozen dataclasses, or tuples, lists and dicts of those");
+  }
+  add_object(object);
+}
+
+size_t Leaves::hash() const {
+  size_t hash = 0;
+  for (const int64_t token : tokens_.span()) hash = mix_hash(hash, token);
+  for (PyObject* object : objects_.span()) hash = mix_hash(hash, nb::hash(object));
+  return hash;
+}
+
+bool Leaves::matches(const Key& key) const {
+  // True equals 1, but does not trace like it.
+  const auto same = [](nb::handle a, nb::handle b) {
+    return a.is(b) || (a.type().is(b.type()) && a.equal(b));
+  };
+  return std::ranges::equal(tokens_.span(), key.tokens) &&
+         std::ranges::equal(objects_.span(), key.objects, same);
+}
+
+Key Leaves::key() const {
+  Key key{{tokens_.span().begin(), tokens_.span().end()}, {}};
+  for (PyObject* object : objects_.span()) key.objects.push_back(nb::borrow(object));
+  return key;
+}
+
+nb::object StandIns::replace(nb::handle object, bool is_size) {
+  const Kind kind = kind_of(object);
+  if (kind == Kind::NumPyScalar) return replace(numpy_scalar_value(object), is_size);
+  if (kind == Kind::Array) return to_python(tensors_.at(next_tensor_++));
+  if (kind == Kind::Real || (kind == Kind::Integer && is_size))
+    return to_python(scalars_.at(next_scalar_++));
+  if (kind != Kind::Sequence && kind != Kind::Dict) return nb::borrow(object);
+  nb::list items;
+  for (const nb::handle item : kind == Kind::Dict ? object.attr("values")() : nb::borrow(object))
+    items.append(replace(item, is_size));
+  return ResultLayout::container_like(object.type(), object, nb::tuple(items));
+}
+
+ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, int depth) {
+  require_shallow(depth);
+  if (nb::isinstance<Tensor>(returned) || nb::isinstance<Scalar>(returned)) {
+    position_ = static_cast<int>(leaves.size());
+    leaves.push_back(Convert<Operand>::from(returned, "the result"));
+    return;
+  }
+  const Kind kind = kind_of(returned);
+  if (kind == Kind::Array) {
+    reject(
+        ErrorKind::Trace,
+        "the function returned a real array, which a trace cannot follow: pass it as an argument");
+  }
+  if (kind != Kind::Sequence && kind != Kind::Dict) {
+    if (kind == Kind::Other && !is_immutable(returned)) {
+      reject(ErrorKind::Type, "the function returned a ", class_name(returned),
+             ". Return tensors, numbers, strings or None, or tuples, lists and dicts of those");
+    }
+    constant_ = nb::borrow(returned);
+    return;
+  }
+  type_ = nb::borrow(returned.type());
+  if (kind == Kind::Dict) keys_ = nb::tuple(returned);
+  for (const nb::handle item :
+       kind == Kind::Dict ? returned.attr("values")() : nb::borrow(returned)) {
+    children_.emplace_back(item, leaves, depth + 1);
+  }
+}
+
+nb::object ResultLayout::container_like(nb::handle type, nb::handle keys, nb::object items) {
+  const auto is = [&](PyTypeObject& builtin) {
+    return type.ptr() == reinterpret_cast<PyObject*>(&builtin);
+  };
+  if (is(PyTuple_Type)) return items;
+  if (is(PyDict_Type)) return type(nb::module_::import_("builtins").attr("zip")(keys, items));
+  return nb::hasattr(type, "_make") ? type.attr("_make")(items) : type(items);
+}
+
+}  // namespace tegula::python

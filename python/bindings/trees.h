@@ -1,0 +1,94 @@
+// Arguments and results may nest in tuples, lists and dicts. These take them apart into what a
+// program sees, and put them together again.
+#pragma once
+
+#include <forward_list>
+
+#include "arrays.h"
+#include "jit/dispatcher.h"
+
+namespace tegula::python {
+
+/// What tracing saw of the arguments besides arrays and run-time scalars. Calls with equal keys
+/// take the same path through the user's function, as far as their guards hold.
+struct Key {
+  std::vector<int64_t> tokens;
+  std::vector<nb::object> objects;
+};
+
+/// The leaves of one call's arguments.
+class Leaves {
+ public:
+  /// With `is_size`, ints are run-time values.
+  void add(nb::handle object, bool is_size, int depth = 0);
+
+  size_t hash() const;
+  bool matches(const Key& key) const;
+  Key key() const;
+
+  ir::Arguments arguments() const { return {views_.span(), scalars_.span()}; }
+  std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
+  nb::handle array(size_t position) const { return arrays_[position]; }
+  /// PyTorch if any argument is its tensor.
+  Framework framework() const { return framework_; }
+
+  ~Leaves();
+
+ private:
+  void add_array(nb::handle object);
+  void add_object(nb::handle object);
+
+  SmallBuffer<int64_t, 32> tokens_;
+  SmallBuffer<PyObject*, 16> objects_;
+  SmallBuffer<PyObject*, 16> arrays_;
+  SmallBuffer<ir::ArrayView, 8> views_;
+  SmallBuffer<int64_t, 8> scalars_;
+  SmallBuffer<ir::ScalarKind, 8> scalar_kinds_;
+  std::forward_list<nb::object> copies_;
+  Framework framework_ = Framework::NumPy;
+};
+
+/// Rebuilds arguments, in the order that `Leaves` saw them, around stand-ins for the leaves.
+class StandIns {
+ public:
+  StandIns(const std::vector<Tensor>& tensors, const std::vector<Scalar>& scalars)
+      : tensors_(tensors), scalars_(scalars) {}
+
+  nb::object replace(nb::handle object, bool is_size);
+
+ private:
+  const std::vector<Tensor>& tensors_;
+  const std::vector<Scalar>& scalars_;
+  size_t next_tensor_ = 0;
+  size_t next_scalar_ = 0;
+};
+
+/// The nesting of what a traced function returned.
+class ResultLayout {
+ public:
+  /// Appends the traced tensors and scalars of `returned` to `leaves`.
+  ResultLayout(nb::handle returned, std::vector<Operand>& leaves, int depth = 0);
+
+  /// The same nesting around `leaf(0)`, `leaf(1)`, ...
+  template <typename Leaf>
+  nb::object build(const Leaf& leaf) const {
+    if (position_ >= 0) return leaf(position_);
+    if (constant_.is_valid()) return constant_;
+    nb::object items = checked(PyTuple_New(static_cast<Py_ssize_t>(children_.size())));
+    for (size_t i = 0; i < children_.size(); ++i)
+      PyTuple_SET_ITEM(items.ptr(), i, children_[i].build(leaf).release().ptr());
+    return container_like(type_, keys_, std::move(items));
+  }
+
+  /// A container of `type` holding the tuple `items`. `keys` is for a dict.
+  static nb::object container_like(nb::handle type, nb::handle keys, nb::object items);
+
+ private:
+  int position_ = -1;
+  nb::object constant_;
+  nb::object type_;
+  nb::object keys_;
+  std::vector<ResultLayout> children_;
+};
+
+}  // namespace tegula::python

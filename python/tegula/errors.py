@@ -1,0 +1,60 @@
+"""The errors that Tegula raises. Each is also the built-in error that fits."""
+
+
+class Error(Exception):
+    """The base of all Tegula's errors."""
+
+
+class InvalidValueError(Error, ValueError):
+    """A bad shape, size, option or array."""
+
+
+class InvalidTypeError(Error, TypeError):
+    """A bad dtype or argument type."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """A dim or an index out of range."""
+
+
+class IntegerOverflowError(Error, OverflowError):
+    """An integer that does not fit its dtype."""
+
+
+class DivisionByZeroError(Error, ZeroDivisionError):
+    """Integer division by zero."""
+
+
+class TraceError(Error, RuntimeError):
+    """Code that tracing cannot record faithfully."""
+
+
+class CompileError(Error, RuntimeError):
+    """No compiler, an unusable cache, or a compile under `no_compile`."""
+
+
+class VerifyError(Error, AssertionError):
+    """A pass or a kernel disagrees with the calculator."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed."""
+
+
+class InternalError(Error, RuntimeError):
+    """A bug in Tegula."""
+
+
+# In the order of the C++ ErrorKind.
+BY_KIND = (
+    InvalidValueError,
+    InvalidTypeError,
+    OutOfRangeError,
+    IntegerOverflowError,
+    DivisionByZeroError,
+    TraceError,
+    CompileError,
+    VerifyError,
+    OutOfMemoryError,
+    InternalError,
+)

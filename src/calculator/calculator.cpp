@@ -1,0 +1,286 @@
+#include "calculator/calculator.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+
+#include "support/fail.h"
+#include "support/float_environment.h"
+
+namespace tegula::calculator {
+namespace {
+
+using ir::Bits;
+using ir::Buffer;
+using ir::Node;
+using ir::Op;
+using Point = std::vector<int64_t>;
+
+int64_t count_of(const Point& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+/// Calls `visit(point, position)` for every point of `shape` in row-major order.
+template <typename Visit>
+void for_each_point(const Point& shape, const Visit& visit) {
+  Point point(shape.size(), 0);
+  const int64_t count = count_of(shape);
+  for (int64_t position = 0; position < count; ++position) {
+    visit(point, position);
+    for (size_t dim = shape.size(); dim > 0 && ++point[dim - 1] == shape[dim - 1]; --dim) {
+      point[dim - 1] = 0;
+    }
+  }
+}
+
+Bits combine(const Node& node, Bits newcomer, Bits total) {
+  return ir::info(node.primitive).meaning[static_cast<size_t>(node.dtype)](newcomer, total, 0);
+}
+
+Bits reduce_lanes(const Node& node, std::span<const Bits> row, int64_t lane_count) {
+  std::vector<Bits> lanes(lane_count, ir::identity_of(node.primitive, node.dtype));
+  for (size_t i = 0; i < row.size(); ++i) {
+    lanes[i % lane_count] = combine(node, row[i], lanes[i % lane_count]);
+  }
+  for (int64_t half = lane_count / 2; half > 0; half /= 2) {
+    for (int64_t i = 0; i < half; ++i) lanes[i] = combine(node, lanes[i + half], lanes[i]);
+  }
+  return lanes[0];
+}
+
+Bits reduce(const Node& node, std::span<const Bits> row, ir::ReductionTree tree) {
+  if (node.order == ir::Order::Lanes) return reduce_lanes(node, row, tree.lanes);
+  std::vector<Bits> chunks;
+  for (size_t start = 0; start < row.size(); start += tree.chunk) {
+    const size_t length = std::min<size_t>(tree.chunk, row.size() - start);
+    chunks.push_back(reduce_lanes(node, row.subspan(start, length), tree.lanes));
+  }
+  return reduce_lanes(node, chunks, tree.lanes);
+}
+
+class Interpreter {
+ public:
+  Interpreter(const ir::Program& program, std::span<const ir::ArrayView> arrays,
+              std::vector<int64_t>& symbols, ir::ReductionTree tree, const Observer& observer)
+      : program_(program), arrays_(arrays), symbols_(symbols), tree_(tree), observer_(observer) {}
+
+  std::vector<Memory> run() {
+    run(program_.body);
+    std::vector<Memory> outputs;
+    for (size_t id = 0; id < program_.buffers.size(); ++id) {
+      const Buffer& buffer = program_.buffers[id];
+      if (buffer.kind != Buffer::Kind::Output) continue;
+      outputs.resize(std::max<size_t>(outputs.size(), buffer.position + 1));
+      outputs[buffer.position] = std::move(memory(static_cast<int>(id)));
+    }
+    return outputs;
+  }
+
+ private:
+  using Operands = std::vector<const Elements*>;
+
+  int64_t evaluate(const ir::Expr& e, const Point& point = {}) const {
+    return ir::evaluate(e, symbols_.data(), point.data());
+  }
+
+  Point evaluate_all(const std::vector<ir::Expr>& list) const {
+    Point values;
+    for (const ir::Expr& e : list) values.push_back(evaluate(e));
+    return values;
+  }
+
+  bool has_source(const ir::IndexMap& map, const Point& point) const {
+    return std::ranges::all_of(map.conditions,
+                               [&](const ir::Expr& e) { return evaluate(e, point) >= 0; });
+  }
+
+  int64_t offset_of(const ir::IndexMap& map, const Point& point, const Point& shape,
+                    const Point& strides) const {
+    int64_t offset = 0;
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      const int64_t index = evaluate(map.index[dim], point);
+      ensure(index >= 0 && index < shape[dim], "an index is out of bounds");
+      offset += index * strides[dim];
+    }
+    return offset;
+  }
+
+  Memory& memory(int id) {
+    const auto [entry, is_new] = memories_.try_emplace(id);
+    Memory& memory = entry->second;
+    if (is_new) {
+      memory.dtype = program_.buffers[id].dtype;
+      memory.shape = evaluate_all(program_.buffers[id].shape);
+      memory.written.resize(count_of(memory.shape));
+      memory.bytes.resize(memory.written.size() * itemsize(memory.dtype));
+    }
+    return memory;
+  }
+
+  /// Calls `visit(address, position)` for each element that a Load, Store or Accumulate touches.
+  template <typename Visit>
+  void access(const Node& node, const Visit& visit) {
+    const Buffer& buffer = program_.buffers[node.buffer];
+    const Point shape = evaluate_all(buffer.shape);
+    const Point strides = evaluate_all(buffer.strides);
+    Memory* own = buffer.kind == Buffer::Kind::Argument ? nullptr : &memory(node.buffer);
+    char* data =
+        own != nullptr ? own->bytes.data() : static_cast<char*>(arrays_[buffer.position].data);
+    for_each_point(evaluate_all(node.shape), [&](const Point& point, int64_t position) {
+      if (!has_source(node.map, point)) return;
+      const int64_t offset = offset_of(node.map, point, shape, strides);
+      if (own != nullptr && node.writes()) own->written[offset] = true;
+      if (own != nullptr && !own->written[offset]) {
+        fail(ErrorKind::Value,
+             node.origin->describe("reads an element of tg.empty that was never written"));
+      }
+      visit(data + offset * itemsize(node.dtype), position);
+    });
+  }
+
+  Elements compute(const Node& node, const Operands& operands) {
+    Elements result{evaluate_all(node.shape), {}};
+    std::vector<Bits>& out = result.bits;
+    out.resize(count_of(result.shape), node.bits);
+    switch (node.op) {
+      case Op::Index:
+        for_each_point(result.shape, [&](const Point& point, int64_t position) {
+          out[position] = evaluate(node.map.index[0], point);
+        });
+        break;
+      case Op::Mask:
+        for_each_point(result.shape, [&](const Point& point, int64_t position) {
+          out[position] = has_source(node.map, point) ? 1 : 0;
+        });
+        break;
+      case Op::Elementwise: {
+        const auto operand = [&](size_t k, size_t i) {
+          return k < operands.size() ? operands[k]->bits[i] : 0;
+        };
+        for (size_t i = 0; i < out.size(); ++i) {
+          out[i] = ir::evaluate_element(node, operand(0, i), operand(1, i), operand(2, i));
+        }
+        break;
+      }
+      case Op::Reindex: {
+        const Elements& source = *operands[0];
+        const Point strides = evaluate_all(ir::contiguous_strides(node.operands[0]->shape));
+        for_each_point(result.shape, [&](const Point& point, int64_t position) {
+          if (!has_source(node.map, point)) return;
+          out[position] = source.bits[offset_of(node.map, point, source.shape, strides)];
+        });
+        break;
+      }
+      case Op::Reduce: {
+        const int64_t length = operands[0]->shape.back();
+        for (size_t row = 0; row < out.size(); ++row) {
+          out[row] =
+              reduce(node, std::span(operands[0]->bits).subspan(row * length, length), tree_);
+        }
+        break;
+      }
+      case Op::Load:
+        access(node, [&](const char* address, int64_t position) {
+          out[position] = ir::read_element(address, node.dtype);
+        });
+        break;
+      default: break;
+    }
+    if (observer_) observer_(node, operands, result);
+    return result;
+  }
+
+  void accumulate(const Node& node, const Elements& source) {
+    Memory& totals = memory(node.buffer);
+    for (size_t i = 0; i < totals.written.size(); ++i) {
+      ir::write_element(&totals.bytes[i * itemsize(node.dtype)], node.dtype,
+                        ir::identity_of(node.primitive, node.dtype));
+      totals.written[i] = true;
+    }
+    access(node, [&](char* address, int64_t position) {
+      const Bits total = ir::read_element(address, node.dtype);
+      ir::write_element(address, node.dtype, combine(node, source.bits[position], total));
+    });
+  }
+
+  void iterate(const Node& node) {
+    for_each_point(evaluate_all(node.shape), [&](const Point& point, int64_t /*position*/) {
+      for (size_t i = 0; i < point.size(); ++i) {
+        if (const ir::Atom* counter = node.symbols[i].atom()) symbols_[counter->id] = point[i];
+      }
+      if (node.op == Op::Parallel) {
+        std::erase_if(memories_, [&](const auto& entry) {
+          return program_.buffers[entry.first].kind == Buffer::Kind::Local;
+        });
+      }
+      run(node.body);
+    });
+  }
+
+  void execute(const Node& node, const Operands& operands) {
+    const auto raise = [&] { fail(node.fault.kind, node.origin->describe(node.fault.message)); };
+    switch (node.op) {
+      case Op::Store:
+        access(node, [&](char* address, int64_t position) {
+          ir::write_element(address, node.dtype, operands[0]->bits[position]);
+        });
+        break;
+      case Op::Accumulate: accumulate(node, *operands[0]); break;
+      case Op::Check:
+        if (std::ranges::count(operands[0]->bits, 0) > 0) raise();
+        break;
+      case Op::Bind:
+        symbols_[node.symbols[0].atom()->id] = static_cast<int64_t>(operands[0]->bits[0]);
+        break;
+      case Op::Require:
+        if (evaluate(node.condition) == 0) raise();
+        break;
+      case Op::Parallel:
+      case Op::Loop: iterate(node); break;
+      case Op::When:
+        if (evaluate(node.condition) != 0) run(node.body);
+        break;
+      default: run(node.body);
+    }
+  }
+
+  void run(const ir::Block& block) {
+    std::unordered_map<ir::Value, const Node*> last_user;
+    for (const Node* node : block) {
+      for (const ir::Value operand : node->operands) last_user[operand] = node;
+    }
+    std::unordered_map<ir::Value, Elements> values;
+    for (const Node* node : block) {
+      Operands operands;
+      for (const ir::Value operand : node->operands) operands.push_back(&values.at(operand));
+      if (node->is_value()) {
+        values[node] = compute(*node, operands);
+      } else {
+        execute(*node, operands);
+      }
+      for (const ir::Value operand : node->operands) {
+        if (last_user[operand] == node) values.erase(operand);
+      }
+    }
+  }
+
+  const ir::Program& program_;
+  std::span<const ir::ArrayView> arrays_;
+  std::vector<int64_t>& symbols_;
+  ir::ReductionTree tree_;
+  const Observer& observer_;
+  std::map<int, Memory> memories_;
+};
+
+}  // namespace
+
+std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayView> arrays,
+                        std::vector<int64_t>& symbols, ir::ReductionTree tree,
+                        const Observer& observer) {
+  const DefaultFloatEnvironment rounding;
+  symbols.resize(std::max<size_t>(symbols.size(), program.symbol_count));
+  return Interpreter(program, arrays, symbols, tree, observer).run();
+}
+
+}  // namespace tegula::calculator

@@ -1,0 +1,37 @@
+// The reference calculator: a plain interpreter that defines what the IR means. It works one
+// element at a time, checks every access, and shares no arithmetic with the back ends.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "ir/signature.h"
+
+namespace tegula::calculator {
+
+/// A value's elements in row-major order.
+struct Elements {
+  std::vector<int64_t> shape;
+  std::vector<ir::Bits> bits;
+};
+
+/// A buffer that the calculator allocated.
+struct Memory {
+  DType dtype = bool_;
+  std::vector<int64_t> shape;
+  std::vector<char> bytes;
+  /// Reading an element before it is written is an error.
+  std::vector<bool> written;
+};
+
+/// Sees each value as it is made, and may replace its elements.
+using Observer = std::function<void(
+    const ir::Node& node, const std::vector<const Elements*>& operands, Elements& result)>;
+
+/// Runs `program`, writing to `arrays` where it does, and returns its outputs by position.
+/// `symbols` holds the bound arguments, and receives those that the program binds.
+std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayView> arrays,
+                        std::vector<int64_t>& symbols, ir::ReductionTree tree,
+                        const Observer& observer = {});
+
+}  // namespace tegula::calculator

@@ -1,0 +1,61 @@
+// What a target must provide. Everything before `layout` and after `build` is shared.
+#pragma once
+
+#include <memory>
+
+#include "passes/pipeline.h"
+
+namespace tegula::codegen {
+
+/// One kernel as source, with all that a launch must supply. Expressions are over the program's
+/// symbols.
+struct KernelCode {
+  std::string source;
+  std::vector<int> buffers;
+  std::vector<ir::Expr> parameters;
+  ir::Expr iterations;
+  /// For each iteration that runs at the same time.
+  ir::Expr scratch_bytes;
+  /// Roughly the instructions of one iteration, times the lanes of each.
+  ir::Expr iteration_work;
+  /// A launch that returns status k > 0 raises the fault of `checks[k - 1]`.
+  std::vector<const ir::Node*> checks;
+};
+
+/// A KernelCode's expressions and buffers, evaluated for one call.
+struct Launch {
+  void* const* buffers;
+  const int64_t* parameters;
+  int64_t iterations;
+  int64_t scratch_bytes;
+  int64_t iteration_work;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// Returns the status: 0, or the number of a failed check.
+  virtual int launch(const Launch& launch) const = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  /// As "cpu (avx512)".
+  virtual std::string name() const = 0;
+  virtual const passes::Target& target() const = 0;
+  virtual ir::Program layout(const ir::Program& tiled) const = 0;
+  /// Prints one Parallel of a program that went through `layout`.
+  virtual KernelCode emit(const ir::Program& program, const ir::Node& parallel) const = 0;
+  /// Compiles the sources, or finds them in the cache.
+  virtual std::vector<std::unique_ptr<Kernel>> build(
+      const std::vector<std::string>& sources) const = 0;
+
+  std::vector<passes::Pass> pipeline() const {
+    return passes::pipeline(target(),
+                            {"layout", [this](const ir::Program& tiled) { return layout(tiled); }});
+  }
+};
+
+}  // namespace tegula::codegen

@@ -1,0 +1,110 @@
+#include "cpu/backend.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "cpu/compiler.h"
+#include "cpu/emit.h"
+#include "cpu/layout.h"
+#include "cpu/threads.h"
+#include "runtime/allocator.h"
+#include "support/fail.h"
+#include "tegula/runtime.h"
+
+namespace tegula::cpu {
+namespace {
+
+/// Two AVX-512 registers of f32: enough independent chains for a sum to keep up with the L2 cache.
+/// The prelude's reduce.h has the same number.
+constexpr int64_t kTreeLanes = 32;
+/// Common model widths fit one chunk, and a lane adds only 128 terms in a row, which bounds error.
+constexpr int64_t kTreeChunk = 4096;
+
+constexpr passes::Target kTarget = {.tree = {kTreeLanes, kTreeChunk},
+                                    .tile_elements = 4096,
+                                    .transpose_block = 64,
+                                    .column_block = 256,
+                                    .enough_iterations = 16};
+
+/// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that
+/// when it gets this much work, which is about two microseconds of AVX-512.
+constexpr double kWorkPerThread = 100'000;
+
+class CpuKernel final : public codegen::Kernel {
+ public:
+  explicit CpuKernel(KernelFunction function) : function_(function) {}
+
+  int launch(const codegen::Launch& launch) const override {
+    const double wanted = static_cast<double>(launch.iteration_work) *
+                          static_cast<double>(launch.iterations) / kWorkPerThread;
+    const int threads =
+        wanted < 2
+            ? 1
+            : static_cast<int>(std::min<double>({wanted, static_cast<double>(launch.iterations),
+                                                 static_cast<double>(get_num_threads())}));
+    // A page between threads keeps one's hardware prefetcher out of the other's lines.
+    constexpr int64_t kPage = 4096;
+    const int64_t pitch =
+        launch.scratch_bytes + (threads > 1 ? 2 * kPage - launch.scratch_bytes % kPage : 0);
+    const HostBlock scratch = launch.scratch_bytes > 0 ? HostBlock(pitch * threads) : HostBlock();
+    Job job{function_, launch, static_cast<char*>(scratch.data()),
+            launch.scratch_bytes > 0 ? pitch : 0};
+    run_on_threads(threads, run_share, &job);
+    return job.status.load(std::memory_order_relaxed);
+  }
+
+ private:
+  struct Job {
+    KernelFunction function;
+    const codegen::Launch& launch;
+    char* scratch;
+    int64_t scratch_pitch;
+    std::atomic<int> status = 0;
+  };
+
+  static void run_share(void* context, int thread, int thread_count) {
+    Job& job = *static_cast<Job*>(context);
+    const int64_t share = job.launch.iterations / thread_count;
+    const int64_t extra = job.launch.iterations % thread_count;
+    const int64_t begin = thread * share + std::min<int64_t>(thread, extra);
+    const int status = job.function(job.launch.buffers, job.launch.parameters, begin,
+                                    begin + share + (thread < extra ? 1 : 0),
+                                    job.scratch + thread * job.scratch_pitch);
+    if (status != 0) job.status.store(status, std::memory_order_relaxed);
+  }
+
+  KernelFunction function_;
+};
+
+class CpuBackend final : public codegen::Backend {
+ public:
+  std::string name() const override { return text("cpu (", cpu::name(isa_), ")"); }
+  const passes::Target& target() const override { return kTarget; }
+  ir::Program layout(const ir::Program& tiled) const override {
+    return cpu::layout(tiled, lane_count(isa_));
+  }
+
+  codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel) const override {
+    return cpu::emit(program, parallel, lane_count(isa_), kTarget.tree);
+  }
+
+  std::vector<std::unique_ptr<codegen::Kernel>> build(
+      const std::vector<std::string>& sources) const override {
+    std::vector<std::unique_ptr<codegen::Kernel>> kernels;
+    if (sources.empty()) return kernels;
+    for (const KernelFunction function : build_kernels(sources, isa_)) {
+      kernels.push_back(std::make_unique<CpuKernel>(function));
+    }
+    return kernels;
+  }
+
+ private:
+  Isa isa_ = resolve_isa();
+};
+
+}  // namespace
+
+std::shared_ptr<const codegen::Backend> make_backend() { return std::make_shared<CpuBackend>(); }
+ir::ReductionTree reduction_tree() { return kTarget.tree; }
+
+}  // namespace tegula::cpu

@@ -1,0 +1,402 @@
+#include "cpu/emit.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "cpu/layout.h"
+#include "cpu/spelling.h"
+#include "cpu/vector_access.h"
+#include "passes/materialize.h"
+
+namespace tegula::cpu {
+
+using namespace ir;
+using passes::capacity_of;
+
+namespace {
+
+/// What the sweeps of one kernel share.
+struct Context {
+  const Program& program;
+  int lanes;
+  ReductionTree tree;
+  codegen::Names names;
+  codegen::Source out{1};
+  std::map<int, std::string> locals = {};
+  /// The scratch that is in use at this point of the kernel.
+  Expr scratch_top = {};
+
+  std::string print(const Expr& e) { return names.expr(e); }
+  std::string pointer(int buffer) {
+    return locals.contains(buffer) ? locals.at(buffer) : names.buffer(buffer);
+  }
+  Expr offset_of(const Node& access) const {
+    return dot(access.map.index, program.buffers[access.buffer].strides);
+  }
+
+  std::string take_scratch(const Expr& bytes) {
+    return text("memory + (", print(std::exchange(scratch_top, scratch_top + bytes)), ")");
+  }
+
+  void count_up(const Expr& counter, const Expr& extent, const std::function<void()>& body) {
+    if (counter.is_constant()) return body();
+    const std::string name = print(counter);
+    out.block(text("for (int64_t ", name, " = 0; ", name, " < ", print(extent), "; ++", name, ")"),
+              body);
+  }
+};
+
+/// A stretch of one dim: all of it, or the chunk that starts at the variable `chunk`.
+struct Span {
+  Expr extent;
+  bool is_chunk = false;
+};
+
+class SweepEmitter {
+ public:
+  SweepEmitter(Context& context, const Node& sweep)
+      : c_(context),
+        sweep_(sweep),
+        axes_(axes_of(sweep.shape)),
+        coordinate_(axes_[sweep.vector_axis]) {
+    for (const Node* node : sweep.body) {
+      const bool stores_total = node->op == Op::Store && node->operands[0]->op == Op::Reduce;
+      if (stores_total) totals_.push_back(node);
+      if (!stores_total && node->op != Op::Reduce)
+        (varies(*node) ? inside_ : outside_).push_back(node);
+    }
+  }
+
+  void run() {
+    const Expr& length = sweep_.shape.back();
+    is_chunked_ = !totals_.empty() && totals_[0]->operands[0]->order == Order::Tree &&
+                  !proves_nonnegative(c_.tree.chunk - length);
+    c_.out.block("", [&] { outer_loops(0); });
+  }
+
+ private:
+  /// Whether the node differs from one vector to the next. The rest is computed before the loop.
+  bool varies(const Node& node) {
+    const auto moves = [&](const Expr& e) { return depends_on(e, coordinate_); };
+    const bool result =
+        !node.is_value() || std::ranges::any_of(node.map.conditions, moves) ||
+        (node.op == Op::Load && (moves(c_.offset_of(node)) || is_written(node.buffer))) ||
+        (node.op == Op::Index && moves(node.map.index[0])) ||
+        std::ranges::any_of(node.operands, [&](Value v) { return varying_.contains(v); });
+    if (result) varying_.insert(&node);
+    return result;
+  }
+
+  bool is_written(int buffer) const {
+    return std::ranges::any_of(
+        sweep_.body, [&](const Node* node) { return node->writes() && node->buffer == buffer; });
+  }
+
+  void outer_loops(int dim) {
+    if (dim < sweep_.vector_axis)
+      return c_.count_up(axes_[dim], sweep_.shape[dim], [&] { outer_loops(dim + 1); });
+    if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const VectorAccess&) {});
+    if (dim + 1 == static_cast<int>(axes_.size())) return reduce_rows();
+    reduce_columns();
+  }
+
+  std::string value_text(const Node& node, const VectorAccess& access) {
+    switch (node.op) {
+      case Op::Constant: return spell_constant(node.bits, node.dtype);
+      case Op::Index: return access.index(node.map.index[0], int64);
+      case Op::Mask: return access.mask(node.map.conditions);
+      case Op::Load:
+        return access.load(c_.pointer(node.buffer), node.dtype, c_.offset_of(node),
+                           node.map.conditions);
+      default: break;
+    }
+    if (node.is(Primitive::Cast) && node.dtype == int32 && node.operands[0]->op == Op::Index) {
+      return access.index(node.operands[0]->map.index[0], int32);
+    }
+    std::vector<std::string> operands;
+    for (const Value operand : node.operands) operands.push_back(name(operand));
+    return spell_elementwise(node, operands);
+  }
+
+  std::string name(Value value) {
+    return text("v", numbers_.try_emplace(value, numbers_.size()).first->second);
+  }
+
+  void store(const Node& node, const VectorAccess& access, const std::string& value) {
+    c_.out.line(access.store(c_.pointer(node.buffer), node.dtype, c_.offset_of(node), value), ";");
+  }
+
+  void print_nodes(const Block& nodes, const VectorAccess& access) {
+    for (const Node* node : nodes) {
+      if (node->is_value()) {
+        const std::string value = value_text(*node, access);
+        c_.out.line("const ", register_type(node->dtype), " ", name(node), " = ", value, ";");
+      } else if (node->op == Op::Store) {
+        store(*node, access, name(node->operands[0]));
+      } else {
+        const std::string failed =
+            access.inside_or(text("bit_not(", name(node->operands[0]), ")"), "Mask{}");
+        c_.out.line("if (any(", failed, ")) return ", c_.names.status_of(*node), ";");
+      }
+    }
+  }
+
+  using Step = std::function<void(const VectorAccess&)>;
+
+  /// Calls `step` for the whole vectors of `span`, and again for the partial one.
+  void vector_loop(const Span& span, const Step& step) {
+    const auto with = [&](std::optional<Expr> count) {
+      return [&, count] { step(VectorAccess(c_.names, coordinate_, c_.lanes, count)); };
+    };
+    if (coordinate_.is_constant()) return c_.out.block("", with(1));
+    const std::string j = c_.print(coordinate_);
+    const std::string end = span.is_chunk ? "chunk_end" : c_.print(span.extent);
+    const Expr rest = mod(span.extent, c_.lanes);
+    c_.out.block("", [&] {
+      c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
+      if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
+        c_.out.block(
+            text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
+            with(std::nullopt));
+      }
+      // Chunks are whole vectors, so only the last has a tail.
+      const Expr count = rest.is_constant() ? rest : span.extent - coordinate_;
+      if (rest != 0) c_.out.block(text("if (", j, " < ", end, ")"), with(count));
+    });
+  }
+
+  /// The body of the sweep for each vector of `span`, followed by `then`.
+  void pass_over(const Span& span, const Step& then) {
+    // What is loaded before the loop may not exist if the loop is empty.
+    const bool may_be_empty = !span.is_chunk && !proves_nonnegative(span.extent - 1);
+    c_.out.block(may_be_empty ? text("if (", c_.print(span.extent), " > 0)") : "", [&] {
+      print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
+      vector_loop(span, [&](const VectorAccess& access) {
+        print_nodes(inside_, access);
+        then(access);
+      });
+    });
+  }
+
+  /// Calls `visit(number, store, reduce)` for each reduction of the sweep.
+  void for_each_total(const std::function<void(size_t, const Node&, const Node&)>& visit) {
+    for (size_t k = 0; k < totals_.size(); ++k) visit(k, *totals_[k], *totals_[k]->operands[0]);
+  }
+
+  static std::string identity(const Node& reduce) {
+    return spell_constant(identity_of(reduce.primitive, reduce.dtype), reduce.dtype);
+  }
+
+  static std::string tree_type(std::string_view kind, const Node& reduce) {
+    return text(kind, "<by_", info(reduce.primitive).name, ", ", register_type(reduce.dtype), ">");
+  }
+
+  void declare_stored_lanes(std::string_view prefix, const Expr& columns) {
+    for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+      const Expr vectors = ceil_div(capacity_of(columns), c_.lanes) * c_.tree.lanes;
+      const std::string memory = c_.take_scratch(vectors * (c_.lanes * itemsize(reduce.dtype)));
+      c_.out.line(tree_type("StoredLanes", reduce), " ", prefix, k, "(", identity(reduce), ", ",
+                  memory, ", ", c_.print(columns), ");");
+    });
+  }
+
+  /// Runs `body` for each chunk of the reduced dim, with `chunk` and `chunk_end` defined.
+  void chunk_loop(const std::function<void()>& body) {
+    const std::string length = c_.print(sweep_.shape.back());
+    c_.out.block(
+        text("for (int64_t chunk = 0; chunk < ", length, "; chunk += ", c_.tree.chunk, ")"), [&] {
+          c_.out.line("const int64_t chunk_end = min(chunk + ", c_.tree.chunk, ", ", length, ");");
+          body();
+        });
+  }
+
+  std::string chunk_number() const { return text("chunk / ", c_.tree.chunk); }
+  std::string chunk_count() { return c_.print(ceil_div(sweep_.shape.back(), c_.tree.chunk)); }
+
+  void reduce_rows() {
+    const Expr& length = sweep_.shape.back();
+    const auto reduce_span = [&] {
+      for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+        c_.out.line(tree_type("RowLanes", reduce), " lanes", k, "(", identity(reduce), ");");
+      });
+      pass_over({length, is_chunked_}, [&](const VectorAccess& access) {
+        for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+          c_.out.line("lanes", k, ".add(",
+                      access.inside_or(name(reduce.operands[0]), identity(reduce)), ");");
+        });
+      });
+    };
+    if (is_chunked_) {
+      declare_stored_lanes("chunks", 1);
+      chunk_loop([&] {
+        reduce_span();
+        for (size_t k = 0; k < totals_.size(); ++k) {
+          c_.out.line("chunks", k, ".add(", chunk_number(), ", 0, lanes", k,
+                      ".total(chunk_end - chunk));");
+        }
+      });
+    } else {
+      reduce_span();
+    }
+    for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
+      store(root, VectorAccess(c_.names, 0, c_.lanes, 1),
+            is_chunked_ ? text("chunks", k, ".total(", chunk_count(), ", 0)")
+                        : text("lanes", k, ".total(", c_.print(length), ")"));
+    });
+  }
+
+  void reduce_columns() {
+    const Expr& length = sweep_.shape.back();
+    const Span columns{sweep_.shape[sweep_.vector_axis]};
+    const std::string row = c_.print(axes_.back());
+    const std::string column = c_.print(coordinate_);
+    const auto add_row = [&] {
+      pass_over(columns, [&](const VectorAccess& /*access*/) {
+        for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+          c_.out.line("lanes", k, ".add(", row, is_chunked_ ? " - chunk, " : ", ", column, ", ",
+                      name(reduce.operands[0]), ");");
+        });
+      });
+    };
+    declare_stored_lanes("lanes", columns.extent);
+    if (is_chunked_) {
+      declare_stored_lanes("chunks", columns.extent);
+      chunk_loop([&] {
+        c_.out.block(text("for (int64_t ", row, " = chunk; ", row, " < chunk_end; ++", row, ")"),
+                     add_row);
+        vector_loop(columns, [&](const VectorAccess& /*access*/) {
+          for (size_t k = 0; k < totals_.size(); ++k) {
+            c_.out.line("chunks", k, ".add(", chunk_number(), ", ", column, ", lanes", k,
+                        ".total(chunk_end - chunk, ", column, "));");
+          }
+        });
+      });
+    } else {
+      c_.count_up(axes_.back(), length, add_row);
+    }
+    vector_loop(columns, [&](const VectorAccess& access) {
+      for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
+        store(root, access,
+              text(is_chunked_ ? "chunks" : "lanes", k, ".total(",
+                   is_chunked_ ? chunk_count() : c_.print(length), ", ", column, ")"));
+      });
+    });
+  }
+
+  Context& c_;
+  const Node& sweep_;
+  std::vector<Expr> axes_;
+  Expr coordinate_;
+  /// The nodes before the vector loop, those in it, and the stores of reductions after it.
+  Block outside_;
+  Block inside_;
+  Block totals_;
+  bool is_chunked_ = false;
+  std::set<Value> varying_;
+  std::unordered_map<Value, size_t> numbers_;
+};
+
+struct Needs {
+  Expr scratch_bytes;
+  Expr work;
+};
+
+void declare_locals(Context& c, const Node& sweep) {
+  for (const Node* node : sweep.body) {
+    if (node->op != Op::Store || c.program.buffers[node->buffer].kind != Buffer::Kind::Local)
+      continue;
+    const std::string name = text("kept", c.locals.size());
+    const std::string type = storage_type(node->dtype);
+    c.locals.emplace(node->buffer, name);
+    c.out.line(type, "* const ", name, " = reinterpret_cast<", type, "*>(",
+               c.take_scratch(local_bytes(c.program.buffers[node->buffer])), ");");
+  }
+}
+
+Expr work_of(const Node& sweep) {
+  int cost = 0;
+  for (const Node* node : sweep.body) {
+    if (node->op != Op::Constant)
+      cost += node->op == Op::Elementwise ? info(node->primitive).cost : 1;
+  }
+  return capacity_of(element_count(sweep.shape)) * cost;
+}
+
+Needs emit_block(Context& c, const Block& block) {
+  const Expr start = c.scratch_top;
+  Needs needs;
+  for (const Node* node : block) {
+    if (node->op == Op::Sweep) declare_locals(c, *node);
+    const Expr top = c.scratch_top;
+    Needs inner;
+    const auto body = [&] { inner = emit_block(c, node->body); };
+    if (node->op == Op::Sweep) {
+      SweepEmitter(c, *node).run();
+      inner = {c.scratch_top - top, work_of(*node)};
+    } else if (node->op == Op::When) {
+      c.out.block(text("if (", c.print(node->condition), ")"), body);
+      inner = {inner.scratch_bytes * node->condition, inner.work * node->condition};
+    } else {
+      c.out.block("", [&] { c.count_up(node->symbols[0], node->shape[0], body); });
+      // The first iteration of the loops around it is the longest.
+      inner.work =
+          inner.work * substitute(node->shape[0], [](const Atom& atom) {
+            return atom.kind == Atom::Kind::Counter ? std::optional<Expr>(0) : std::nullopt;
+          });
+    }
+    c.scratch_top = top;
+    needs = {max(needs.scratch_bytes, top - start + inner.scratch_bytes), needs.work + inner.work};
+  }
+  return needs;
+}
+
+}  // namespace
+
+codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes,
+                         ReductionTree tree) {
+  codegen::KernelCode code;
+  Context c{program, lanes, tree, codegen::Names(code)};
+  c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
+    const std::vector<Expr> strides = contiguous_strides(parallel.shape);
+    bool is_first = true;
+    for (size_t dim = 0; dim < strides.size(); ++dim) {
+      if (parallel.symbols[dim].is_constant()) continue;
+      const std::string whole = strides[dim] == 1
+                                    ? "iteration"
+                                    : text("floor_div(iteration, ", c.print(strides[dim]), ")");
+      const std::string wrap = is_first || parallel.shape[dim] == 0
+                                   ? ""
+                                   : text(" % (", c.print(parallel.shape[dim]), ")");
+      c.out.line("const int64_t ", c.print(parallel.symbols[dim]), " = ", whole, wrap, ";");
+      is_first = false;
+    }
+    const Needs needs = emit_block(c, parallel.body);
+    code.scratch_bytes = needs.scratch_bytes;
+    code.iteration_work = needs.work;
+  });
+  c.out.line("return 0;");
+  code.iterations = element_count(parallel.shape);
+
+  std::set<int> written;
+  for_each_node(parallel.body, [&](const Node& node) {
+    if (node.writes()) written.insert(node.buffer);
+  });
+  codegen::Source head(1);
+  for (size_t k = 0; k < code.buffers.size(); ++k) {
+    const std::string type = text(written.contains(code.buffers[k]) ? "" : "const ",
+                                  storage_type(program.buffers[code.buffers[k]].dtype), "*");
+    head.line(type, " const b", k, " = static_cast<", type, ">(buffers[", k, "]);");
+  }
+  for (size_t k = 0; k < code.parameters.size(); ++k)
+    head.line("const int64_t p", k, " = parameters[", k, "];");
+  head.line("char* const memory = static_cast<char*>(scratch);");
+  code.source = text(
+      "TEGULA_KERNEL(void* const* buffers, const int64_t* parameters, int64_t begin, int64_t end,\n"
+      "              void* scratch) {\n",
+      head.str(), c.out.str(), "}\n");
+  return code;
+}
+
+}  // namespace tegula::cpu

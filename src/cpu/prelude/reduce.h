@@ -1,0 +1,124 @@
+// The CPU's reduction tree, and the index arithmetic of generated loops.
+//
+// Element i of a chunk joins lane i % kTreeLanes; then the upper half of the lanes joins the lower
+// until one is left. The results of the chunks go through the same steps. The newcomer is always
+// the first operand. The types here follow that order whichever dim lies across the SIMD lanes,
+// which is why a row's bits depend on neither its strides nor the instruction set's width.
+#pragma once
+
+#include "elementwise.h"
+#include "lanes.h"
+#include "load_store.h"
+
+namespace tegula::simd {
+
+inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+inline int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
+
+inline int64_t floor_div(int64_t a, int64_t b) {
+  if (b <= 0) return 0;
+  if (__builtin_constant_p(b) && (b & (b - 1)) == 0) return a >> __builtin_ctzll(b);
+  return a / b - (a % b < 0 ? 1 : 0);
+}
+
+/// The compiler's side of this is kTreeLanes in cpu/backend.cpp.
+constexpr int kTreeLanes = 32;
+
+#define TEGULA_COMBINER(Name, function)  \
+  struct Name {                          \
+    template <typename V>                \
+    static V join(V newcomer, V total) { \
+      return function(newcomer, total);  \
+    }                                    \
+  }
+TEGULA_COMBINER(by_add, add);
+TEGULA_COMBINER(by_mul, mul);
+TEGULA_COMBINER(by_maximum, maximum);
+TEGULA_COMBINER(by_minimum, minimum);
+#undef TEGULA_COMBINER
+
+/// The tree's lanes in registers, for a reduced dim that lies across the SIMD lanes.
+template <typename By, typename V>
+class RowLanes {
+ public:
+  explicit RowLanes(V identity) {
+#pragma GCC unroll 8
+    for (V& part : parts_) part = identity;
+  }
+
+  /// Takes the next kLanes elements. Rotating the registers, which costs nothing, lets one copy of
+  /// the loop body feed them all in turn.
+  void add(V elements) { rotate(By::join(elements, parts_[0])); }
+
+  /// The total of `length` elements, in lane 0.
+  V total(int64_t length) {
+    for (int64_t turns = (length + kLanes - 1) / kLanes; turns % kParts != 0; ++turns)
+      rotate(parts_[0]);
+    return fold_lanes<kLanes / 2>(fold_parts<kParts / 2>());
+  }
+
+ private:
+  static constexpr int kParts = kTreeLanes / kLanes;
+
+  void rotate(V last) {
+#pragma GCC unroll 8
+    for (int i = 1; i < kParts; ++i) parts_[i - 1] = parts_[i];
+    parts_[kParts - 1] = last;
+  }
+
+  template <int Half>
+  V fold_parts() {
+#pragma GCC unroll 8
+    for (int i = 0; i < Half; ++i) parts_[i] = By::join(parts_[i + Half], parts_[i]);
+    if constexpr (Half > 1) return fold_parts<Half / 2>();
+    return parts_[0];
+  }
+
+  template <int Half>
+  static V fold_lanes(V lanes) {
+    lanes = By::join(swap_lanes<Half>(lanes), lanes);
+    if constexpr (Half > 1) return fold_lanes<Half / 2>(lanes);
+    return lanes;
+  }
+
+  V parts_[kParts];
+};
+
+/// The tree's lanes in memory, one V each. Its SIMD lanes are separate reductions: neighbouring
+/// columns, or just lane 0 for the results of a row's chunks.
+template <typename By, typename V>
+class StoredLanes {
+ public:
+  /// `memory` holds kTreeLanes rows of `columns` elements, rounded up to whole vectors.
+  StoredLanes(V identity, void* memory, int64_t columns)
+      : identity_(identity),
+        slots_(static_cast<V*>(memory)),
+        pitch_((columns + kLanes - 1) / kLanes) {}
+
+  /// Takes element `i` of the reductions at `column`, for i = 0, 1, 2, ...
+  void add(int64_t i, int64_t column, V elements) {
+    V& total = slot(i & (kTreeLanes - 1), column);
+    total = By::join(elements, i < kTreeLanes ? identity_ : total);
+  }
+
+  /// A lane that took nothing is skipped, since joining the identity changes no bit.
+  V total(int64_t length, int64_t column) {
+    for (int half = kTreeLanes / 2; half > 0; half /= 2) {
+      for (int64_t i = 0; i < min(half, length - half); ++i) {
+        slot(i, column) = By::join(slot(i + half, column), slot(i, column));
+      }
+    }
+    return length > 0 ? slot(0, column) : identity_;
+  }
+
+ private:
+  V& slot(int64_t lane, int64_t column) {
+    return slots_[lane * pitch_ + floor_div(column, kLanes)];
+  }
+
+  V identity_;
+  V* slots_;
+  int64_t pitch_;
+};
+
+}  // namespace tegula::simd

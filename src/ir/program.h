@@ -1,0 +1,159 @@
+// The IR: one form from tracing to emission, which the calculator can run at every stage.
+//
+// Values are immutable tensors in SSA form. Buffers are memory, reached only by Load and Store,
+// which take effect in program order. Values do not cross the edge of a region; buffers do.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/index_map.h"
+#include "ir/primitive.h"
+#include "tegula/error.h"
+
+namespace tegula::ir {
+
+enum class Op : uint8_t {
+  // Values.
+  Constant,     ///< `bits` everywhere
+  Index,        ///< int64: `map.index[0]`; an iota, a size or a run-time scalar
+  Mask,         ///< bool: whether `map.conditions` hold
+  Elementwise,  ///< `primitive` of operands of this shape
+  Reindex,      ///< the operand read through `map`
+  Reduce,       ///< the operand's last dim combined by `primitive`, in `order`
+  Load,         ///< `buffer` read through `map`
+  // Effects.
+  Store,       ///< writes the operand to `buffer` through `map`, which is one-to-one
+  Accumulate,  ///< fills `buffer` with the identity of `primitive`, then combines the operand
+               ///< into it through `map`, in row-major order
+  Check,       ///< raises `fault` unless all of the operand is true
+  Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
+  Require,     ///< raises `fault` unless `condition` holds, before anything later runs
+  // Regions.
+  Group,     ///< statements that will be one kernel; see passes/fuse.h
+  Parallel,  ///< independent iterations of `symbols` over `shape`
+  Loop,      ///< sequential iterations of `symbols` over `shape`
+  When,      ///< runs if `condition` holds
+  Sweep,     ///< statements over `shape` that share one loop nest; see cpu/layout.h
+};
+
+/// The order of a Reduce, given the target's ReductionTree.
+enum class Order : uint8_t {
+  Tree,   ///< `Lanes` over each chunk, then `Lanes` over the chunks' results
+  Lanes,  ///< element i joins lane i % lanes; then the upper half of the lanes joins the lower,
+          ///< until one is left. The newcomer is always the primitive's first operand.
+};
+
+/// With the reduced length, these two fix the bits of every reduction on a target.
+struct ReductionTree {
+  int64_t lanes;
+  int64_t chunk;
+};
+
+/// The user's op that a node came from.
+struct Origin {
+  std::string op;
+  std::string file;
+  int line = 0;
+
+  /// "[op] message", then the user's line.
+  std::string describe(std::string_view message) const;
+};
+
+struct Fault {
+  ErrorKind kind = ErrorKind::Internal;
+  std::string message;
+
+  bool operator==(const Fault&) const = default;
+};
+
+struct Node;
+using Value = const Node*;
+using Block = std::vector<const Node*>;
+
+struct Node {
+  Op op;
+  DType dtype = bool_;
+  Shape shape = {};
+  std::vector<Value> operands = {};
+
+  Primitive primitive = Primitive::Add;
+  Rounding rounding = Rounding::NearestEven;  ///< of a Cast
+  bool saturate = false;                      ///< of a Cast
+  Order order = Order::Tree;
+  Bits bits = 0;
+  IndexMap map = {};
+  int buffer = -1;
+  Expr condition = {};
+  Fault fault = {};
+
+  std::vector<Expr> symbols = {};
+  Block body = {};
+  /// Of a Group: for each statement, the dims of its domain that number the group's rows.
+  std::vector<std::vector<int>> row_axes = {};
+  /// Of a Sweep: the dim that lies across SIMD lanes.
+  int vector_axis = -1;
+
+  std::shared_ptr<const Origin> origin = {};
+  int id = 0;
+
+  bool is_value() const { return op <= Op::Load; }
+  bool is_region() const { return op >= Op::Group; }
+  bool writes() const { return op == Op::Store || op == Op::Accumulate; }
+  bool is(Primitive which) const { return op == Op::Elementwise && primitive == which; }
+};
+
+struct Buffer {
+  enum class Kind : uint8_t {
+    Argument,   ///< the caller's array `position`
+    Output,     ///< new array `position` of the result; contiguous
+    Temporary,  ///< workspace that lives for one call
+    Local,      ///< private to one parallel iteration
+  };
+
+  Kind kind;
+  DType dtype;
+  Shape shape;
+  std::vector<Expr> strides;  ///< in elements
+  int position = -1;
+  /// Buffers with different values here share no memory that anything writes.
+  int alias_class = -1;
+};
+
+/// Owns the nodes of a program and of those that passes make from it.
+struct Arena {
+  std::deque<Node> nodes;
+  /// Ids grow along a line of arenas, so a newer node has a higher one.
+  int next_id = 0;
+  std::shared_ptr<const Arena> parent;
+};
+
+struct Program {
+  std::vector<Buffer> buffers;
+  Block body;
+  int symbol_count = 0;
+  std::shared_ptr<Arena> arena = std::make_shared<Arena>();
+
+  /// A contiguous buffer that aliases nothing.
+  int add_buffer(Buffer::Kind kind, DType dtype, const Shape& shape);
+  Expr add_counter(const Expr& extent) { return counter_symbol(symbol_count++, extent); }
+  /// The same buffers and symbols, with no body: where a pass starts.
+  Program empty_copy() const;
+  /// A copy whose new nodes go to an arena of its own, so that threads can share the original.
+  Program fork() const;
+};
+
+/// Calls `visit` on every node of `block` and of the regions in it, in order.
+void for_each_node(const Block& block, const std::function<void(const Node&)>& visit);
+
+/// One element of an Elementwise node, from the elements of its operands.
+Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c);
+
+/// Checks the rules of the IR: operands come first and from the same block, shapes and dtypes fit.
+void validate(const Program& program);
+
+std::string to_string(const Program& program);
+
+}  // namespace tegula::ir

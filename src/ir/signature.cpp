@@ -1,0 +1,111 @@
+#include "ir/signature.h"
+
+#include <algorithm>
+
+namespace tegula::ir {
+namespace {
+
+StrideClass class_of(int64_t stride, int64_t dense_stride) {
+  if (stride == dense_stride) return StrideClass::Dense;
+  if (stride == 0) return StrideClass::Zero;
+  return stride == 1 ? StrideClass::One : StrideClass::RunTime;
+}
+
+/// A dim of one element fits any class, so that a batch of one shares the kernel of any batch.
+bool strides_fit(const ArrayView& array, const std::vector<StrideClass>& classes) {
+  int64_t dense = 1;
+  for (int dim = array.rank - 1; dim >= 0; --dim) {
+    const StrideClass assumed = classes[dim];
+    int64_t stride = array.strides[dim];
+    if (assumed != StrideClass::RunTime) {
+      stride = assumed == StrideClass::Dense ? dense : (assumed == StrideClass::One ? 1 : 0);
+    }
+    // A run-time stride would be right for any array, but slow for those with a class of their own.
+    const bool fits = assumed == StrideClass::RunTime ? class_of(stride, dense) == assumed
+                                                      : stride == array.strides[dim];
+    if (!fits && array.shape[dim] != 1) return array.is_empty();
+    dense = stride * array.shape[dim];
+  }
+  return true;
+}
+
+}  // namespace
+
+bool ArrayView::is_empty() const {
+  return std::find(shape.begin(), shape.begin() + rank, 0) != shape.begin() + rank;
+}
+
+std::pair<const char*, const char*> ArrayView::byte_range() const {
+  const char* low = static_cast<const char*>(data);
+  if (is_empty()) return {low, low};
+  const char* high = low + itemsize(dtype);
+  for (int dim = 0; dim < rank; ++dim) {
+    (strides[dim] < 0 ? low : high) += (shape[dim] - 1) * strides[dim] * itemsize(dtype);
+  }
+  return {low, high};
+}
+
+bool ArrayView::may_overlap_itself() const {
+  if (is_empty()) return false;
+  // Each stride must clear everything that the smaller strides reach together.
+  for (int dim = 0; dim < rank; ++dim) {
+    int64_t reach = 0;
+    for (int other = 0; other < rank; ++other) {
+      const int64_t step = std::abs(strides[other]);
+      if (other != dim && step <= std::abs(strides[dim])) reach += step * (shape[other] - 1);
+    }
+    if (shape[dim] > 1 && std::abs(strides[dim]) <= reach) return true;
+  }
+  return false;
+}
+
+std::vector<StrideClass> classify_strides(const ArrayView& array) {
+  std::vector<StrideClass> classes(array.rank, StrideClass::Dense);
+  if (array.is_empty()) return classes;
+  int64_t dense = 1;
+  for (int dim = array.rank - 1; dim >= 0; --dim) {
+    if (array.shape[dim] == 1) continue;
+    classes[dim] = class_of(array.strides[dim], dense);
+    dense = array.strides[dim] * array.shape[dim];
+  }
+  return classes;
+}
+
+Overlap overlap_of(const ArrayView& a, const ArrayView& b) {
+  const auto [a_low, a_high] = a.byte_range();
+  const auto [b_low, b_high] = b.byte_range();
+  if (std::max(a_low, b_low) >= std::min(a_high, b_high)) return Overlap::Disjoint;
+  if (a.data != b.data || a.dtype != b.dtype || a.rank != b.rank) return Overlap::Partial;
+  for (int dim = 0; dim < a.rank; ++dim) {
+    if (a.shape[dim] != b.shape[dim]) return Overlap::Partial;
+    if (a.shape[dim] > 1 && a.strides[dim] != b.strides[dim]) return Overlap::Partial;
+  }
+  return Overlap::Identical;
+}
+
+bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
+  if (arguments.arrays.size() != arrays.size()) return false;
+  if (arguments.scalars.size() != scalar_symbols.size()) return false;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const Array& expected = arrays[i];
+    const ArrayView& array = arguments.arrays[i];
+    if (array.dtype != expected.dtype) return false;
+    if (array.rank != static_cast<int>(expected.strides.size())) return false;
+    if (!strides_fit(array, expected.strides)) return false;
+    if (expected.written && (array.read_only || array.may_overlap_itself())) return false;
+    for (int dim = 0; dim < array.rank; ++dim) {
+      symbols[expected.first_symbol + dim] = array.shape[dim];
+      symbols[expected.first_symbol + array.rank + dim] = array.strides[dim];
+    }
+  }
+  for (size_t i = 0; i < scalar_symbols.size(); ++i) {
+    symbols[scalar_symbols[i]] = arguments.scalars[i];
+  }
+  const auto overlaps_as_traced = [&](const Pair& pair) {
+    return overlap_of(arguments.arrays[pair.first], arguments.arrays[pair.second]) == pair.overlap;
+  };
+  return std::ranges::all_of(pairs, overlaps_as_traced) &&
+         std::ranges::all_of(guards, [&](const Expr& e) { return evaluate(e, symbols) != 0; });
+}
+
+}  // namespace tegula::ir

@@ -1,0 +1,92 @@
+// What a traced program assumes about its arguments, and how a call binds its symbols.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "ir/program.h"
+
+namespace tegula::ir {
+
+inline constexpr int kMaxRank = 8;
+
+/// The caller's memory, described without allocating.
+struct ArrayView {
+  void* data;
+  DType dtype;
+  int rank;
+  std::array<int64_t, kMaxRank> shape;
+  std::array<int64_t, kMaxRank> strides;  ///< in elements
+  bool read_only;
+
+  bool is_empty() const;
+  /// The first byte of the lowest element, and the byte after the highest.
+  std::pair<const char*, const char*> byte_range() const;
+  /// False only if no two elements can share an address.
+  bool may_overlap_itself() const;
+};
+
+struct Arguments {
+  std::span<const ArrayView> arrays;
+  /// Run-time integers, and the bits of run-time doubles.
+  std::span<const int64_t> scalars;
+};
+
+/// What a kernel knows about the stride of one dim.
+enum class StrideClass : uint8_t {
+  Dense,  ///< the next dim's stride times its size; 1 for the last dim
+  Zero,
+  One,
+  RunTime,
+};
+
+std::vector<StrideClass> classify_strides(const ArrayView& array);
+
+enum class Overlap : uint8_t { Disjoint, Identical, Partial };
+
+/// Partial covers all that the address ranges cannot rule out, such as interleaved slices.
+Overlap overlap_of(const ArrayView& a, const ArrayView& b);
+
+enum class ScalarKind : uint8_t { Bool, Integer, Real };
+
+struct Signature {
+  struct Array {
+    DType dtype;
+    std::vector<StrideClass> strides;
+    /// The sizes have the symbols from here on, and the strides those after them.
+    int first_symbol;
+    bool written = false;
+  };
+  struct Pair {
+    int first;
+    int second;
+    Overlap overlap;
+  };
+
+  std::vector<Array> arrays;
+  std::vector<int> scalar_symbols;
+  /// One for each pair of arrays of which the program writes at least one.
+  std::vector<Pair> pairs;
+  std::vector<Expr> guards;
+
+  /// Fills `symbols` from a call, and says whether the program is right for it.
+  bool bind(const Arguments& arguments, int64_t* symbols) const;
+};
+
+/// One thing that a function returns.
+struct Result {
+  enum class Kind : uint8_t { Output, Argument, Scalar };
+
+  Kind kind;
+  int position = -1;  ///< of the output or argument
+  ScalarKind scalar_kind = ScalarKind::Integer;
+  Expr value = {};
+};
+
+struct Traced {
+  Program program;
+  Signature signature;
+  std::vector<Result> results;
+};
+
+}  // namespace tegula::ir

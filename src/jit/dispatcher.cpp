@@ -1,0 +1,108 @@
+#include "jit/dispatcher.h"
+
+#include <cstring>
+
+#include "calculator/calculator.h"
+#include "cpu/backend.h"
+#include "jit/verify.h"
+#include "ops/trace.h"
+#include "support/debug.h"
+
+namespace tegula {
+
+bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
+  symbols.resize(traced_.program.symbol_count);
+  return traced_.signature.bind(arguments, symbols.data());
+}
+
+/// Threads that race here each run the passes, and the kernel cache compiles for them once. No lock
+/// is held meanwhile, so none can be left locked in a forked child.
+const Variant::Compiled& Variant::compiled() const {
+  const Compiled* ready = ready_.load(std::memory_order_acquire);
+  if (ready != nullptr) return *ready;
+  const std::shared_ptr<const codegen::Backend> backend = cpu::make_backend();
+  std::unique_ptr<const Compiled> made(
+      new Compiled{backend, Executable(traced_.program, *backend)});
+  if (!ready_.compare_exchange_strong(ready, made.get(), std::memory_order_acq_rel)) return *ready;
+  compiled_ = std::move(made);
+  return *compiled_;
+}
+
+const Executable& Variant::executable() const { return compiled().executable; }
+
+void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const {
+  std::vector<int64_t> values(symbols.span().begin(), symbols.span().end());
+  host.before_launch();
+  const std::vector<calculator::Memory> outputs =
+      calculator::run(traced_.program, arrays, values, cpu::reduction_tree());
+  std::copy_n(values.begin(), symbols.size(), symbols.data());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const calculator::Memory& output = outputs[i];
+    std::ranges::copy(output.bytes, static_cast<char*>(host.allocate_output(
+                                        static_cast<int>(i), output.dtype, output.shape)));
+  }
+}
+
+void Variant::verify(const ir::Arguments& arguments) const {
+  const Compiled& ready = compiled();
+  tegula::verify(traced_, arguments, *ready.backend, ready.backend->pipeline(), ready.executable);
+}
+
+const Variant* Dispatcher::find(const ir::Arguments& arguments, Symbols& symbols) const {
+  for (const Entry* entry = first_.load(std::memory_order_acquire); entry != nullptr;
+       entry = entry->next.load(std::memory_order_acquire)) {
+    if (entry->variant.bind(arguments, symbols)) return &entry->variant;
+  }
+  return nullptr;
+}
+
+unsigned Dispatcher::constant_dims(size_t position, const ir::ArrayView& array) {
+  // A model has few widths, and a constant one makes better code. More than this is a length.
+  constexpr size_t kConstantLastSizes = 4;
+  if (dynamic_) return *dynamic_ ? 0 : ~0U;
+  if (array.rank == 0) return 0;
+  const std::lock_guard lock(mutex_);
+  const int64_t size = array.shape[array.rank - 1];
+  const bool has_room = position >= last_sizes_.size() ||
+                        last_sizes_[position].size() < kConstantLastSizes ||
+                        last_sizes_[position].contains(size);
+  return has_room ? 1U << (array.rank - 1) : 0;
+}
+
+const Variant& Dispatcher::trace(const ir::Arguments& arguments,
+                                 std::span<const ir::ScalarKind> scalar_kinds, const Tracer& tracer,
+                                 Symbols& symbols) {
+  const DebugTimer timer("trace");
+  const Trace::Active active;
+  std::vector<Tensor> tensors;
+  std::vector<Scalar> scalars;
+  std::vector<bool> is_constant;
+  for (const ir::ArrayView& array : arguments.arrays) {
+    const unsigned dims = constant_dims(tensors.size(), array);
+    tensors.push_back(active->add_array(array, dims));
+    is_constant.push_back(dims != 0 && array.rank > 0);
+  }
+  for (const ir::ScalarKind kind : scalar_kinds)
+    scalars.push_back(active->add_scalar(kind, arguments.scalars[scalars.size()]));
+  Returned returned = tracer(tensors, scalars);
+  const OpScope scope(returned.origin);
+  std::unique_ptr<Entry> entry(
+      new Entry{{active->finish(returned.values), std::move(returned.layout)}});
+  ensure(entry->variant.bind(arguments, symbols), "a program rejects the call it was traced on");
+
+  const std::lock_guard lock(mutex_);
+  last_sizes_.resize(std::max(last_sizes_.size(), tensors.size()));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (is_constant[i])
+      last_sizes_[i].insert(arguments.arrays[i].shape[arguments.arrays[i].rank - 1]);
+  }
+  (entries_.empty() ? first_ : entries_.back()->next).store(entry.get(), std::memory_order_release);
+  return entries_.emplace_back(std::move(entry))->variant;
+}
+
+void require_known_target(std::string_view target) {
+  if (target.empty() || target == "cpu") return;
+  fail(ErrorKind::Value, "[compile] unknown target '", target, "'; this version has only 'cpu'");
+}
+
+}  // namespace tegula

@@ -1,0 +1,98 @@
+// Finds, or traces, the program that is right for a call. Both front ends sit on this.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <set>
+
+#include "runtime/executable.h"
+#include "support/small_buffer.h"
+#include "tegula/tensor.h"
+
+namespace tegula {
+
+using Symbols = SmallBuffer<int64_t, 128>;
+
+/// One traced program, compiled when it is first needed.
+class Variant {
+ public:
+  Variant(ir::Traced traced, std::shared_ptr<const void> result_layout)
+      : traced_(std::move(traced)), result_layout_(std::move(result_layout)) {}
+
+  const ir::Traced& traced() const { return traced_; }
+  /// How the front end packs the results; whatever its tracer gave.
+  const void* result_layout() const { return result_layout_.get(); }
+
+  /// Whether the program is right for the call. If so, `symbols` is ready for running it.
+  bool bind(const ir::Arguments& arguments, Symbols& symbols) const;
+
+  bool is_compiled() const { return ready_.load(std::memory_order_acquire) != nullptr; }
+  /// Safe from many threads.
+  const Executable& executable() const;
+
+  /// As `Executable::run`, in the calculator.
+  void calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const;
+  void verify(const ir::Arguments& arguments) const;
+
+ private:
+  struct Compiled {
+    std::shared_ptr<const codegen::Backend> backend;
+    Executable executable;
+  };
+
+  const Compiled& compiled() const;
+
+  ir::Traced traced_;
+  std::shared_ptr<const void> result_layout_;
+  mutable std::unique_ptr<const Compiled> compiled_;
+  mutable std::atomic<const Compiled*> ready_ = nullptr;
+};
+
+/// The variants of one function for one set of static arguments.
+class Dispatcher {
+ public:
+  struct Returned {
+    std::vector<Operand> values;
+    std::shared_ptr<const void> layout = {};
+    /// Blamed for what is wrong with the values.
+    ir::Origin origin = {"jit", "", 0};
+  };
+  /// Runs the user's function on stand-ins for the arrays and the run-time scalars.
+  using Tracer = std::function<Returned(const std::vector<Tensor>&, const std::vector<Scalar>&)>;
+
+  /// `dynamic` makes all sizes run-time values, or none. By default only last sizes are constants.
+  explicit Dispatcher(std::optional<bool> dynamic) : dynamic_(dynamic) {}
+
+  /// Null if no variant fits. Takes no lock.
+  const Variant* find(const ir::Arguments& arguments, Symbols& symbols) const;
+  /// Traces a new variant, which lives as long as the dispatcher.
+  const Variant& trace(const ir::Arguments& arguments, std::span<const ir::ScalarKind> scalar_kinds,
+                       const Tracer& tracer, Symbols& symbols);
+
+ private:
+  struct Entry {
+    Variant variant;
+    std::atomic<const Entry*> next = nullptr;
+  };
+
+  unsigned constant_dims(size_t position, const ir::ArrayView& array);
+
+  std::optional<bool> dynamic_;
+  /// Oldest first, so a size that has a kernel of its own keeps it.
+  std::atomic<const Entry*> first_ = nullptr;
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Entry>> entries_;
+  /// By argument, the last sizes that it was specialised on.
+  std::vector<std::set<int64_t>> last_sizes_;
+};
+
+inline constexpr std::string_view kPlanMismatch =
+    "[Plan] the arguments differ from those that this plan was compiled for, in a dtype, a rank, a "
+    "layout, an overlap, or a size or value that it specialised on. Call the function itself, "
+    "which compiles what it needs";
+
+/// Throws unless `target` is empty or names a target that this build has.
+void require_known_target(std::string_view target);
+
+}  // namespace tegula

@@ -1,0 +1,166 @@
+// The C++ front end.
+#include <map>
+
+#include "jit/dispatcher.h"
+#include "ops/common.h"
+#include "runtime/arrays.h"
+#include "tegula/jit.h"
+
+namespace tegula {
+namespace {
+
+/// The arguments of one call, sorted into arrays and scalars.
+class Call {
+ public:
+  explicit Call(const Arguments& arguments) {
+    if (Trace::is_active())
+      reject(ErrorKind::Trace,
+             "inside a jit function another can be called, but not run, compiled or verified");
+    for (const Operand& argument : arguments) {
+      if (const Tensor* tensor = argument.tensor()) {
+        if (tensor->is_traced()) Trace::require_current(tensor->state().trace.get(), "tensor");
+        views_.push_back(view_of(arrays_.emplace_back(tensor->array())));
+        kinds_ += 'T';
+      } else {
+        scalars_.push_back(ops::expr_of(*argument.scalar()).constant_term());
+        scalar_kinds_.push_back(argument.scalar()->state().kind);
+        kinds_ += text(static_cast<int>(scalar_kinds_.back()));
+      }
+    }
+  }
+
+  const std::string& kinds() const { return kinds_; }
+  bool bind(const Variant& variant) { return variant.bind(arguments(), symbols_); }
+  ir::Arguments arguments() const { return {views_, scalars_}; }
+
+  const Variant& select(Dispatcher& dispatcher, const Function::Body& body) {
+    if (const Variant* found = dispatcher.find(arguments(), symbols_)) return *found;
+    const auto tracer = [&](const std::vector<Tensor>& tensors,
+                            const std::vector<Scalar>& scalars) {
+      Arguments stand_ins;
+      auto tensor = tensors.begin();
+      auto scalar = scalars.begin();
+      for (const char kind : kinds_)
+        stand_ins.push_back(kind == 'T' ? Operand(*tensor++) : Operand(*scalar++));
+      return Dispatcher::Returned{body(stand_ins)};
+    };
+    return dispatcher.trace(arguments(), scalar_kinds_, tracer, symbols_);
+  }
+
+  std::vector<Tensor> run(const Variant& variant) {
+    variant.executable().run(views_, symbols_.data(), host_);
+    return results(variant);
+  }
+
+  std::vector<Tensor> calculate(const Variant& variant) {
+    variant.calculate(views_, symbols_, host_);
+    return results(variant);
+  }
+
+ private:
+  std::vector<Tensor> results(const Variant& variant) const {
+    const std::vector<Array> arrays = host_.results(variant.traced(), arrays_, symbols_.data());
+    return {arrays.begin(), arrays.end()};
+  }
+
+  /// One letter for each argument.
+  std::string kinds_;
+  std::vector<Array> arrays_;
+  std::vector<ir::ArrayView> views_;
+  std::vector<int64_t> scalars_;
+  std::vector<ir::ScalarKind> scalar_kinds_;
+  Symbols symbols_;
+  ArrayHost host_;
+};
+
+}  // namespace
+
+struct Function::State {
+  Body body;
+  JitOptions options;
+  std::mutex mutex = {};
+  std::map<std::string, Dispatcher> dispatchers = {};
+
+  const Variant& select(Call& call) {
+    std::unique_lock lock(mutex);
+    Dispatcher& dispatcher = dispatchers.try_emplace(call.kinds(), options.dynamic).first->second;
+    lock.unlock();
+    return call.select(dispatcher, body);
+  }
+};
+
+Function::Function(Body body, JitOptions options) : state_(new State{std::move(body), options}) {}
+
+std::vector<Tensor> Function::call(const Arguments& arguments) const {
+  if (!Trace::is_active()) {
+    Call call(arguments);
+    return call.run(state_->select(call));
+  }
+  std::vector<Tensor> results;
+  for (const Operand& result : state_->body(arguments)) {
+    const Scalar* scalar = result.scalar();
+    results.push_back(
+        scalar == nullptr
+            ? *result.tensor()
+            : cast(result, scalar->is_float() ? float64 : ops::default_dtype(*scalar)));
+  }
+  return results;
+}
+
+std::vector<Tensor> Function::call_reference(const Arguments& arguments) const {
+  Call call(arguments);
+  return call.calculate(state_->select(call));
+}
+
+void Function::call_verify(const Arguments& arguments) const {
+  Call call(arguments);
+  state_->select(call).verify(call.arguments());
+}
+
+Plan Function::compile_for(const Arguments& arguments, const std::string& target) const {
+  require_known_target(target);
+  Call call(arguments);
+  const Variant& variant = state_->select(call);
+  variant.executable();
+  return {std::shared_ptr<const Variant>(state_, &variant), call.kinds()};
+}
+
+std::vector<Tensor> Plan::call(const Arguments& arguments) const {
+  Call call(arguments);
+  if (call.kinds() != argument_kinds_ || !call.bind(*variant_))
+    fail(ErrorKind::Value, kPlanMismatch);
+  return call.run(*variant_);
+}
+
+std::vector<Kernel> Plan::kernels() const {
+  std::vector<Kernel> kernels;
+  for (const codegen::KernelCode& code : variant_->executable().kernels())
+    kernels.push_back({code.source});
+  return kernels;
+}
+
+std::string Plan::explain() const { return variant_->executable().explain(); }
+
+namespace detail {
+
+void require_argument_count(const Arguments& arguments, size_t count) {
+  if (arguments.size() == count) return;
+  fail(ErrorKind::Type, "[jit] the function takes ", count, " arguments, got ", arguments.size());
+}
+
+const Tensor& argument_as(const Arguments& arguments, size_t position, const Tensor* /*tag*/) {
+  const Tensor* tensor = arguments[position].tensor();
+  if (tensor == nullptr)
+    fail(ErrorKind::Type, "[jit] argument ", position, " must be a tensor, got a scalar");
+  return *tensor;
+}
+
+const Scalar& argument_as(const Arguments& arguments, size_t position, const Scalar* /*tag*/) {
+  const Scalar* scalar = arguments[position].scalar();
+  if (scalar == nullptr)
+    fail(ErrorKind::Type, "[jit] argument ", position, " must be a scalar, got a tensor");
+  return *scalar;
+}
+
+}  // namespace detail
+}  // namespace tegula

@@ -1,0 +1,293 @@
+#include "jit/verify.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "calculator/calculator.h"
+#include "ir/builder.h"
+#include "support/fail.h"
+
+namespace tegula {
+
+using calculator::Elements;
+using calculator::Memory;
+using namespace ir;
+
+namespace {
+
+/// The arguments, with those that the program writes, and all that overlap them, moved to copies
+/// that overlap in the same way.
+class ArgumentCopies {
+ public:
+  ArgumentCopies(const Signature& signature, std::span<const ArrayView> arrays)
+      : arrays_(arrays.begin(), arrays.end()) {
+    std::vector<size_t> order;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (!arrays[i].is_empty()) order.push_back(i);
+    }
+    std::ranges::sort(order, {}, [&](size_t i) { return arrays[i].byte_range().first; });
+    for (size_t first = 0, last = 0; first < order.size(); first = last) {
+      auto [low, high] = arrays[order[first]].byte_range();
+      bool written = false;
+      for (; last < order.size() && arrays[order[last]].byte_range().first < high; ++last) {
+        high = std::max(high, arrays[order[last]].byte_range().second);
+        written = written || signature.arrays[order[last]].written;
+      }
+      if (!written) continue;
+      std::vector<char>& copy = copies_.emplace_back(low, high);
+      for (size_t k = first; k < last; ++k) {
+        arrays_[order[k]].data =
+            copy.data() + (static_cast<const char*>(arrays[order[k]].data) - low);
+      }
+    }
+  }
+
+  std::span<const ArrayView> arrays() const { return arrays_; }
+
+ private:
+  std::vector<ArrayView> arrays_;
+  std::vector<std::vector<char>> copies_;
+};
+
+Memory blank_memory(DType dtype, std::span<const int64_t> shape) {
+  const size_t bytes = byte_count(dtype, shape);
+  return {dtype,
+          {shape.begin(), shape.end()},
+          std::vector<char>(bytes),
+          std::vector<bool>(bytes / itemsize(dtype), true)};
+}
+
+Memory contents_of(const ArrayView& array) {
+  Memory memory = blank_memory(array.dtype, std::span(array.shape).first(array.rank));
+  const int size = itemsize(array.dtype);
+  for (size_t position = 0; position < memory.written.size(); ++position) {
+    int64_t offset = 0;
+    auto left = static_cast<int64_t>(position);
+    for (int dim = array.rank - 1; dim >= 0; left /= array.shape[dim--])
+      offset += left % array.shape[dim] * array.strides[dim];
+    std::memcpy(&memory.bytes[position * size],
+                static_cast<const char*>(array.data) + offset * size, size);
+  }
+  return memory;
+}
+
+Bits element_of(const Memory& memory, size_t position) {
+  return read_element(&memory.bytes[position * itemsize(memory.dtype)], memory.dtype);
+}
+
+/// Everything that a call leaves behind.
+struct Outcome {
+  std::vector<Memory> outputs;
+  std::map<int, Memory> written_arguments;
+};
+
+class MemoryHost final : public Host {
+ public:
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override {
+    outputs.resize(std::max<size_t>(outputs.size(), position + 1));
+    outputs[position] = blank_memory(dtype, shape);
+    return outputs[position].bytes.data();
+  }
+
+  std::vector<Memory> outputs;
+};
+
+bool same(Bits a, Bits b, DType dtype) { return a == b || (is_nan(a, dtype) && is_nan(b, dtype)); }
+
+/// The operand whose NaNs would show their unspecified sign or payload through `node`, or -1.
+int nan_revealing_operand(const Node& node) {
+  if (!node.is(Primitive::Bitcast) && !node.is(Primitive::Copysign)) return -1;
+  Value source = node.operands.back();
+  while (source->op == Op::Reindex) source = source->operands[0];
+  return is_float(source->dtype) && source->op != Op::Constant
+             ? static_cast<int>(node.operands.size()) - 1
+             : -1;
+}
+
+bool is_inexact(const Node& node) {
+  return node.op == Op::Elementwise && !info(node.primitive).exact;
+}
+
+bool is_acceptable(const Node& node, const std::vector<const Elements*>& operands, size_t i,
+                   Bits expected, Bits got) {
+  if (same(expected, got, node.dtype)) return true;
+  if (const int k = nan_revealing_operand(node); k >= 0)
+    return is_nan(operands[k]->bits[i], node.operands[k]->dtype);
+  if (!is_inexact(node) || is_nan(expected, node.dtype) || is_nan(got, node.dtype)) return false;
+  // A distance of 0 between unequal bits is a zero of the wrong sign.
+  const uint64_t distance = ulp_distance(expected, got, node.dtype);
+  return distance > 0 && distance <= kInexactUlps;
+}
+
+std::string format_position(size_t position, const std::vector<int64_t>& shape) {
+  std::vector<int64_t> index(shape.size());
+  for (size_t dim = shape.size(); dim-- > 0; position /= shape[dim])
+    index[dim] = static_cast<int64_t>(position % shape[dim]);
+  return text("[", join(index), "]");
+}
+
+class Verifier {
+ public:
+  /// Takes a traced program to what one stage makes of it on the arguments.
+  using Runner = std::function<Outcome(const Program&)>;
+  using Filter = bool (*)(const Node&);
+
+  Verifier(const Traced& traced, const Arguments& arguments, ReductionTree tree)
+      : traced_(traced), arguments_(arguments), tree_(tree) {}
+
+  Outcome calculate(const Program& program, const calculator::Observer& observer = {}) const {
+    return call([&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
+      return calculator::run(program, arrays, symbols, tree_, observer);
+    });
+  }
+
+  Outcome execute(const Executable& executable) const {
+    return call([&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
+      MemoryHost host;
+      executable.run(arrays, symbols.data(), host);
+      return std::move(host.outputs);
+    });
+  }
+
+  /// Checks `real`, the stage's outcome for the program itself. `may_differ` picks the values on
+  /// which the stage need not match the calculator; without any, `plain` is what to expect.
+  void check(const std::string& stage, const Outcome& plain, const std::function<Outcome()>& real,
+             const Runner& runner, Filter may_differ) const {
+    try {
+      const bool needs_taps = std::ranges::any_of(
+          traced_.program.body, [&](const Node* node) { return may_differ(*node); });
+      const std::optional<Outcome> followed =
+          needs_taps ? std::optional(follow(stage, runner, may_differ)) : std::nullopt;
+      const std::optional<std::string> difference =
+          compare(stage, followed ? *followed : plain, real());
+      if (!difference) return;
+      // Look for the first value that goes wrong. Outputting them all may also hide the fault.
+      follow(stage, runner, [](const Node& node) {
+        return node.is_value() && (node.op != Op::Reindex || node.map.conditions.empty());
+      });
+      throw Error(ErrorKind::Verify, *difference);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Verify || error.kind() == ErrorKind::Compile ||
+          error.kind() == ErrorKind::Memory)
+        throw;
+      fail(ErrorKind::Verify, stage, " fails where the traced program does not: ", error.what());
+    }
+  }
+
+ private:
+  template <typename Run>
+  Outcome call(const Run& run) const {
+    const ArgumentCopies copies(traced_.signature, arguments_.arrays);
+    std::vector<int64_t> symbols(traced_.program.symbol_count);
+    ensure(traced_.signature.bind(arguments_, symbols.data()), "verify got the wrong arguments");
+    Outcome outcome{run(copies.arrays(), symbols), {}};
+    for (size_t i = 0; i < copies.arrays().size(); ++i) {
+      if (traced_.signature.arrays[i].written)
+        outcome.written_arguments[static_cast<int>(i)] = contents_of(copies.arrays()[i]);
+    }
+    return outcome;
+  }
+
+  /// Runs the stage with the chosen values as extra outputs, then the calculator, which checks each
+  /// of those and carries on from it.
+  Outcome follow(const std::string& stage, const Runner& runner, Filter chosen) const {
+    Builder builder(traced_.program.fork().empty_copy());
+    std::map<const Node*, int> taps;
+    int position = static_cast<int>(
+        std::ranges::count(traced_.program.buffers, Buffer::Kind::Output, &Buffer::kind));
+    rewrite_block(builder, traced_.program.body, [&](const Node& original, Node node) {
+      const Value value = builder.add(std::move(node));
+      if (!chosen(original)) return value;
+      const int buffer =
+          builder.program().add_buffer(Buffer::Kind::Output, value->dtype, value->shape);
+      builder.program().buffers[buffer].position = taps[&original] = position++;
+      builder.store(buffer, IndexMap::identity(value->shape), value);
+      return value;
+    });
+    const Outcome tapped = runner(builder.finish());
+
+    return calculate(
+        traced_.program,
+        [&](const Node& node, const std::vector<const Elements*>& operands, Elements& result) {
+          const auto tap = taps.find(&node);
+          for (size_t i = 0; tap != taps.end() && i < result.bits.size(); ++i) {
+            const Bits got = element_of(tapped.outputs[tap->second], i);
+            if (!is_acceptable(node, operands, i, result.bits[i], got)) {
+              fail(ErrorKind::Verify, mismatch(stage, &node, format_position(i, result.shape),
+                                               node.dtype, result.bits[i], got));
+            }
+            result.bits[i] = got;
+          }
+        });
+  }
+
+  static std::string mismatch(const std::string& stage, const Node* node, const std::string& place,
+                              DType dtype, Bits expected, Bits got) {
+    const std::string message = text(stage, " gives ", format_element(got, dtype), " at ", place,
+                                     " where the calculator gives ",
+                                     format_element(expected, dtype), ". This is a bug in Tegula");
+    return node != nullptr && node->origin ? node->origin->describe(message) : message;
+  }
+
+  std::optional<std::string> compare(const std::string& stage, const Outcome& expected,
+                                     const Outcome& got) const {
+    for (const Node* node : traced_.program.body) {
+      if (node->op != Op::Store) continue;
+      const Buffer& buffer = traced_.program.buffers[node->buffer];
+      if (buffer.kind == Buffer::Kind::Temporary) continue;
+      const bool is_output = buffer.kind == Buffer::Kind::Output;
+      const auto memory_in = [&](const Outcome& outcome) -> const Memory& {
+        return is_output ? outcome.outputs.at(buffer.position)
+                         : outcome.written_arguments.at(buffer.position);
+      };
+      if (!is_output && !expected.written_arguments.contains(buffer.position)) continue;
+      const Memory& right = memory_in(expected);
+      const Memory& found = memory_in(got);
+      ensure(right.shape == found.shape, "a result has the wrong shape");
+      for (size_t i = 0; i < right.written.size(); ++i) {
+        if (!right.written[i] ||
+            (found.written[i] && same(element_of(right, i), element_of(found, i), right.dtype)))
+          continue;
+        const std::string place = text(format_position(i, right.shape), " of ",
+                                       is_output ? "output " : "array argument ", buffer.position);
+        return mismatch(stage, node, place, right.dtype, element_of(right, i),
+                        element_of(found, i));
+      }
+    }
+    return std::nullopt;
+  }
+
+  const Traced& traced_;
+  const Arguments& arguments_;
+  ReductionTree tree_;
+};
+
+}  // namespace
+
+void verify(const Traced& traced, const Arguments& arguments, const codegen::Backend& backend,
+            std::span<const passes::Pass> passes, const Executable& compiled) {
+  const Verifier verifier(traced, arguments, backend.target().tree);
+  const Outcome plain = verifier.calculate(traced.program);
+
+  Program program = traced.program.fork();
+  for (size_t done = 1; done <= passes.size(); ++done) {
+    verifier.check(
+        text("the pass '", passes[done - 1].name, "'"), plain,
+        [&] {
+          return verifier.calculate(program =
+                                        passes::run_passes(program, passes.subspan(done - 1, 1)));
+        },
+        [&](const Program& tapped) {
+          return verifier.calculate(passes::run_passes(tapped, passes.first(done)));
+        },
+        [](const Node& node) { return nan_revealing_operand(node) >= 0; });
+  }
+  verifier.check(
+      text("the code compiled for ", backend.name()), plain,
+      [&] { return verifier.execute(compiled); },
+      [&](const Program& tapped) { return verifier.execute(Executable(tapped, backend, passes)); },
+      [](const Node& node) { return is_inexact(node) || nan_revealing_operand(node) >= 0; });
+}
+
+}  // namespace tegula

@@ -1,0 +1,20 @@
+// Checks every pass and the compiled kernels against the calculator, bit for bit.
+//
+// No tolerance is needed. The calculator follows the target's reduction tree, so sums are exact
+// ops like any other. For the functions that have an error bound, a copy of the program that also
+// outputs each of their results is run first. The calculator checks each such result against its
+// bound, on the very inputs that it had, and carries on from it. Since fusion changes no bit, the
+// real program must then match exactly.
+#pragma once
+
+#include "runtime/executable.h"
+
+namespace tegula {
+
+/// Throws ErrorKind::Verify, naming the pass, the op and the user's line. `compiled` must come
+/// from `passes`. The arguments are left unchanged.
+void verify(const ir::Traced& traced, const ir::Arguments& arguments,
+            const codegen::Backend& backend, std::span<const passes::Pass> passes,
+            const Executable& compiled);
+
+}  // namespace tegula

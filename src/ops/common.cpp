@@ -1,0 +1,241 @@
+#include "ops/common.h"
+
+#include <bit>
+
+#include "runtime/arrays.h"
+
+namespace tegula::ops {
+namespace {
+
+Tensor checked_tensor(TensorState state) {
+  if (state.rank() > ir::kMaxRank) {
+    reject(ErrorKind::Value, "the result would have ", state.rank(), " dims; the limit is ",
+           ir::kMaxRank);
+  }
+  double count = 1;
+  for (const Expr& size : state.shape) {
+    count *= static_cast<double>(std::max<int64_t>(trace().example(size).value_or(1), 1));
+  }
+  if (count > 0x1p60) {
+    reject(ErrorKind::Value, "shape ", trace().show(state.shape),
+           " has too many elements to index");
+  }
+  state.trace = trace().shared_from_this();
+  return Tensor(std::make_shared<const TensorState>(std::move(state)));
+}
+
+}  // namespace
+
+void run_now(Trace& one_op, const std::vector<Tensor*>& tensors) {
+  std::vector<Operand> returned;
+  for (const Tensor* tensor : tensors) returned.emplace_back(*tensor);
+  const ir::Traced traced = one_op.finish(returned);
+  std::vector<Array> arrays;
+  for (const Tensor& real : one_op.adopted()) arrays.push_back(real.array());
+  const std::vector<Array> results = run_once(traced, arrays);
+  for (size_t i = 0; i < tensors.size(); ++i) *tensors[i] = results[i];
+}
+
+std::vector<Tensor*> tensors_in(std::vector<Tensor>& results) {
+  std::vector<Tensor*> tensors;
+  for (Tensor& result : results) tensors.push_back(&result);
+  return tensors;
+}
+
+Scalar make_scalar(ir::ScalarKind kind, const Expr& value) {
+  std::shared_ptr<Trace> owner = value.is_constant() ? nullptr : trace().shared_from_this();
+  return Scalar(std::make_shared<const ScalarState>(ScalarState{kind, value, std::move(owner)}));
+}
+
+Expr expr_of(const Scalar& scalar) {
+  const ScalarState& state = scalar.state();
+  if (state.beyond_int64) {
+    reject(ErrorKind::Overflow, static_cast<uint64_t>(state.value.constant_term()),
+           " does not fit int64");
+  }
+  if (!state.trace) return state.value;
+  Trace::require_current(state.trace.get(), "scalar");
+  return trace().resolve(state.value);
+}
+
+Expr integer_of(const Scalar& scalar, std::string_view parameter) {
+  if (scalar.is_float()) reject(ErrorKind::Type, parameter, " must be an integer, got a float");
+  return expr_of(scalar);
+}
+
+Shape integers_of(const Sizes& sizes, std::string_view parameter) {
+  Shape values;
+  for (const Scalar& size : sizes) values.push_back(integer_of(size, parameter));
+  return values;
+}
+
+Shape sizes_of(const Sizes& sizes, std::string_view parameter) {
+  Shape shape = integers_of(sizes, parameter);
+  for (const Expr& size : shape) {
+    trace().require(ir::at_least(size, 0), ErrorKind::Value, [&] {
+      return text(parameter, " must not be negative, got ", trace().show(shape));
+    });
+  }
+  return shape;
+}
+
+DType default_dtype(const Scalar& scalar) {
+  if (scalar.is_float()) return float32;
+  return scalar.is_bool() ? bool_ : int64;
+}
+
+Value scalar_value(const Scalar& scalar, const Shape& shape, DType dtype, DType must_fit) {
+  ir::Builder& b = builder();
+  const ScalarState& state = scalar.state();
+  if (state.beyond_int64 && (must_fit == uint64 || !is_integer(must_fit))) {
+    return b.cast(b.constant(uint64, shape, state.value.constant_term()), dtype);
+  }
+  const Expr value = expr_of(scalar);
+  if (scalar.is_float()) return b.cast(b.bitcast(b.index(shape, value), float64), dtype);
+  if (is_integer(must_fit) && must_fit != int64) {
+    Expr fits = ir::at_least(value, static_cast<int64_t>(ir::lowest_value(must_fit)));
+    if (must_fit != uint64) {
+      fits = fits * ir::at_least(static_cast<int64_t>(ir::highest_value(must_fit)), value);
+    }
+    trace().require(fits, ErrorKind::Overflow, [&] {
+      return text("the integer ", trace().show(value), " does not fit ", must_fit,
+                  ". Cast the tensor to a wider dtype first");
+    });
+  }
+  return b.cast(b.index(shape, value), dtype);
+}
+
+TensorState traced(const Operand& operand) {
+  if (const Scalar* scalar = operand.scalar()) {
+    const DType dtype = default_dtype(*scalar);
+    return make_tensor(scalar_value(*scalar, {}, dtype, dtype), {}).state();
+  }
+  const Tensor& tensor = *operand.tensor();
+  if (!tensor.is_traced()) return trace().adopt(tensor).state();
+  Trace::require_current(tensor.state().trace.get(), "tensor");
+  return tensor.state();
+}
+
+Value read(const TensorState& tensor) {
+  const Storage& storage = *tensor.storage;
+  if (storage.buffer >= 0) return builder().load(storage.buffer, tensor.view);
+  return builder().reindex(storage.value, tensor.view);
+}
+
+void write(const TensorState& tensor, Value value) {
+  Storage& storage = *tensor.storage;
+  if (storage.is_plain_reshape) {
+    reject(ErrorKind::Value,
+           "cannot write to a reshape: it is a new value, so the write would not reach its source. "
+           "Use reshape(..., alias=True) to share storage, or clone() for a copy");
+  }
+  ir::Builder& b = builder();
+  if (storage.buffer < 0) {
+    const Shape& shape = storage.value->shape;
+    storage.buffer = b.program().add_buffer(ir::Buffer::Kind::Temporary, tensor.dtype, shape);
+    b.store(storage.buffer, IndexMap::identity(shape), storage.value);
+  }
+  trace().note_write(storage.buffer);
+  b.store(storage.buffer, compose(IndexMap::identity(value->shape), tensor.view), value);
+}
+
+Tensor make_tensor(Value value, const Shape& shape) {
+  return checked_tensor({value->dtype, shape, IndexMap::identity(value->shape),
+                         std::make_shared<Storage>(Storage{value})});
+}
+
+Tensor buffer_tensor(int buffer, const Shape& shape) {
+  const ir::Buffer& memory = builder().program().buffers[buffer];
+  return checked_tensor({memory.dtype, shape, IndexMap::identity(memory.shape),
+                         std::make_shared<Storage>(Storage{nullptr, buffer})});
+}
+
+Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape) {
+  return checked_tensor({source.dtype, shape, compose(map, source.view), source.storage});
+}
+
+Value extend(Value value, const Shape& shape, Value fill, const std::vector<Expr>& offsets) {
+  IndexMap map = IndexMap::identity(shape);
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (!offsets.empty()) map.index[dim] = map.index[dim] - offsets[dim];
+    map.require_nonnegative(map.index[dim]);
+    map.require_nonnegative(value->shape[dim] - 1 - map.index[dim]);
+  }
+  return builder().reindex_or(value, map, fill);
+}
+
+std::vector<TensorState> same_shaped(const std::vector<Operand>& tensors, int free_dim) {
+  if (tensors.empty()) reject(ErrorKind::Value, "needs at least one tensor");
+  std::vector<TensorState> parts;
+  for (const Operand& operand : tensors) parts.push_back(traced(operand));
+  for (const TensorState& part : parts) {
+    const auto message = [&] {
+      return text("shapes must match", free_dim < 0 ? "" : text(" except in dim ", free_dim),
+                  ", got ", trace().show(parts[0].shape), " and ", trace().show(part.shape));
+    };
+    if (part.rank() != parts[0].rank()) reject(ErrorKind::Value, message());
+    for (int dim = 0; dim < part.rank(); ++dim) {
+      if (dim != free_dim) trace().require_equal(parts[0].shape[dim], part.shape[dim], message);
+    }
+  }
+  return parts;
+}
+
+Location where_of(const std::vector<Operand>& tensors) {
+  return tensors.empty() ? Location("", 0) : tensors[0].where();
+}
+
+bool is_wholly_valid(const TensorState& tensor) {
+  for (int dim = 0; dim < tensor.rank(); ++dim) {
+    if (trace().resolve(tensor.shape[dim] - tensor.valid()[dim]) != 0) return false;
+  }
+  return true;
+}
+
+Shape valid_within(const OptionalSizes& valid_shape, const Shape& shape) {
+  if (!valid_shape) return shape;
+  Shape valid = sizes_of(*valid_shape, "valid_shape");
+  const auto message = [&] {
+    return text("valid_shape ", trace().show(valid), " must lie within shape ",
+                trace().show(shape));
+  };
+  if (valid.size() != shape.size()) reject(ErrorKind::Value, message());
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    trace().require(ir::at_least(shape[dim], valid[dim]), ErrorKind::Value, message);
+  }
+  return valid;
+}
+
+std::string describe(const TensorState& tensor) {
+  return text(tensor.dtype,
+              tensor.trace ? tensor.trace->show(tensor.shape) : ir::format_shape(tensor.shape));
+}
+
+int normalize_dim(int64_t dim, int rank) {
+  const int count = std::max(rank, 1);
+  if (dim < -count || dim >= count) {
+    reject(ErrorKind::Index, "dim ", dim, " is out of range for a tensor of ", rank,
+           " dims; it must be in [", -count, ", ", count - 1, "]");
+  }
+  return static_cast<int>(dim < 0 ? dim + count : dim);
+}
+
+std::vector<bool> chosen_dims(const Dims& dims, int rank) {
+  std::vector<bool> chosen(std::max(rank, 1), dims.list.empty());
+  for (const int64_t dim : dims.list) {
+    const int position = normalize_dim(dim, rank);
+    if (chosen[position]) {
+      reject(ErrorKind::Value, "dim ", position, " appears twice in (", join(dims.list), ")");
+    }
+    chosen[position] = true;
+  }
+  chosen.resize(rank);
+  return chosen;
+}
+
+void require_rank(const TensorState& tensor, int least) {
+  if (tensor.rank() >= least) return;
+  reject(ErrorKind::Value, "needs a tensor of at least ", least, " dims, got ", describe(tensor));
+}
+
+}  // namespace tegula::ops

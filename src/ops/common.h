@@ -1,0 +1,87 @@
+// What all ops are built from: reading and making traced tensors, and checking arguments.
+#pragma once
+
+#include "ir/formula.h"
+#include "ops/trace.h"
+#include "tegula/ops.h"
+
+namespace tegula::ops {
+
+using ir::Expr;
+using ir::Formula;
+using ir::IndexMap;
+using ir::Primitive;
+using ir::Shape;
+using ir::Value;
+
+inline Trace& trace() { return Trace::current(); }
+inline ir::Builder& builder() { return trace().builder(); }
+inline Formula formula(Value value) { return {builder(), value}; }
+
+/// Runs the tensors as a one-op program and replaces them with the real results.
+void run_now(Trace& one_op, const std::vector<Tensor*>& tensors);
+inline std::vector<Tensor*> tensors_in(Tensor& result) { return {&result}; }
+inline std::vector<Tensor*> tensors_in(ValuesAndIndices& pair) {
+  return {&pair.values, &pair.indices};
+}
+std::vector<Tensor*> tensors_in(std::vector<Tensor>& results);
+
+/// The body of every op goes through here. It names the op in errors, and outside `jit` it runs
+/// the op as a program of its own.
+template <typename Body>
+auto record(std::string_view op, Location where, const Body& body) {
+  const OpScope scope(op, where);
+  if (Trace::is_active()) return body();
+  const Trace::Active one_op(true);
+  auto result = body();
+  run_now(trace(), tensors_in(result));
+  return result;
+}
+
+Scalar make_scalar(ir::ScalarKind kind, const Expr& value);
+/// The scalar's value, after checking that it belongs to the current trace.
+Expr expr_of(const Scalar& scalar);
+/// As `expr_of`, for a parameter that must be an integer.
+Expr integer_of(const Scalar& scalar, std::string_view parameter);
+Shape integers_of(const Sizes& sizes, std::string_view parameter);
+/// As `integers_of`, and each must be at least 0.
+Shape sizes_of(const Sizes& sizes, std::string_view parameter);
+/// `scalar` everywhere, converted once to `dtype`. An integer must fit the dtype `must_fit`.
+Value scalar_value(const Scalar& scalar, const Shape& shape, DType dtype, DType must_fit);
+/// bool, int64 or f32.
+DType default_dtype(const Scalar& scalar);
+
+/// The operand as a tensor of the current trace. A scalar becomes a 0-d tensor.
+TensorState traced(const Operand& operand);
+/// The valid box of the tensor, as it is now.
+Value read(const TensorState& tensor);
+/// Stores `value`, whose shape is a leading box of the tensor's valid box.
+void write(const TensorState& tensor, Value value);
+
+/// A new tensor whose valid box is `value`.
+Tensor make_tensor(Value value, const Shape& shape);
+Tensor buffer_tensor(int buffer, const Shape& shape);
+/// An alias of `source`. `map` goes from the new valid box into the old.
+Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape);
+
+/// `value` placed at `offsets` (by default 0) within `shape`, with `fill` around it.
+Value extend(Value value, const Shape& shape, Value fill, const std::vector<Expr>& offsets = {});
+
+/// One or more tensors, checked to have one shape, except along `free_dim`.
+std::vector<TensorState> same_shaped(const std::vector<Operand>& tensors, int free_dim = -1);
+/// Where the first of `tensors` was written.
+Location where_of(const std::vector<Operand>& tensors);
+
+bool is_wholly_valid(const TensorState& tensor);
+/// The valid extents that a `valid_shape=` argument asks for; they must lie within `shape`.
+Shape valid_within(const OptionalSizes& valid_shape, const Shape& shape);
+/// As "float32[3, 4]".
+std::string describe(const TensorState& tensor);
+
+/// `dim` in [0, rank). A 0-d tensor takes 0 and -1.
+int normalize_dim(int64_t dim, int rank);
+/// For each dim, whether `dims` names it.
+std::vector<bool> chosen_dims(const Dims& dims, int rank);
+void require_rank(const TensorState& tensor, int least);
+
+}  // namespace tegula::ops

@@ -1,0 +1,177 @@
+// Arithmetic on run-time scalars.
+#include <bit>
+
+#include "ops/common.h"
+
+namespace tegula {
+
+using namespace ops;
+using ir::RealOp;
+using ir::ScalarKind;
+
+namespace {
+
+Scalar integer(const Expr& value) { return make_scalar(ScalarKind::Integer, value); }
+Scalar truth(const Expr& value) { return make_scalar(ScalarKind::Bool, value); }
+Scalar real(const Expr& value) { return make_scalar(ScalarKind::Real, value); }
+
+bool either_is_float(const Scalar& a, const Scalar& b) { return a.is_float() || b.is_float(); }
+
+Expr real_of(const Scalar& a) {
+  return a.is_float() ? expr_of(a) : ir::real(RealOp::FromInteger, expr_of(a));
+}
+
+Expr real_op(RealOp op, const Scalar& a, const Scalar& b) {
+  return ir::real(op, real_of(a), real_of(b));
+}
+
+int64_t specialize(const Expr& e) {
+  return e.is_constant() ? e.constant_term() : trace().specialize(e);
+}
+
+void require_nonzero(const Scalar& divisor) {
+  const Expr nonzero = expr_of(divisor != 0);
+  const auto message = [] { return std::string("division by zero"); };
+  if (nonzero == 0) reject(ErrorKind::ZeroDivision, message());
+  if (nonzero != 1) trace().require(nonzero, ErrorKind::ZeroDivision, message);
+}
+
+/// `on_bools` serves two bools without a guard.
+Scalar bitwise(const Scalar& a, const Scalar& b, Expr (*on_bools)(const Expr&, const Expr&),
+               const std::function<int64_t(int64_t, int64_t)>& on_integers) {
+  const Expr left = integer_of(a, "an operand");
+  const Expr right = integer_of(b, "an operand");
+  if (a.is_bool() && b.is_bool()) return truth(on_bools(left, right));
+  return on_integers(specialize(left), specialize(right));
+}
+
+}  // namespace
+
+Scalar::Scalar(const Tensor& tensor) {
+  if (!Trace::is_active() && tensor.is_traced())
+    Trace::require_current(tensor.state().trace.get(), "tensor");
+  if (tensor.ndim() != 0 || !is_integer(tensor.dtype())) {
+    reject(ErrorKind::Type, "only a 0-d integer tensor can serve as an integer, got ",
+           describe(tensor.state()));
+  }
+  if (!Trace::is_active()) {
+    const ir::Bits bits = ir::read_element(tensor.array().data, tensor.dtype());
+    *this = static_cast<int64_t>(ir::cast_bits(bits, tensor.dtype(), int64, Rounding::Trunc, true));
+    return;
+  }
+  *this = integer(trace().bind(builder().cast(read(traced(tensor)), int64, Rounding::Trunc, true)));
+}
+
+Scalar Scalar::of_bool(bool value) { return truth(value ? 1 : 0); }
+Scalar Scalar::of_double(double value) { return real(ir::real_constant(value)); }
+
+Scalar Scalar::of_integer(int64_t bits, bool is_unsigned) {
+  return Scalar(std::make_shared<const ScalarState>(
+      ScalarState{ScalarKind::Integer, bits, nullptr, is_unsigned && bits < 0}));
+}
+
+bool Scalar::is_bool() const { return state_->kind == ScalarKind::Bool; }
+bool Scalar::is_float() const { return state_->kind == ScalarKind::Real; }
+bool Scalar::is_constant() const { return state_->value.is_constant(); }
+
+Scalar::operator bool() const { return specialize(expr_of(is_bool() ? *this : *this != 0)) != 0; }
+
+int64_t Scalar::as_int() const {
+  return specialize(is_float() ? ir::real(RealOp::ToInteger, expr_of(*this)) : expr_of(*this));
+}
+
+double Scalar::as_double() const {
+  const int64_t bits = specialize(expr_of(*this));
+  return is_float() ? std::bit_cast<double>(bits) : static_cast<double>(bits);
+}
+
+Scalar operator+(const Scalar& a, const Scalar& b) {
+  return either_is_float(a, b) ? real(real_op(RealOp::Add, a, b))
+                               : integer(expr_of(a) + expr_of(b));
+}
+
+Scalar operator-(const Scalar& a, const Scalar& b) {
+  if (either_is_float(a, b)) return real(real_op(RealOp::Subtract, a, b));
+  return integer(expr_of(a) - expr_of(b));
+}
+
+Scalar operator*(const Scalar& a, const Scalar& b) {
+  if (either_is_float(a, b)) return real(real_op(RealOp::Multiply, a, b));
+  return integer(expr_of(a) * expr_of(b));
+}
+
+Scalar operator-(const Scalar& a) { return a * -1; }
+
+Scalar operator/(const Scalar& a, const Scalar& b) {
+  require_nonzero(b);
+  return real(real_op(RealOp::Divide, a, b));
+}
+
+Scalar floor_divide(const Scalar& a, const Scalar& b) {
+  require_nonzero(b);
+  if (either_is_float(a, b)) return real(real_op(RealOp::FloorDivide, a, b));
+  const Expr sign = ir::choose(ir::at_least(expr_of(b), 0), 1, -1);
+  return integer(ir::floor_div(expr_of(a) * sign, expr_of(b) * sign));
+}
+
+Scalar operator%(const Scalar& a, const Scalar& b) {
+  if (!either_is_float(a, b)) return a - floor_divide(a, b) * b;
+  require_nonzero(b);
+  return real(real_op(RealOp::Remainder, a, b));
+}
+
+Scalar pow(const Scalar& a, const Scalar& b) {
+  if (either_is_float(a, b) || b < 0) {
+    require_nonzero((a != 0) | (b >= 0));
+    return real(real_op(RealOp::Power, a, b));
+  }
+  constexpr int64_t kLargestSymbolicExponent = 8;
+  const int64_t exponent = b.as_int();
+  Expr base = exponent > kLargestSymbolicExponent ? a.as_int() : expr_of(a);
+  Expr result = 1;
+  for (int64_t left = exponent; left > 0; left /= 2) {
+    if (left % 2 == 1) result = result * base;
+    if (left > 1) base = base * base;
+  }
+  return integer(result);
+}
+
+Scalar abs(const Scalar& a) {
+  const Expr value = expr_of(a);
+  return a.is_float() ? real(ir::real(RealOp::Abs, value)) : integer(ir::max(value, -value));
+}
+
+Scalar operator==(const Scalar& a, const Scalar& b) {
+  return truth(either_is_float(a, b) ? real_op(RealOp::Equal, a, b)
+                                     : ir::equals(expr_of(a), expr_of(b)));
+}
+
+Scalar operator<(const Scalar& a, const Scalar& b) {
+  return truth(either_is_float(a, b) ? real_op(RealOp::Less, a, b) : 1 - expr_of(b <= a));
+}
+
+Scalar operator<=(const Scalar& a, const Scalar& b) {
+  if (either_is_float(a, b)) return truth(real_op(RealOp::LessEqual, a, b));
+  return truth(ir::at_least(expr_of(b), expr_of(a)));
+}
+
+Scalar operator!=(const Scalar& a, const Scalar& b) { return truth(1 - expr_of(a == b)); }
+Scalar operator>(const Scalar& a, const Scalar& b) { return b < a; }
+Scalar operator>=(const Scalar& a, const Scalar& b) { return b <= a; }
+
+Scalar operator&(const Scalar& a, const Scalar& b) {
+  return bitwise(
+      a, b, [](const Expr& x, const Expr& y) { return x * y; }, std::bit_and<>());
+}
+
+Scalar operator|(const Scalar& a, const Scalar& b) {
+  return bitwise(
+      a, b, [](const Expr& x, const Expr& y) { return x + y - x * y; }, std::bit_or<>());
+}
+
+Scalar operator^(const Scalar& a, const Scalar& b) {
+  return bitwise(
+      a, b, [](const Expr& x, const Expr& y) { return x + y - 2 * x * y; }, std::bit_xor<>());
+}
+
+}  // namespace tegula

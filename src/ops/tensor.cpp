@@ -1,0 +1,72 @@
+// The methods of Tensor.
+#include <numeric>
+
+#include "ops/common.h"
+#include "runtime/arrays.h"
+
+namespace tegula {
+
+using namespace ops;
+
+namespace {
+
+Sizes scalars_of(const TensorState& tensor, const Shape& shape) {
+  Sizes sizes;
+  for (const Expr& size : shape) {
+    const Expr value = tensor.trace ? tensor.trace->resolve(size) : size;
+    sizes.emplace_back(std::make_shared<const ScalarState>(
+        ScalarState{ir::ScalarKind::Integer, value, value.is_constant() ? nullptr : tensor.trace}));
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Tensor::Tensor(Array array) {
+  const ir::ArrayView view = view_of(array);
+  array.strides.assign(view.strides.begin(), view.strides.begin() + view.rank);
+  const Shape shape(array.shape.begin(), array.shape.end());
+  state_ = std::make_shared<const TensorState>(
+      TensorState{array.dtype, shape, IndexMap{shape, {}}, nullptr, nullptr, std::move(array)});
+}
+
+DType Tensor::dtype() const { return state_->dtype; }
+int Tensor::ndim() const { return state_->rank(); }
+Sizes Tensor::shape() const { return scalars_of(*state_, state_->shape); }
+Sizes Tensor::valid_shape() const { return scalars_of(*state_, state_->valid()); }
+Scalar Tensor::numel() const { return scalars_of(*state_, {ir::element_count(state_->shape)})[0]; }
+bool Tensor::is_traced() const { return !state_->array; }
+
+Scalar Tensor::size(int64_t dim, Location where) const {
+  const OpScope scope("size", where);
+  require_rank(*state_, 1);
+  return shape()[normalize_dim(dim, ndim())];
+}
+
+const Array& Tensor::array() const {
+  if (is_traced()) {
+    reject(ErrorKind::Trace, "a traced tensor (", describe(*state_),
+           ") holds no data. Return it from the jit function to get its elements");
+  }
+  return *state_->array;
+}
+
+Tensor Tensor::T(Location where) const {
+  std::vector<int64_t> reversed(ndim());
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  return permute({*this, where}, reversed);
+}
+
+Tensor Tensor::mT(Location where) const {
+  const OpScope scope("mT", where);
+  require_rank(*state_, 2);
+  return transpose(*this, -2, -1);
+}
+
+Tensor Tensor::to(DType dtype, Location where) const { return cast({*this, where}, dtype); }
+
+Tensor Tensor::operator[](const Subscripts& subscripts) const {
+  return subscript({*this, subscripts.where}, subscripts.entries);
+}
+
+}  // namespace tegula

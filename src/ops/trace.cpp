@@ -1,0 +1,309 @@
+#include "ops/trace.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/common.h"
+#include "runtime/arrays.h"
+
+namespace tegula {
+namespace {
+
+using ir::Buffer;
+using ir::Expr;
+
+thread_local Trace* current_trace = nullptr;
+thread_local std::shared_ptr<const ir::Origin> current_origin;
+
+}  // namespace
+
+OpScope::OpScope(ir::Origin origin) : outermost_(current_origin == nullptr) {
+  if (outermost_) current_origin = std::make_shared<const ir::Origin>(std::move(origin));
+  if (current_trace != nullptr) current_trace->builder().set_origin(current_origin);
+}
+
+OpScope::~OpScope() {
+  if (outermost_) current_origin = nullptr;
+}
+
+std::string OpScope::describe(std::string_view message) {
+  return current_origin ? current_origin->describe(message) : std::string(message);
+}
+
+Trace::Active::Active(bool takes_arrays)
+    : trace_(std::make_shared<Trace>()), outer_(current_trace) {
+  trace_->takes_arrays_ = takes_arrays;
+  trace_->builder_.never_reuse_loads();
+  trace_->builder_.set_origin(current_origin
+                                  ? current_origin
+                                  : std::make_shared<const ir::Origin>(ir::Origin{"jit", "", 0}));
+  current_trace = trace_.get();
+}
+
+Trace::Active::~Active() { current_trace = outer_; }
+
+bool Trace::is_active() { return current_trace != nullptr; }
+
+Trace& Trace::current() {
+  ensure(current_trace != nullptr, "no trace is active");
+  return *current_trace;
+}
+
+void Trace::require_current(const Trace* owner, std::string_view what) {
+  if (owner == current_trace) return;
+  reject(
+      ErrorKind::Trace, "a traced ", what,
+      " was used after its trace had ended, or from another thread. It stands for an argument "
+      "of one jit function and holds no data: return it from that function instead of storing it");
+}
+
+Expr Trace::new_symbol(bool is_size, std::optional<int64_t> example) {
+  const int id = builder_.program().symbol_count++;
+  examples_.push_back(example.value_or(0));
+  has_example_.push_back(example.has_value());
+  return is_size ? ir::size_symbol(id) : ir::scalar_symbol(id);
+}
+
+Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
+  ir::Program& program = builder_.program();
+  const std::vector<ir::StrideClass> classes = ir::classify_strides(array);
+  signature_.arrays.push_back({array.dtype, classes, program.symbol_count});
+
+  ir::Shape shape;
+  std::vector<Expr> strides;
+  for (int dim = 0; dim < array.rank; ++dim) {
+    const Expr size = new_symbol(true, array.shape[dim]);
+    shape.push_back((constant_dims >> dim & 1) != 0 ? specialize(size) : size);
+  }
+  for (int dim = 0; dim < array.rank; ++dim)
+    strides.push_back(new_symbol(false, array.strides[dim]));
+  Expr dense = 1;
+  for (int dim = array.rank - 1; dim >= 0; --dim) {
+    if (classes[dim] == ir::StrideClass::Dense) strides[dim] = dense;
+    if (classes[dim] == ir::StrideClass::Zero) strides[dim] = 0;
+    if (classes[dim] == ir::StrideClass::One) strides[dim] = 1;
+    dense = strides[dim] * shape[dim];
+  }
+
+  const int buffer = program.add_buffer(Buffer::Kind::Argument, array.dtype, shape);
+  program.buffers[buffer].strides = strides;
+  program.buffers[buffer].position = static_cast<int>(arrays_.size());
+  arrays_.push_back(array);
+  argument_buffers_.push_back(buffer);
+  return ops::buffer_tensor(buffer, shape);
+}
+
+Scalar Trace::add_scalar(ir::ScalarKind kind, int64_t bits) {
+  signature_.scalar_symbols.push_back(builder_.program().symbol_count);
+  return ops::make_scalar(kind, new_symbol(false, bits));
+}
+
+Tensor Trace::adopt(const Tensor& real) {
+  if (!takes_arrays_) {
+    reject(ErrorKind::Trace,
+           "got a real array inside a jit function. A trace cannot follow later changes to it: "
+           "pass it as an argument");
+  }
+  for (size_t i = 0; i < adopted_.size(); ++i) {
+    if (&adopted_[i].state() != &real.state()) continue;
+    const int buffer = argument_buffers_[i];
+    return ops::buffer_tensor(buffer, builder_.program().buffers[buffer].shape);
+  }
+  adopted_.push_back(real);
+  return add_array(view_of(real.array()), 0);
+}
+
+Expr Trace::bind(ir::Value value) {
+  Expr symbol = new_symbol(false, std::nullopt);
+  builder_.add({.op = ir::Op::Bind, .operands = {value}, .symbols = {symbol}});
+  return symbol;
+}
+
+void Trace::note_write(int buffer) {
+  const Buffer& target = builder_.program().buffers[buffer];
+  if (target.kind != Buffer::Kind::Argument) return;
+  const ir::ArrayView& array = arrays_[target.position];
+  const std::string what =
+      text("array argument ", target.position, " (", array.dtype, show(target.shape), ")");
+  if (array.read_only) {
+    reject(ErrorKind::Value, "cannot write to ", what,
+           ": it is read-only, or had to be copied on the way in. Pass a writable array");
+  }
+  if (array.may_overlap_itself()) {
+    reject(ErrorKind::Value, "cannot write to ", what, ": with strides ", show(target.strides),
+           " its elements may share memory. Pass a contiguous copy");
+  }
+  signature_.arrays[target.position].written = true;
+}
+
+Expr Trace::resolve(const Expr& e) const {
+  return ir::substitute(e, [&](const ir::Atom& atom) -> std::optional<Expr> {
+    const auto found = atom.is_symbol() ? unified_.find(atom.id) : unified_.end();
+    return found == unified_.end() ? std::nullopt : std::optional(resolve(found->second));
+  });
+}
+
+std::optional<int64_t> Trace::example(const Expr& e) const {
+  if (ir::contains(e, [&](const ir::Atom& a) { return a.is_symbol() && !has_example_[a.id]; })) {
+    return std::nullopt;
+  }
+  return ir::evaluate(e, examples_.data());
+}
+
+std::string Trace::show(const Expr& e) const {
+  const std::optional<int64_t> value = example(e);
+  return value ? text(*value) : "?";
+}
+
+std::string Trace::show(const ir::Shape& shape) const {
+  return text("[", join(shape, ", ", [&](const Expr& e) { return show(e); }), "]");
+}
+
+void Trace::guard(const Expr& condition) {
+  std::vector<Expr>& guards = signature_.guards;
+  if (!condition.is_constant() && std::ranges::find(guards, condition) == guards.end()) {
+    guards.push_back(condition);
+  }
+}
+
+int64_t Trace::specialize(const Expr& e) {
+  const std::optional<int64_t> value = example(e);
+  if (!value) {
+    reject(ErrorKind::Trace,
+           "needs the value of an integer that comes from tensor data, which is not known while "
+           "tracing. Use tg.where to choose by data");
+  }
+  decide_equal(e, *value);
+  return *value;
+}
+
+bool Trace::decide_equal(const Expr& a, const Expr& b) {
+  Expr left = resolve(a);
+  Expr right = resolve(b);
+  const Expr condition = ir::equals(left, right);
+  if (condition.is_constant()) return condition == 1;
+  const std::optional<int64_t> holds = example(condition);
+  if (!holds) return specialize(condition) != 0;
+  guard(*holds != 0 ? condition : 1 - condition);
+  if (*holds == 0) return false;
+
+  // Replace the newer symbol. A size stays where the other side is not known to be one.
+  const auto replaceable = [](const Expr& symbol, const Expr& by) {
+    return symbol.atom() != nullptr && symbol.atom()->is_symbol() && !ir::depends_on(by, symbol) &&
+           (symbol.atom()->kind != ir::Atom::Kind::Size || ir::proves_nonnegative(by));
+  };
+  if (replaceable(right, left) &&
+      (!replaceable(left, right) || right.atom()->id > left.atom()->id)) {
+    std::swap(left, right);
+  }
+  if (replaceable(left, right)) unified_.emplace(left.atom()->id, right);
+  return true;
+}
+
+void Trace::require(const Expr& condition, ErrorKind kind,
+                    const std::function<std::string()>& message) {
+  const Expr resolved = resolve(condition);
+  const std::optional<int64_t> holds = example(resolved);
+  if (holds == 0) reject(kind, message());
+  if (holds) {
+    guard(resolved);
+  } else {
+    builder_.add({.op = ir::Op::Require, .condition = resolved, .fault = {kind, message()}});
+  }
+}
+
+void Trace::require_equal(const Expr& a, const Expr& b,
+                          const std::function<std::string()>& message) {
+  if (example(a - b) == 0 && example(a)) {
+    decide_equal(a, b);
+  } else {
+    require(ir::equals(a, b), ErrorKind::Value, message);
+  }
+}
+
+ir::Result Trace::result_for(const TensorState& tensor, int& output_count) {
+  ir::Program& program = builder_.program();
+  int buffer = tensor.storage->buffer;
+  const bool is_whole_buffer = buffer >= 0 && ops::is_wholly_valid(tensor) &&
+                               tensor.view.is_identity_of(program.buffers[buffer].shape);
+  if (is_whole_buffer && program.buffers[buffer].kind == Buffer::Kind::Argument) {
+    return {ir::Result::Kind::Argument, program.buffers[buffer].position};
+  }
+  if (!is_whole_buffer) {
+    const ir::Value value = ops::read(tensor);
+    buffer = program.add_buffer(Buffer::Kind::Temporary, tensor.dtype, tensor.shape);
+    builder_.set_origin(value->origin);
+    builder_.store(buffer, ir::IndexMap::identity(tensor.valid()), value);
+  }
+  Buffer& output = program.buffers[buffer];
+  if (output.kind != Buffer::Kind::Output) output.position = output_count++;
+  output.kind = Buffer::Kind::Output;
+  return {ir::Result::Kind::Output, output.position};
+}
+
+/// Gives arguments that a write may connect one alias class. Returns, for each buffer, the one to
+/// use in its place: identical arguments become one.
+std::vector<int> Trace::settle_aliasing() {
+  std::vector<Buffer>& buffers = builder_.program().buffers;
+  std::vector<int> canonical(buffers.size());
+  std::iota(canonical.begin(), canonical.end(), 0);
+  for (int second = 0; second < static_cast<int>(arrays_.size()); ++second) {
+    for (int first = 0; first < second; ++first) {
+      if (!signature_.arrays[first].written && !signature_.arrays[second].written) continue;
+      const ir::Overlap overlap = ir::overlap_of(arrays_[first], arrays_[second]);
+      signature_.pairs.push_back({first, second, overlap});
+      if (overlap == ir::Overlap::Disjoint) continue;
+      const int kept = argument_buffers_[first];
+      const int joined = argument_buffers_[second];
+      const int old_class = buffers[joined].alias_class;
+      const int new_class = buffers[kept].alias_class;
+      for (Buffer& buffer : buffers) {
+        if (buffer.alias_class == old_class) buffer.alias_class = new_class;
+      }
+      if (overlap != ir::Overlap::Identical) continue;
+      canonical[joined] = canonical[kept];
+      for (int dim = 0; dim < arrays_[first].rank; ++dim) {
+        decide_equal(buffers[kept].shape[dim], buffers[joined].shape[dim]);
+      }
+    }
+  }
+  return canonical;
+}
+
+ir::Traced Trace::finish(const std::vector<Operand>& returned) {
+  std::vector<ir::Result> results;
+  std::map<const TensorState*, ir::Result> seen;
+  int output_count = 0;
+  for (const Operand& operand : returned) {
+    if (const Scalar* scalar = operand.scalar()) {
+      results.push_back(
+          {ir::Result::Kind::Scalar, -1, scalar->state().kind, ops::expr_of(*scalar)});
+      continue;
+    }
+    const auto [entry, is_new] = seen.try_emplace(&operand.tensor()->state());
+    if (is_new) entry->second = result_for(ops::traced(operand), output_count);
+    results.push_back(entry->second);
+  }
+  const std::vector<int> canonical = settle_aliasing();
+
+  // Nodes recorded before two sizes were found equal still hold both symbols.
+  const ir::Replacement resolved = [&](const ir::Atom& atom) {
+    return atom.is_symbol() ? std::optional(resolve(Expr(atom))) : std::nullopt;
+  };
+  const ir::Program recorded = builder_.finish();
+  ir::Builder builder(recorded.empty_copy());
+  for (Buffer& buffer : builder.program().buffers) {
+    buffer.shape = ir::substitute(buffer.shape, resolved);
+    buffer.strides = ir::substitute(buffer.strides, resolved);
+  }
+  ir::rewrite_block(builder, recorded.body, [&](const ir::Node& /*original*/, ir::Node node) {
+    node.shape = ir::substitute(node.shape, resolved);
+    node.map = ir::substitute(node.map, resolved);
+    node.condition = resolve(node.condition);
+    if (node.buffer >= 0) node.buffer = canonical[node.buffer];
+    return builder.add(std::move(node));
+  });
+  return {builder.finish(), std::move(signature_), std::move(results)};
+}
+
+}  // namespace tegula

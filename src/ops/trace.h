@@ -1,0 +1,144 @@
+// Recording one call of a function: the program, and what was assumed about the arguments.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "ir/builder.h"
+#include "ir/signature.h"
+#include "support/fail.h"
+#include "tegula/tensor.h"
+
+namespace tegula {
+
+class Trace;
+
+struct ScalarState {
+  ir::ScalarKind kind;
+  /// For a Real, the bits of the double.
+  ir::Expr value;
+  /// Null for a constant.
+  std::shared_ptr<Trace> trace = {};
+  /// A constant of 2^63 or more, which only uint64 and floats can take.
+  bool beyond_int64 = false;
+};
+
+/// What a tensor and its views share: a value until the first write, a buffer from then on.
+struct Storage {
+  ir::Value value = nullptr;
+  int buffer = -1;
+  bool is_plain_reshape = false;
+};
+
+struct TensorState {
+  DType dtype;
+  ir::Shape shape;
+  /// From the valid box, which is its domain, into the storage.
+  ir::IndexMap view = {};
+  std::shared_ptr<Storage> storage = {};
+  std::shared_ptr<Trace> trace = {};
+  /// Set instead of `storage` and `trace` for a real array.
+  std::optional<Array> array = {};
+
+  const ir::Shape& valid() const { return view.domain; }
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+/// Names the user's op and line for the nodes and errors made while it lives. The outermost scope
+/// wins, so an error inside a composition speaks of the op that the user called.
+class OpScope {
+ public:
+  explicit OpScope(ir::Origin origin);
+  OpScope(std::string_view op, Location where)
+      : OpScope({std::string(op), where.file, where.line}) {}
+  ~OpScope();
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+
+  /// `message` with the current op and line.
+  static std::string describe(std::string_view message);
+
+ private:
+  bool outermost_;
+};
+
+/// Throws the user's error, with the current op and line.
+template <typename... Parts>
+[[noreturn]] void reject(ErrorKind kind, const Parts&... parts) {
+  throw Error(kind, OpScope::describe(text(parts...)));
+}
+
+class Trace : public std::enable_shared_from_this<Trace> {
+ public:
+  /// Makes a new trace this thread's current one while it lives.
+  class Active {
+   public:
+    /// With `takes_arrays`, a real array that an op meets becomes an argument.
+    explicit Active(bool takes_arrays = false);
+    ~Active();
+    Active(const Active&) = delete;
+    Active& operator=(const Active&) = delete;
+    Trace* operator->() const { return trace_.get(); }
+
+   private:
+    std::shared_ptr<Trace> trace_;
+    Trace* outer_;
+  };
+
+  static bool is_active();
+  static Trace& current();
+  /// Rejects a tensor or scalar of any trace but the current one.
+  static void require_current(const Trace* owner, std::string_view what);
+
+  ir::Builder& builder() { return builder_; }
+
+  /// Bit d of `constant_dims` specialises the program on size d.
+  Tensor add_array(const ir::ArrayView& array, unsigned constant_dims);
+  Scalar add_scalar(ir::ScalarKind kind, int64_t bits);
+  /// The stand-in for a real array that an op was given.
+  Tensor adopt(const Tensor& real);
+  const std::vector<Tensor>& adopted() const { return adopted_; }
+  /// A symbol for the value of a 0-d int64 tensor. It has no example value to guard on.
+  ir::Expr bind(ir::Value value);
+  /// Rejects a write to an argument that cannot take it.
+  void note_write(int buffer);
+
+  /// `e` in terms of the symbols left after unifying equal sizes.
+  ir::Expr resolve(const ir::Expr& e) const;
+  /// The value of `e` in the call being traced, unless it depends on tensor data.
+  std::optional<int64_t> example(const ir::Expr& e) const;
+  /// Example values, for error messages.
+  std::string show(const ir::Expr& e) const;
+  std::string show(const ir::Shape& shape) const;
+
+  /// The example value of `e`, which a guard holds later calls to.
+  int64_t specialize(const ir::Expr& e);
+  /// Whether `a` equals `b`, guarded either way. From then on equal sizes are one.
+  bool decide_equal(const ir::Expr& a, const ir::Expr& b);
+  /// Rejects with `message()` unless `condition` holds: now if it can be known, else at run time.
+  void require(const ir::Expr& condition, ErrorKind kind,
+               const std::function<std::string()>& message);
+  void require_equal(const ir::Expr& a, const ir::Expr& b,
+                     const std::function<std::string()>& message);
+
+  ir::Traced finish(const std::vector<Operand>& returned);
+
+ private:
+  ir::Expr new_symbol(bool is_size, std::optional<int64_t> example);
+  void guard(const ir::Expr& condition);
+  ir::Result result_for(const TensorState& tensor, int& output_count);
+  std::vector<int> settle_aliasing();
+
+  ir::Builder builder_{ir::Program{}};
+  ir::Signature signature_;
+  std::vector<ir::ArrayView> arrays_;
+  std::vector<int> argument_buffers_;
+  bool takes_arrays_ = false;
+  std::vector<Tensor> adopted_;
+
+  std::vector<int64_t> examples_;
+  std::vector<bool> has_example_;
+  std::map<int, ir::Expr> unified_;
+};
+
+}  // namespace tegula

@@ -1,0 +1,295 @@
+// Ops whose result aliases their source, and writing through them.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/elementwise.h"
+
+namespace tegula {
+
+using namespace ops;
+
+namespace {
+
+/// Dim k of the result is dim `order[k]` of the source; dims left out have size 1.
+Tensor reorder(const TensorState& source, const std::vector<int>& order) {
+  IndexMap map = IndexMap::permutation(source.valid(), order);
+  for (int dim = 0; dim < source.rank(); ++dim) {
+    if (std::ranges::count(order, dim) > 0) continue;
+    trace().require_equal(source.valid()[dim], 1, [&] {
+      return text("cannot drop dim ", dim, " of ", describe(source),
+                  ": its one element is not valid");
+    });
+  }
+  return make_view(source, map, IndexMap::permutation(source.shape, order).domain);
+}
+
+/// The elements of a dim of `size` that a slice picks.
+struct Run {
+  Expr first;
+  Expr count;
+};
+
+Run slice_run(const Slice& slice, const Expr& size, const Expr& step, bool forward) {
+  // Python's way to say "to the end" is a huge bound, which must not overflow a sum.
+  constexpr int64_t kFar = int64_t{1} << 56;
+  const auto position = [&](const Scalar& given) {
+    Expr bound = integer_of(given, "a slice bound");
+    if (bound.is_constant()) bound = std::clamp(bound.constant_term(), -kFar, kFar);
+    return bound + size * (1 - ir::at_least(bound, 0));
+  };
+  // Clamping on the other side matters only to an empty run, which `max` below takes care of.
+  if (forward) {
+    const Expr first = slice.start ? ir::max(position(*slice.start), 0) : 0;
+    const Expr stop = slice.stop ? ir::min(position(*slice.stop), size) : size;
+    return {first, ir::ceil_div(ir::max(stop - first, 0), step)};
+  }
+  const Expr first = slice.start ? ir::min(position(*slice.start), size - 1) : size - 1;
+  const Expr stop = slice.stop ? ir::max(position(*slice.stop), -1) : -1;
+  return {first, ir::ceil_div(ir::max(first - stop, 0), -step)};
+}
+
+/// Builds the view for a basic index, one entry at a time.
+class Indexer {
+ public:
+  explicit Indexer(TensorState source) : source_(std::move(source)) {}
+
+  void add_axis() {
+    shape_.emplace_back(1);
+    map_.domain.emplace_back(1);
+  }
+
+  void add_slice(const Slice& slice) {
+    Expr step = integer_of(slice.step, "a slice step");
+    if (step.is_constant())
+      step = std::clamp(step.constant_term(), -(int64_t{1} << 56), int64_t{1} << 56);
+    trace().require(1 - ir::equals(step, 0), ErrorKind::Value,
+                    [] { return std::string("a slice step must not be zero"); });
+    const bool forward = trace().specialize(ir::at_least(step, 0)) != 0;
+    const Run run = slice_run(slice, next_extent(), step, forward);
+    shape_.push_back(
+        slice_run(slice, trace().resolve(source_.shape[map_.index.size()]), step, forward).count);
+    map_.index.push_back(run.first +
+                         step * ir::axis(static_cast<int>(map_.domain.size()), run.count));
+    map_.domain.push_back(run.count);
+  }
+
+  void add_integer(const Scalar& given) {
+    if (given.is_bool())
+      reject(ErrorKind::Type, "a bool is not an index. Use tg.where to select by a mask");
+    const Expr index = integer_of(given, "an index");
+    const Expr size = next_extent();
+    const Expr in_range = ir::at_least(index, -size) * (1 - ir::at_least(index, size));
+    trace().require(in_range, ErrorKind::Index, [&] {
+      const std::string which = trace().example(index) ? text("index ", trace().show(index))
+                                                       : "an index read from a tensor";
+      return text(which, " is out of range for dim ", map_.index.size(), " of size ",
+                  trace().show(size));
+    });
+    map_.index.push_back(index + size * (1 - ir::at_least(index, 0)));
+  }
+
+  Tensor finish() {
+    while (map_.index.size() < source_.shape.size()) add_slice({});
+    return make_view(source_, map_, shape_);
+  }
+
+ private:
+  Expr next_extent() const { return trace().resolve(source_.valid()[map_.index.size()]); }
+
+  TensorState source_;
+  Shape shape_;
+  IndexMap map_;
+};
+
+std::vector<Tensor> pieces_of(In x, int dim, const std::vector<Expr>& sizes) {
+  const TensorState source = traced(x);
+  const bool whole = is_wholly_valid(source);
+  std::vector<Tensor> pieces;
+  Expr start;
+  for (const Expr& size : sizes) {
+    Box box{source.shape, source.valid()};
+    box.shape[dim] = size;
+    box.valid[dim] = whole ? size : ir::min(ir::max(box.valid[dim] - start, 0), size);
+    IndexMap map = IndexMap::identity(box.valid);
+    map.index[dim] = map.index[dim] + start;
+    pieces.push_back(make_view(source, map, box.shape));
+    start = start + size;
+  }
+  return pieces;
+}
+
+/// `count` pieces of `size`, the last taking what is left of `total`.
+std::vector<Expr> even_sizes(const Expr& total, const Expr& size, int64_t count) {
+  constexpr int64_t kMostPieces = 1 << 16;
+  if (count > kMostPieces)
+    reject(ErrorKind::Value, "would make ", count, " pieces; the limit is ", kMostPieces);
+  std::vector<Expr> sizes(count, size);
+  sizes.back() = total - size * (count - 1);
+  return sizes;
+}
+
+std::pair<int, Expr> dim_to_split(In x, int64_t dim) {
+  const TensorState source = traced(x);
+  require_rank(source, 1);
+  const int position = normalize_dim(dim, source.rank());
+  return {position, trace().resolve(source.shape[position])};
+}
+
+}  // namespace
+
+Tensor permute(In x, const std::vector<int64_t>& dims) {
+  return record("permute", x.where(), [&] {
+    const TensorState source = traced(x);
+    if (static_cast<int>(dims.size()) != source.rank()) {
+      reject(ErrorKind::Value, "needs each dim of ", describe(source), " once, got (", join(dims),
+             ")");
+    }
+    chosen_dims(dims, source.rank());
+    std::vector<int> order;
+    for (const int64_t dim : dims) order.push_back(normalize_dim(dim, source.rank()));
+    return reorder(source, order);
+  });
+}
+
+Tensor transpose(In x, int64_t dim0, int64_t dim1) {
+  return record("transpose", x.where(), [&] {
+    const TensorState source = traced(x);
+    std::vector<int> order(std::max(source.rank(), 1));
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[normalize_dim(dim0, source.rank())], order[normalize_dim(dim1, source.rank())]);
+    order.resize(source.rank());
+    return reorder(source, order);
+  });
+}
+
+Tensor unsqueeze(In x, int64_t dim) {
+  return record("unsqueeze", x.where(), [&] {
+    std::vector<Subscript> entries(normalize_dim(dim, traced(x).rank() + 1), Slice{});
+    entries.emplace_back(NewAxis{});
+    return subscript(x, entries);
+  });
+}
+
+Tensor squeeze(In x, const Dims& dim) {
+  return record("squeeze", x.where(), [&] {
+    const TensorState source = traced(x);
+    const std::vector<bool> chosen = chosen_dims(dim, source.rank());
+    std::vector<int> kept;
+    for (int d = 0; d < source.rank(); ++d) {
+      if (!chosen[d] || !trace().decide_equal(source.shape[d], 1)) kept.push_back(d);
+    }
+    return reorder(source, kept);
+  });
+}
+
+Tensor subscript(In x, const std::vector<Subscript>& subscripts) {
+  return record("index", x.where(), [&] {
+    const TensorState source = traced(x);
+    int consumed = 0;
+    int ellipses = 0;
+    for (const Subscript& entry : subscripts) {
+      if (std::holds_alternative<Scalar>(entry) || std::holds_alternative<Slice>(entry)) ++consumed;
+      if (std::holds_alternative<Ellipsis>(entry)) ++ellipses;
+    }
+    if (ellipses > 1) reject(ErrorKind::Index, "an index can hold only one ellipsis");
+    if (consumed > source.rank()) {
+      reject(ErrorKind::Index, consumed, " indices are too many for ", describe(source));
+    }
+    Indexer indexer(source);
+    for (const Subscript& entry : subscripts) {
+      if (const auto* index = std::get_if<Scalar>(&entry)) indexer.add_integer(*index);
+      if (const auto* slice = std::get_if<Slice>(&entry)) indexer.add_slice(*slice);
+      if (std::holds_alternative<NewAxis>(entry)) indexer.add_axis();
+      if (std::holds_alternative<Ellipsis>(entry)) {
+        for (int dim = consumed; dim < source.rank(); ++dim) indexer.add_slice({});
+      }
+    }
+    return indexer.finish();
+  });
+}
+
+Tensor view(In x, const Sizes& shape, const Sizes& offsets, const OptionalSizes& valid_shape) {
+  return record("view", x.where(), [&] {
+    const TensorState source = traced(x);
+    const Shape window = sizes_of(shape, "shape");
+    const Shape starts = sizes_of(offsets, "offsets");
+    const Shape limit = valid_shape ? sizes_of(*valid_shape, "valid_shape") : window;
+    for (const Shape* given : {&window, &starts, &limit}) {
+      if (given->size() == source.shape.size()) continue;
+      reject(ErrorKind::Value, "shape, offsets and valid_shape need one entry for each dim of ",
+             describe(source), ", got ", trace().show(*given));
+    }
+    IndexMap map;
+    for (int dim = 0; dim < source.rank(); ++dim) {
+      const Expr left = ir::max(trace().resolve(source.valid()[dim]) - starts[dim], 0);
+      map.domain.push_back(ir::min(left, ir::min(window[dim], limit[dim])));
+      map.index.push_back(starts[dim] + ir::axis(dim, map.domain.back()));
+    }
+    return make_view(source, map, window);
+  });
+}
+
+std::vector<Tensor> split(In x, const Scalar& size, int64_t dim) {
+  return record("split", x.where(), [&] {
+    const auto [position, total] = dim_to_split(x, dim);
+    const Expr each = sizes_of({size}, "the split size")[0];
+    trace().require(ir::at_least(each, ir::min(total, 1)), ErrorKind::Value,
+                    [] { return std::string("the split size can be 0 only for a dim of size 0"); });
+    const int64_t count = trace().specialize(ir::max(ir::ceil_div(total, ir::max(each, 1)), 1));
+    return pieces_of(x, position, even_sizes(total, each, count));
+  });
+}
+
+std::vector<Tensor> split(In x, const Sizes& sizes, int64_t dim) {
+  return record("split", x.where(), [&] {
+    const auto [position, extent] = dim_to_split(x, dim);
+    const Expr total = extent;
+    const Shape each = sizes_of(sizes, "the split sizes");
+    trace().require_equal(std::accumulate(each.begin(), each.end(), Expr()), total, [&] {
+      return text("sizes ", trace().show(each), " must add up to ", trace().show(total));
+    });
+    return pieces_of(x, position, each);
+  });
+}
+
+std::vector<Tensor> chunk(In x, int64_t chunks, int64_t dim) {
+  return record("chunk", x.where(), [&] {
+    if (chunks < 1) reject(ErrorKind::Value, "chunks must be at least 1, got ", chunks);
+    const auto [position, total] = dim_to_split(x, dim);
+    const Expr each = ir::ceil_div(total, std::min(chunks, int64_t{1} << 56));
+    // As in PyTorch, a short dim gives fewer pieces, but an empty one gives them all.
+    const Expr count =
+        ir::choose(ir::equals(total, 0), chunks, ir::ceil_div(total, ir::max(each, 1)));
+    return pieces_of(x, position, even_sizes(total, each, trace().specialize(count)));
+  });
+}
+
+Tensor copy_(In dst, In src) {
+  return record("copy_", dst.where(), [&] {
+    if (dst.tensor() == nullptr) reject(ErrorKind::Type, "dst must be a tensor, got a scalar");
+    const TensorState target = traced(dst);
+    const Box box = broadcast({dst, src});
+    const auto message = [&] {
+      return text("cannot write shape ", trace().show(box.shape), " to ", describe(target));
+    };
+    if (box.shape.size() != target.shape.size()) reject(ErrorKind::Value, message());
+    for (int dim = 0; dim < target.rank(); ++dim) {
+      trace().require_equal(box.shape[dim], target.shape[dim], message);
+    }
+    write(target, spread(src, box, target.dtype));
+    return dst.tensor()->is_traced() ? *dst.tensor() : trace().adopt(*dst.tensor());
+  });
+}
+
+Tensor update_(In dst, In result) {
+  return record("copy_", dst.where(), [&] {
+    const DType to = promote({dst});
+    const DType from = promote({result});
+    if ((is_float(from) && !is_float(to)) || (from != bool_ && to == bool_)) {
+      reject(ErrorKind::Type, "the result is ", from, ", which cannot be written in place to ", to);
+    }
+    return copy_(dst, result);
+  });
+}
+
+}  // namespace tegula

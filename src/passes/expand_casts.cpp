@@ -1,0 +1,120 @@
+#include "passes/expand_casts.h"
+
+#include <algorithm>
+
+#include "ir/formula.h"
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+Formula to_whole_number(const Formula& x, Rounding rounding) {
+  const Formula toward_zero = x.apply(Primitive::Trunc);
+  const Formula below = x.apply(Primitive::Floor);
+  switch (rounding) {
+    case Rounding::NearestEven: return x.apply(Primitive::Rint);
+    case Rounding::NearestAway: {
+      const Formula away = toward_zero + x.like(1).apply(Primitive::Copysign, x);
+      return ((x - toward_zero).abs() >= 0.5).select(away, toward_zero);
+    }
+    case Rounding::Floor: return below;
+    case Rounding::Ceil: return x.apply(Primitive::Ceil);
+    case Rounding::Odd: return x.eq(below).select(x, (below * 0.5).apply(Primitive::Floor) * 2 + 1);
+    default: return x;  // the conversion truncates
+  }
+}
+
+Formula between_integers(const Formula& x, DType dtype, bool saturate) {
+  if (!saturate) return x.to(dtype);
+  const Exact low = std::max(lowest_value(dtype), lowest_value(x.dtype()));
+  const Exact high = std::min(highest_value(dtype), highest_value(x.dtype()));
+  return x.to(compute_dtype(x.dtype())).clamp(low, high).to(dtype);
+}
+
+Formula float_to_integer(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
+  if (itemsize(dtype) >= 4) return to_whole_number(x, rounding).to(dtype);
+  if (x.dtype() == float32 && rounding == Rounding::NearestEven && saturate)
+    return x.to(dtype, rounding, true);
+  return between_integers(to_whole_number(x, rounding).to(int32), dtype, saturate);
+}
+
+/// Turns a result rounded to nearest even into one rounded by `rounding`, by stepping its bits one
+/// place toward the true value where needed. `error` is the true value less `nearest`, exactly.
+/// An overflow needs no case of its own: infinity is one step from the maximum.
+Formula adjust(const Formula& nearest, const Formula& error, Rounding rounding) {
+  if (rounding == Rounding::NearestEven) return nearest;
+  const DType stored = integer_dtype(itemsize(nearest.dtype()), true);
+  const Formula bits = nearest.bits_as(stored).to(compute_dtype(stored));
+  const Formula too_low = error > 0;
+  const Formula too_high = error < 0;
+  const Formula inexact = too_low | too_high;
+  const Formula outward = too_low ^ (bits < 0);
+  const Formula other = outward.select(bits + 1, bits - 1).to(stored).bits_as(nearest.dtype());
+  switch (rounding) {
+    case Rounding::Floor: return too_high.select(other, nearest);
+    case Rounding::Ceil: return too_low.select(other, nearest);
+    case Rounding::Trunc: return (inexact & ~outward).select(other, nearest);
+    case Rounding::Odd: return (inexact & (bits & 1).eq(0)).select(other, nearest);
+    default: {
+      const Formula gap = other.to(error.dtype()) - nearest.to(error.dtype());
+      return (inexact & outward & gap.eq(error + error)).select(other, nearest);
+    }
+  }
+}
+
+/// From f32 or f64. Rounding to odd keeps enough to round again, by any mode, to two bits fewer.
+Formula between_floats(const Formula& x, DType dtype, Rounding rounding) {
+  if (holds_all_of(dtype, x.dtype())) return x.to(dtype);
+  if (x.dtype() == float64 && dtype != float32) {
+    return between_floats(between_floats(x, float32, Rounding::Odd), dtype, rounding);
+  }
+  const Formula nearest = x.to(dtype);
+  return adjust(nearest, x - nearest.to(x.dtype()), rounding);
+}
+
+Formula integer_to_float(const Formula& x, DType dtype, Rounding rounding) {
+  if (itemsize(dtype) >= 4 && rounding == Rounding::NearestEven) return x.to(dtype);
+  if (itemsize(x.dtype()) < 8) {
+    return between_floats(x.to(holds_all_of(float32, x.dtype()) ? float32 : float64), dtype,
+                          rounding);
+  }
+  // Both parts are exact doubles, so the error of their sum is exact too (Dekker's fast two-sum).
+  const Formula low_bits = x & 0x7ff;
+  const Formula high = (x - low_bits).to(float64);
+  const Formula low = low_bits.to(float64);
+  const Formula nearest = high + low;
+  const Formula error = low - (nearest - high);
+  if (dtype == float64) return adjust(nearest, error, rounding);
+  return between_floats(adjust(nearest, error, Rounding::Odd), dtype, rounding);
+}
+
+Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
+  const Formula wide = x.to(compute_dtype(x.dtype()));
+  if (x.dtype() == bool_) return x.select(x.to(dtype).like(1), 0);
+  if (dtype == bool_) return wide.ne(0);
+  if (!is_float(dtype)) {
+    return is_float(x.dtype()) ? float_to_integer(wide, dtype, rounding, saturate)
+                               : between_integers(x, dtype, saturate);
+  }
+  const Formula rounded = is_float(x.dtype()) ? between_floats(wide, dtype, rounding)
+                                              : integer_to_float(x, dtype, rounding);
+  if (!saturate) return rounded;
+  return rounded.to(compute_dtype(dtype))
+      .clamp(lowest_value(dtype), highest_value(dtype))
+      .to(dtype);
+}
+
+}  // namespace
+
+Program expand_casts(const Program& program) {
+  Builder builder(program.empty_copy());
+  rewrite_block(builder, program.body, [&](const Node& /*original*/, Node node) {
+    if (!node.is(Primitive::Cast)) return builder.add(std::move(node));
+    return expand({builder, node.operands[0]}, node.dtype, node.rounding, node.saturate).value();
+  });
+  return builder.finish();
+}
+
+}  // namespace tegula::passes

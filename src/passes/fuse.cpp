@@ -1,0 +1,333 @@
+#include "passes/fuse.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "passes/materialize.h"
+#include "passes/rows.h"
+#include "passes/split_reduction.h"
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+/// A stored value whose users land in its own group costs nothing, so the bar is low. Storing a
+/// broadcast operand always costs a kernel, so that takes a few transcendental functions.
+constexpr StoragePolicy kBetweenKernels = {Buffer::Kind::Temporary, 12, 40};
+
+// These keep a kernel quick to compile, and the search linear in the size of the program.
+constexpr size_t kMostStatements = 64;
+constexpr int kLargestGroupCost = 800;
+constexpr int kRecentGroups = 12;
+constexpr size_t kLongestSearch = 256;
+
+/// The elements that one thread may be given to save a kernel: 256 KB of f32 stays in its cache.
+constexpr double kCheapRow = 1 << 16;
+/// A reduction of known length up to this takes some 20 us on one thread, too little to split.
+constexpr int64_t kShortReduction = 1 << 18;
+/// Rows narrower than this leave too little work between one partial total and the next.
+constexpr double kNarrowestPartials = 32;
+
+struct Group {
+  std::vector<Member> members;
+  std::set<int> successors;
+};
+
+/// One way for a statement to join a group.
+struct Fit {
+  int group;
+  Expr row_count;
+  std::vector<int> row_axes;
+  double saved_elements;
+};
+
+/// Whether the reduced dim is the strided one, and a kept dim the contiguous one.
+bool reduces_columns(const Program& program, const Statement& statement) {
+  if (statement.reduce == nullptr) return false;
+  const std::vector<Expr> axes = axes_of(statement.domain());
+  int votes = 0;
+  for (const Access& read : statement.reads) {
+    const Expr offset = offset_of(program, read);
+    const auto is_contiguous = [&](const Expr& axis) { return slope(offset, axis) == 1; };
+    if (!depends_on(offset, axes.back())) continue;
+    if (is_contiguous(axes.back())) {
+      votes -= std::any_of(axes.begin(), axes.end() - 1,
+                           [&](const Expr& a) { return depends_on(offset, a); })
+                   ? 1
+                   : 0;
+    } else if (std::ranges::any_of(axes, is_contiguous)) {
+      ++votes;
+    }
+  }
+  return votes > 0;
+}
+
+/// Greedy fusion of the statements between two Binds or Requires.
+class Grouper {
+ public:
+  Grouper(Builder& scratch, const Target& target) : scratch_(scratch), target_(target) {}
+
+  std::vector<Group> run(const std::vector<Statement>& statements) {
+    const std::vector<std::set<int>> needs = dependences(statements);
+    std::vector<std::set<int>> users(statements.size());
+    std::vector<bool> is_late;
+    for (size_t i = 0; i < statements.size(); ++i) {
+      for (const int need : needs[i]) users[need].insert(static_cast<int>(i));
+      // Column reductions wait, so that the group whose rows they could ride on exists by then.
+      is_late.push_back(reduces_columns(program(), statements[i]));
+    }
+    std::vector<int> group_of(statements.size());
+    for (const int i : topological_order(users, is_late)) {
+      std::set<int> after;
+      for (const int need : needs[i]) after.insert(group_of[need]);
+      group_of[i] = place_or_split(statements[i], after);
+    }
+
+    std::vector<std::set<int>> successors;
+    for (const Group& group : groups_) successors.push_back(group.successors);
+    std::vector<Group> ordered;
+    for (const int i : topological_order(successors, std::vector<bool>(groups_.size()))) {
+      ordered.push_back(std::move(groups_[i]));
+    }
+    return ordered;
+  }
+
+ private:
+  const Program& program() const { return scratch_.program(); }
+
+  /// The lowest ready index goes first, late ones only when no other is ready.
+  static std::vector<int> topological_order(const std::vector<std::set<int>>& successors,
+                                            const std::vector<bool>& is_late) {
+    std::vector<int> waiting(successors.size());
+    for (const std::set<int>& list : successors) {
+      for (const int next : list) ++waiting[next];
+    }
+    std::set<std::pair<bool, int>> ready;
+    for (size_t i = 0; i < waiting.size(); ++i) {
+      if (waiting[i] == 0) ready.emplace(is_late[i], i);
+    }
+    std::vector<int> order;
+    while (!ready.empty()) {
+      order.push_back(ready.extract(ready.begin()).value().second);
+      for (const int next : successors[order.back()]) {
+        if (--waiting[next] == 0) ready.emplace(is_late[next], next);
+      }
+    }
+    return order;
+  }
+
+  std::vector<std::set<int>> dependences(const std::vector<Statement>& statements) const {
+    struct History {
+      int writer = -1;
+      std::vector<int> readers;
+    };
+    std::map<int, History> histories;
+    std::vector<std::set<int>> needs(statements.size());
+    for (int i = 0; i < static_cast<int>(statements.size()); ++i) {
+      for (const Access& read : statements[i].reads) {
+        History& history = histories[program().buffers[read.buffer].alias_class];
+        needs[i].insert(history.writer);
+        history.readers.push_back(i);
+      }
+      if (const std::optional<Access>& write = statements[i].write) {
+        History& history = histories[program().buffers[write->buffer].alias_class];
+        needs[i].insert(history.writer);
+        needs[i].insert(history.readers.begin(), history.readers.end());
+        history = {i, {}};
+      }
+      needs[i].erase(-1);
+      needs[i].erase(i);
+    }
+    return needs;
+  }
+
+  /// Returns the group that finishes the statement.
+  int place_or_split(const Statement& statement, const std::set<int>& after) {
+    const bool columns = reduces_columns(program(), statement);
+    if (columns && nominal_count(statement.kept()) >= kNarrowestPartials) {
+      const std::vector<Statement> steps = split_by_lanes(scratch_, statement, target_.tree);
+      const std::optional<Fit> fit = best_fit(steps[0], after);
+      if (fit && fit->saved_elements > 0)
+        return place_chain(std::span(steps).subspan(1), {join(steps[0], *fit, after)});
+    }
+    if (!has_too_few_rows(statement, columns)) return place_chain({&statement, 1}, after);
+    return place_chain(split_by_chunks(scratch_, statement, target_.tree), after);
+  }
+
+  bool has_too_few_rows(const Statement& statement, bool columns) const {
+    if (statement.reduce == nullptr) return false;
+    const std::optional<int64_t> rows = element_count(statement.kept()).constant();
+    if (!rows || proves_nonnegative(kShortReduction - statement.domain().back())) return false;
+    return *rows < target_.enough_iterations * (columns ? target_.column_block : 1);
+  }
+
+  /// Places statements of which each needs the one before.
+  int place_chain(std::span<const Statement> chain, std::set<int> after) {
+    for (const Statement& statement : chain) {
+      std::optional<Fit> fit = best_fit(statement, after);
+      if (!fit) {
+        const Member alone = sole_member(statement);
+        fit = Fit{static_cast<int>(groups_.size()), element_count(alone.row_shape()),
+                  alone.row_axes, 0};
+        groups_.emplace_back();
+      }
+      after = {join(statement, *fit, after)};
+    }
+    return *after.begin();
+  }
+
+  int join(const Statement& statement, const Fit& fit, const std::set<int>& after) {
+    std::vector<Member>& members = groups_[fit.group].members;
+    for (Member& member : members)
+      member.row_axes = leading_row_axes(member, fit.row_count).value();
+    members.push_back({statement, fit.row_axes});
+    for (const int earlier : after) {
+      if (earlier != fit.group) groups_[earlier].successors.insert(fit.group);
+    }
+    return fit.group;
+  }
+
+  std::optional<Fit> best_fit(const Statement& statement, const std::set<int>& after) const {
+    std::set<int> candidates = after;
+    const int count = static_cast<int>(groups_.size());
+    for (int group = std::max(0, count - kRecentGroups); group < count; ++group)
+      candidates.insert(group);
+    std::optional<Fit> best;
+    for (const int group : candidates) {
+      const double saved = saved_elements(groups_[group], statement);
+      if ((best && saved < best->saved_elements) || would_cycle(group, after)) continue;
+      if (std::optional<Fit> fit = find_fit(group, statement, saved)) best = std::move(fit);
+    }
+    return best;
+  }
+
+  /// Whether one of `after` must itself wait for `group`. A long search gives up and says yes.
+  bool would_cycle(int group, const std::set<int>& after) const {
+    std::set<int> seen;
+    std::vector<int> open = {group};
+    while (!open.empty()) {
+      const int current = open.back();
+      open.pop_back();
+      for (const int next : groups_[current].successors) {
+        if (after.contains(next) || seen.size() > kLongestSearch) return true;
+        if (seen.insert(next).second) open.push_back(next);
+      }
+    }
+    return false;
+  }
+
+  /// How many elements the statement reads that the group has at hand.
+  double saved_elements(const Group& group, const Statement& statement) const {
+    std::set<int> at_hand;
+    for (const Member& member : group.members) {
+      for (const Access& read : member.statement.reads) at_hand.insert(read.buffer);
+      if (member.statement.write) at_hand.insert(member.statement.write->buffer);
+    }
+    double saved = 0;
+    for (const Access& access : statement.accesses()) {
+      if (at_hand.erase(access.buffer) > 0)
+        saved += nominal_count(program().buffers[access.buffer].shape);
+    }
+    return saved;
+  }
+
+  std::optional<Fit> find_fit(int group, const Statement& statement, double saved) const {
+    const std::vector<Member>& members = groups_[group].members;
+    int cost = statement.cost;
+    bool rows_are_fixed = saved == 0;
+    for (const Member& member : members) {
+      cost += member.statement.cost;
+      rows_are_fixed |= member.statement.root->op == Op::Accumulate;
+    }
+    if (members.size() >= kMostStatements || cost > kLargestGroupCost) return std::nullopt;
+
+    for (Shape rows = finest_rows(members);; rows.pop_back()) {
+      const Expr count = element_count(rows);
+      const std::optional<std::vector<int>> axes =
+          matching_row_axes(program(), members, statement, count);
+      // An Accumulate takes its rows in a fixed order, and needs all its other dims whole.
+      const bool suits = axes && (statement.root->op != Op::Accumulate || *axes == std::vector{0});
+      if (suits && keeps_parallelism(members, {statement, *axes}, rows))
+        return Fit{group, count, *axes, saved};
+      if (rows.empty() || rows_are_fixed) return std::nullopt;
+    }
+  }
+
+  /// Coarser rows leave less to share among threads and more to keep in cache. That is accepted
+  /// while a row stays small, or about as large as a reduction in the group makes it anyway.
+  bool keeps_parallelism(const std::vector<Member>& members, const Member& newcomer,
+                         const Shape& rows) const {
+    std::vector<const Member*> all = {&newcomer};
+    double longest_reduction = 0;
+    for (const Member& member : members) all.push_back(&member);
+    for (const Member* member : all) {
+      const Statement& statement = member->statement;
+      if (statement.reduce == nullptr) continue;
+      longest_reduction =
+          std::max(longest_reduction, nominal_count({&statement.domain().back(), 1}));
+    }
+    const Expr count = element_count(rows);
+    const bool few_rows = count.is_constant() && count.constant_term() < target_.enough_iterations;
+    return std::ranges::all_of(all, [&](const Member* member) {
+      const Statement& statement = member->statement;
+      const std::vector<int> own = leading_row_axes(*member, count).value();
+      const std::vector<int> most = sole_member(statement).row_axes;
+      if (own.size() == most.size()) return true;
+      if (few_rows && !element_count(statement.kept()).is_constant()) return false;
+      // Rows that are not the leading dims are walked in strips, which only a reduction justifies.
+      const bool in_order = std::equal(own.begin(), own.end(), most.begin());
+      const double row = nominal_count(statement.domain()) / nominal_count(rows);
+      const bool accumulates = newcomer.statement.root->op == Op::Accumulate;
+      return (accumulates && !few_rows) ||
+             row <= std::max(in_order ? kCheapRow : 64, 4 * longest_reduction);
+    });
+  }
+
+  Builder& scratch_;
+  const Target& target_;
+  std::vector<Group> groups_;
+};
+
+void add_group(Builder& builder, const Group& group) {
+  Node region{.op = Op::Group};
+  for (const Member& member : group.members) region.row_axes.push_back(member.row_axes);
+  builder.add_region(std::move(region), [&] {
+    for (const Member& member : group.members) {
+      Rebuilder(builder, member.statement, Rebuilder::Broadcasts::Keep)
+          .whole(IndexMap::identity(member.statement.kept()));
+    }
+  });
+}
+
+}  // namespace
+
+Program fuse(const Program& program, const Target& target) {
+  Builder builder(program.empty_copy());
+  const Block block =
+      builder.build_block([&] { materialize(builder, program.body, kBetweenKernels); });
+
+  std::vector<Statement> pending;
+  const auto flush = [&] {
+    std::vector<Group> groups;
+    builder.build_block([&] { groups = Grouper(builder, target).run(pending); });
+    for (const Group& group : groups) add_group(builder, group);
+    pending.clear();
+  };
+  for (const Node* node : block) {
+    if (node->op == Op::Bind || node->op == Op::Require) {
+      flush();
+      Node step = *node;
+      for (Value& load : step.operands) load = builder.add(*load);
+      builder.add(std::move(step));
+    } else if (!node->is_value()) {
+      pending.emplace_back(*node);
+    }
+  }
+  flush();
+  return builder.finish();
+}
+
+}  // namespace tegula::passes

@@ -1,0 +1,187 @@
+#include "passes/materialize.h"
+
+#include <algorithm>
+#include <set>
+
+#include "passes/statement.h"
+#include "support/fail.h"
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+/// Bounds one statement's code, and the depth to which passes recurse.
+constexpr int kLargestStatementCost = 400;
+/// Composing maps that divide multiplies the size of the index, so only this many are chained.
+constexpr int kDeepestDivision = 3;
+
+struct Facts {
+  // From the users.
+  /// Names the statement and map under which the value is computed; -1 until a user is seen.
+  int context = -1;
+  /// Computed under several contexts, or read through a broadcast.
+  bool repeated = false;
+  /// A broadcast lies somewhere between the value and a user.
+  bool feeds_broadcast = false;
+
+  // From the operands, back to loads and stored values.
+  int cost = 0;
+  bool cost_counted = false;
+  int division_depth = 0;
+  std::set<int> classes_read;
+  /// The id of the newest reduction behind the value, and the shape that it was broadcast in.
+  int newest_reduction = -1;
+  const Shape* natural_shape = nullptr;
+
+  bool stored = false;
+};
+
+class Materializer {
+ public:
+  Materializer(Builder& builder, const StoragePolicy& policy)
+      : builder_(builder), policy_(policy) {}
+
+  void run(const Block& block) {
+    for (auto it = block.rbegin(); it != block.rend(); ++it) note_uses(**it);
+    for (const Node* node : block) decide(*node);
+    rewrite_block(builder_, block, [&](const Node& original, Node node) {
+      if (node.op == Op::Store) return add_store(original, std::move(node));
+      const Value value = builder_.add(std::move(node));
+      const Facts& facts = facts_[&original];
+      return facts.stored ? spill(value, *facts.natural_shape) : value;
+    });
+  }
+
+ private:
+  int alias_class(int buffer) { return builder_.program().buffers[buffer].alias_class; }
+
+  void note_uses(const Node& user) {
+    const Facts above = facts_[&user];
+    const bool is_reindex = user.op == Op::Reindex;
+    const bool broadcasts = is_reindex && user.map.broadcasts();
+    const int context = user.op == Op::Elementwise && !above.repeated ? above.context : user.id;
+    for (const Value operand : user.operands) {
+      Facts& facts = facts_[operand];
+      facts.repeated |= facts.context >= 0 && facts.context != context;
+      facts.repeated |= broadcasts || (is_reindex && above.repeated);
+      facts.feeds_broadcast |= broadcasts || (user.op != Op::Reduce && above.feeds_broadcast);
+      facts.context = context;
+    }
+  }
+
+  bool must_store_operand(const Node& user, const Node& operand) {
+    const Facts& facts = facts_[&operand];
+    if (user.op == Op::Bind && operand.op != Op::Load) return true;
+    if (user.op == Op::Reindex && facts.division_depth >= kDeepestDivision && user.map.divides())
+      return true;
+    return std::ranges::any_of(facts.classes_read, [&](int alias_class) {
+      const auto write = last_write_.find(alias_class);
+      return write != last_write_.end() && write->second > position_[&operand];
+    });
+  }
+
+  bool is_worth_storing(const Node& node, const Facts& facts) const {
+    if (node.op == Op::Reduce || facts.cost > kLargestStatementCost) return true;
+    if (node.op != Op::Elementwise || !facts.repeated) return false;
+    if (facts.newest_reduction >= 0) return facts.cost > policy_.shared_cost;
+    // A lone scalar is computed outside the loops anyway.
+    if (proves_nonnegative(1 - element_count(node.shape))) return false;
+    return facts.cost > (facts.feeds_broadcast ? policy_.broadcast_cost : policy_.shared_cost);
+  }
+
+  void decide(const Node& node) {
+    const int position = static_cast<int>(position_.size());
+    position_[&node] = position;
+    Facts& facts = facts_[&node];
+    facts.natural_shape = &node.shape;
+    if (node.op == Op::Elementwise) facts.cost = info(node.primitive).cost;
+    if (node.op == Op::Load) {
+      facts.cost = 1;
+      facts.classes_read = {alias_class(node.buffer)};
+    }
+
+    for (const Value operand : node.operands) {
+      Facts& from = facts_[operand];
+      from.stored = from.stored || must_store_operand(node, *operand);
+      if (from.newest_reduction > facts.newest_reduction) {
+        facts.newest_reduction = from.newest_reduction;
+        if (node.op == Op::Elementwise || node.map.is_reshape)
+          facts.natural_shape = from.natural_shape;
+      }
+      if (from.stored) {
+        ++facts.cost;
+        continue;
+      }
+      if (from.repeated || !from.cost_counted) facts.cost += from.cost;
+      from.cost_counted = true;
+      facts.division_depth = std::max(facts.division_depth, from.division_depth);
+      facts.classes_read.insert(from.classes_read.begin(), from.classes_read.end());
+    }
+
+    if (node.op == Op::Reindex && node.map.divides()) ++facts.division_depth;
+    if (node.op == Op::Reduce) facts.newest_reduction = node.id;
+    if (node.writes()) last_write_[alias_class(node.buffer)] = position;
+    facts.stored = node.is_value() && is_worth_storing(node, facts);
+  }
+
+  /// Statements run in the shape that their reduction was broadcast in, whatever reshapes follow:
+  /// there, rows are plain dims, so fuse can match them with the reduction's.
+  Value in_shape(Value value, const Shape& shape) {
+    return shape == value->shape ? value
+                                 : builder_.reindex(value, IndexMap::reshape(shape, value->shape));
+  }
+
+  Value spill(Value value, const Shape& shape) {
+    Shape capacity;
+    for (const Expr& extent : shape) capacity.push_back(capacity_of(extent));
+    const int buffer = builder_.program().add_buffer(policy_.kind, value->dtype, capacity);
+    builder_.store(buffer, IndexMap::identity(shape), in_shape(value, shape));
+    return in_shape(builder_.load(buffer, IndexMap::identity(shape)), value->shape);
+  }
+
+  Value add_store(const Node& original, Node store) {
+    const Facts& source = facts_[original.operands[0]];
+    const Shape& shape = *source.natural_shape;
+    if (!source.stored && source.classes_read.contains(alias_class(store.buffer))) {
+      const Statement statement(store);
+      const auto is_elsewhere = [&](const Access& read) {
+        return alias_class(read.buffer) == alias_class(store.buffer) &&
+               (read.buffer != store.buffer || read.map.index != store.map.index);
+      };
+      if (std::ranges::any_of(statement.reads, is_elsewhere))
+        store.operands = {spill(store.operands[0], shape)};
+    }
+    if (shape == store.shape) return builder_.add(std::move(store));
+    return builder_.store(store.buffer, compose(IndexMap::reshape(shape, store.shape), store.map),
+                          in_shape(store.operands[0], shape));
+  }
+
+  Builder& builder_;
+  const StoragePolicy& policy_;
+  std::unordered_map<const Node*, Facts> facts_;
+  std::unordered_map<const Node*, int> position_;
+  std::unordered_map<int, int> last_write_;
+};
+
+}  // namespace
+
+void materialize(Builder& builder, const Block& block, const StoragePolicy& policy) {
+  Materializer(builder, policy).run(block);
+}
+
+Expr capacity_of(const Expr& extent) {
+  const auto varies = [](const Expr& e) { return contains(e, Atom::Kind::Counter); };
+  if (!varies(extent)) return extent;
+  // Tile extents are products of min(block, what is left).
+  Expr capacity = substitute(extent, [&](const Atom& atom) -> std::optional<Expr> {
+    if (atom.kind != Atom::Kind::Min || varies(atom.operands[0]) == varies(atom.operands[1]))
+      return std::nullopt;
+    return atom.operands[varies(atom.operands[0]) ? 1 : 0];
+  });
+  ensure(!varies(capacity), "a tile's extent has no bound");
+  return capacity;
+}
+
+}  // namespace tegula::passes

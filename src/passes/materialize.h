@@ -1,0 +1,27 @@
+// Decides which values are stored, and which are recomputed wherever they are used.
+//
+// Needs: a block without regions.
+// Guarantees: the block is a list of statements (see statement.h). Each Reduce is stored at once;
+// a value is stored before any write that could change what it read; no Store reads its own
+// buffer at another index; a Bind takes a Load.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace tegula::passes {
+
+struct StoragePolicy {
+  ir::Buffer::Kind kind;
+  /// A value that would be computed more than once is stored if it costs more than this.
+  int shared_cost;
+  /// The same for one that is broadcast and owes nothing to a reduction, such as `exp(weight)`.
+  int broadcast_cost;
+};
+
+/// Adds the rewritten `block` to `builder`.
+void materialize(ir::Builder& builder, const ir::Block& block, const StoragePolicy& policy);
+
+/// The least extent that holds `extent` in every iteration of the loops around it.
+ir::Expr capacity_of(const ir::Expr& extent);
+
+}  // namespace tegula::passes

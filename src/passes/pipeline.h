@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "passes/target.h"
+
+namespace tegula::passes {
+
+struct Pass {
+  std::string name;
+  std::function<ir::Program(const ir::Program&)> run;
+};
+
+/// Every pass from a traced program to one that a back end can print. `layout` is the target's.
+std::vector<Pass> pipeline(const Target& target, Pass layout);
+
+/// Runs `passes` in order, validating after each, and printing as TEGULA_DEBUG asks.
+ir::Program run_passes(ir::Program program, std::span<const Pass> passes);
+
+}  // namespace tegula::passes

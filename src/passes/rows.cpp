@@ -1,0 +1,123 @@
+#include "passes/rows.h"
+
+#include <algorithm>
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+Shape extents_of(const Shape& domain, std::span<const int> axes) {
+  return IndexMap::permutation(domain, axes).domain;
+}
+
+Expr row_number(const Shape& domain, std::span<const int> axes) {
+  std::vector<Expr> coordinates;
+  for (const int dim : axes) coordinates.push_back(axis(dim, domain[dim]));
+  return flatten_index(coordinates, extents_of(domain, axes));
+}
+
+/// The row in which `own`, an access of a statement over `domain`, touches the element that
+/// `other` names. Known only where each row coordinate can be read off one dim of the buffer.
+std::optional<Expr> row_of_element(const Shape& domain, std::span<const int> row_axes,
+                                   const Access& own, const Access& other) {
+  if (row_axes.empty()) return 0;
+  if (own.buffer != other.buffer) return std::nullopt;
+  std::vector<Expr> coordinates;
+  for (const int dim : row_axes) {
+    const Expr coordinate = axis(dim, domain[dim]);
+    const auto found = std::ranges::find_if(own.map.index, [&](const Expr& index) {
+      return !contains(index - coordinate, Atom::Kind::Axis);
+    });
+    if (found == own.map.index.end()) return std::nullopt;
+    coordinates.push_back(other.map.index[found - own.map.index.begin()] - (*found - coordinate));
+  }
+  return flatten_index(coordinates, extents_of(domain, row_axes));
+}
+
+/// The kept dims whose row-major position is `number`, and which make `count` rows.
+std::optional<std::vector<int>> axes_numbering(const Shape& kept, const Expr& number,
+                                               const Expr& count) {
+  std::vector<int> axes;
+  for (Expr step = 1; row_number(kept, axes) != number;) {
+    int next = -1;
+    for (int dim = 0; dim < static_cast<int>(kept.size()); ++dim) {
+      const bool unused = kept[dim] != 1 && std::ranges::count(axes, dim) == 0;
+      if (unused && slope(number, axis(dim, kept[dim])) == step) next = dim;
+    }
+    if (next < 0) return std::nullopt;
+    axes.insert(axes.begin(), next);
+    step = step * kept[next];
+  }
+  if (element_count(extents_of(kept, axes)) != count) return std::nullopt;
+  return axes;
+}
+
+}  // namespace
+
+Shape Member::row_shape() const { return extents_of(statement.kept(), row_axes); }
+
+Member sole_member(Statement statement) {
+  Member member{std::move(statement), {}};
+  const Shape& kept = member.statement.kept();
+  for (int dim = 0; dim < static_cast<int>(kept.size()); ++dim) {
+    if (kept[dim] != 1) member.row_axes.push_back(dim);
+  }
+  return member;
+}
+
+Shape finest_rows(std::span<const Member> members) {
+  return std::ranges::max_element(members, {}, [](const Member& m) { return m.row_axes.size(); })
+      ->row_shape();
+}
+
+std::optional<std::vector<int>> leading_row_axes(const Member& member, const Expr& count) {
+  for (std::vector<int> axes = member.row_axes;; axes.pop_back()) {
+    if (element_count(extents_of(member.statement.kept(), axes)) == count) return axes;
+    if (axes.empty()) return std::nullopt;
+  }
+}
+
+std::optional<std::vector<int>> matching_row_axes(const Program& program,
+                                                  std::span<const Member> members,
+                                                  const Statement& newcomer, const Expr& count) {
+  // A dependence dictates the row number. Without one, a shared input suggests it.
+  std::optional<Expr> required;
+  std::optional<std::vector<int>> suggested;
+  for (const Member& member : members) {
+    const std::optional<std::vector<int>> axes = leading_row_axes(member, count);
+    if (!axes) return std::nullopt;
+    const Statement& statement = member.statement;
+    for (const auto& [own, other] : conflicts(program, statement, newcomer)) {
+      const bool is_partial_total = statement.root->op == Op::Accumulate && own == *statement.write;
+      const std::optional<Expr> row = row_of_element(statement.kept(), *axes, own, other);
+      if (is_partial_total || !row || (required && *required != *row)) return std::nullopt;
+      required = row;
+    }
+    for (const Access& own : statement.reads) {
+      for (const Access& other : newcomer.reads) {
+        if (required || suggested || own.buffer != other.buffer) continue;
+        const std::optional<Expr> row = row_of_element(statement.kept(), *axes, own, other);
+        if (row) suggested = axes_numbering(newcomer.kept(), *row, count);
+      }
+    }
+  }
+  if (required) return axes_numbering(newcomer.kept(), *required, count);
+  return suggested ? suggested : leading_row_axes(sole_member(newcomer), count);
+}
+
+double nominal_count(std::span<const Expr> shape) {
+  double count = 1;
+  for (const Expr& extent : shape) {
+    const Expr nominal = substitute(extent, [](const Atom& atom) -> std::optional<Expr> {
+      if (atom.kind == Atom::Kind::Counter) return 0;
+      return atom.is_symbol() || atom.kind == Atom::Kind::Real ? std::optional<Expr>(1024)
+                                                               : std::nullopt;
+    });
+    count *= std::max(static_cast<double>(nominal.constant_term()), 1.0);
+  }
+  return count;
+}
+
+}  // namespace tegula::passes

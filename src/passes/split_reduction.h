@@ -1,0 +1,19 @@
+// Two ways to share one reduction among threads. Each gives statements that, run in order,
+// compute the reduction's own tree.
+#pragma once
+
+#include "passes/statement.h"
+
+namespace tegula::passes {
+
+/// First one result for each chunk, then their total.
+std::vector<Statement> split_by_chunks(ir::Builder& builder, const Statement& reduction,
+                                       ir::ReductionTree tree);
+
+/// First an Accumulate, whose dim 0 is the reduced one, into one partial total for each chunk and
+/// lane; then the total of each chunk, and the total of those. The first statement can run among
+/// others that work row by row, as a norm's weight gradient does beside its input gradient.
+std::vector<Statement> split_by_lanes(ir::Builder& builder, const Statement& reduction,
+                                      ir::ReductionTree tree);
+
+}  // namespace tegula::passes

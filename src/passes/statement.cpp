@@ -1,0 +1,164 @@
+#include "passes/statement.h"
+
+#include <algorithm>
+
+#include "support/fail.h"
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+/// Finds each value behind a statement once for each map that it is read through.
+class Collector {
+ public:
+  explicit Collector(Statement& statement) : statement_(statement) {}
+
+  void visit(Value value, const IndexMap& map) {
+    std::vector<IndexMap>& maps = seen_[value];
+    if (std::ranges::find(maps, map) != maps.end()) return;
+    maps.push_back(map);
+
+    if (value->op == Op::Elementwise) {
+      statement_.cost += info(value->primitive).cost;
+      for (const Value operand : value->operands) visit(operand, map);
+      return;
+    }
+    if (value->op == Op::Constant) return;
+    ensure(value->op != Op::Reduce, "a reduction was not materialized");
+    const IndexMap composed = compose(map, value->map);
+    if (value->op == Op::Reindex) return visit(value->operands[0], composed);
+
+    ++statement_.cost;
+    std::vector<Expr>& values = statement_.index_values;
+    values.insert(values.end(), composed.conditions.begin(), composed.conditions.end());
+    if (value->op == Op::Index) values.push_back(composed.index[0]);
+    if (value->op == Op::Load) statement_.reads.push_back({value->buffer, composed});
+  }
+
+ private:
+  Statement& statement_;
+  std::unordered_map<Value, std::vector<IndexMap>> seen_;
+};
+
+}  // namespace
+
+Statement::Statement(const Node& root_node) : root(&root_node), source(root_node.operands[0]) {
+  if (source->op == Op::Reduce) {
+    reduce = source;
+    source = reduce->operands[0];
+  }
+  if (root->writes()) write = Access{root->buffer, root->map};
+  cost = 1;
+  Collector(*this).visit(source, IndexMap::identity(domain()));
+}
+
+std::vector<Access> Statement::accesses() const {
+  std::vector<Access> all = reads;
+  if (write) all.push_back(*write);
+  return all;
+}
+
+std::vector<Statement> statements_of(const Block& block) {
+  std::vector<Statement> statements;
+  for (const Node* node : block) {
+    if (!node->is_value()) statements.emplace_back(*node);
+  }
+  return statements;
+}
+
+Expr offset_of(const Program& program, const Access& access) {
+  return dot(access.map.index, program.buffers[access.buffer].strides);
+}
+
+std::vector<std::pair<Access, Access>> conflicts(const Program& program, const Statement& a,
+                                                 const Statement& b) {
+  std::vector<std::pair<Access, Access>> pairs;
+  const auto consider = [&](const Access& x, const Access& y) {
+    if (program.buffers[x.buffer].alias_class == program.buffers[y.buffer].alias_class) {
+      pairs.emplace_back(x, y);
+    }
+  };
+  if (a.write && b.write) consider(*a.write, *b.write);
+  for (const Access& read : b.reads) {
+    if (a.write) consider(*a.write, read);
+  }
+  for (const Access& read : a.reads) {
+    if (b.write) consider(read, *b.write);
+  }
+  return pairs;
+}
+
+bool can_merge_dims(std::span<const Expr> values, const Shape& domain, size_t dim) {
+  if (domain[dim] == 1 || domain[dim + 1] == 1) return true;
+  const Expr outer = axis(static_cast<int>(dim), domain[dim]);
+  const Expr inner = axis(static_cast<int>(dim) + 1, domain[dim + 1]);
+  return std::ranges::all_of(values, [&](const Expr& value) {
+    const std::optional<Expr> outer_step = slope(value, outer);
+    const std::optional<Expr> inner_step = slope(value, inner);
+    return outer_step && inner_step && *outer_step == *inner_step * domain[dim + 1];
+  });
+}
+
+Value Rebuilder::operand(const IndexMap& kept) {
+  if (statement_.reduce == nullptr) return source(kept);
+  IndexMap map = kept;
+  map.index.push_back(axis(static_cast<int>(map.domain.size()), statement_.domain().back()));
+  map.domain.push_back(statement_.domain().back());
+  const Value rows = source(map);
+  builder_.set_origin(statement_.reduce->origin);
+  return builder_.reduce(statement_.reduce->primitive, rows, statement_.reduce->order);
+}
+
+const Node* Rebuilder::root(const IndexMap& kept, Value operand) {
+  Node node = *statement_.root;
+  node.shape = kept.domain;
+  node.operands = {operand};
+  if (node.writes()) node.map = compose(kept, node.map);
+  return builder_.add(std::move(node));
+}
+
+Value Rebuilder::at(Value value, const IndexMap& map) {
+  for (const auto& [seen, result] : built_[value]) {
+    if (seen == map) return result;
+  }
+  const Value result = build(*value, map);
+  built_[value].emplace_back(map, result);
+  return result;
+}
+
+Value Rebuilder::build(const Node& node, const IndexMap& map) {
+  builder_.set_origin(node.origin);
+  switch (node.op) {
+    case Op::Constant: return builder_.constant(node.dtype, map.domain, node.bits);
+    case Op::Index:
+      return builder_.index(map.domain, substitute_axes(node.map.index[0], map.index));
+    case Op::Mask: return builder_.mask(compose({map.domain, map.index}, node.map));
+    case Op::Reindex: return at(node.operands[0], compose(map, node.map));
+    case Op::Load: {
+      const IndexMap place = compose(map, node.map);
+      const Value known = forward_ ? forward_(node.buffer, place) : nullptr;
+      return known != nullptr ? known : builder_.load(node.buffer, place);
+    }
+    default: break;
+  }
+
+  if (broadcasts_ == Broadcasts::Keep && map.broadcasts()) {
+    IndexMap narrow = map;
+    IndexMap spread = IndexMap::identity(map.domain);
+    for (size_t dim = 0; dim < map.domain.size(); ++dim) {
+      if (map.uses_axis(dim)) continue;
+      // Not a plain 1: an empty domain must still read nothing.
+      narrow.domain[dim] = min(map.domain[dim], 1);
+      spread.index[dim] = 0;
+    }
+    if (narrow.domain != map.domain && !narrow.broadcasts())
+      return builder_.reindex(at(&node, narrow), spread);
+  }
+  std::vector<Value> operands;
+  for (const Value operand : node.operands) operands.push_back(at(operand, map));
+  return builder_.copy(node, std::move(operands));
+}
+
+}  // namespace tegula::passes

@@ -1,0 +1,94 @@
+// Statements: the unit that fuse, tile and layout move about.
+//
+// After `materialize`, each effect of a block together with the values behind it, back to loads,
+// is a statement: for every point of a domain it reads some buffers, computes, perhaps reduces over
+// the last dim, and writes or checks. Statements depend on each other only through buffers, and
+// may be rebuilt anywhere that keeps those dependences.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "ir/builder.h"
+
+namespace tegula::passes {
+
+struct Access {
+  int buffer;
+  ir::IndexMap map;
+
+  bool operator==(const Access&) const = default;
+};
+
+struct Statement {
+  /// `root` is a Store, an Accumulate or a Check.
+  explicit Statement(const ir::Node& root);
+
+  const ir::Node* root;
+  /// The Reduce between `source` and `root`, if there is one.
+  ir::Value reduce = nullptr;
+  ir::Value source;
+
+  std::vector<Access> reads;
+  /// Over the kept dims only.
+  std::optional<Access> write;
+  /// What Index and Mask nodes and the conditions of loads compute from the coordinates.
+  std::vector<ir::Expr> index_values;
+  int cost = 0;
+
+  const ir::Shape& domain() const { return source->shape; }
+  /// The domain without the reduced dim.
+  const ir::Shape& kept() const { return reduce != nullptr ? reduce->shape : source->shape; }
+  std::vector<Access> accesses() const;
+};
+
+std::vector<Statement> statements_of(const ir::Block& block);
+
+/// The element offset that `access` reaches, in terms of the coordinates of its domain.
+ir::Expr offset_of(const ir::Program& program, const Access& access);
+
+/// The pairs (access of `a`, access of `b`) that may touch the same memory, one of them writing.
+std::vector<std::pair<Access, Access>> conflicts(const ir::Program& program, const Statement& a,
+                                                 const Statement& b);
+
+/// Whether dims `dim` and `dim + 1` of `domain` enter each of `values` only through their joint
+/// row-major position, so that one loop can run over both.
+bool can_merge_dims(std::span<const ir::Expr> values, const ir::Shape& domain, size_t dim);
+
+/// Rebuilds one statement over a new domain, composing every Reindex into the loads behind it.
+class Rebuilder {
+ public:
+  /// May give a value to use in place of loading `buffer` through `map`, or else null.
+  using Forward = std::function<ir::Value(int buffer, const ir::IndexMap& map)>;
+  enum class Broadcasts {
+    Keep,     ///< compute what is the same along a dim once, and broadcast the result
+    Flatten,  ///< give every value the whole domain; no Reindex is left
+  };
+
+  Rebuilder(ir::Builder& builder, const Statement& statement, Broadcasts broadcasts,
+            Forward forward = {})
+      : builder_(builder),
+        statement_(statement),
+        broadcasts_(broadcasts),
+        forward_(std::move(forward)) {}
+
+  /// The statement's source read through `map`, which indexes its whole domain.
+  ir::Value source(const ir::IndexMap& map) { return at(statement_.source, map); }
+  /// What the root takes, at the points that `kept` picks. The reduced dim stays whole.
+  ir::Value operand(const ir::IndexMap& kept);
+  /// Adds the root, on the result of `operand(kept)`.
+  const ir::Node* root(const ir::IndexMap& kept, ir::Value operand);
+  const ir::Node* whole(const ir::IndexMap& kept) { return root(kept, operand(kept)); }
+
+ private:
+  ir::Value at(ir::Value value, const ir::IndexMap& map);
+  ir::Value build(const ir::Node& node, const ir::IndexMap& map);
+
+  ir::Builder& builder_;
+  const Statement& statement_;
+  Broadcasts broadcasts_;
+  Forward forward_;
+  std::unordered_map<ir::Value, std::vector<std::pair<ir::IndexMap, ir::Value>>> built_;
+};
+
+}  // namespace tegula::passes

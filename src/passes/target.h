@@ -1,0 +1,20 @@
+#pragma once
+
+#include "ir/program.h"
+
+namespace tegula::passes {
+
+/// What the shared passes need to know about the hardware.
+struct Target {
+  ir::ReductionTree tree;
+  /// How many elements one parallel iteration should work on, where rows are shorter than this.
+  int64_t tile_elements;
+  /// The side of a tile whose loads and stores run along different dims.
+  int64_t transpose_block;
+  /// How many neighbouring columns one iteration reduces.
+  int64_t column_block;
+  /// With fewer iterations than this, a long reduction is cut into chunks to fill the machine.
+  int64_t enough_iterations;
+};
+
+}  // namespace tegula::passes

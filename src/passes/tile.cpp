@@ -1,0 +1,275 @@
+#include "passes/tile.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+
+#include "passes/rows.h"
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+/// Who touches each buffer, by node of the program's body.
+struct Uses {
+  std::set<const Node*> readers;
+  int writes = 0;
+};
+
+/// The kept dims that one row holds whole.
+std::vector<int> inner_axes(const Member& member) {
+  std::vector<int> inner = sole_member(member.statement).row_axes;
+  std::erase_if(inner, [&](int dim) { return std::ranges::count(member.row_axes, dim) > 0; });
+  return inner;
+}
+
+class GroupTiler {
+ public:
+  GroupTiler(Builder& builder, const Target& target, const Node& group, std::map<int, Uses>& uses)
+      : builder_(builder), target_(target), group_(group), uses_(uses) {
+    for (Statement& statement : statements_of(group.body)) {
+      members_.push_back({std::move(statement), group.row_axes[members_.size()]});
+    }
+    rows_ = finest_rows(members_);
+  }
+
+  void run() {
+    const auto accumulates = [](const Member& member) {
+      return member.statement.root->op == Op::Accumulate;
+    };
+    if (std::ranges::any_of(members_, accumulates)) return tile_by_lanes();
+    merge_row_dims();
+    tile_by_blocks(choose_blocks());
+  }
+
+ private:
+  /// From a tile, which is `window` onto the rows and then the inner dims, to the kept dims.
+  IndexMap tile_map(const Member& member, const IndexMap& window) const {
+    const IndexMap rows = compose(window, IndexMap::reshape(rows_, member.row_shape()));
+    const Shape& kept = member.statement.kept();
+    IndexMap map{window.domain, std::vector<Expr>(kept.size())};
+    for (size_t k = 0; k < member.row_axes.size(); ++k)
+      map.index[member.row_axes[k]] = rows.index[k];
+    for (const int dim : inner_axes(member)) {
+      map.index[dim] = axis(static_cast<int>(map.domain.size()), kept[dim]);
+      map.domain.push_back(kept[dim]);
+    }
+    return map;
+  }
+
+  /// Whether the member's result can be handed to later members as a value.
+  bool is_forwarded(const Member& member) const {
+    const Node& root = *member.statement.root;
+    if (root.op != Op::Store || uses_[root.buffer].writes != 1) return false;
+    const Buffer& buffer = builder_.program().buffers[root.buffer];
+    return buffer.kind == Buffer::Kind::Temporary && root.map.is_identity_of(buffer.shape);
+  }
+
+  bool stays_in_group(int buffer) const {
+    const auto is_writer = [&](const Member& m) {
+      return m.statement.root->buffer == buffer && is_forwarded(m);
+    };
+    return std::ranges::any_of(members_, is_writer) && uses_[buffer].readers == std::set{&group_};
+  }
+
+  /// `values` of a member's domain, in terms of the row dims, the inner dims and the reduced dim.
+  std::vector<Expr> over_rows(const Member& member, std::vector<Expr> values) const {
+    IndexMap map = tile_map(member, IndexMap::identity(rows_));
+    if (member.statement.reduce != nullptr) {
+      map.index.push_back(
+          axis(static_cast<int>(map.domain.size()), member.statement.domain().back()));
+    }
+    for (Expr& value : values) value = substitute_axes(value, map.index);
+    return values;
+  }
+
+  std::vector<Expr> memory_offsets(const Member& member) const {
+    std::vector<Expr> offsets;
+    for (const Access& access : member.statement.accesses()) {
+      if (!stays_in_group(access.buffer)) offsets.push_back(offset_of(builder_.program(), access));
+    }
+    return over_rows(member, std::move(offsets));
+  }
+
+  void merge_row_dims() {
+    std::vector<Expr> values;
+    for (const Member& member : members_) {
+      for (const auto& list :
+           {memory_offsets(member), over_rows(member, member.statement.index_values)}) {
+        values.insert(values.end(), list.begin(), list.end());
+      }
+    }
+    Shape merged;
+    for (size_t dim = 0; dim < rows_.size(); ++dim) {
+      if (dim == 0 || !can_merge_dims(values, rows_, dim - 1)) merged.emplace_back(1);
+      merged.back() = merged.back() * rows_[dim];
+    }
+    rows_ = merged;
+  }
+
+  /// The row dims along which some access is contiguous although it also moves along a later dim.
+  std::set<size_t> transposed_dims() const {
+    std::set<size_t> dims;
+    for (const Member& member : members_) {
+      for (const Expr& offset : memory_offsets(member)) {
+        for (size_t dim = 0; dim < rows_.size(); ++dim) {
+          const auto is_later = [&](const Atom& a) {
+            return a.kind == Atom::Kind::Axis && a.id > static_cast<int>(dim);
+          };
+          if (slope(offset, axis(static_cast<int>(dim), rows_[dim])) == 1 &&
+              contains(offset, is_later))
+            dims.insert(dim);
+        }
+      }
+    }
+    return dims;
+  }
+
+  /// How many rows a tile takes along each row dim.
+  std::vector<int64_t> choose_blocks() const {
+    int64_t row_elements = 1;
+    bool stores_whole_rows = false;
+    for (const Member& member : members_) {
+      Expr count = element_count(tile_map(member, {{}, std::vector<Expr>(rows_.size())}).domain);
+      stores_whole_rows |= count != 1;
+      if (member.statement.reduce != nullptr) count = count * member.statement.domain().back();
+      row_elements = std::max(row_elements, count.constant().value_or(target_.tile_elements));
+    }
+
+    std::vector<int64_t> blocks(rows_.size(), 1);
+    int64_t budget = std::max<int64_t>(target_.tile_elements / row_elements, 1);
+    const std::set<size_t> transposed = transposed_dims();
+    const bool only_reduces = row_elements > 1 && !stores_whole_rows;
+    for (const size_t dim : transposed) {
+      blocks[dim] = only_reduces ? target_.column_block : target_.transpose_block;
+      budget = std::max<int64_t>(
+          budget / std::min(blocks[dim], rows_[dim].constant().value_or(blocks[dim]) + 1), 1);
+    }
+    for (size_t dim = rows_.size(); dim-- > 0 && budget > 1;) {
+      const int64_t extent = std::max<int64_t>(rows_[dim].constant().value_or(INT64_MAX), 1);
+      const int64_t before = blocks[dim];
+      const int64_t room = before * budget;
+      blocks[dim] = extent <= room ? extent : static_cast<int64_t>(std::bit_floor<uint64_t>(room));
+      budget = std::min(budget, room / blocks[dim]);
+    }
+    return blocks;
+  }
+
+  void tile_by_blocks(const std::vector<int64_t>& blocks) {
+    Node parallel{.op = Op::Parallel};
+    IndexMap window;
+    for (size_t dim = 0; dim < rows_.size(); ++dim) {
+      parallel.shape.push_back(ceil_div(rows_[dim], blocks[dim]));
+      parallel.symbols.push_back(builder_.program().add_counter(parallel.shape.back()));
+      Expr position = parallel.symbols.back() * blocks[dim];
+      if (blocks[dim] > 1) {
+        const Expr left = rows_[dim] - position;
+        // Left as a min even where it is always the block or less, since its bound is read off it.
+        const bool is_whole = proves_nonnegative(left - blocks[dim]);
+        const bool plain = is_whole || !contains(left, Atom::Kind::Counter);
+        const Expr extent =
+            plain ? min(blocks[dim], left) : Expr(Atom{Atom::Kind::Min, 0, {blocks[dim], left}});
+        position = position + axis(static_cast<int>(window.domain.size()), extent);
+        window.domain.push_back(extent);
+      }
+      window.index.push_back(position);
+    }
+    builder_.add_region(std::move(parallel), [&] { add_members(window, {}); });
+  }
+
+  /// One iteration takes the rows of one lane of one chunk, in order: one branch of the tree.
+  void tile_by_lanes() {
+    const auto [lanes, chunk] = target_.tree;
+    const Expr count = element_count(rows_);
+    rows_ = {count};
+    // Chunks vary fastest, so that a short last chunk is spread over all threads.
+    Node parallel{.op = Op::Parallel, .shape = {min(count, lanes), ceil_div(count, chunk)}};
+    for (const Expr& extent : parallel.shape)
+      parallel.symbols.push_back(builder_.program().add_counter(extent));
+    const std::vector<Expr> branch = {parallel.symbols[1], parallel.symbols[0]};
+    const Expr first = branch[0] * chunk + branch[1];
+
+    builder_.add_region(std::move(parallel), [&] {
+      for (const Member& member : members_) {
+        const Node& root = *member.statement.root;
+        if (root.op != Op::Accumulate) continue;
+        const IndexMap place = partial_totals(member, branch);
+        builder_.set_origin(root.origin);
+        builder_.store(
+            root.buffer, place,
+            builder_.constant(root.dtype, place.domain, identity_of(root.primitive, root.dtype)));
+      }
+      Node loop{.op = Op::Loop, .shape = {min(chunk / lanes, ceil_div(count - first, lanes))}};
+      loop.symbols = {builder_.program().add_counter(loop.shape[0])};
+      const IndexMap window{{}, {first + loop.symbols[0] * lanes}};
+      builder_.add_region(std::move(loop), [&] { add_members(window, branch); });
+    });
+  }
+
+  IndexMap partial_totals(const Member& member, const std::vector<Expr>& branch) const {
+    IndexMap place = tile_map(member, {{}, {0}});
+    place.index.erase(place.index.begin());
+    place.index.insert(place.index.begin(), branch.begin(), branch.end());
+    return place;
+  }
+
+  void add_members(const IndexMap& window, const std::vector<Expr>& branch) {
+    std::map<int, std::pair<const Member*, Value>> at_hand;
+    const Rebuilder::Forward forward = [&](int buffer, const IndexMap& place) -> Value {
+      const auto found = at_hand.find(buffer);
+      if (found == at_hand.end()) return nullptr;
+      // Fuse proved that the rows match, so only the place within the row is needed.
+      IndexMap map{place.domain, axes_of(place.domain), place.conditions};
+      map.index.resize(window.domain.size());
+      for (const int dim : inner_axes(*found->second.first)) map.index.push_back(place.index[dim]);
+      return builder_.reindex(found->second.second, map);
+    };
+
+    for (const Member& member : members_) {
+      const Node& root = *member.statement.root;
+      const IndexMap map = tile_map(member, window);
+      Rebuilder rebuilder(builder_, member.statement, Rebuilder::Broadcasts::Keep, forward);
+      const Value result = rebuilder.operand(map);
+      builder_.set_origin(root.origin);
+      if (root.op == Op::Accumulate) {
+        const IndexMap place = partial_totals(member, branch);
+        builder_.store(root.buffer, place,
+                       builder_.apply(root.primitive, {result, builder_.load(root.buffer, place)}));
+        continue;
+      }
+      if (is_forwarded(member)) at_hand[root.buffer] = {&member, result};
+      if (!stays_in_group(root.buffer)) rebuilder.root(map, result);
+    }
+  }
+
+  Builder& builder_;
+  const Target& target_;
+  const Node& group_;
+  std::map<int, Uses>& uses_;
+  std::vector<Member> members_;
+  Shape rows_;
+};
+
+}  // namespace
+
+Program tile(const Program& program, const Target& target) {
+  std::map<int, Uses> uses;
+  for (const Node* step : program.body) {
+    for_each_node({step}, [&](const Node& node) {
+      if (node.op == Op::Load) uses[node.buffer].readers.insert(step);
+      if (node.writes()) ++uses[node.buffer].writes;
+    });
+  }
+  Builder builder(program.empty_copy());
+  rewrite_block(builder, program.body, [&](const Node& original, Node node) -> Value {
+    if (node.op != Op::Group) return builder.add(std::move(node));
+    GroupTiler(builder, target, original, uses).run();
+    return nullptr;
+  });
+  return builder.finish();
+}
+
+}  // namespace tegula::passes

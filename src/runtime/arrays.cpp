@@ -1,0 +1,79 @@
+#include "runtime/arrays.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/backend.h"
+#include "runtime/allocator.h"
+#include "support/fail.h"
+
+namespace tegula {
+
+Array Array::allocate(DType dtype, std::vector<int64_t> shape) {
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+    fail(ErrorKind::Value, "an array's sizes must not be negative, got [", join(shape), "]");
+  }
+  std::shared_ptr<void> owner(allocate_host(byte_count(dtype, shape)), release_host);
+  return {owner.get(), dtype, std::move(shape), {}, false, owner};
+}
+
+int64_t Array::numel() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+ir::ArrayView view_of(const Array& array) {
+  const auto refuse = [&](std::string_view why) {
+    fail(ErrorKind::Value, "an array of shape [", join(array.shape), "] and strides [",
+         join(array.strides), "] ", why);
+  };
+  if (array.shape.size() > ir::kMaxRank) refuse(text("has more than ", ir::kMaxRank, " dims"));
+  if (!array.strides.empty() && array.strides.size() != array.shape.size())
+    refuse("needs one stride for each dim, or none");
+  ir::ArrayView view{array.data, array.dtype, static_cast<int>(array.shape.size()),
+                     {},         {},          array.read_only};
+  int64_t dense = 1;
+  for (int dim = view.rank - 1; dim >= 0; --dim) {
+    if (array.shape[dim] < 0) refuse("has a negative size");
+    view.shape[dim] = array.shape[dim];
+    view.strides[dim] = array.strides.empty() ? dense : array.strides[dim];
+    dense *= array.shape[dim];
+  }
+  if (array.data == nullptr && !view.is_empty()) refuse("has no data");
+  return view;
+}
+
+void* ArrayHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape) {
+  outputs_.resize(std::max<size_t>(outputs_.size(), position + 1));
+  outputs_[position] = Array::allocate(dtype, {shape.begin(), shape.end()});
+  return outputs_[position].data;
+}
+
+std::vector<Array> ArrayHost::results(const ir::Traced& traced, const std::vector<Array>& arguments,
+                                      const int64_t* symbols) const {
+  std::vector<Array> results;
+  for (const ir::Result& result : traced.results) {
+    if (result.kind != ir::Result::Kind::Scalar) {
+      results.push_back(
+          (result.kind == ir::Result::Kind::Output ? outputs_ : arguments)[result.position]);
+      continue;
+    }
+    constexpr std::array kDTypes = {bool_, int64, float64};
+    const Array& scalar = results.emplace_back(
+        Array::allocate(kDTypes.at(static_cast<size_t>(result.scalar_kind)), {}));
+    ir::write_element(scalar.data, scalar.dtype, ir::evaluate(result.value, symbols));
+  }
+  return results;
+}
+
+std::vector<Array> run_once(const ir::Traced& traced, const std::vector<Array>& arguments) {
+  std::vector<ir::ArrayView> views;
+  for (const Array& argument : arguments) views.push_back(view_of(argument));
+  std::vector<int64_t> symbols(traced.program.symbol_count);
+  ensure(traced.signature.bind({views, {}}, symbols.data()),
+         "a program rejects the call it was traced on");
+  ArrayHost host;
+  Executable(traced.program, *cpu::make_backend()).run(views, symbols.data(), host);
+  return host.results(traced, arguments, symbols.data());
+}
+
+}  // namespace tegula

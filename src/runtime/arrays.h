@@ -1,0 +1,29 @@
+// Calls whose arguments and results are C++ Arrays.
+#pragma once
+
+#include "runtime/executable.h"
+#include "tegula/array.h"
+
+namespace tegula {
+
+/// Throws if the description makes no sense.
+ir::ArrayView view_of(const Array& array);
+
+/// A Host whose outputs are Arrays.
+class ArrayHost final : public Host {
+ public:
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override;
+
+  /// What the function returned, as arrays. A scalar becomes a 0-d array.
+  std::vector<Array> results(const ir::Traced& traced, const std::vector<Array>& arguments,
+                             const int64_t* symbols) const;
+  const std::vector<Array>& outputs() const { return outputs_; }
+
+ private:
+  std::vector<Array> outputs_;
+};
+
+/// Compiles a program without run-time scalars for this call, and runs it.
+std::vector<Array> run_once(const ir::Traced& traced, const std::vector<Array>& arguments);
+
+}  // namespace tegula

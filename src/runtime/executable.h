@@ -1,0 +1,58 @@
+// A compiled program: kernels, and the steps around them that one call takes.
+#pragma once
+
+#include "codegen/backend.h"
+#include "ir/signature.h"
+
+namespace tegula {
+
+/// The caller's side of a call. It owns the outputs, so each framework gets its own kind of array.
+class Host {
+ public:
+  virtual ~Host() = default;
+  /// Contiguous memory for output `position`.
+  virtual void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) = 0;
+  /// Called before each kernel. Python releases its lock here.
+  virtual void before_launch() {}
+};
+
+/// The size of a contiguous array. Throws if that overflows.
+size_t byte_count(DType dtype, std::span<const int64_t> shape);
+
+class Executable {
+ public:
+  /// Runs the passes, prints the kernels and builds them.
+  Executable(const ir::Program& traced, const codegen::Backend& backend);
+  Executable(const ir::Program& traced, const codegen::Backend& backend,
+             std::span<const passes::Pass> passes);
+
+  /// `symbols` comes from `Signature::bind`, and receives those that the program binds.
+  void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const;
+
+  const std::vector<codegen::KernelCode>& kernels() const { return codes_; }
+  /// The steps, and what each kernel reads, computes and writes.
+  std::string explain() const;
+
+ private:
+  struct Step {
+    enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require };
+
+    Kind kind;
+    /// The buffer, or the kernel.
+    int index = -1;
+    const ir::Node* node = nullptr;
+  };
+
+  void plan_steps();
+  void launch(int kernel, void* const* pointers, const int64_t* symbols) const;
+
+  std::string target_;
+  ir::Program program_;
+  std::vector<codegen::KernelCode> codes_;
+  std::vector<std::unique_ptr<codegen::Kernel>> kernels_;
+  std::vector<Step> steps_;
+  /// By argument position, its buffer.
+  std::vector<int> argument_buffers_;
+};
+
+}  // namespace tegula

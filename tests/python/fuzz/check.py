@@ -1,0 +1,113 @@
+"""Checks one program, and shrinks one that fails."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+import tegula as tg
+
+
+class Mismatch(Exception):
+    pass
+
+
+def assert_same(actual, expected, what):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        raise Mismatch(f"{what}: {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
+    if not np.all((actual == expected) | ((actual != actual) & (expected != expected))):
+        raise Mismatch(f"{what}: {actual}, not {expected}")
+
+
+def check_twins(program):
+    """Runs the lines one at a time, in NumPy where they have a twin and else in the calculator."""
+
+    def write(place, source):
+        exact = np.ndim(source) == 0 and not isinstance(source, np.ndarray) or source.dtype == place.dtype
+        if not exact:
+            source = tg.cast.reference(source, place.dtype)
+        place[...] = np.array(source)
+
+    arguments = program.arguments()
+    names = {**arguments, "np": np, "write": write}
+    for line in program.lines:
+        if line.twin:
+            result = eval(line.twin, names)
+        elif line.name and "chunk" in line.code:
+            return  # a view, which a one-op call would copy
+        else:
+            used = [name for name in names if re.search(rf"\b{name}\b", line.code) and name not in ("np", "write")]
+            step = tg.jit(eval(f"lambda {', '.join(used)}: {line.code}", {"tg": tg}), dynamic=False)
+            result = step.reference(*(names[name] for name in used))
+        if line.name:
+            names[line.name] = np.asarray(result)
+
+    again = program.arguments()
+    for name, result in zip(program.outputs, program.function().reference(**again), strict=True):
+        assert_same(result, names[name], name)
+    for name, argument in again.items():
+        assert_same(argument, arguments[name], f"the argument {name}")
+
+
+def failure(program):
+    """What is wrong, or None. A program that is refused, as a shrunk one may be, is not wrong."""
+    try:
+        with np.errstate(all="ignore"):
+            program.function().verify(**program.arguments())
+            check_twins(program)
+    except (tg.VerifyError, tg.InternalError, tg.CompileError, Mismatch) as error:
+        return f"{type(error).__name__}: {error}"
+    except (tg.Error, NameError, IndexError):
+        pass
+    return None
+
+
+def simpler_programs(program):
+    def rename(code, old, new):
+        return code and re.sub(rf"\b{old}\b", new, code)
+
+    replace = dataclasses.replace
+    for name in [line.name for line in program.lines if line.name]:
+        if program.outputs != [name]:
+            yield replace(program, outputs=[name], lines=program.lines[: [line.name for line in program.lines].index(name) + 1])
+    for output in program.outputs:
+        yield replace(program, outputs=[name for name in program.outputs if name != output])
+    for dropped in reversed(program.lines):
+        lines = [line for line in program.lines if line is not dropped]
+        yield replace(program, lines=lines)
+        # Or let its users take one of its operands instead.
+        for operand in set(re.findall(r"\b[xt]\d+\b", dropped.code)) if dropped.name else ():
+            yield replace(
+                program,
+                lines=[replace(line, code=rename(line.code, dropped.name, operand), twin=rename(line.twin, dropped.name, operand)) for line in lines],
+                outputs=[rename(name, dropped.name, operand) for name in program.outputs],
+            )
+    for name, code in program.inputs.items():
+        yield replace(program, inputs={other: made for other, made in program.inputs.items() if other != name})
+        plain = re.sub(r"'\w+'\)$", "'contiguous')", code)
+        if plain != code:
+            yield replace(program, inputs={**program.inputs, name: plain})
+
+
+def size(program):
+    odd_layouts = sum("contiguous" not in code for code in program.inputs.values())
+    return len(program.lines), len(program.outputs), len(program.inputs), odd_layouts
+
+
+def shrink(program, fails=failure):
+    """A smallest program that still fails, by dropping lines, outputs, inputs and odd layouts."""
+    while True:
+        smaller = (other for other in simpler_programs(program) if size(other) < size(program))
+        found = next((other for other in smaller if fails(other)), None)
+        if found is None:
+            return program
+        program = found
+
+
+def report(program):
+    """None if the program is right; else a shrunk one as code, with what is wrong."""
+    if failure(program) is None:
+        return None
+    small = shrink(program)
+    return f"{small}\n{failure(small)}"
