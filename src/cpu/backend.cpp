@@ -70,6 +70,9 @@ class CpuKernel final : public codegen::Kernel {
     const int status = job.function(job.launch.buffers, job.launch.parameters, begin,
                                     begin + share + (thread < extra ? 1 : 0),
                                     job.scratch + thread * job.scratch_pitch);
+#ifdef __x86_64__
+    __builtin_ia32_sfence();  // streamed stores are not ordered by anything else
+#endif
     if (status != 0) job.status.store(status, std::memory_order_relaxed);
   }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/layout.h"
+#include "cpu/memory_hints.h"
 #include "cpu/spelling.h"
 #include "cpu/vector_access.h"
 #include "passes/materialize.h"
@@ -22,6 +23,7 @@ struct Context {
   const Program& program;
   int lanes;
   ReductionTree tree;
+  MemoryHints hints;
   codegen::Names names;
   codegen::Source out{1};
   std::map<int, std::string> locals = {};
@@ -31,6 +33,10 @@ struct Context {
   std::string print(const Expr& e) { return names.expr(e); }
   std::string pointer(int buffer) {
     return locals.contains(buffer) ? locals.at(buffer) : names.buffer(buffer);
+  }
+  /// The flag that says whether the buffer is stored past the cache; empty if it never is.
+  std::string streams(int buffer) {
+    return hints.streamed.contains(buffer) ? "streams_" + pointer(buffer) : "";
   }
   Expr offset_of(const Node& access) const {
     return dot(access.map.index, program.buffers[access.buffer].strides);
@@ -125,7 +131,19 @@ class SweepEmitter {
   }
 
   void store(const Node& node, const VectorAccess& access, const std::string& value) {
-    c_.out.line(access.store(c_.pointer(node.buffer), node.dtype, c_.offset_of(node), value), ";");
+    c_.out.line(access.store(c_.pointer(node.buffer), node.dtype, c_.offset_of(node), value,
+                             c_.streams(node.buffer)),
+                ";");
+  }
+
+  void print_prefetches() {
+    for (const Prefetch& ahead : c_.hints.prefetches[&sweep_]) {
+      std::vector<std::string> conditions;
+      if (ahead.condition != 1) conditions.push_back(c_.print(ahead.condition));
+      if (!c_.streams(ahead.buffer).empty()) conditions.push_back("!" + c_.streams(ahead.buffer));
+      c_.out.line(conditions.empty() ? "" : text("if (", join(conditions, " && "), ") "),
+                  "prefetch(", c_.pointer(ahead.buffer), " + (", c_.print(ahead.offset), "));");
+    }
   }
 
   void print_nodes(const Block& nodes, const VectorAccess& access) {
@@ -147,37 +165,36 @@ class SweepEmitter {
 
   /// Calls `step` for the whole vectors of `span`, and again for the partial one.
   void vector_loop(const Span& span, const Step& step) {
-    const auto with = [&](std::optional<Expr> count) {
+    const auto with = [&](const std::optional<Expr>& count) {
       return [&, count] { step(VectorAccess(c_.names, coordinate_, c_.lanes, count)); };
     };
-    if (coordinate_.is_constant()) return c_.out.block("", with(1));
+    if (coordinate_.is_constant()) return with(1)();
     const std::string j = c_.print(coordinate_);
     const std::string end = span.is_chunk ? "chunk_end" : c_.print(span.extent);
+    c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
+    if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
+      c_.out.block(text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
+                   with(std::nullopt));
+    }
+    // Chunks are whole vectors, so only the last has a tail.
     const Expr rest = mod(span.extent, c_.lanes);
-    c_.out.block("", [&] {
-      c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
-      if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
-        c_.out.block(
-            text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
-            with(std::nullopt));
-      }
-      // Chunks are whole vectors, so only the last has a tail.
-      const Expr count = rest.is_constant() ? rest : span.extent - coordinate_;
-      if (rest != 0) c_.out.block(text("if (", j, " < ", end, ")"), with(count));
-    });
+    const Expr count = rest.is_constant() ? rest : span.extent - coordinate_;
+    if (rest != 0) c_.out.block(text("if (", j, " < ", end, ")"), with(count));
   }
 
   /// The body of the sweep for each vector of `span`, followed by `then`.
   void pass_over(const Span& span, const Step& then) {
-    // What is loaded before the loop may not exist if the loop is empty.
-    const bool may_be_empty = !span.is_chunk && !proves_nonnegative(span.extent - 1);
-    c_.out.block(may_be_empty ? text("if (", c_.print(span.extent), " > 0)") : "", [&] {
+    const auto body = [&] {
       print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
       vector_loop(span, [&](const VectorAccess& access) {
+        if (access.is_whole()) print_prefetches();
         print_nodes(inside_, access);
         then(access);
       });
-    });
+    };
+    if (span.is_chunk || proves_nonnegative(span.extent - 1)) return body();
+    // What is loaded before the loop may not exist if the loop is empty.
+    c_.out.block(text("if (", c_.print(span.extent), " > 0)"), body);
   }
 
   /// Calls `visit(number, store, reduce)` for each reduction of the sweep.
@@ -274,7 +291,7 @@ class SweepEmitter {
         });
       });
     } else {
-      c_.count_up(axes_.back(), length, add_row);
+      c_.out.block("", [&] { c_.count_up(axes_.back(), length, add_row); });
     }
     vector_loop(columns, [&](const VectorAccess& access) {
       for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
@@ -315,15 +332,6 @@ void declare_locals(Context& c, const Node& sweep) {
   }
 }
 
-Expr work_of(const Node& sweep) {
-  int cost = 0;
-  for (const Node* node : sweep.body) {
-    if (node->op != Op::Constant)
-      cost += node->op == Op::Elementwise ? info(node->primitive).cost : 1;
-  }
-  return capacity_of(element_count(sweep.shape)) * cost;
-}
-
 Needs emit_block(Context& c, const Block& block) {
   const Expr start = c.scratch_top;
   Needs needs;
@@ -334,7 +342,7 @@ Needs emit_block(Context& c, const Block& block) {
     const auto body = [&] { inner = emit_block(c, node->body); };
     if (node->op == Op::Sweep) {
       SweepEmitter(c, *node).run();
-      inner = {c.scratch_top - top, work_of(*node)};
+      inner = {c.scratch_top - top, capacity_of(element_count(node->shape)) * vector_cost(*node)};
     } else if (node->op == Op::When) {
       c.out.block(text("if (", c.print(node->condition), ")"), body);
       inner = {inner.scratch_bytes * node->condition, inner.work * node->condition};
@@ -357,7 +365,12 @@ Needs emit_block(Context& c, const Block& block) {
 codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes,
                          ReductionTree tree) {
   codegen::KernelCode code;
-  Context c{program, lanes, tree, codegen::Names(code)};
+  Context c{program, lanes, tree, plan_memory_hints(program, parallel, lanes),
+            codegen::Names(code)};
+  for (const auto& [buffer, condition] : c.hints.streamed) {
+    c.out.line("const bool ", c.streams(buffer), " = ", c.print(condition),
+               " != 0 && is_line_aligned(", c.pointer(buffer), ");");
+  }
   c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
     const std::vector<Expr> strides = contiguous_strides(parallel.shape);
     bool is_first = true;

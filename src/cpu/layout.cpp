@@ -257,6 +257,15 @@ Block choose_schedule(Builder& builder, const Block& body, int lanes) {
 
 }  // namespace
 
+int vector_cost(const Node& sweep) {
+  int cost = 1;
+  for (const Node* node : sweep.body) {
+    if (node->op != Op::Constant)
+      cost += node->op == Op::Elementwise ? info(node->primitive).cost : 1;
+  }
+  return cost;
+}
+
 Expr local_bytes(const Buffer& buffer) {
   constexpr int64_t kCacheLine = 64;
   return ceil_div(element_count(buffer.shape) * itemsize(buffer.dtype), kCacheLine) * kCacheLine;

@@ -14,6 +14,9 @@ namespace tegula::cpu {
 
 ir::Program layout(const ir::Program& program, int lanes);
 
+/// Roughly the instructions that a Sweep takes for each vector; at least 1.
+int vector_cost(const ir::Node& sweep);
+
 /// The bytes of a Local buffer, rounded up to whole cache lines.
 ir::Expr local_bytes(const ir::Buffer& buffer);
 

@@ -102,8 +102,10 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Ex
 }
 
 std::string VectorAccess::store(const std::string& pointer, DType dtype, const Expr& offset,
-                                const std::string& value) const {
+                                const std::string& value, const std::string& streams) const {
   const std::string start = address(pointer, offset);
+  if (is_whole() && !streams.empty())
+    return text("store_or_stream(", start, ", ", value, ", ", streams, ")");
   if (count_ == 1) return text("store_first(", start, ", ", value, ")");
   const std::string by_lane =
       text("scatter<", storage_type(dtype), ">(", value, ", ", print(count_.value_or(lanes_)), ", ",

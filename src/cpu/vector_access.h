@@ -16,10 +16,13 @@ class VectorAccess {
         lanes_(lanes),
         count_(std::move(count)) {}
 
+  bool is_whole() const { return !count_; }
+
   std::string load(const std::string& pointer, DType dtype, const ir::Expr& offset,
                    const std::vector<ir::Expr>& conditions) const;
+  /// `streams`, unless empty, is the flag under which a whole vector bypasses the cache.
   std::string store(const std::string& pointer, DType dtype, const ir::Expr& offset,
-                    const std::string& value) const;
+                    const std::string& value, const std::string& streams) const;
   /// `value` as int64, or as its low bits in int32.
   std::string index(const ir::Expr& value, DType dtype) const;
   std::string mask(const std::vector<ir::Expr>& conditions) const;

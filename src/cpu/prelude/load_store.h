@@ -83,6 +83,23 @@ TEGULA_INLINE void write_all(void* p, Pair<B> image) {
   write(lane_address<B>(p, kLanes / 2), image.high.v);
 }
 
+template <class B>
+TEGULA_INLINE void stream_all(void* p, Vector<B> image) {
+#ifdef TEGULA_GENERIC
+  write_all(p, image);
+#else
+  if constexpr (sizeof(image) == 8) _mm_stream_si64((long long*)p, (long long)image.v);
+  if constexpr (sizeof(image) == 16) _mm_stream_si128((__m128i*)p, (__m128i)image.v);
+  if constexpr (sizeof(image) == 32) _mm256_stream_si256((__m256i*)p, (__m256i)image.v);
+  if constexpr (sizeof(image) == 64) _mm512_stream_si512((__m512i*)p, (__m512i)image.v);
+#endif
+}
+template <class B>
+TEGULA_INLINE void stream_all(void* p, Pair<B> image) {
+  stream_all(p, image.low);
+  stream_all(lane_address<B>(p, kLanes / 2), image.high);
+}
+
 // Builds the vector in registers: reloading separately stored lanes would stall.
 template <class B, int... I>
 TEGULA_OUTLINE Vector<B> read_spaced(const void* p, int64_t stride, Indices<I...>) {
@@ -253,7 +270,17 @@ TEGULA_INLINE detail::Register<T> generate(ValueOf value_of) {
   return load(lanes);
 }
 
-TEGULA_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0); }
-TEGULA_INLINE void prefetch_for_write(const void* address) { __builtin_prefetch(address, 1); }
+// Into the L2 cache: in L1 the next row would push out the one being worked on. Never faults.
+TEGULA_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+TEGULA_INLINE bool is_line_aligned(const void* address) { return (uintptr_t)address % 64 == 0; }
+
+// With `streams`, p must be a multiple of kLanes elements past an aligned line, and the store
+// bypasses the cache. Other threads see it only after a store fence.
+template <class T>
+TEGULA_INLINE void store_or_stream(T* p, detail::Register<T> x, bool streams) {
+  const auto image = detail::Storage<T>::pack(x);
+  streams ? detail::stream_all(p, image) : detail::write_all(p, image);
+}
 
 }  // namespace tegula::simd

@@ -1,0 +1,74 @@
+"""Timing that is fair to every contender, and the table that reports it."""
+
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+# Freed memory stays in the process, so that nobody pays for page faults on fresh outputs.
+NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+
+ROUNDS = 21
+SECONDS_PER_SAMPLE = 0.01
+
+
+def restart_without_page_faults() -> None:
+    """The allocator reads its settings when the process starts."""
+    if any(os.environ.get(name) != value for name, value in NO_PAGE_FAULTS.items()):
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, **NO_PAGE_FAULTS})
+
+
+def _seconds_per_call(contender: Callable[[], object], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        contender()
+    return (time.perf_counter() - start) / calls
+
+
+def race(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """The median seconds per call of each. They take turns, so that drift hits all alike."""
+    calls = {}
+    for name, contender in contenders.items():
+        _seconds_per_call(contender, 3)
+        calls[name] = max(3, round(SECONDS_PER_SAMPLE / _seconds_per_call(contender, 3)))
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, contender in contenders.items():
+            contender()  # refills the caches that the last contender took over
+            samples[name].append(_seconds_per_call(contender, calls[name]))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds / 1e-6:.3g} µs"
+
+
+def verdict(value: float, target: float | None, *, suffix: str = "", at_most: bool = False) -> str:
+    """`value`, and how it stands to its target."""
+    if target is None:
+        return f"{value:.2f}{suffix}"
+    met = value <= target if at_most else value >= target
+    return f"{value:.2f}{suffix} ({'meets' if met else 'MISSES'} {target:g}{suffix})"
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def processor_name() -> str:
+    fields = dict(
+        (part.strip() for part in line.split(":", 1))
+        for line in Path("/proc/cpuinfo").read_text().splitlines()
+        if ":" in line
+    )
+    if "model name" not in fields:
+        return platform.machine()
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"

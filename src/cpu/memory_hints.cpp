@@ -1,0 +1,117 @@
+#include "cpu/memory_hints.h"
+
+#include <algorithm>
+
+#include "cpu/layout.h"
+#include "passes/materialize.h"
+
+namespace tegula::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// An output of this size would push all else out of a typical last-level cache, and its own start
+/// too, so no reader loses by its bypassing the cache.
+constexpr int64_t kStreamedBytes = int64_t{32} << 20;
+/// Two tiles of each of a few buffers must fit in the L2 cache.
+constexpr int64_t kLargestPrefetchedBytes = int64_t{128} << 10;
+
+/// The offset of a load or store of memory that is contiguous along the sweep's vector axis.
+std::optional<Expr> contiguous_offset(const Program& program, const Node& sweep, const Node& node) {
+  if (node.buffer < 0 || node.shape != sweep.shape) return std::nullopt;
+  const Buffer& buffer = program.buffers[node.buffer];
+  const Expr offset = dot(node.map.index, buffer.strides);
+  const bool is_contiguous = slope(offset, axes_of(sweep.shape)[sweep.vector_axis]) == 1;
+  return buffer.kind != Buffer::Kind::Local && is_contiguous ? std::optional(offset) : std::nullopt;
+}
+
+/// `counter` is what changes between one run of `block` and the next.
+void plan_prefetches(const Program& program, const Block& block, const Expr& counter,
+                     MemoryHints& hints) {
+  std::map<const Node*, double> bytes_issued;
+  std::vector<std::pair<int, Expr>> seen;
+  for (const Node* sweep : block) {
+    if (sweep->op != Op::Sweep) {
+      plan_prefetches(program, sweep->body, sweep->op == Op::Loop ? sweep->symbols[0] : counter,
+                      hints);
+      continue;
+    }
+    for (const Node* node : sweep->body) {
+      const std::optional<Expr> offset = contiguous_offset(program, *sweep, *node);
+      if (!offset || !depends_on(*offset, counter) ||
+          std::ranges::count(seen, std::pair(node->buffer, *offset)) > 0)
+        continue;
+      seen.emplace_back(node->buffer, *offset);
+
+      // Each other sweep takes a share in proportion to the time that it spends computing.
+      const auto load_of = [&](const Node* host) {
+        return (bytes_issued[host] + itemsize(node->dtype)) / vector_cost(*host);
+      };
+      const Node* host = nullptr;
+      for (const Node* other : block) {
+        const bool alike = other->op == Op::Sweep && other->shape == sweep->shape &&
+                           other->vector_axis == sweep->vector_axis;
+        if (alike && other != sweep && (host == nullptr || load_of(other) < load_of(host)))
+          host = other;
+      }
+      const Expr bytes = passes::capacity_of(element_count(sweep->shape)) * itemsize(node->dtype);
+      const Expr fits = at_least(kLargestPrefetchedBytes, bytes);
+      if (host == nullptr || fits == 0) continue;
+      bytes_issued[host] += itemsize(node->dtype);
+      const bool comes_later = std::ranges::find(block, host) < std::ranges::find(block, sweep);
+      hints.prefetches[host].push_back(
+          {node->buffer, comes_later ? *offset : substitute(*offset, counter, counter + 1), fits});
+    }
+  }
+}
+
+/// A condition on the sizes alone under which every vector of the store starts a multiple of
+/// `lanes` elements into its buffer.
+Expr alignment_condition(const Expr& offset, const Expr& coordinate, int lanes) {
+  const Expr start = offset - coordinate;
+  Expr condition = start.constant_term() % lanes == 0 ? 1 : 0;
+  for (const Term& term : start.terms()) {
+    Expr factor = term.coefficient;
+    for (const AtomRef& atom : term.factors) {
+      const Expr part(atom);
+      if (!contains(part, Atom::Kind::Axis) && !contains(part, Atom::Kind::Counter))
+        factor = factor * part;
+    }
+    condition = condition * equals(mod(factor, lanes), 0);
+  }
+  return condition;
+}
+
+void plan_streams(const Program& program, const Node& parallel, int lanes, MemoryHints& hints) {
+  for_each_node(parallel.body, [&](const Node& sweep) {
+    for (const Node* node : sweep.op == Op::Sweep ? sweep.body : Block()) {
+      if (node->buffer < 0) continue;
+      const Buffer& buffer = program.buffers[node->buffer];
+      const Expr is_large =
+          at_least(element_count(buffer.shape) * itemsize(buffer.dtype), kStreamedBytes);
+      Expr& condition = hints.streamed.try_emplace(node->buffer, is_large).first->second;
+      const std::optional<Expr> offset = contiguous_offset(program, sweep, *node);
+      // A buffer that the kernel reads is in the cache anyway, and so, often, is an argument.
+      const bool is_fresh = node->op == Op::Store && buffer.kind != Buffer::Kind::Argument;
+      condition = is_fresh && offset
+                      ? min(condition, alignment_condition(
+                                           *offset, axes_of(sweep.shape)[sweep.vector_axis], lanes))
+                      : 0;
+    }
+  });
+  std::erase_if(hints.streamed, [](const auto& entry) { return entry.second == 0; });
+}
+
+}  // namespace
+
+MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int lanes) {
+  MemoryHints hints;
+  Expr fastest;
+  for (const Expr& symbol : parallel.symbols) fastest = symbol.is_constant() ? fastest : symbol;
+  plan_prefetches(program, parallel.body, fastest, hints);
+  plan_streams(program, parallel, lanes, hints);
+  return hints;
+}
+
+}  // namespace tegula::cpu
