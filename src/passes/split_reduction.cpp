@@ -1,5 +1,6 @@
 #include "passes/split_reduction.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace tegula::passes {
@@ -17,24 +18,23 @@ int add_temporary(Builder& builder, const Statement& reduction, const Shape& sha
   return builder.program().add_buffer(Buffer::Kind::Temporary, reduction.source->dtype, shape);
 }
 
-/// Reduces dim `dim` of a whole buffer.
-Value reduce_buffer(Builder& builder, const Statement& reduction, int buffer, int dim) {
+/// Reduces a whole buffer, whose first `moved` dims go to the end, over the last of those.
+Value reduce_buffer(Builder& builder, const Statement& reduction, int buffer, int moved) {
   const Shape shape = builder.program().buffers[buffer].shape;
   std::vector<int> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
-  order.erase(order.begin() + dim);
-  order.push_back(dim);
+  std::rotate(order.begin(), order.begin() + moved, order.end());
   const Value rows = builder.load(buffer, IndexMap::permutation(shape, order));
   return builder.reduce(reduction.reduce->primitive, rows, Order::Lanes);
 }
 
 /// The statement that stores the results of the chunks, and the one that totals them.
-std::vector<Statement> finish_chunks(Builder& builder, const Statement& reduction,
-                                     Value per_chunk) {
+std::vector<Statement> finish_chunks(Builder& builder, const Statement& reduction, Value per_chunk,
+                                     bool chunks_are_first) {
   const int buffer = add_temporary(builder, reduction, per_chunk->shape);
   const Node* chunks = builder.store(buffer, IndexMap::identity(per_chunk->shape), per_chunk);
-  const Node* total = builder.copy(*reduction.root, {reduce_buffer(builder, reduction, buffer, 0)});
-  return {Statement(*chunks), Statement(*total)};
+  const Value total = reduce_buffer(builder, reduction, buffer, chunks_are_first ? 1 : 0);
+  return {Statement(*chunks), Statement(*builder.copy(*reduction.root, {total}))};
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ std::vector<Statement> split_by_chunks(Builder& builder, const Statement& reduct
   const DType dtype = reduction.source->dtype;
   const Value identity = builder.constant(dtype, domain, identity_of(primitive, dtype));
   const Value chunks = builder.reindex_or(reduction.source, map, identity);
-  return finish_chunks(builder, reduction, builder.reduce(primitive, chunks, Order::Lanes));
+  return finish_chunks(builder, reduction, builder.reduce(primitive, chunks, Order::Lanes), true);
 }
 
 std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reduction,
@@ -82,8 +82,9 @@ std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reducti
                                         .map = place,
                                         .buffer = partials});
 
+  // With the kept dims first, the last two statements have the same rows and share a kernel.
   std::vector<Statement> statements =
-      finish_chunks(builder, reduction, reduce_buffer(builder, reduction, partials, 1));
+      finish_chunks(builder, reduction, reduce_buffer(builder, reduction, partials, 2), false);
   statements.insert(statements.begin(), Statement(*accumulate));
   return statements;
 }
