@@ -40,6 +40,8 @@ Tensor leaky_relu(In x, const Scalar& negative_slope) {
 
 Tensor prelu(In x, In weight) {
   return record("prelu", x.where(), [&] {
+    accepted_dtype(promote({x}), Takes::Floats);
+    if (const Scalar* slope = weight.scalar()) return leaky_relu(x, *slope);
     const TensorState input = traced(x);
     const TensorState slopes = traced(weight);
     const auto message = [&] {

@@ -18,7 +18,7 @@ std::optional<double> constant_of(const Operand& operand) {
 
 Tensor add_scaled(std::string_view op, In x, In y, const Scalar& alpha, bool subtract) {
   const Takes takes = subtract ? Takes::Numbers : Takes::Anything;
-  if (constant_of(alpha) == 1) {
+  if (!alpha.is_float() && constant_of(alpha) == 1) {
     return elementwise(op, {x, y}, takes, subtract ? Primitive::Sub : Primitive::Add);
   }
   return elementwise(op, {x, y}, takes, [&](Operands v) {

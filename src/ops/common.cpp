@@ -1,11 +1,18 @@
 #include "ops/common.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "runtime/arrays.h"
 
 namespace tegula::ops {
 namespace {
+
+constexpr int64_t kReach = int64_t{1} << 56;
+
+std::string too_many_elements(const Shape& sizes) {
+  return text("sizes ", trace().show(sizes), " give too many elements to index");
+}
 
 Tensor checked_tensor(TensorState state) {
   if (state.rank() > ir::kMaxRank) {
@@ -16,10 +23,7 @@ Tensor checked_tensor(TensorState state) {
   for (const Expr& size : state.shape) {
     count *= static_cast<double>(std::max<int64_t>(trace().example(size).value_or(1), 1));
   }
-  if (count > 0x1p60) {
-    reject(ErrorKind::Value, "shape ", trace().show(state.shape),
-           " has too many elements to index");
-  }
+  if (count > kMostElements) reject(ErrorKind::Value, too_many_elements(state.shape));
   state.trace = trace().shared_from_this();
   return Tensor(std::make_shared<const TensorState>(std::move(state)));
 }
@@ -77,6 +81,27 @@ Shape sizes_of(const Sizes& sizes, std::string_view parameter) {
     });
   }
   return shape;
+}
+
+bool may_be_huge(const Expr& e) {
+  const int64_t constant = e.constant_term();
+  return constant < -kReach || constant > kReach || ir::contains(e, ir::Atom::Kind::Scalar);
+}
+
+Expr within_reach(const Expr& e) {
+  return may_be_huge(e) ? ir::min(ir::max(e, -kReach), kReach) : e;
+}
+
+void require_indexable(const Shape& sizes) {
+  using ir::RealOp;
+  Expr count = ir::real_constant(1);
+  for (const Expr& size : sizes) {
+    count = ir::real(RealOp::Multiply, count, ir::real(RealOp::FromInteger, ir::max(size, 1)));
+  }
+  const Expr fits = ir::real(RealOp::LessEqual, count, ir::real_constant(kMostElements));
+  // The sizes of real arrays are not worth a guard on every call.
+  if (trace().example(fits) == 1 && std::ranges::none_of(sizes, may_be_huge)) return;
+  trace().require(fits, ErrorKind::Value, [&] { return too_many_elements(sizes); });
 }
 
 DType default_dtype(const Scalar& scalar) {

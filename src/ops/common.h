@@ -14,6 +14,8 @@ using ir::Primitive;
 using ir::Shape;
 using ir::Value;
 
+inline constexpr double kMostElements = 0x1p60;
+
 inline Trace& trace() { return Trace::current(); }
 inline ir::Builder& builder() { return trace().builder(); }
 inline Formula formula(Value value) { return {builder(), value}; }
@@ -46,6 +48,12 @@ Expr integer_of(const Scalar& scalar, std::string_view parameter);
 Shape integers_of(const Sizes& sizes, std::string_view parameter);
 /// As `integers_of`, and each must be at least 0.
 Shape sizes_of(const Sizes& sizes, std::string_view parameter);
+/// Whether `e` could be near the limits of int64, as a user's integer can and a real size cannot.
+bool may_be_huge(const Expr& e);
+/// `e` held to a range that is beyond every size, yet cannot overflow a sum.
+Expr within_reach(const Expr& e);
+/// Rejects sizes whose product is too large to index, before it can wrap.
+void require_indexable(const Shape& sizes);
 /// `scalar` everywhere, converted once to `dtype`. An integer must fit the dtype `must_fit`.
 Value scalar_value(const Scalar& scalar, const Shape& shape, DType dtype, DType must_fit);
 /// bool, int64 or f32.

@@ -8,6 +8,7 @@ namespace {
 
 Box box_from(const Sizes& shape, const OptionalSizes& valid_shape) {
   const Shape sizes = sizes_of(shape, "shape");
+  require_indexable(sizes);
   return {sizes, valid_within(valid_shape, sizes)};
 }
 
@@ -78,14 +79,22 @@ Tensor arange(const Scalar& start, const std::optional<Scalar>& end, const Scala
     });
 
     const bool is_real = first.is_float() || stop.is_float() || step.is_float();
-    Expr count;
-    if (is_real) {
-      const Scalar steps = (stop - first) / step;
-      trace().require(expr_of(steps < 0x1p60), ErrorKind::Value, [] {
+    const auto require_short = [](const Scalar& holds) {
+      trace().require(expr_of(holds), ErrorKind::Value, [] {
         return std::string("the range must be finite, and small enough to index");
       });
+    };
+    Expr count;
+    if (is_real) {
+      const Scalar steps = (stop * 1.0 - first) / step;
+      require_short(steps < kMostElements);
       count = -ir::real(ir::RealOp::ToInteger, ir::real(ir::RealOp::Floor, expr_of(-steps)));
     } else {
+      if (may_be_huge(expr_of(first)) || may_be_huge(expr_of(stop))) {
+        // In floats, since the distance itself may not fit int64.
+        const Scalar distance = stop * 1.0 - first;
+        require_short((abs(distance) < 0x1.fp62) & (distance / step < kMostElements));
+      }
       count = -expr_of(floor_divide(first - stop, step));
     }
     const Shape shape = {ir::max(count, 0)};

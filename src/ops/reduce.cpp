@@ -1,4 +1,5 @@
 // The reductions, and the ops that join their partial results.
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -206,8 +207,12 @@ Tensor combine(const std::vector<Operand>& tensors, Combine op) {
     const DType dtype = promote(tensors);
     const DType wide = ir::compute_dtype(dtype);
     // Adding -0 leaves every number as it is, where +0 would not leave -0.
-    const ir::Bits neutral =
-        op == Combine::Sum ? ir::encode(-0.0L, wide) : ir::identity_of(primitive, wide);
+    ir::Exact identity =
+        op == Combine::Sum ? -0.0L : ir::decode(ir::identity_of(primitive, wide), wide);
+    // It shows where the boxes leave a corner uncovered, so it must survive narrowing.
+    if (!is_float(dtype))
+      identity = std::clamp(identity, ir::lowest_value(dtype), ir::highest_value(dtype));
+    const ir::Bits neutral = ir::encode(identity, wide);
     std::optional<Formula> result;
     for (const TensorState& part : parts) {
       const Value elements = formula(read(part)).to(dtype).to(wide).value();

@@ -110,8 +110,16 @@ Scalar operator/(const Scalar& a, const Scalar& b) {
 Scalar floor_divide(const Scalar& a, const Scalar& b) {
   require_nonzero(b);
   if (either_is_float(a, b)) return real(real_op(RealOp::FloorDivide, a, b));
-  const Expr sign = ir::choose(ir::at_least(expr_of(b), 0), 1, -1);
-  return integer(ir::floor_div(expr_of(a) * sign, expr_of(b) * sign));
+  const Expr x = expr_of(a);
+  const Expr y = expr_of(b);
+  // The lowest integer has no negation, so x keeps its sign, and such a y is a case of its own.
+  constexpr int64_t kLowest = INT64_MIN;
+  const Expr size = ir::max(y, -y);
+  const Expr down = ir::floor_div(x, size);
+  const Expr up = down + 1 - ir::equals(x, down * size);
+  const Expr by_lowest = ir::equals(x, kLowest) + ir::equals(x, 0) - ir::at_least(x, 0);
+  return integer(
+      ir::choose(ir::at_least(y, 0), down, ir::choose(ir::equals(y, kLowest), by_lowest, -up)));
 }
 
 Scalar operator%(const Scalar& a, const Scalar& b) {
@@ -152,7 +160,11 @@ Scalar operator<(const Scalar& a, const Scalar& b) {
 
 Scalar operator<=(const Scalar& a, const Scalar& b) {
   if (either_is_float(a, b)) return truth(real_op(RealOp::LessEqual, a, b));
-  return truth(ir::at_least(expr_of(b), expr_of(a)));
+  const Expr x = expr_of(a);
+  const Expr y = expr_of(b);
+  // `at_least` takes the sign of the difference, which may wrap.
+  const bool may_wrap = x != 0 && (may_be_huge(x) || may_be_huge(y));
+  return truth(may_wrap ? ir::equals(ir::max(x, y), y) : ir::at_least(y, x));
 }
 
 Scalar operator!=(const Scalar& a, const Scalar& b) { return truth(1 - expr_of(a == b)); }

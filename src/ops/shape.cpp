@@ -32,6 +32,7 @@ Shape reshaped(const TensorState& source, const Sizes& asked) {
     }
     trace().require(ir::at_least(shape[dim], 0), ErrorKind::Value, message);
   }
+  require_indexable(shape);
   const Expr total = trace().resolve(ir::element_count(source.shape));
   if (unknown) {
     const Expr known = ir::element_count(shape);
@@ -42,41 +43,71 @@ Shape reshaped(const TensorState& source, const Sizes& asked) {
   return resolved(shape);
 }
 
+/// Guarded either way. What depends on tensor data counts as unequal.
+bool known_equal(const Expr& a, const Expr& b) {
+  return trace().example(trace().resolve(ir::equals(a, b))) && trace().decide_equal(a, b);
+}
+
+/// Whether the elements of the box `valid` come first in the row-major order of `shape`.
+bool is_prefix(std::span<const Expr> valid, std::span<const Expr> shape) {
+  if (shape.empty()) return true;
+  if (known_equal(ir::element_count(valid.subspan(1)), ir::element_count(shape.subspan(1))))
+    return true;
+  return known_equal(valid[0], 1) && is_prefix(valid.subspan(1), shape.subspan(1));
+}
+
+/// Shrinks the shape `box` to hold just its first `count` elements, if they form a box.
+bool shrink_to_prefix(std::span<Expr> box, const Expr& count) {
+  for (size_t dim = 0; dim < box.size(); ++dim) {
+    if (box[dim] == 1 && dim + 1 < box.size()) continue;
+    const Expr inner = ir::element_count(box.subspan(dim + 1));
+    box[dim] = ir::floor_div(count, inner);
+    if (known_equal(box[dim] * inner, count)) return true;
+    if (!known_equal(box[dim], 0)) return false;
+    box[dim] = 1;
+  }
+  return false;
+}
+
 /// The valid box after a reshape, if it stays a box: in each run of dims that the reshape mixes,
-/// only the first may be partly valid, and by a whole number of the new inner blocks.
+/// the valid elements must come first, and fill a box of the new dims.
 std::optional<Shape> reshaped_valid(const TensorState& source, const Shape& shape) {
   if (is_wholly_valid(source)) return shape;
   Shape valid = shape;
   size_t from = 0;
   size_t to = 0;
-  const auto count = [](const Shape& dims, size_t begin, size_t end) {
-    return ir::element_count(std::span(dims).subspan(begin, end - begin));
+  const auto run = [](auto& dims, size_t begin, size_t end) {
+    return std::span(dims).subspan(begin, end - begin);
   };
   while (from < source.shape.size() && to < shape.size()) {
     size_t from_end = from + 1;
     size_t to_end = to + 1;
-    while (!trace().decide_equal(count(source.shape, from, from_end), count(shape, to, to_end))) {
-      const bool source_is_short =
-          trace().specialize(
-              ir::at_least(count(shape, to, to_end), count(source.shape, from, from_end))) != 0;
+    const auto old_count = [&] { return ir::element_count(run(source.shape, from, from_end)); };
+    const auto new_count = [&] { return ir::element_count(run(shape, to, to_end)); };
+    while (!known_equal(old_count(), new_count())) {
+      const Expr is_short = trace().resolve(ir::at_least(new_count(), old_count()));
+      if (!trace().example(is_short)) {
+        // Sizes from tensor data cannot be matched up, but all that is left is one run.
+        from_end = source.shape.size();
+        to_end = shape.size();
+        break;
+      }
+      const bool source_is_short = trace().specialize(is_short) != 0;
       size_t& end = source_is_short ? from_end : to_end;
       if (++end > (source_is_short ? source.shape : shape).size()) return std::nullopt;
     }
-    while (from + 1 < from_end && trace().resolve(source.valid()[from] * source.shape[from]) == 1)
-      ++from;
-    while (to + 1 < to_end && shape[to] == 1) ++to;
-    const Expr inner = count(shape, to + 1, to_end);
-    const Expr elements = count(source.valid(), from, from_end);
-    valid[to] = ir::floor_div(elements, inner);
-    if (!trace().decide_equal(count(source.valid(), from + 1, from_end),
-                              count(source.shape, from + 1, from_end)) ||
-        !trace().decide_equal(valid[to] * inner, elements)) {
+    const std::span<const Expr> old_valid = run(source.valid(), from, from_end);
+    const Expr elements = ir::element_count(old_valid);
+    if (!is_prefix(old_valid, run(source.shape, from, from_end)) && !known_equal(elements, 0))
       return std::nullopt;
-    }
+    if (!shrink_to_prefix(run(valid, to, to_end), elements)) return std::nullopt;
     from = from_end;
     to = to_end;
   }
-  if (!trace().decide_equal(ir::element_count(valid), ir::element_count(source.valid())))
+  // Dims of size 1 may be left over, whose one element need not be valid.
+  for (; from < source.shape.size() && !valid.empty(); ++from)
+    valid.back() = valid.back() * source.valid()[from];
+  if (!known_equal(ir::element_count(valid), ir::element_count(source.valid())))
     return std::nullopt;
   return valid;
 }
@@ -105,8 +136,7 @@ Tensor triangle(std::string_view op, In x, const Scalar& diagonal, int side) {
   return record(op, x.where(), [&] {
     const TensorState source = traced(x);
     require_rank(source, 2);
-    constexpr int64_t kFar = int64_t{1} << 56;
-    const Expr offset = ir::min(ir::max(integer_of(diagonal, "diagonal"), -kFar), kFar);
+    const Expr offset = within_reach(integer_of(diagonal, "diagonal"));
     IndexMap kept = IndexMap::identity(source.valid());
     kept.require_nonnegative((kept.index.back() - kept.index[source.rank() - 2] - offset) * side);
     return make_tensor(formula(builder().mask(kept)).select(formula(read(source)), 0).value(),
@@ -211,6 +241,7 @@ Tensor expand(In x, const Sizes& shape, const OptionalSizes& valid_shape) {
                          (trace().example(old) == 1 && trace().example(sizes[dim]) != 1);
       trace().require_equal(old, grows ? Expr(1) : sizes[dim], message);
     }
+    require_indexable(sizes);
     const Tensor model =
         make_tensor(builder().constant(bool_, valid_within(valid_shape, sizes), 0), sizes);
     const Box box = broadcast({model, x});
@@ -233,6 +264,7 @@ Tensor repeat_interleave(In x, const Scalar& repeats, OptionalDim dim) {
     require_rank(source, 1);
     const int position = normalize_dim(dim.value_or(0), source.rank());
     const Expr count = sizes_of({repeats}, "repeats")[0];
+    require_indexable({ir::element_count(source.shape), count});
     Box box{source.shape, source.valid()};
     box.shape[position] = box.shape[position] * count;
     box.valid[position] = box.valid[position] * count;
@@ -270,9 +302,11 @@ Tensor pad(In x, const Sizes& pad, const Scalar& value) {
     for (size_t pair = 0; pair < amounts.size() / 2; ++pair) {
       const size_t dim = source.rank() - 1 - pair;
       offsets[dim] = amounts[2 * pair];
+      for (const size_t side : {0, 1}) require_indexable({amounts[2 * pair + side]});
       box.shape[dim] = box.shape[dim] + amounts[2 * pair] + amounts[2 * pair + 1];
       box.valid[dim] = box.valid[dim] + amounts[2 * pair] + amounts[2 * pair + 1];
     }
+    require_indexable(box.shape);
     const Value fill = scalar_value(value, box.valid, source.dtype, source.dtype);
     return make_tensor(extend(read(source), box.valid, fill, offsets), box.shape);
   });

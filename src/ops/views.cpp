@@ -30,12 +30,9 @@ struct Run {
 };
 
 Run slice_run(const Slice& slice, const Expr& size, const Expr& step, bool forward) {
-  // Python's way to say "to the end" is a huge bound, which must not overflow a sum.
-  constexpr int64_t kFar = int64_t{1} << 56;
   const auto position = [&](const Scalar& given) {
-    Expr bound = integer_of(given, "a slice bound");
-    if (bound.is_constant()) bound = std::clamp(bound.constant_term(), -kFar, kFar);
-    return bound + size * (1 - ir::at_least(bound, 0));
+    const Expr bound = integer_of(given, "a slice bound");
+    return within_reach(bound) + size * (1 - ir::at_least(bound, 0));
   };
   // Clamping on the other side matters only to an empty run, which `max` below takes care of.
   if (forward) {
@@ -46,6 +43,14 @@ Run slice_run(const Slice& slice, const Expr& size, const Expr& step, bool forwa
   const Expr first = slice.start ? ir::min(position(*slice.start), size - 1) : size - 1;
   const Expr stop = slice.stop ? ir::max(position(*slice.stop), -1) : -1;
   return {first, ir::ceil_div(ir::max(first - stop, 0), -step)};
+}
+
+/// As `x[-4:5]` does, whose low end counts from the valid extent while its high end stays.
+bool may_grow_as_extent_shrinks(const Slice& slice, bool forward) {
+  if (!slice.start || !slice.stop) return false;
+  const Expr low = expr_of(forward ? *slice.start : *slice.stop);
+  const Expr high = expr_of(forward ? *slice.stop : *slice.start);
+  return ir::at_least(low, 0) != 1 && ir::at_least(high, 0) != 0;
 }
 
 /// Builds the view for a basic index, one entry at a time.
@@ -59,15 +64,15 @@ class Indexer {
   }
 
   void add_slice(const Slice& slice) {
-    Expr step = integer_of(slice.step, "a slice step");
-    if (step.is_constant())
-      step = std::clamp(step.constant_term(), -(int64_t{1} << 56), int64_t{1} << 56);
+    const Expr step = within_reach(integer_of(slice.step, "a slice step"));
     trace().require(1 - ir::equals(step, 0), ErrorKind::Value,
                     [] { return std::string("a slice step must not be zero"); });
     const bool forward = trace().specialize(ir::at_least(step, 0)) != 0;
     const Run run = slice_run(slice, next_extent(), step, forward);
-    shape_.push_back(
-        slice_run(slice, trace().resolve(source_.shape[map_.index.size()]), step, forward).count);
+    const Expr size = trace().resolve(source_.shape[map_.index.size()]);
+    const Expr count = slice_run(slice, size, step, forward).count;
+    shape_.push_back(may_grow_as_extent_shrinks(slice, forward) ? ir::max(count, run.count)
+                                                                : count);
     map_.index.push_back(run.first +
                          step * ir::axis(static_cast<int>(map_.domain.size()), run.count));
     map_.domain.push_back(run.count);
@@ -245,6 +250,7 @@ std::vector<Tensor> split(In x, const Sizes& sizes, int64_t dim) {
     const auto [position, extent] = dim_to_split(x, dim);
     const Expr total = extent;
     const Shape each = sizes_of(sizes, "the split sizes");
+    for (const Expr& size : each) require_indexable({size});
     trace().require_equal(std::accumulate(each.begin(), each.end(), Expr()), total, [&] {
       return text("sizes ", trace().show(each), " must add up to ", trace().show(total));
     });
@@ -256,7 +262,7 @@ std::vector<Tensor> chunk(In x, int64_t chunks, int64_t dim) {
   return record("chunk", x.where(), [&] {
     if (chunks < 1) reject(ErrorKind::Value, "chunks must be at least 1, got ", chunks);
     const auto [position, total] = dim_to_split(x, dim);
-    const Expr each = ir::ceil_div(total, std::min(chunks, int64_t{1} << 56));
+    const Expr each = ir::ceil_div(total, within_reach(chunks));
     // As in PyTorch, a short dim gives fewer pieces, but an empty one gives them all.
     const Expr count =
         ir::choose(ir::equals(total, 0), chunks, ir::ceil_div(total, ir::max(each, 1)));
