@@ -1,0 +1,1 @@
+"""Each op, in the calculator and in compiled code, against an independent reference."""

@@ -1,0 +1,57 @@
+"""The targets that every op test runs on."""
+
+import dataclasses
+
+import pytest
+
+import tegula as tg
+
+
+@dataclasses.dataclass(frozen=True)
+class Cpu:
+    """A target. Another needs only these members, and an entry in `TARGETS`."""
+
+    isa: str | None = None
+
+    def __str__(self):
+        return f"cpu-{self.isa}" if self.isa else "cpu"
+
+    def variants(self):
+        """The ways in which this target generates arithmetic, for tests marked `every_isa`."""
+        return [Cpu(isa) for isa in tg._core.supported_isas()]
+
+    @property
+    def repeats_another(self):
+        """Whether a sibling variant already runs the calculator, which is the same for all."""
+        return self.isa not in (None, tg._core.supported_isas()[-1])
+
+    def call(self, function, arguments):
+        """Runs compiled code on a dict of NumPy arrays and numbers, and waits for it.
+
+        The results are NumPy arrays, and writes to the arguments show in them.
+        """
+        with pytest.MonkeyPatch.context() as patch:
+            if self.isa:
+                patch.setenv("TEGULA_ISA", self.isa)
+            return function(arguments)
+
+
+TARGETS = [Cpu()]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "every_isa: run on each instruction set of the target")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" not in metafunc.fixturenames:
+        return
+    targets = TARGETS
+    if metafunc.definition.get_closest_marker("every_isa"):
+        targets = [variant for target in TARGETS for variant in target.variants()]
+    metafunc.parametrize("target", targets, ids=str, indirect=True)
+
+
+@pytest.fixture
+def target(request):
+    return request.param
