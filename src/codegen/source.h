@@ -20,12 +20,13 @@ class Source {
   }
 
   /// `head {`, what `body` prints, and `}`.
-  void block(const std::string& head, const std::function<void()>& body) {
+  void block(const std::string& head, const std::function<void()>& body,
+             std::string_view after = "") {
     line(head, head.empty() ? "{" : " {");
     ++depth_;
     body();
     --depth_;
-    line("}");
+    line("}", after);
   }
 
   const std::string& str() const { return text_; }

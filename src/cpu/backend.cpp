@@ -20,7 +20,7 @@ constexpr int64_t kTreeLanes = 32;
 /// Common model widths fit one chunk, and a lane adds only 128 terms in a row, which bounds error.
 constexpr int64_t kTreeChunk = 4096;
 
-constexpr passes::Target kTarget = {.tree = {kTreeLanes, kTreeChunk},
+constexpr passes::Target kTarget = {.tree = {kTreeLanes, kTreeChunk, ir::Fold::Halves},
                                     .tile_elements = 4096,
                                     .transpose_block = 64,
                                     .column_block = 256,
