@@ -15,11 +15,11 @@ import harness
 harness.restart_without_page_faults()
 
 import torch  # noqa: E402
-import workloads  # noqa: E402
-from harness import duration, print_table, race, verdict  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
 import tegula as tg  # noqa: E402
+import workloads  # noqa: E402
+from harness import duration, print_table, race, verdict  # noqa: E402
 
 SHAPES = [(4, 4096), (64, 4096), (4096, 4096), (4099, 1000)]
 MEMORY_SHAPE = (4096, 4096)
@@ -134,15 +134,31 @@ def first_call_with_empty_caches() -> None:
         theirs.append(seconds_for(inductor(workloads.torch_add_rms_quant), arguments))
     own, peer = statistics.median(ours[1:]), statistics.median(theirs[1:])
     rows = [
-        ["A new function", verdict(own, 0.5, suffix=" s", at_most=True), duration(peer), verdict(peer / own, 5, suffix="x")],
-        ["The first ever, with empty caches", duration(ours[0]), duration(theirs[0]), verdict(theirs[0] / ours[0], None, suffix="x")],
+        [
+            "A new function",
+            verdict(own, 0.5, suffix=" s", at_most=True),
+            duration(peer),
+            verdict(peer / own, 5, suffix="x"),
+        ],
+        [
+            "The first ever, with empty caches",
+            duration(ours[0]),
+            duration(theirs[0]),
+            verdict(theirs[0] / ours[0], None, suffix="x"),
+        ],
     ]
-    print_table("First call of add + RMS norm + dynamic int8", ["Case", "Tegula", "Inductor", "Speed-up"], rows)
+    print_table(
+        "First call of add + RMS norm + dynamic int8",
+        ["Case", "Tegula", "Inductor", "Speed-up"],
+        rows,
+    )
 
 
 def first_call() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        caches = {name: f"{folder}/{name}" for name in ("TEGULA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+        caches = {
+            name: f"{folder}/{name}" for name in ("TEGULA_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+        }
         # Inductor keeps its precompiled header under the temporary folder.
         environment = {**os.environ, **caches, "TMPDIR": folder}
         subprocess.run([sys.executable, __file__, "--first-call"], env=environment, check=True)
@@ -158,8 +174,15 @@ def main() -> None:
         sys.exit(f"the benchmarks are: {', '.join(benchmarks)}")
     assert pick_vec_isa() is not invalid_vec_isa, "Inductor would emit scalar code here"
     assert tg.get_num_threads() == torch.get_num_threads()
-    target = workloads.add.compile(torch.ones(1), torch.ones(1)).explain().split(" for ")[1].splitlines()[0]
-    print(f"{harness.processor_name()}, {tg.get_num_threads()} threads. Tegula on {target}; ", end="")
+    target = (
+        workloads.add.compile(torch.ones(1), torch.ones(1))
+        .explain()
+        .split(" for ")[1]
+        .splitlines()[0]
+    )
+    print(
+        f"{harness.processor_name()}, {tg.get_num_threads()} threads. Tegula on {target}; ", end=""
+    )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
     for name in sys.argv[1:] or benchmarks:
         benchmarks[name]()

@@ -110,7 +110,7 @@ template <typename Result, typename... Parameters>
 Function::Body body_of(std::function<Result(Parameters...)> function) {
   return [function](const Arguments& arguments) {
     require_argument_count(arguments, sizeof...(Parameters));
-    return [&]<size_t... Position>(std::index_sequence<Position...>)->std::vector<Operand> {
+    return [&]<size_t... Position>(std::index_sequence<Position...>) -> std::vector<Operand> {
       const auto invoke = [&] {
         return function(argument_as(arguments, Position,
                                     static_cast<const std::decay_t<Parameters>*>(nullptr))...);
@@ -121,8 +121,7 @@ Function::Body body_of(std::function<Result(Parameters...)> function) {
       } else {
         return operands_of(invoke());
       }
-    }
-    (std::index_sequence_for<Parameters...>());
+    }(std::index_sequence_for<Parameters...>());
   };
 }
 

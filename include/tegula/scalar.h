@@ -17,7 +17,8 @@ class Scalar {
  public:
   // NOLINTBEGIN(google-explicit-constructor)
   template <typename T>
-  requires std::is_arithmetic_v<T> Scalar(T value) : Scalar(of(value)) {}
+    requires std::is_arithmetic_v<T>
+  Scalar(T value) : Scalar(of(value)) {}
   // NOLINTEND(google-explicit-constructor)
 
   /// The value of a 0-d integer tensor. Kernels before it finish first, so that it can be read.

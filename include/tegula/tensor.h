@@ -79,8 +79,8 @@ class Operand {
   Operand(Array array, Location at = Location()) : value_(Tensor(std::move(array))), where_(at) {}
   Operand(Scalar scalar, Location at = Location()) : value_(std::move(scalar)), where_(at) {}
   template <typename T>
-  requires std::is_arithmetic_v<T> Operand(T number, Location at = Location())
-      : value_(Scalar(number)), where_(at) {}
+    requires std::is_arithmetic_v<T>
+  Operand(T number, Location at = Location()) : value_(Scalar(number)), where_(at) {}
 
   /// Exactly one of these two is not null.
   const Tensor* tensor() const { return std::get_if<Tensor>(&value_); }
@@ -94,13 +94,14 @@ class Operand {
 
 /// One dim, several, or by default all. Negative dims count from the end.
 struct Dims {
-  Dims() = default;
+  Dims() : is_default(true) {}
   Dims(int64_t dim) : list{dim} {}
   Dims(std::initializer_list<int64_t> dims) : list(dims) {}
   Dims(std::vector<int64_t> dims) : list(std::move(dims)) {}
 
-  /// Empty means all.
+  /// As in PyTorch, an empty list means all dims too, except to `any`, `all`, `squeeze` and `flip`.
   std::vector<int64_t> list;
+  bool is_default = false;
 };
 
 // NOLINTEND(google-explicit-constructor)

@@ -20,8 +20,7 @@ class OpTable {
         const std::tuple<std::decay_t<Types>...> converted{
             Convert<std::decay_t<Types>>::from(values[Position], names[Position])...};
         return to_python(std::apply(op, converted));
-      }
-      (std::index_sequence_for<Types...>());
+      }(std::index_sequence_for<Types...>());
     };
     add(name, signature, doc, {Convert<std::decay_t<Types>>::annotation()...},
         result_annotation<Result>(), body);

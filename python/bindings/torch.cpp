@@ -69,6 +69,7 @@ struct Torch {
   nb::handle cpu = forever(module.attr("device")("cpu"));
   nb::handle requires_grad = interned("requires_grad");
   nb::handle is_neg = interned("is_neg");
+  nb::handle storage_offset = interned("storage_offset");
   nb::handle empty_keywords = forever(nb::make_tuple(interned("dtype"), interned("device")));
   std::array<nb::handle, kDTypeCount> dtypes;
   const ExchangeApi* exchange = nullptr;
@@ -90,6 +91,16 @@ DLTensor view_of(nb::handle tensor) {
   }
   view.data = static_cast<char*>(view.data) + view.byte_offset;
   return view;
+}
+
+/// The address of a view into null storage is just its offset. Real memory is rarely that low, so
+/// most calls need not ask.
+bool has_no_storage(nb::handle tensor, const ir::ArrayView& view) {
+  const auto address = reinterpret_cast<uintptr_t>(view.data);
+  if (address >= uintptr_t{1} << 42) return false;
+  const nb::object offset =
+      checked(PyObject_CallMethodNoArgs(tensor.ptr(), api->storage_offset.ptr()));
+  return address == 0 || address == nb::cast<uintptr_t>(offset) * itemsize(view.dtype);
 }
 
 }  // namespace
@@ -137,7 +148,7 @@ void import_tensor(nb::handle object, Imported& imported) {
   view.read_only = is_negated;
   std::copy_n(tensor.shape, tensor.rank, view.shape.begin());
   std::copy_n(tensor.strides, tensor.rank, view.strides.begin());
-  if (tensor.data == nullptr && !view.is_empty())
+  if (!view.is_empty() && has_no_storage(is_negated ? imported.copy : object, view))
     fail(ErrorKind::Value, "has no data: its storage is fake or was freed");
 }
 

@@ -7,7 +7,8 @@ namespace tegula::codegen {
 
 /// The type of one element in memory.
 std::string storage_type(DType dtype);
-/// The type of a value in registers: a vector on a CPU, one element on a GPU. 8- and 16-bit integers are held as I32.
+/// The type of a value in registers: a vector on a CPU, one element on a GPU. 8- and 16-bit
+/// integers are held as I32.
 std::string register_type(DType dtype);
 
 std::string spell_constant(ir::Bits bits, DType dtype);

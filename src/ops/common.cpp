@@ -245,8 +245,9 @@ int normalize_dim(int64_t dim, int rank) {
   return static_cast<int>(dim < 0 ? dim + count : dim);
 }
 
-std::vector<bool> chosen_dims(const Dims& dims, int rank) {
-  std::vector<bool> chosen(std::max(rank, 1), dims.list.empty());
+std::vector<bool> chosen_dims(const Dims& dims, int rank, bool empty_is_all) {
+  std::vector<bool> chosen(std::max(rank, 1),
+                           dims.is_default || (empty_is_all && dims.list.empty()));
   for (const int64_t dim : dims.list) {
     const int position = normalize_dim(dim, rank);
     if (chosen[position]) {

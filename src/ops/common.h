@@ -89,7 +89,7 @@ std::string describe(const TensorState& tensor);
 /// `dim` in [0, rank). A 0-d tensor takes 0 and -1.
 int normalize_dim(int64_t dim, int rank);
 /// For each dim, whether `dims` names it.
-std::vector<bool> chosen_dims(const Dims& dims, int rank);
+std::vector<bool> chosen_dims(const Dims& dims, int rank, bool empty_is_all = false);
 void require_rank(const TensorState& tensor, int least);
 
 }  // namespace tegula::ops

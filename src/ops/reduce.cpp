@@ -14,9 +14,9 @@ namespace {
 using PerRow = std::function<Formula(const Reduction&)>;
 
 Tensor reduce(std::string_view op, In x, const Dims& dim, bool keepdim, bool expand,
-              const PerRow& compute) {
+              const PerRow& compute, bool empty_is_all = true) {
   return record(op, x.where(), [&] {
-    const Reduction rows(x, dim);
+    const Reduction rows(x, dim, empty_is_all);
     return rows.result(compute(rows), keepdim, expand);
   });
 }
@@ -131,11 +131,13 @@ Tensor amin(In x, const Dims& dim, bool keepdim, bool expand) {
 }
 
 Tensor any(In x, const Dims& dim, bool keepdim, bool expand) {
-  return reduce("any", x, dim, keepdim, expand, quantifier(Primitive::Maximum));
+  return reduce("any", x, dim, keepdim, expand, quantifier(Primitive::Maximum),
+                /*empty_is_all=*/false);
 }
 
 Tensor all(In x, const Dims& dim, bool keepdim, bool expand) {
-  return reduce("all", x, dim, keepdim, expand, quantifier(Primitive::Minimum));
+  return reduce("all", x, dim, keepdim, expand, quantifier(Primitive::Minimum),
+                /*empty_is_all=*/false);
 }
 
 Tensor logsumexp(In x, const Dims& dim, bool keepdim, bool expand) {

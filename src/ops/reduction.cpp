@@ -13,8 +13,10 @@ Shape dims_where(const Shape& all, const std::vector<bool>& flags, bool wanted) 
 
 }  // namespace
 
-Reduction::Reduction(const Operand& x, const Dims& dims)
-    : tensor_(traced(x)), elements_(read(tensor_)), reduced_(chosen_dims(dims, tensor_.rank())) {
+Reduction::Reduction(const Operand& x, const Dims& dims, bool empty_is_all)
+    : tensor_(traced(x)),
+      elements_(read(tensor_)),
+      reduced_(chosen_dims(dims, tensor_.rank(), empty_is_all)) {
   const Shape row = dims_where(tensor_.valid(), reduced_, true);
   rows_.domain = dims_where(tensor_.valid(), reduced_, false);
   rows_.domain.push_back(ir::element_count(row));

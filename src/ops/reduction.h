@@ -9,7 +9,7 @@ namespace tegula::ops {
 /// that what they share with their neighbours stays one value.
 class Reduction {
  public:
-  Reduction(const Operand& x, const Dims& dims);
+  Reduction(const Operand& x, const Dims& dims, bool empty_is_all = true);
 
   DType dtype() const { return tensor_.dtype; }
   /// The tensor's elements in the compute dtype of `dtype`, after rounding to `dtype`.

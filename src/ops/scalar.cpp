@@ -172,13 +172,11 @@ Scalar operator>(const Scalar& a, const Scalar& b) { return b < a; }
 Scalar operator>=(const Scalar& a, const Scalar& b) { return b <= a; }
 
 Scalar operator&(const Scalar& a, const Scalar& b) {
-  return bitwise(
-      a, b, [](const Expr& x, const Expr& y) { return x * y; }, std::bit_and<>());
+  return bitwise(a, b, [](const Expr& x, const Expr& y) { return x * y; }, std::bit_and<>());
 }
 
 Scalar operator|(const Scalar& a, const Scalar& b) {
-  return bitwise(
-      a, b, [](const Expr& x, const Expr& y) { return x + y - x * y; }, std::bit_or<>());
+  return bitwise(a, b, [](const Expr& x, const Expr& y) { return x + y - x * y; }, std::bit_or<>());
 }
 
 Scalar operator^(const Scalar& a, const Scalar& b) {

@@ -279,7 +279,7 @@ Tensor flip(In x, const Dims& dims) {
     const TensorState source = traced(x);
     const std::vector<bool> chosen = chosen_dims(dims, source.rank());
     IndexMap map = IndexMap::identity(source.valid());
-    for (int dim = 0; dim < source.rank() && !dims.list.empty(); ++dim) {
+    for (int dim = 0; dim < source.rank(); ++dim) {
       if (chosen[dim]) map.index[dim] = source.valid()[dim] - 1 - map.index[dim];
     }
     return reindexed(source, map, source.shape);

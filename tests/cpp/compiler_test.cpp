@@ -76,7 +76,9 @@ TEST_F(CompilerTest, CachesKernelsOneByOne) {
 TEST_F(CompilerTest, NoCompileNestsAndStillLoads) {
   in_child([&] { build({1}); });
   const NoCompile outer;
-  { const NoCompile inner; }
+  {
+    const NoCompile inner;
+  }
   EXPECT_EQ(build({1}), 0);
   expect_error(ErrorKind::Compile, "no_compile", [&] { build({2}); });
   std::thread([&] { EXPECT_EQ(build({2}), 1); }).join();

@@ -225,7 +225,8 @@ TEGULA_INLINE F64 fma(F64 a, F64 b, F64 c) {
 
 // Wrapping, by repeated squaring. A negative exponent gives 0 unless the base is 1 or -1.
 template <template <class> class V, class E>
-requires(!detail::kIsFloat<E>) TEGULA_INLINE auto power(V<E> base, V<E> exponent) {
+  requires(!detail::kIsFloat<E>)
+TEGULA_INLINE auto power(V<E> base, V<E> exponent) {
   const V<E> zero{}, one = splat(E{1});
   const Mask negative = lt(exponent, zero);
   V<E> result = select(bit_and(negative, ne(abs(base), one)), zero, one);

@@ -23,7 +23,8 @@ struct Storage {
 };
 
 template <class T>
-requires(sizeof(T) < 4) struct Storage<T> {
+  requires(sizeof(T) < 4)
+struct Storage<T> {
   using Register = I32;
   using Image = Vector<Bits<T>>;
   TEGULA_INLINE static I32 unpack(Image image) { return widen(as<T>(image)); }

@@ -24,7 +24,9 @@ def values(rng, shape, name):
     else:
         plain = (rng.standard_normal(shape) * 3).astype(dtype)
         tiny = float(ml_dtypes.finfo(dtype).smallest_subnormal)
-        special = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, tiny, 0.5, 2.5, 300.0]).astype(dtype)
+        special = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, tiny, 0.5, 2.5, 300.0]).astype(
+            dtype
+        )
     # Mostly none: one NaN in a row would hide everything else that its reduction does.
     share = rng.choice([0, 0, 0.05])
     return np.where(rng.random(shape) < share, rng.choice(special, shape), plain).astype(dtype)

@@ -15,7 +15,9 @@ class Mismatch(Exception):
 def assert_same(actual, expected, what):
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
-        raise Mismatch(f"{what}: {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}")
+        raise Mismatch(
+            f"{what}: {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+        )
     if not np.all((actual == expected) | ((actual != actual) & (expected != expected))):
         raise Mismatch(f"{what}: {actual}, not {expected}")
 
@@ -24,8 +26,7 @@ def check_twins(program):
     """Runs the lines one at a time, in NumPy where they have a twin and else in the calculator."""
 
     def write(place, source):
-        exact = np.ndim(source) == 0 and not isinstance(source, np.ndarray) or source.dtype == place.dtype
-        if not exact:
+        if isinstance(source, np.ndarray) and source.dtype != place.dtype:
             source = tg.cast.reference(source, place.dtype)
         place[...] = np.array(source)
 
@@ -37,7 +38,11 @@ def check_twins(program):
         elif line.name and "chunk" in line.code:
             return  # a view, which a one-op call would copy
         else:
-            used = [name for name in names if re.search(rf"\b{name}\b", line.code) and name not in ("np", "write")]
+            used = [
+                name
+                for name in names
+                if re.search(rf"\b{name}\b", line.code) and name not in ("np", "write")
+            ]
             step = tg.jit(eval(f"lambda {', '.join(used)}: {line.code}", {"tg": tg}), dynamic=False)
             result = step.reference(*(names[name] for name in used))
         if line.name:
@@ -51,15 +56,13 @@ def check_twins(program):
 
 
 def failure(program):
-    """What is wrong, or None. A program that is refused, as a shrunk one may be, is not wrong."""
+    """The exception that checking the program raises, or None."""
     try:
         with np.errstate(all="ignore"):
             program.function().verify(**program.arguments())
             check_twins(program)
-    except (tg.VerifyError, tg.InternalError, tg.CompileError, Mismatch) as error:
-        return f"{type(error).__name__}: {error}"
-    except (tg.Error, NameError, IndexError):
-        pass
+    except Exception as error:
+        return error
     return None
 
 
@@ -70,7 +73,11 @@ def simpler_programs(program):
     replace = dataclasses.replace
     for name in [line.name for line in program.lines if line.name]:
         if program.outputs != [name]:
-            yield replace(program, outputs=[name], lines=program.lines[: [line.name for line in program.lines].index(name) + 1])
+            yield replace(
+                program,
+                outputs=[name],
+                lines=program.lines[: [line.name for line in program.lines].index(name) + 1],
+            )
     for output in program.outputs:
         yield replace(program, outputs=[name for name in program.outputs if name != output])
     for dropped in reversed(program.lines):
@@ -80,11 +87,20 @@ def simpler_programs(program):
         for operand in set(re.findall(r"\b[xt]\d+\b", dropped.code)) if dropped.name else ():
             yield replace(
                 program,
-                lines=[replace(line, code=rename(line.code, dropped.name, operand), twin=rename(line.twin, dropped.name, operand)) for line in lines],
+                lines=[
+                    replace(
+                        line,
+                        code=rename(line.code, dropped.name, operand),
+                        twin=rename(line.twin, dropped.name, operand),
+                    )
+                    for line in lines
+                ],
                 outputs=[rename(name, dropped.name, operand) for name in program.outputs],
             )
     for name, code in program.inputs.items():
-        yield replace(program, inputs={other: made for other, made in program.inputs.items() if other != name})
+        yield replace(
+            program, inputs={other: made for other, made in program.inputs.items() if other != name}
+        )
         plain = re.sub(r"'\w+'\)$", "'contiguous')", code)
         if plain != code:
             yield replace(program, inputs={**program.inputs, name: plain})
@@ -95,7 +111,7 @@ def size(program):
     return len(program.lines), len(program.outputs), len(program.inputs), odd_layouts
 
 
-def shrink(program, fails=failure):
+def shrink(program, fails):
     """A smallest program that still fails, by dropping lines, outputs, inputs and odd layouts."""
     while True:
         smaller = (other for other in simpler_programs(program) if size(other) < size(program))
@@ -107,7 +123,8 @@ def shrink(program, fails=failure):
 
 def report(program):
     """None if the program is right; else a shrunk one as code, with what is wrong."""
-    if failure(program) is None:
+    error = failure(program)
+    if error is None:
         return None
-    small = shrink(program)
-    return f"{small}\n{failure(small)}"
+    small = shrink(program, lambda other: type(failure(other)) is type(error))
+    return f"{small}\n{failure(small)!r}"

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,12 +15,16 @@ SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 48, 64, 70, 130]
 LONG_SIZES = [257, 1024, 4096, 4097, 9000]
 MOST_ELEMENTS = 60_000
 ROUNDINGS = ["nearest_even", "nearest_away", "floor", "ceil", "trunc", "odd"]
-UNARY = """exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal erf erfc sigmoid sin cos tan asin
-acos atan sinh cosh tanh asinh acosh atanh abs neg sign ceil floor trunc round relu leaky_relu
-isfinite isnan isinf bitwise_not logical_not silu gelu square clone""".split()
-BINARY = """add add add sub mul mul div floor_divide ceil_div fmod remainder pow atan2 hypot exp_diff
-maximum minimum gcd bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift eq ne
-lt le gt ge logical_and logical_or logical_xor""".split()
+UNARY = """
+exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal erf erfc sigmoid sin cos tan asin acos
+atan sinh cosh tanh asinh acosh atanh abs neg sign ceil floor trunc round relu leaky_relu
+isfinite isnan isinf bitwise_not logical_not silu gelu square clone
+""".split()
+BINARY = """
+add add add sub mul mul div floor_divide ceil_div fmod remainder pow atan2 hypot exp_diff
+maximum minimum gcd bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift eq
+ne lt le gt ge logical_and logical_or logical_xor
+""".split()
 REDUCTIONS = "sum sum sum prod mean var amax amax amin any all logsumexp argmax argmin".split()
 
 
@@ -92,7 +97,8 @@ class Generator:
         for i in range(self.random.randint(1, 3)):
             own = [pick([size] * 5 + [1]) for size in shape[pick([0, 0, 0, 1]) :]] if i else shape
             layout = pick(LAYOUTS + ["contiguous"] * 6)
-            code = f"array({self.random.randrange(1000)}, {own}, {pick([dtype] * 4 + [pick(DTYPES)])!r}, {layout!r})"
+            own_dtype = pick([dtype] * 4 + [pick(DTYPES)])
+            code = f"array({self.random.randrange(1000)}, {own}, {own_dtype!r}, {layout!r})"
             if i and self.random.random() < 0.15:
                 code = pick(["x0", "x0[::-1]", "x0[1:]", "x0[..., :1]"])
             self.program.inputs[f"x{i}"] = code
@@ -103,6 +109,9 @@ class Generator:
     def try_line(self, code, twin=None):
         """Keeps the line if the program still runs with it; most random lines make sense."""
         name = None if code.startswith("tg.copy_") else f"t{len(self.program.lines)}"
+        # PyTorch lets a 0-d tensor have a dim 0, and NumPy does not.
+        if any(self.tensors[used] == () for used in re.findall(r"\b[xt]\d+\b", code)):
+            twin = twin if twin == code or name is None else None
         self.program.lines.append(Line(name, code, twin))
         self.program.outputs = [name] if name else []
         try:
@@ -151,14 +160,20 @@ class Generator:
 
     def normalize(self):
         x = self.tensor()
-        forms = ["tg.softmax({x}, {d})", "{x} - tg.sum({x}, {d}, True)", "tg.amax({x}, {d}, expand=True)"]
+        forms = [
+            "tg.softmax({x}, {d})",
+            "{x} - tg.sum({x}, {d}, True)",
+            "tg.amax({x}, {d}, expand=True)",
+        ]
         return (self.random.choice(forms).format(x=x, d=self.dim(x)),)
 
     def subscript(self, name):
+        pick, between = self.random.choice, self.random.randint
+
         def entry(size):
-            bound = lambda: self.random.choice(["", "", self.random.randint(-size - 1, size + 1)])  # noqa: E731
-            step = self.random.choice(["", "", "", 2, -1, 3, -2])
-            return self.random.choice([f"{bound()}:{bound()}:{step}"] * 3 + [":", ":", self.random.randint(-size, size), "None, :"])
+            start, stop = (pick(["", "", between(-size - 1, size + 1)]) for _ in range(2))
+            run = f"{start}:{stop}:{pick(['', '', '', 2, -1, 3, -2])}"
+            return pick([run, run, run, ":", ":", between(-size, size), "None, :"])
 
         return ", ".join([*(str(entry(size)) for size in self.tensors[name]), "..."])
 
@@ -184,7 +199,9 @@ class Generator:
     def movement(self):
         pick, x = self.random.choice, self.tensor()
         dim, count = self.dim(x), self.random.randint(0, 3)
-        parts = ", ".join([x] + [pick([x, f"tg.flip({x}, 0)"]) for _ in range(pick([0, 1, 1, 2, 5]))])
+        parts = ", ".join(
+            [x] + [pick([x, f"tg.flip({x}, 0)"]) for _ in range(pick([0, 1, 1, 2, 5]))]
+        )
         twin_parts = parts.replace("tg.", "np.")
         padding = f"[(0, 0)] * ({x}.ndim - 1) + [({count}, 18)]"
         return pick([
@@ -211,7 +228,12 @@ class Generator:
 
     def creation(self):
         x = self.tensor()
-        forms = ["tg.arange({x}.shape[-1])", "tg.full_like({x}, 3)", "tg.zeros({x}.shape)", "tg.full((), s)"]
+        forms = [
+            "tg.arange({x}.shape[-1])",
+            "tg.full_like({x}, 3)",
+            "tg.zeros({x}.shape)",
+            "tg.full((), s)",
+        ]
         return (self.random.choice(forms if self.tensors[x] else forms[1:]).format(x=x),)
 
     def write(self):

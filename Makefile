@@ -1,0 +1,74 @@
+# Everything is installed into $(VENV). Tests and benchmarks use the development build, whose
+# extension is linked into python/tegula.
+VENV ?= .venv
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BUILD := build/dev
+BIN := $(abspath $(VENV))/bin
+DEV := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/python"
+# Kernels that tests compile stay out of the user's own cache.
+TEST := $(DEV) TEGULA_CACHE_DIR="$(CURDIR)/build/kernel-cache"
+
+CXX_FILES = $(shell find include src python/bindings tests examples -name '*.h' -o -name '*.cpp')
+PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
+
+.PHONY: demo build test test-package fuzz bench lint format stubs clean
+
+demo: $(VENV)/.installed
+	"$(BIN)/python" examples/01_add_rms_quant.py
+
+build: $(BUILD)/build.ninja $(VENV)/.development
+	$(DEV) cmake --build $(BUILD) --parallel $(JOBS)
+
+test: build
+	$(TEST) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	$(TEST) pytest --quiet --numprocesses $(JOBS)
+
+# Builds an sdist, builds a wheel from that, and runs the first example on it outside the checkout.
+test-package: $(VENV)/.development
+	PATH="$(BIN):$$PATH" tools/test_package.sh
+
+FIRST ?= 1000
+COUNT ?= 2000
+fuzz: build
+	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT)
+
+bench: build
+	@$(DEV) python benchmarks/cpu.py $(ONLY)
+
+lint: $(BUILD)/build.ninja $(VENV)/.development
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/ruff" check .
+	"$(BIN)/mypy"
+	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
+	  xargs -P $(JOBS) -n 1 "$(BIN)/clang-tidy" --quiet -p $(BUILD)
+
+format: $(VENV)/.development
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+	@"$(BIN)/clang-format" -i $(CXX_FILES)
+
+# Rewrites what is generated from the op table.
+stubs: build
+	$(DEV) python tools/describe_ops.py
+
+clean:
+	rm -rf build dist python/tegula/*.so
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv "$(VENV)"
+
+$(VENV)/.installed: $(PACKAGE_FILES) | $(VENV)/pyvenv.cfg
+	@echo "Building Tegula; this takes a few minutes the first time."
+	"$(BIN)/pip" install --quiet .
+	@touch "$@"
+
+$(VENV)/.development: requirements-dev.txt | $(VENV)/pyvenv.cfg
+	"$(BIN)/pip" install --quiet --requirement $<
+	@touch "$@"
+
+$(BUILD)/build.ninja: | $(VENV)/.development
+	$(DEV) cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE="$(BIN)/python" \
+	  -DTEGULA_BUILD_PYTHON=ON -DTEGULA_BUILD_TESTS=ON -DTEGULA_WARNINGS_AS_ERRORS=$(if $(CI),ON,OFF) \
+	  -DCMAKE_EXPORT_COMPILE_COMMANDS=ON

@@ -1,0 +1,1534 @@
+# Written by tools/describe_ops.py from python/bindings/ops.cpp.
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+
+from tegula._core import Array, DType, Scalar, Tensor
+from tegula.results import ValuesAndIndices
+
+Number: TypeAlias = float | np.number[Any] | Scalar | Tensor
+Integer: TypeAlias = int | np.integer[Any] | Scalar | Tensor
+Operand: TypeAlias = Number | Array
+# NumPy's and PyTorch's dtypes serve too.
+DTypeLike: TypeAlias = DType | Any
+Rounding: TypeAlias = Literal["nearest_even", "nearest_away", "floor", "ceil", "trunc", "odd"]
+Precision: TypeAlias = Literal["high", "fast"]
+
+def full(
+    shape: Integer | Sequence[Integer],
+    value: Operand,
+    *,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any:
+    """`value` everywhere. The dtype is by default bool, int64 or float32, after `value`."""
+
+@overload
+def zeros(
+    shape: Integer | Sequence[Integer],
+    *,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any:
+    """Zeros, by default float32."""
+
+@overload
+def zeros(
+    *shape: Integer,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any: ...
+@overload
+def ones(
+    shape: Integer | Sequence[Integer],
+    *,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any:
+    """Ones, by default float32."""
+
+@overload
+def ones(
+    *shape: Integer,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any: ...
+@overload
+def empty(
+    shape: Integer | Sequence[Integer],
+    *,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any:
+    """Unwritten elements, by default float32. The calculator refuses to read one."""
+
+@overload
+def empty(
+    *shape: Integer,
+    dtype: DTypeLike | None = None,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any: ...
+@overload
+def full_like(x: Tensor, value: Operand, *, dtype: DTypeLike | None = None) -> Tensor:
+    """`value` everywhere, in the shape and dtype of `x`."""
+
+@overload
+def full_like(x: Operand, value: Operand, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def zeros_like(x: Tensor, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Zeros in the shape and dtype of `x`."""
+
+@overload
+def zeros_like(x: Operand, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def ones_like(x: Tensor, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Ones in the shape and dtype of `x`."""
+
+@overload
+def ones_like(x: Operand, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def empty_like(x: Tensor, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Unwritten elements in the shape and dtype of `x`."""
+
+@overload
+def empty_like(x: Operand, *, dtype: DTypeLike | None = None) -> Any: ...
+def arange(
+    start: Number, end: Number | None = None, step: Number = 1, *, dtype: DTypeLike | None = None
+) -> Any:
+    """`start + i * step` up to `end`, in int64 or float64 and then cast. `arange(end)` starts
+    at 0."""
+
+@overload
+def cast(
+    x: Tensor, dtype: DTypeLike, *, rounding: Rounding | None = None, saturate: bool = False
+) -> Tensor:
+    """Rounds each exact value once: by default toward zero to integers, else to nearest even.
+    `saturate` clamps to the finite range."""
+
+@overload
+def cast(
+    x: Operand, dtype: DTypeLike, *, rounding: Rounding | None = None, saturate: bool = False
+) -> Any: ...
+@overload
+def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """The same bytes as another dtype. With another width, the last dim rescales."""
+
+@overload
+def bitcast(x: Operand, dtype: DTypeLike) -> Any: ...
+@overload
+def exp(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """e to the power x. Integers give float32."""
+
+@overload
+def exp(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def exp2(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """2 to the power x. Integers give float32."""
+
+@overload
+def exp2(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def expm1(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """exp(x) - 1, accurate near 0. Integers give float32."""
+
+@overload
+def expm1(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def log(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The natural logarithm. Integers give float32."""
+
+@overload
+def log(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def log2(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The base-2 logarithm. Integers give float32."""
+
+@overload
+def log2(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def log10(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The base-10 logarithm. Integers give float32."""
+
+@overload
+def log10(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def log1p(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """log(1 + x), accurate near 0. Integers give float32."""
+
+@overload
+def log1p(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def sqrt(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The square root, correctly rounded. Integers give float32."""
+
+@overload
+def sqrt(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def rsqrt(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """1 / sqrt(x). Integers give float32."""
+
+@overload
+def rsqrt(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def reciprocal(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """1 / x, correctly rounded. Integers give float32."""
+
+@overload
+def reciprocal(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def erf(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The error function. Integers give float32."""
+
+@overload
+def erf(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def erfc(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """1 - erf(x), accurate for large x. Integers give float32."""
+
+@overload
+def erfc(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def sigmoid(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """1 / (1 + exp(-x)). Integers give float32."""
+
+@overload
+def sigmoid(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def sin(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The sine. Integers give float32."""
+
+@overload
+def sin(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def cos(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The cosine. Integers give float32."""
+
+@overload
+def cos(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def tan(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The tangent. Integers give float32."""
+
+@overload
+def tan(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def asin(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The inverse sine. Integers give float32."""
+
+@overload
+def asin(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def acos(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The inverse cosine. Integers give float32."""
+
+@overload
+def acos(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def atan(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The inverse tangent. Integers give float32."""
+
+@overload
+def atan(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def sinh(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The hyperbolic sine. Integers give float32."""
+
+@overload
+def sinh(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def cosh(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The hyperbolic cosine. Integers give float32."""
+
+@overload
+def cosh(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def tanh(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The hyperbolic tangent. Integers give float32."""
+
+@overload
+def tanh(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def asinh(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The inverse hyperbolic sine. Integers give float32."""
+
+@overload
+def asinh(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def acosh(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The inverse hyperbolic cosine. Integers give float32."""
+
+@overload
+def acosh(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def atanh(x: Tensor, *, precision: Precision = "high") -> Tensor:
+    """The inverse hyperbolic tangent. Integers give float32."""
+
+@overload
+def atanh(x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def abs(x: Tensor) -> Tensor:
+    """The magnitude. The lowest integer stays as it is."""
+
+@overload
+def abs(x: Operand) -> Any: ...
+@overload
+def neg(x: Tensor) -> Tensor:
+    """-x."""
+
+@overload
+def neg(x: Operand) -> Any: ...
+@overload
+def sign(x: Tensor) -> Tensor:
+    """-1, 0 or 1; 0 for NaN."""
+
+@overload
+def sign(x: Operand) -> Any: ...
+@overload
+def signbit(x: Tensor) -> Tensor:
+    """Whether the sign bit is set, as it is in -0.0."""
+
+@overload
+def signbit(x: Operand) -> Any: ...
+@overload
+def ceil(x: Tensor) -> Tensor:
+    """Rounds up to a whole number."""
+
+@overload
+def ceil(x: Operand) -> Any: ...
+@overload
+def floor(x: Tensor) -> Tensor:
+    """Rounds down to a whole number."""
+
+@overload
+def floor(x: Operand) -> Any: ...
+@overload
+def trunc(x: Tensor) -> Tensor:
+    """Rounds toward zero to a whole number."""
+
+@overload
+def trunc(x: Operand) -> Any: ...
+@overload
+def square(x: Tensor) -> Tensor:
+    """x * x."""
+
+@overload
+def square(x: Operand) -> Any: ...
+@overload
+def isfinite(x: Tensor) -> Tensor:
+    """Whether x is neither infinite nor NaN."""
+
+@overload
+def isfinite(x: Operand) -> Any: ...
+@overload
+def isnan(x: Tensor) -> Tensor:
+    """Whether x is NaN."""
+
+@overload
+def isnan(x: Operand) -> Any: ...
+@overload
+def isinf(x: Tensor) -> Tensor:
+    """Whether x is infinite."""
+
+@overload
+def isinf(x: Operand) -> Any: ...
+@overload
+def bitwise_not(x: Tensor) -> Tensor:
+    """Flips every bit of an integer or bool."""
+
+@overload
+def bitwise_not(x: Operand) -> Any: ...
+@overload
+def logical_not(x: Tensor) -> Tensor:
+    """Whether x is zero."""
+
+@overload
+def logical_not(x: Operand) -> Any: ...
+@overload
+def relu(x: Tensor) -> Tensor:
+    """max(x, 0); NaN passes through."""
+
+@overload
+def relu(x: Operand) -> Any: ...
+@overload
+def silu(x: Tensor) -> Tensor:
+    """x * sigmoid(x)."""
+
+@overload
+def silu(x: Operand) -> Any: ...
+@overload
+def round(x: Tensor, decimals: int = 0) -> Tensor:
+    """Rounds to `decimals` places, ties to even."""
+
+@overload
+def round(x: Operand, decimals: int = 0) -> Any: ...
+@overload
+def leaky_relu(x: Tensor, negative_slope: Number = 0.01) -> Tensor:
+    """x where it is positive, else x * negative_slope."""
+
+@overload
+def leaky_relu(x: Operand, negative_slope: Number = 0.01) -> Any: ...
+@overload
+def prelu(x: Tensor, weight: Operand) -> Tensor:
+    """`leaky_relu` with one slope, or one for each entry of dim 1."""
+
+@overload
+def prelu(x: Operand, weight: Operand) -> Any: ...
+@overload
+def gelu(x: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    """x times the normal distribution function of x, or its 'tanh' approximation."""
+
+@overload
+def gelu(x: Operand, approximate: Literal["none", "tanh"] = "none") -> Any: ...
+@overload
+def add(x: Tensor, y: Operand, *, alpha: Number = 1) -> Tensor:
+    """x + alpha * y."""
+
+@overload
+def add(x: Operand, y: Operand, *, alpha: Number = 1) -> Any: ...
+@overload
+def sub(x: Tensor, y: Operand, *, alpha: Number = 1) -> Tensor:
+    """x - alpha * y."""
+
+@overload
+def sub(x: Operand, y: Operand, *, alpha: Number = 1) -> Any: ...
+@overload
+def div(x: Tensor, y: Operand, *, precision: Precision = "high") -> Tensor:
+    """x / y, correctly rounded. Integers give float32."""
+
+@overload
+def div(x: Operand, y: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def fmod(x: Tensor, y: Operand, *, precision: Precision = "high") -> Tensor:
+    """The remainder with the sign of x."""
+
+@overload
+def fmod(x: Operand, y: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def remainder(x: Tensor, y: Operand, *, precision: Precision = "high") -> Tensor:
+    """The remainder with the sign of y."""
+
+@overload
+def remainder(x: Operand, y: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def pow(x: Tensor, y: Operand, *, precision: Precision = "high") -> Tensor:
+    """x to the power y. An integer to a negative power is 0, unless it is 1 or -1."""
+
+@overload
+def pow(x: Operand, y: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def hypot(x: Tensor, y: Operand, *, precision: Precision = "high") -> Tensor:
+    """sqrt(x * x + y * y), without overflow on the way."""
+
+@overload
+def hypot(x: Operand, y: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def exp_diff(x: Tensor, y: Operand, *, precision: Precision = "high") -> Tensor:
+    """exp(x - y), with the difference kept in the compute dtype."""
+
+@overload
+def exp_diff(x: Operand, y: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def atan2(y: Tensor, x: Operand, *, precision: Precision = "high") -> Tensor:
+    """The angle of the point (x, y)."""
+
+@overload
+def atan2(y: Operand, x: Operand, *, precision: Precision = "high") -> Any: ...
+@overload
+def mul(x: Tensor, y: Operand) -> Tensor:
+    """x * y."""
+
+@overload
+def mul(x: Operand, y: Operand) -> Any: ...
+@overload
+def floor_divide(x: Tensor, y: Operand) -> Tensor:
+    """The quotient rounded down, as Python's //."""
+
+@overload
+def floor_divide(x: Operand, y: Operand) -> Any: ...
+@overload
+def ceil_div(x: Tensor, y: Operand) -> Tensor:
+    """The quotient of integers, rounded up."""
+
+@overload
+def ceil_div(x: Operand, y: Operand) -> Any: ...
+@overload
+def maximum(x: Tensor, y: Operand) -> Tensor:
+    """The larger; NaN propagates."""
+
+@overload
+def maximum(x: Operand, y: Operand) -> Any: ...
+@overload
+def minimum(x: Tensor, y: Operand) -> Tensor:
+    """The smaller; NaN propagates."""
+
+@overload
+def minimum(x: Operand, y: Operand) -> Any: ...
+@overload
+def copysign(x: Tensor, y: Operand) -> Tensor:
+    """The magnitude of x with the sign of y."""
+
+@overload
+def copysign(x: Operand, y: Operand) -> Any: ...
+@overload
+def gcd(x: Tensor, y: Operand) -> Tensor:
+    """The greatest common divisor of integers."""
+
+@overload
+def gcd(x: Operand, y: Operand) -> Any: ...
+@overload
+def bitwise_and(x: Tensor, y: Operand) -> Tensor:
+    """x & y, of integers or bools."""
+
+@overload
+def bitwise_and(x: Operand, y: Operand) -> Any: ...
+@overload
+def bitwise_or(x: Tensor, y: Operand) -> Tensor:
+    """x | y, of integers or bools."""
+
+@overload
+def bitwise_or(x: Operand, y: Operand) -> Any: ...
+@overload
+def bitwise_xor(x: Tensor, y: Operand) -> Tensor:
+    """x ^ y, of integers or bools."""
+
+@overload
+def bitwise_xor(x: Operand, y: Operand) -> Any: ...
+@overload
+def bitwise_left_shift(x: Tensor, y: Operand) -> Tensor:
+    """x << y; 0 if y is negative or at least the width."""
+
+@overload
+def bitwise_left_shift(x: Operand, y: Operand) -> Any: ...
+@overload
+def bitwise_right_shift(x: Tensor, y: Operand) -> Tensor:
+    """x >> y; only sign bits if y is negative or at least the width."""
+
+@overload
+def bitwise_right_shift(x: Operand, y: Operand) -> Any: ...
+@overload
+def logical_and(x: Tensor, y: Operand) -> Tensor:
+    """Whether both are non-zero."""
+
+@overload
+def logical_and(x: Operand, y: Operand) -> Any: ...
+@overload
+def logical_or(x: Tensor, y: Operand) -> Tensor:
+    """Whether either is non-zero."""
+
+@overload
+def logical_or(x: Operand, y: Operand) -> Any: ...
+@overload
+def logical_xor(x: Tensor, y: Operand) -> Tensor:
+    """Whether just one is non-zero."""
+
+@overload
+def logical_xor(x: Operand, y: Operand) -> Any: ...
+@overload
+def clamp(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """x held within the bounds; NaN propagates, and min > max gives max."""
+
+@overload
+def clamp(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Any: ...
+def combine(tensors: Sequence[Operand], op: Literal["sum", "prod", "max", "min"] = "sum") -> Any:
+    """Joins same-shaped tensors from left to right, using those that are valid at each
+    place."""
+
+@overload
+def eq(x: Tensor, y: Operand, *, packed: bool = False) -> Tensor:
+    """x == y. With `packed`, its `pack_mask`."""
+
+@overload
+def eq(x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def ne(x: Tensor, y: Operand, *, packed: bool = False) -> Tensor:
+    """x != y. With `packed`, its `pack_mask`."""
+
+@overload
+def ne(x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def lt(x: Tensor, y: Operand, *, packed: bool = False) -> Tensor:
+    """x < y. With `packed`, its `pack_mask`."""
+
+@overload
+def lt(x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def le(x: Tensor, y: Operand, *, packed: bool = False) -> Tensor:
+    """x <= y. With `packed`, its `pack_mask`."""
+
+@overload
+def le(x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def gt(x: Tensor, y: Operand, *, packed: bool = False) -> Tensor:
+    """x > y. With `packed`, its `pack_mask`."""
+
+@overload
+def gt(x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def ge(x: Tensor, y: Operand, *, packed: bool = False) -> Tensor:
+    """x >= y. With `packed`, its `pack_mask`."""
+
+@overload
+def ge(x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def pack_mask(m: Tensor) -> Tensor:
+    """Packs bools eight to a uint8 along the last dim, the first in the lowest bit."""
+
+@overload
+def pack_mask(m: Operand) -> Any: ...
+@overload
+def unpack_mask(bits: Tensor, n: Number) -> Tensor:
+    """The `n` bools that `pack_mask` packed."""
+
+@overload
+def unpack_mask(bits: Operand, n: Number) -> Any: ...
+@overload
+def where(cond: Tensor, x: Operand, y: Operand, *, packed: bool = False) -> Tensor:
+    """x where `cond` holds, else y. With `packed`, `cond` is a packed mask."""
+
+@overload
+def where(cond: Operand, x: Operand, y: Operand, *, packed: bool = False) -> Any: ...
+@overload
+def masked_fill(x: Tensor, mask: Operand, value: Operand) -> Tensor:
+    """x, with `value` where `mask` holds."""
+
+@overload
+def masked_fill(x: Operand, mask: Operand, value: Operand) -> Any: ...
+@overload
+def sum(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The sum over `dim`, by default all dims. Integers and bools give int64."""
+
+@overload
+def sum(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def prod(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The product over `dim`, by default all dims. Integers and bools give int64."""
+
+@overload
+def prod(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def mean(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The mean of floats over `dim`, by default all dims."""
+
+@overload
+def mean(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def var(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    correction: Number = 1,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The squared deviations from the mean, summed and divided by max(0, n - correction)."""
+
+@overload
+def var(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    correction: Number = 1,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def amax(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The largest element over `dim`; NaN propagates."""
+
+@overload
+def amax(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def amin(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The smallest element over `dim`; NaN propagates."""
+
+@overload
+def amin(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def any(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """Whether some element over `dim` is non-zero."""
+
+@overload
+def any(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def all(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """Whether every element over `dim` is non-zero."""
+
+@overload
+def all(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def logsumexp(
+    x: Tensor,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """log(sum(exp(x))) over `dim`, without overflow."""
+
+@overload
+def logsumexp(
+    x: Operand,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | Sequence[int] | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def argmax(
+    x: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The index of the first NaN, or else of the first largest element."""
+
+@overload
+def argmax(
+    x: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def argmin(
+    x: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> Tensor:
+    """The index of the first NaN, or else of the first smallest element."""
+
+@overload
+def argmin(
+    x: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def max_with_index(
+    x: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    index_offset: Number = 0,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> ValuesAndIndices:
+    """(`amax`, `argmax` + index_offset)."""
+
+@overload
+def max_with_index(
+    x: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    index_offset: Number = 0,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def min_with_index(
+    x: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    index_offset: Number = 0,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> ValuesAndIndices:
+    """(`amin`, `argmin` + index_offset)."""
+
+@overload
+def min_with_index(
+    x: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    expand: bool = False,
+    index_offset: Number = 0,
+    axis: int | None = ...,
+    keepdims: bool = ...,
+) -> Any: ...
+@overload
+def merge_argmax(v1: Tensor, i1: Operand, v2: Operand, i2: Operand) -> ValuesAndIndices:
+    """The winner of two partial results of `max_with_index`."""
+
+@overload
+def merge_argmax(v1: Operand, i1: Operand, v2: Operand, i2: Operand) -> Any: ...
+@overload
+def merge_argmin(v1: Tensor, i1: Operand, v2: Operand, i2: Operand) -> ValuesAndIndices:
+    """The winner of two partial results of `min_with_index`."""
+
+@overload
+def merge_argmin(v1: Operand, i1: Operand, v2: Operand, i2: Operand) -> Any: ...
+def max(
+    x: Operand, dim: Any = None, keepdim: bool = False, *, axis: Any = ..., keepdims: bool = ...
+) -> Any:
+    """The largest element; with a dim, (values, indices); with a second tensor, `maximum`."""
+
+def min(
+    x: Operand, dim: Any = None, keepdim: bool = False, *, axis: Any = ..., keepdims: bool = ...
+) -> Any:
+    """The smallest element; with a dim, (values, indices); with a second tensor, `minimum`."""
+
+@overload
+def softmax(x: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """exp(x), scaled to sum to 1 along `dim`."""
+
+@overload
+def softmax(x: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def log_softmax(x: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """x - logsumexp(x) along `dim`."""
+
+@overload
+def log_softmax(x: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def permute(x: Tensor, dims: int | Sequence[int]) -> Tensor:
+    """A view with the dims in the given order."""
+
+@overload
+def permute(x: Tensor, *dims: int) -> Tensor: ...
+@overload
+def permute(x: Operand, dims: int | Sequence[int]) -> Any: ...
+@overload
+def permute(x: Operand, *dims: int) -> Any: ...
+@overload
+def transpose(x: Tensor, dim0: int, dim1: int) -> Tensor:
+    """A view with two dims swapped."""
+
+@overload
+def transpose(x: Operand, dim0: int, dim1: int) -> Any: ...
+@overload
+def unsqueeze(x: Tensor, dim: int) -> Tensor:
+    """A view with a new dim of size 1."""
+
+@overload
+def unsqueeze(x: Operand, dim: int) -> Any: ...
+@overload
+def squeeze(
+    x: Tensor, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = ...
+) -> Tensor:
+    """A view without those of the given dims, by default all, that have size 1."""
+
+@overload
+def squeeze(
+    x: Operand, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = ...
+) -> Any: ...
+@overload
+def view(
+    x: Tensor,
+    shape: Integer | Sequence[Integer],
+    offsets: Integer | Sequence[Integer],
+    *,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Tensor:
+    """The window of `shape` at `offsets`. What overhangs x is not valid, and is never
+    touched."""
+
+@overload
+def view(
+    x: Operand,
+    shape: Integer | Sequence[Integer],
+    offsets: Integer | Sequence[Integer],
+    *,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any: ...
+@overload
+def split(x: Tensor, sizes: Any, dim: int = 0, *, axis: int = ...) -> tuple[Tensor, ...]:
+    """Views of consecutive pieces: of one size, the last perhaps shorter, or of each listed
+    size."""
+
+@overload
+def split(x: Operand, sizes: Any, dim: int = 0, *, axis: int = ...) -> Any: ...
+@overload
+def chunk(x: Tensor, chunks: int, dim: int = 0, *, axis: int = ...) -> tuple[Tensor, ...]:
+    """Views of at most `chunks` equal pieces, the last perhaps shorter."""
+
+@overload
+def chunk(x: Operand, chunks: int, dim: int = 0, *, axis: int = ...) -> Any: ...
+@overload
+def reshape(
+    x: Tensor,
+    shape: Integer | Sequence[Integer],
+    *,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+    alias: bool = False,
+) -> Tensor:
+    """The same elements in row-major order; one size may be -1. Only with `alias` may the
+    result be written."""
+
+@overload
+def reshape(
+    x: Tensor,
+    *shape: Integer,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+    alias: bool = False,
+) -> Tensor: ...
+@overload
+def reshape(
+    x: Operand,
+    shape: Integer | Sequence[Integer],
+    *,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+    alias: bool = False,
+) -> Any: ...
+@overload
+def reshape(
+    x: Operand,
+    *shape: Integer,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+    alias: bool = False,
+) -> Any: ...
+@overload
+def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """A reshape that joins a run of dims."""
+
+@overload
+def flatten(x: Operand, start_dim: int = 0, end_dim: int = -1) -> Any: ...
+@overload
+def clone(x: Tensor) -> Tensor:
+    """A copy."""
+
+@overload
+def clone(x: Operand) -> Any: ...
+@overload
+def expand(
+    x: Tensor,
+    shape: Integer | Sequence[Integer],
+    *,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Tensor:
+    """x broadcast to `shape`, where -1 keeps a size."""
+
+@overload
+def expand(
+    x: Tensor, *shape: Integer, valid_shape: Integer | Sequence[Integer] | None = None
+) -> Tensor: ...
+@overload
+def expand(
+    x: Operand,
+    shape: Integer | Sequence[Integer],
+    *,
+    valid_shape: Integer | Sequence[Integer] | None = None,
+) -> Any: ...
+@overload
+def expand(
+    x: Operand, *shape: Integer, valid_shape: Integer | Sequence[Integer] | None = None
+) -> Any: ...
+@overload
+def block_broadcast(x: Tensor, width: Number) -> Tensor:
+    """A new last dim holding `width` copies of each element."""
+
+@overload
+def block_broadcast(x: Operand, width: Number) -> Any: ...
+@overload
+def repeat_interleave(
+    x: Tensor, repeats: Number, dim: int | None = None, *, axis: int | None = ...
+) -> Tensor:
+    """Each entry of `dim` repeated in place. Without a dim, x is flattened first."""
+
+@overload
+def repeat_interleave(
+    x: Operand, repeats: Number, dim: int | None = None, *, axis: int | None = ...
+) -> Any: ...
+@overload
+def flip(x: Tensor, dims: int | Sequence[int] | None) -> Tensor:
+    """x with the given dims reversed."""
+
+@overload
+def flip(x: Tensor, *dims: int) -> Tensor: ...
+@overload
+def flip(x: Operand, dims: int | Sequence[int] | None) -> Any: ...
+@overload
+def flip(x: Operand, *dims: int) -> Any: ...
+def cat(tensors: Sequence[Operand], dim: int = 0, *, axis: int = ...) -> Any:
+    """The tensors joined along `dim`."""
+
+def stack(tensors: Sequence[Operand], dim: int = 0, *, axis: int = ...) -> Any:
+    """Same-shaped tensors joined along a new dim."""
+
+@overload
+def pad(x: Tensor, pad: Integer | Sequence[Integer], value: Number = 0) -> Tensor:
+    """x with `value` around it. `pad` holds a (before, after) pair for each of the last dims,
+    last dim first."""
+
+@overload
+def pad(x: Operand, pad: Integer | Sequence[Integer], value: Number = 0) -> Any: ...
+@overload
+def triu(x: Tensor, diagonal: Number = 0) -> Tensor:
+    """Zero below the given diagonal of the last two dims."""
+
+@overload
+def triu(x: Operand, diagonal: Number = 0) -> Any: ...
+@overload
+def tril(x: Tensor, diagonal: Number = 0) -> Tensor:
+    """Zero above the given diagonal of the last two dims."""
+
+@overload
+def tril(x: Operand, diagonal: Number = 0) -> Any: ...
+@overload
+def fill_pad(x: Tensor, value: Number = 0) -> Tensor:
+    """x with `value` outside its valid box; the result is wholly valid."""
+
+@overload
+def fill_pad(x: Operand, value: Number = 0) -> Any: ...
+@overload
+def compact(x: Tensor) -> Tensor:
+    """A copy of the valid box of x."""
+
+@overload
+def compact(x: Operand) -> Any: ...
+@overload
+def copy_(dst: Tensor, src: Operand) -> Tensor:
+    """Writes `src`, broadcast and cast, to `dst`, as if `src` were read first. Returns
+    `dst`."""
+
+@overload
+def copy_(dst: Operand, src: Operand) -> Any: ...
+
+class _TensorMethods:
+    def full_like(self, value: Operand, *, dtype: DTypeLike | None = None) -> Tensor:
+        """`value` everywhere, in the shape and dtype of `x`."""
+    def zeros_like(self, *, dtype: DTypeLike | None = None) -> Tensor:
+        """Zeros in the shape and dtype of `x`."""
+    def ones_like(self, *, dtype: DTypeLike | None = None) -> Tensor:
+        """Ones in the shape and dtype of `x`."""
+    def empty_like(self, *, dtype: DTypeLike | None = None) -> Tensor:
+        """Unwritten elements in the shape and dtype of `x`."""
+    def cast(
+        self, dtype: DTypeLike, *, rounding: Rounding | None = None, saturate: bool = False
+    ) -> Tensor:
+        """Rounds each exact value once: by default toward zero to integers, else to nearest even.
+        `saturate` clamps to the finite range."""
+    def bitcast(self, dtype: DTypeLike) -> Tensor:
+        """The same bytes as another dtype. With another width, the last dim rescales."""
+    def exp(self, *, precision: Precision = "high") -> Tensor:
+        """e to the power x. Integers give float32."""
+    def exp2(self, *, precision: Precision = "high") -> Tensor:
+        """2 to the power x. Integers give float32."""
+    def expm1(self, *, precision: Precision = "high") -> Tensor:
+        """exp(x) - 1, accurate near 0. Integers give float32."""
+    def log(self, *, precision: Precision = "high") -> Tensor:
+        """The natural logarithm. Integers give float32."""
+    def log2(self, *, precision: Precision = "high") -> Tensor:
+        """The base-2 logarithm. Integers give float32."""
+    def log10(self, *, precision: Precision = "high") -> Tensor:
+        """The base-10 logarithm. Integers give float32."""
+    def log1p(self, *, precision: Precision = "high") -> Tensor:
+        """log(1 + x), accurate near 0. Integers give float32."""
+    def sqrt(self, *, precision: Precision = "high") -> Tensor:
+        """The square root, correctly rounded. Integers give float32."""
+    def rsqrt(self, *, precision: Precision = "high") -> Tensor:
+        """1 / sqrt(x). Integers give float32."""
+    def reciprocal(self, *, precision: Precision = "high") -> Tensor:
+        """1 / x, correctly rounded. Integers give float32."""
+    def erf(self, *, precision: Precision = "high") -> Tensor:
+        """The error function. Integers give float32."""
+    def erfc(self, *, precision: Precision = "high") -> Tensor:
+        """1 - erf(x), accurate for large x. Integers give float32."""
+    def sigmoid(self, *, precision: Precision = "high") -> Tensor:
+        """1 / (1 + exp(-x)). Integers give float32."""
+    def sin(self, *, precision: Precision = "high") -> Tensor:
+        """The sine. Integers give float32."""
+    def cos(self, *, precision: Precision = "high") -> Tensor:
+        """The cosine. Integers give float32."""
+    def tan(self, *, precision: Precision = "high") -> Tensor:
+        """The tangent. Integers give float32."""
+    def asin(self, *, precision: Precision = "high") -> Tensor:
+        """The inverse sine. Integers give float32."""
+    def acos(self, *, precision: Precision = "high") -> Tensor:
+        """The inverse cosine. Integers give float32."""
+    def atan(self, *, precision: Precision = "high") -> Tensor:
+        """The inverse tangent. Integers give float32."""
+    def sinh(self, *, precision: Precision = "high") -> Tensor:
+        """The hyperbolic sine. Integers give float32."""
+    def cosh(self, *, precision: Precision = "high") -> Tensor:
+        """The hyperbolic cosine. Integers give float32."""
+    def tanh(self, *, precision: Precision = "high") -> Tensor:
+        """The hyperbolic tangent. Integers give float32."""
+    def asinh(self, *, precision: Precision = "high") -> Tensor:
+        """The inverse hyperbolic sine. Integers give float32."""
+    def acosh(self, *, precision: Precision = "high") -> Tensor:
+        """The inverse hyperbolic cosine. Integers give float32."""
+    def atanh(self, *, precision: Precision = "high") -> Tensor:
+        """The inverse hyperbolic tangent. Integers give float32."""
+    def abs(self) -> Tensor:
+        """The magnitude. The lowest integer stays as it is."""
+    def neg(self) -> Tensor:
+        """-x."""
+    def sign(self) -> Tensor:
+        """-1, 0 or 1; 0 for NaN."""
+    def signbit(self) -> Tensor:
+        """Whether the sign bit is set, as it is in -0.0."""
+    def ceil(self) -> Tensor:
+        """Rounds up to a whole number."""
+    def floor(self) -> Tensor:
+        """Rounds down to a whole number."""
+    def trunc(self) -> Tensor:
+        """Rounds toward zero to a whole number."""
+    def square(self) -> Tensor:
+        """x * x."""
+    def isfinite(self) -> Tensor:
+        """Whether x is neither infinite nor NaN."""
+    def isnan(self) -> Tensor:
+        """Whether x is NaN."""
+    def isinf(self) -> Tensor:
+        """Whether x is infinite."""
+    def bitwise_not(self) -> Tensor:
+        """Flips every bit of an integer or bool."""
+    def logical_not(self) -> Tensor:
+        """Whether x is zero."""
+    def relu(self) -> Tensor:
+        """max(x, 0); NaN passes through."""
+    def silu(self) -> Tensor:
+        """x * sigmoid(x)."""
+    def round(self, decimals: int = 0) -> Tensor:
+        """Rounds to `decimals` places, ties to even."""
+    def leaky_relu(self, negative_slope: Number = 0.01) -> Tensor:
+        """x where it is positive, else x * negative_slope."""
+    def prelu(self, weight: Operand) -> Tensor:
+        """`leaky_relu` with one slope, or one for each entry of dim 1."""
+    def gelu(self, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+        """x times the normal distribution function of x, or its 'tanh' approximation."""
+    def add(self, y: Operand, *, alpha: Number = 1) -> Tensor:
+        """x + alpha * y."""
+    def sub(self, y: Operand, *, alpha: Number = 1) -> Tensor:
+        """x - alpha * y."""
+    def div(self, y: Operand, *, precision: Precision = "high") -> Tensor:
+        """x / y, correctly rounded. Integers give float32."""
+    def fmod(self, y: Operand, *, precision: Precision = "high") -> Tensor:
+        """The remainder with the sign of x."""
+    def remainder(self, y: Operand, *, precision: Precision = "high") -> Tensor:
+        """The remainder with the sign of y."""
+    def pow(self, y: Operand, *, precision: Precision = "high") -> Tensor:
+        """x to the power y. An integer to a negative power is 0, unless it is 1 or -1."""
+    def hypot(self, y: Operand, *, precision: Precision = "high") -> Tensor:
+        """sqrt(x * x + y * y), without overflow on the way."""
+    def exp_diff(self, y: Operand, *, precision: Precision = "high") -> Tensor:
+        """exp(x - y), with the difference kept in the compute dtype."""
+    def atan2(self, x: Operand, *, precision: Precision = "high") -> Tensor:
+        """The angle of the point (x, y)."""
+    def mul(self, y: Operand) -> Tensor:
+        """x * y."""
+    def floor_divide(self, y: Operand) -> Tensor:
+        """The quotient rounded down, as Python's //."""
+    def ceil_div(self, y: Operand) -> Tensor:
+        """The quotient of integers, rounded up."""
+    def maximum(self, y: Operand) -> Tensor:
+        """The larger; NaN propagates."""
+    def minimum(self, y: Operand) -> Tensor:
+        """The smaller; NaN propagates."""
+    def copysign(self, y: Operand) -> Tensor:
+        """The magnitude of x with the sign of y."""
+    def gcd(self, y: Operand) -> Tensor:
+        """The greatest common divisor of integers."""
+    def bitwise_and(self, y: Operand) -> Tensor:
+        """x & y, of integers or bools."""
+    def bitwise_or(self, y: Operand) -> Tensor:
+        """x | y, of integers or bools."""
+    def bitwise_xor(self, y: Operand) -> Tensor:
+        """x ^ y, of integers or bools."""
+    def bitwise_left_shift(self, y: Operand) -> Tensor:
+        """x << y; 0 if y is negative or at least the width."""
+    def bitwise_right_shift(self, y: Operand) -> Tensor:
+        """x >> y; only sign bits if y is negative or at least the width."""
+    def logical_and(self, y: Operand) -> Tensor:
+        """Whether both are non-zero."""
+    def logical_or(self, y: Operand) -> Tensor:
+        """Whether either is non-zero."""
+    def logical_xor(self, y: Operand) -> Tensor:
+        """Whether just one is non-zero."""
+    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """x held within the bounds; NaN propagates, and min > max gives max."""
+    def eq(self, y: Operand, *, packed: bool = False) -> Tensor:
+        """x == y. With `packed`, its `pack_mask`."""
+    def ne(self, y: Operand, *, packed: bool = False) -> Tensor:
+        """x != y. With `packed`, its `pack_mask`."""
+    def lt(self, y: Operand, *, packed: bool = False) -> Tensor:
+        """x < y. With `packed`, its `pack_mask`."""
+    def le(self, y: Operand, *, packed: bool = False) -> Tensor:
+        """x <= y. With `packed`, its `pack_mask`."""
+    def gt(self, y: Operand, *, packed: bool = False) -> Tensor:
+        """x > y. With `packed`, its `pack_mask`."""
+    def ge(self, y: Operand, *, packed: bool = False) -> Tensor:
+        """x >= y. With `packed`, its `pack_mask`."""
+    def pack_mask(self) -> Tensor:
+        """Packs bools eight to a uint8 along the last dim, the first in the lowest bit."""
+    def unpack_mask(self, n: Number) -> Tensor:
+        """The `n` bools that `pack_mask` packed."""
+    def where(self, x: Operand, y: Operand, *, packed: bool = False) -> Tensor:
+        """x where `cond` holds, else y. With `packed`, `cond` is a packed mask."""
+    def masked_fill(self, mask: Operand, value: Operand) -> Tensor:
+        """x, with `value` where `mask` holds."""
+    def sum(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        dtype: DTypeLike | None = None,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The sum over `dim`, by default all dims. Integers and bools give int64."""
+    def prod(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        dtype: DTypeLike | None = None,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The product over `dim`, by default all dims. Integers and bools give int64."""
+    def mean(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        dtype: DTypeLike | None = None,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The mean of floats over `dim`, by default all dims."""
+    def var(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        correction: Number = 1,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The squared deviations from the mean, summed and divided by max(0, n - correction)."""
+    def amax(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The largest element over `dim`; NaN propagates."""
+    def amin(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The smallest element over `dim`; NaN propagates."""
+    def any(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """Whether some element over `dim` is non-zero."""
+    def all(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """Whether every element over `dim` is non-zero."""
+    def logsumexp(
+        self,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | Sequence[int] | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """log(sum(exp(x))) over `dim`, without overflow."""
+    def argmax(
+        self,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The index of the first NaN, or else of the first largest element."""
+    def argmin(
+        self,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        axis: int | None = ...,
+        keepdims: bool = ...,
+    ) -> Tensor:
+        """The index of the first NaN, or else of the first smallest element."""
+    def max_with_index(
+        self,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        index_offset: Number = 0,
+        axis: int | None = ...,
+        keepdims: bool = ...,
+    ) -> ValuesAndIndices:
+        """(`amax`, `argmax` + index_offset)."""
+    def min_with_index(
+        self,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        expand: bool = False,
+        index_offset: Number = 0,
+        axis: int | None = ...,
+        keepdims: bool = ...,
+    ) -> ValuesAndIndices:
+        """(`amin`, `argmin` + index_offset)."""
+    def merge_argmax(self, i1: Operand, v2: Operand, i2: Operand) -> ValuesAndIndices:
+        """The winner of two partial results of `max_with_index`."""
+    def merge_argmin(self, i1: Operand, v2: Operand, i2: Operand) -> ValuesAndIndices:
+        """The winner of two partial results of `min_with_index`."""
+    def max(
+        self, dim: Any = None, keepdim: bool = False, *, axis: Any = ..., keepdims: bool = ...
+    ) -> Any:
+        """The largest element; with a dim, (values, indices); with a second tensor, `maximum`."""
+    def min(
+        self, dim: Any = None, keepdim: bool = False, *, axis: Any = ..., keepdims: bool = ...
+    ) -> Any:
+        """The smallest element; with a dim, (values, indices); with a second tensor, `minimum`."""
+    def softmax(self, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+        """exp(x), scaled to sum to 1 along `dim`."""
+    def log_softmax(self, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+        """x - logsumexp(x) along `dim`."""
+    @overload
+    def permute(self, dims: int | Sequence[int]) -> Tensor:
+        """A view with the dims in the given order."""
+    @overload
+    def permute(self, *dims: int) -> Tensor: ...
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
+        """A view with two dims swapped."""
+    def unsqueeze(self, dim: int) -> Tensor:
+        """A view with a new dim of size 1."""
+    def squeeze(
+        self, dim: int | Sequence[int] | None = None, *, axis: int | Sequence[int] | None = ...
+    ) -> Tensor:
+        """A view without those of the given dims, by default all, that have size 1."""
+    def split(self, sizes: Any, dim: int = 0, *, axis: int = ...) -> tuple[Tensor, ...]:
+        """Views of consecutive pieces: of one size, the last perhaps shorter, or of each listed
+        size."""
+    def chunk(self, chunks: int, dim: int = 0, *, axis: int = ...) -> tuple[Tensor, ...]:
+        """Views of at most `chunks` equal pieces, the last perhaps shorter."""
+    @overload
+    def reshape(
+        self,
+        shape: Integer | Sequence[Integer],
+        *,
+        valid_shape: Integer | Sequence[Integer] | None = None,
+        alias: bool = False,
+    ) -> Tensor:
+        """The same elements in row-major order; one size may be -1. Only with `alias` may the
+        result be written."""
+    @overload
+    def reshape(
+        self,
+        *shape: Integer,
+        valid_shape: Integer | Sequence[Integer] | None = None,
+        alias: bool = False,
+    ) -> Tensor: ...
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+        """A reshape that joins a run of dims."""
+    def clone(self) -> Tensor:
+        """A copy."""
+    @overload
+    def expand(
+        self,
+        shape: Integer | Sequence[Integer],
+        *,
+        valid_shape: Integer | Sequence[Integer] | None = None,
+    ) -> Tensor:
+        """x broadcast to `shape`, where -1 keeps a size."""
+    @overload
+    def expand(
+        self, *shape: Integer, valid_shape: Integer | Sequence[Integer] | None = None
+    ) -> Tensor: ...
+    def block_broadcast(self, width: Number) -> Tensor:
+        """A new last dim holding `width` copies of each element."""
+    def repeat_interleave(
+        self, repeats: Number, dim: int | None = None, *, axis: int | None = ...
+    ) -> Tensor:
+        """Each entry of `dim` repeated in place. Without a dim, x is flattened first."""
+    @overload
+    def flip(self, dims: int | Sequence[int] | None) -> Tensor:
+        """x with the given dims reversed."""
+    @overload
+    def flip(self, *dims: int) -> Tensor: ...
+    def pad(self, pad: Integer | Sequence[Integer], value: Number = 0) -> Tensor:
+        """x with `value` around it. `pad` holds a (before, after) pair for each of the last dims,
+        last dim first."""
+    def triu(self, diagonal: Number = 0) -> Tensor:
+        """Zero below the given diagonal of the last two dims."""
+    def tril(self, diagonal: Number = 0) -> Tensor:
+        """Zero above the given diagonal of the last two dims."""
+    def fill_pad(self, value: Number = 0) -> Tensor:
+        """x with `value` outside its valid box; the result is wholly valid."""
+    def compact(self) -> Tensor:
+        """A copy of the valid box of x."""
+    def copy_(self, src: Operand) -> Tensor:
+        """Writes `src`, broadcast and cast, to `dst`, as if `src` were read first. Returns
+        `dst`."""

@@ -1,0 +1,28 @@
+find_package(GTest QUIET)
+if(NOT GTest_FOUND)
+  include(FetchContent)
+  set(INSTALL_GTEST OFF)
+  FetchContent_Declare(googletest GIT_REPOSITORY https://github.com/google/googletest.git
+                       GIT_TAG v1.15.2 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(googletest)
+endif()
+
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+add_executable(core_test ${tests})
+target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(core_test PRIVATE tegula GTest::gtest_main OpenMP::OpenMP_CXX)
+add_test(NAME core COMMAND core_test)
+
+add_subdirectory(prelude)
+
+# Installs the package, then builds and runs the example against that alone.
+set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
+add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
+add_test(NAME example COMMAND ${CMAKE_CTEST_COMMAND}
+  --build-and-test ${PROJECT_SOURCE_DIR}/examples/cpp ${CMAKE_CURRENT_BINARY_DIR}/example
+  --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM}
+  --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+  --test-command add_rms_quant)
+set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(example PROPERTIES FIXTURES_REQUIRED installed
+                     PASS_REGULAR_EXPRESSION "1 kernel for cpu.*The first code is")

@@ -1,0 +1,118 @@
+// The simplifier of index expressions, checked by evaluation against plain integers.
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "ir/index_map.h"
+
+namespace tegula::ir {
+namespace {
+
+constexpr size_t kPoints = 48;
+
+/// An expression, with the values that it must have at each sample point.
+struct Sample {
+  Expr expr;
+  std::vector<int64_t> values;
+};
+
+int64_t floored(int64_t a, int64_t b) { return (a - ((a % b) + b) % b) / b; }
+
+class RandomExpressions {
+ public:
+  /// Two sizes, a scalar of any sign, and two axes that the sizes bound.
+  explicit RandomExpressions(unsigned seed) : random_(seed) {
+    const Expr n = size_symbol(0);
+    const Expr m = size_symbol(1);
+    leaves_ = {
+        {n, {}}, {m, {}}, {scalar_symbol(2), {}}, {axis(0, n), {}}, {axis(1, min(m, 8)), {}}};
+    for (size_t point = 0; point < kPoints; ++point) {
+      const int64_t rows = between(1, 12);
+      const int64_t columns = between(1, 12);
+      points_.push_back({rows, columns, between(-20, 20), between(0, rows - 1),
+                         between(0, std::min<int64_t>(columns, 8) - 1)});
+      for (size_t k = 0; k < leaves_.size(); ++k) leaves_[k].values.push_back(points_.back()[k]);
+    }
+  }
+
+  Sample make(int depth) {
+    if (depth == 0) return between(0, 3) == 0 ? constant(between(-9, 17)) : leaves_[between(0, 4)];
+    const Sample a = make(depth - 1);
+    const Sample b = make(static_cast<int>(between(0, depth - 1)));
+    const Sample positive = between(0, 1) == 0 ? constant(between(1, 16)) : leaves_[between(0, 1)];
+    const auto join = [&](const Expr& expr, const Sample& other, auto op) {
+      Sample result{expr, {}};
+      for (size_t i = 0; i < kPoints; ++i)
+        result.values.push_back(op(a.values[i], other.values[i]));
+      return result;
+    };
+    switch (between(0, 9)) {
+      case 0: return join(a.expr + b.expr, b, std::plus<>());
+      case 1: return join(a.expr - b.expr, b, std::minus<>());
+      case 2: return join(a.expr * positive.expr, positive, std::multiplies<>());
+      case 3:
+        return join(min(a.expr, b.expr), b, [](int64_t x, int64_t y) { return std::min(x, y); });
+      case 4:
+        return join(max(a.expr, b.expr), b, [](int64_t x, int64_t y) { return std::max(x, y); });
+      case 5: return join(at_least(a.expr, b.expr), b, std::greater_equal<>());
+      case 6: return join(equals(a.expr, b.expr), b, std::equal_to<>());
+      case 7:
+        return join(mod(a.expr, positive.expr), positive,
+                    [](int64_t x, int64_t y) { return x - y * floored(x, y); });
+      default: return join(floor_div(a.expr, positive.expr), positive, floored);
+    }
+  }
+
+  int64_t at(const Expr& e, size_t point) const {
+    return evaluate(e, points_[point].data(), &points_[point][3]);
+  }
+
+ private:
+  int64_t between(int64_t low, int64_t high) {
+    return std::uniform_int_distribution<int64_t>(low, high)(random_);
+  }
+  static Sample constant(int64_t value) { return {value, std::vector<int64_t>(kPoints, value)}; }
+
+  std::mt19937 random_;
+  std::vector<Sample> leaves_;
+  std::vector<std::vector<int64_t>> points_;
+};
+
+TEST(Expr, SimplifyingKeepsEveryValueAndProofsHold) {
+  int proofs = 0;
+  for (unsigned seed = 0; seed < 4000; ++seed) {
+    RandomExpressions expressions(seed);
+    const Sample sample = expressions.make(4);
+    const bool proved = proves_nonnegative(sample.expr);
+    proofs += proved ? 1 : 0;
+    for (size_t point = 0; point < kPoints; ++point) {
+      ASSERT_EQ(expressions.at(sample.expr, point), sample.values[point])
+          << seed << ": " << to_string(sample.expr);
+      ASSERT_TRUE(!proved || sample.values[point] >= 0) << seed << ": " << to_string(sample.expr);
+    }
+  }
+  EXPECT_GT(proofs, 1000);
+}
+
+TEST(Expr, AReshapeLeavesNoDivisionInAContiguousAddress) {
+  const Expr b = size_symbol(0);
+  const Expr s = size_symbol(1);
+  const Shape source = {b, s, 768};
+  for (const Shape& domain : {Shape{b * s, 768}, Shape{b * s * 768}, Shape{s, b * 12, 64}}) {
+    const IndexMap map = IndexMap::reshape(domain, source);
+    EXPECT_EQ(to_string(flatten_index(map.index, source)),
+              to_string(flatten_index(axes_of(domain), domain)));
+    EXPECT_TRUE(compose(IndexMap::reshape(source, domain), map).is_identity_of(source));
+  }
+}
+
+TEST(Expr, ARaggedTileStaysInBounds) {
+  const Expr n = size_symbol(0);
+  const Expr start = counter_symbol(1, ceil_div(n, 64)) * 64;
+  EXPECT_TRUE(proves_nonnegative(n - 1 - start));
+  EXPECT_TRUE(proves_nonnegative(n - 1 - start - axis(0, min(64, n - start))));
+  EXPECT_FALSE(proves_nonnegative(n - 1 - start - axis(0, 64)));
+}
+
+}  // namespace
+}  // namespace tegula::ir

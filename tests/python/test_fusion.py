@@ -1,0 +1,123 @@
+"""What becomes one kernel. Each case is checked against PyTorch in f64, and verified."""
+
+import pytest
+import torch
+
+import tegula as tg
+
+
+def rms(x):
+    return x * ((x * x).mean(-1, keepdim=True) + 1e-6).rsqrt()
+
+
+def group_norm(x, weight):
+    groups = x.reshape(x.shape[0], 4, -1)
+    normal = rms(groups - groups.mean(-1, keepdim=True))
+    return normal.reshape(x.shape) * weight[:, None, None]
+
+
+def scale_groups(x):
+    groups = x.reshape(x.shape[0], -1, 32)
+    scale = groups.abs().amax(-1, keepdim=True)
+    return (groups / scale).reshape(x.shape), scale
+
+
+def rotate(x, cos, sin):
+    a, b = x.chunk(2, -1)
+    return (tg if isinstance(x, tg.Tensor) else torch).cat(
+        [a * cos - b * sin, b * cos + a * sin], -1
+    )
+
+
+def add_in_place_then_norm(x, residual):
+    residual += x
+    return rms(residual)
+
+
+def write_halves(x):
+    out = x.clone()
+    out[:, :8] = x[:, 8:16].exp()
+    out[:, 8:] *= out.sum(-1, keepdim=True)
+    return out
+
+
+def many_norms(x):
+    for _ in range(12):
+        x = x + rms(x).tanh()
+    return x
+
+
+CASES = {
+    "elementwise siblings": (1, lambda x, y: (x + y, x * y, y.exp()), (9, 70), (9, 70)),
+    "scalar and weight arithmetic": (
+        1,
+        lambda x, w: rms(x) * (1 + w.sigmoid()) / x.shape[0],
+        (9, 70),
+        (70,),
+    ),
+    "cosine similarity": (
+        1,
+        lambda a, b: (a * b).sum(-1) / ((a * a).sum(-1) * (b * b).sum(-1)).sqrt(),
+        (9, 70),
+        (9, 70),
+    ),
+    "rows through a reshape": (
+        1,
+        lambda x: rms(x.reshape(-1, 70)).reshape(x.shape) + x,
+        (3, 5, 70),
+    ),
+    "group norm": (1, group_norm, (3, 8, 5, 7), (8,)),
+    "groups within rows": (1, lambda x: scale_groups(rms(x)), (9, 256)),
+    "groups alone": (1, scale_groups, (9, 256)),
+    "channel norm": (1, lambda x: x - x.mean(1, keepdim=True), (3, 8, 5, 70)),
+    "batch norm": (1, lambda x: x - x.mean((0, 2, 3), keepdim=True), (3, 8, 5, 70)),
+    "rotary embedding": (1, rotate, (3, 9, 64), (9, 32), (9, 32)),
+    "gated unit": (1, lambda x: x[:, :35].sigmoid() * x[:, 35:], (9, 70)),
+    "in-place residual": (1, add_in_place_then_norm, (9, 70), (9, 70)),
+    "partial writes": (1, write_halves, (9, 70)),
+    "a chain of norms": (1, many_norms, (9, 70)),
+    "a whole-tensor sum": (2, lambda x: x.exp().sum(), (9, 70)),
+    "a result and its column sum": (2, lambda x: (x.tanh(), x.tanh().sum(0)), (9, 70)),
+    "a transpose between row norms": (2, lambda x: rms(rms(x).transpose(0, 2)), (300, 9, 70)),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_kernel_count_and_values(case):
+    count, body, *shapes = CASES[case]
+    generator = torch.Generator().manual_seed(0)
+    arguments = [torch.randn(shape, generator=generator) for shape in shapes]
+    doubles = [argument.double() for argument in arguments]
+    function = tg.jit(body)
+    assert len(function.compile(*arguments).kernels) == count
+    function.verify(*arguments)
+    results = (function(*arguments), arguments)
+    torch.testing.assert_close(
+        results, (body(*doubles), doubles), rtol=1e-4, atol=1e-4, check_dtype=False
+    )
+
+
+def test_fusion_keeps_each_rounding_and_adds_no_fma():
+    x = torch.tensor([1.0, 256.0], dtype=torch.bfloat16)
+    assert tg.jit(lambda x: ((x + 1) - x).float())(x).tolist() == [1, 0]
+    y = torch.tensor([1 + 2.0**-12])
+    assert tg.jit(lambda y: y * y - (1 + 2.0**-11))(y).item() == 0
+
+
+def test_a_long_program_is_cut_into_kernels_and_repeats_compile_once():
+    @tg.jit
+    def deep(x):
+        for _ in range(3000):
+            x = x * 0.5 + 1
+        return x
+
+    x = torch.arange(5.0)
+    sources = [kernel.source for kernel in deep.compile(x).kernels]
+    assert len(sources) > 4 >= len(set(sources))
+    assert deep(x).tolist() == [2] * 5
+
+
+def test_unused_values_are_not_computed():
+    plan = tg.jit(lambda x: [x.exp().sum(), x + 1][1]).compile(torch.ones(3, 4))
+    assert len(plan.kernels) == 1
+    assert "exp" not in plan.kernels[0].source

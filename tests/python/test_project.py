@@ -1,0 +1,46 @@
+"""The examples, the manual's code and the generated files stay true."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def output_of(script, *arguments):
+    done = subprocess.run(
+        [sys.executable, ROOT / script, *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_first_example_is_one_verified_kernel():
+    output = output_of("examples/01_add_rms_quant.py")
+    assert "1 kernel for cpu" in output
+    assert "match the calculator" in output
+
+
+def test_distilgpt2_writes_the_same_text_with_swapped_layers():
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
+    # 13 norms and 6 GELUs, for each of 40 tokens.
+    assert "19 layers swapped: 2 kernels, 760 launches" in output_of("examples/02_distilgpt2.py")
+
+
+def test_the_stubs_and_the_table_of_operations_are_current():
+    assert output_of("tools/describe_ops.py", "--check") == ""
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/architecture.md"])
+def test_the_manuals_python_runs(page):
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text())
+    assert blocks
+    exec(compile("\n".join(blocks), page, "exec"), {})
