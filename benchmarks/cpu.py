@@ -73,23 +73,12 @@ def quantize_arguments(shape: tuple[int, int]) -> list[torch.Tensor]:
     return [torch.randn(size).bfloat16() for size in (shape, shape, shape[1:])]
 
 
-def check_quantized(arguments: list[torch.Tensor], result: workloads.Quantized) -> None:
-    x, residual, gamma = arguments
-    codes, scale, total = result
-    h = (x + residual).double()
-    y = h * torch.rsqrt((h * h).mean(-1, keepdim=True) + 1e-6) * gamma.double()
-    assert torch.equal(total, x + residual)
-    # Inductor leaves out the rounding of the sum to bf16, which can move a code by one more.
-    assert (codes.double() - y / scale.double()).abs().max() < 1.5
-    torch.testing.assert_close(scale.double(), y.abs().amax(-1, True) / 127, rtol=1e-2, atol=0)
-
-
 def add_rms_quant() -> None:
     formulations = [workloads.torch_add_rms_quant, workloads.torch_add_rms_quant_in_place]
     rows = []
     for shape in SHAPES:
         arguments = quantize_arguments(shape)
-        check = functools.partial(check_quantized, arguments)
+        check = functools.partial(workloads.check_quantized, arguments)
         targets = (2, 0.75 if shape == MEMORY_SHAPE else None)
         rows.append(measure(workloads.add_rms_quant, [*formulations], arguments, check, targets))
     print_table("Add + RMS norm + dynamic int8, bf16", HEADER, rows)
@@ -119,7 +108,7 @@ def seconds_for(function: Callable[..., Any], arguments: list[torch.Tensor]) -> 
     start = time.perf_counter()
     result = function(*arguments)
     seconds = time.perf_counter() - start
-    check_quantized(arguments, result)
+    workloads.check_quantized(arguments, result)
     return seconds
 
 
@@ -169,9 +158,6 @@ def main() -> None:
     if sys.argv[1:] == ["--first-call"]:
         first_call_with_empty_caches()
         return
-    benchmarks = {run.__name__: run for run in (add_rms_quant, softmax, warm_call, first_call)}
-    if not set(sys.argv[1:]) <= set(benchmarks):
-        sys.exit(f"the benchmarks are: {', '.join(benchmarks)}")
     assert pick_vec_isa() is not invalid_vec_isa, "Inductor would emit scalar code here"
     assert tg.get_num_threads() == torch.get_num_threads()
     target = (
@@ -184,8 +170,7 @@ def main() -> None:
         f"{harness.processor_name()}, {tg.get_num_threads()} threads. Tegula on {target}; ", end=""
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
-    for name in sys.argv[1:] or benchmarks:
-        benchmarks[name]()
+    harness.run_chosen([add_rms_quant, softmax, warm_call, first_call])
 
 
 if __name__ == "__main__":

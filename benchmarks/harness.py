@@ -64,11 +64,17 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 def processor_name() -> str:
-    fields = dict(
-        (part.strip() for part in line.split(":", 1))
-        for line in Path("/proc/cpuinfo").read_text().splitlines()
-        if ":" in line
-    )
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    fields = {name.strip(): value.strip() for name, _, value in lines}
     if "model name" not in fields:
         return platform.machine()
     return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
+def run_chosen(benchmarks: Sequence[Callable[[], None]]) -> None:
+    """Runs those that the command line names, or else all."""
+    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    if not set(sys.argv[1:]) <= set(by_name):
+        sys.exit(f"the benchmarks are: {', '.join(by_name)}")
+    for name in sys.argv[1:] or by_name:
+        by_name[name]()

@@ -38,6 +38,17 @@ def torch_add_rms_quant_in_place(
     return y.div_(scale).round_().to(torch.int8), scale, s
 
 
+def check_quantized(arguments: list[torch.Tensor], result: Quantized) -> None:
+    x, residual, gamma = arguments
+    codes, scale, total = result
+    h = (x + residual).double()
+    y = h * torch.rsqrt((h * h).mean(-1, keepdim=True) + 1e-6) * gamma.double()
+    assert torch.equal(total, x + residual)
+    # Inductor leaves out the rounding of the sum to bf16, which can move a code by one more.
+    assert (codes.double() - y / scale.double()).abs().max() < 1.5
+    torch.testing.assert_close(scale.double(), y.abs().amax(-1, True) / 127, rtol=1e-2, atol=0)
+
+
 @tg.jit
 def softmax(x: tg.Tensor) -> tg.Tensor:
     return tg.softmax(x, dim=-1)

@@ -50,6 +50,14 @@ def check_layer_norm(arguments, result):
     assert ((double(result) - expected).abs() <= 8 * EPSILON * size).all()
 
 
+def check_rms_norm_backward(arguments, results):
+    dy, x, gamma = map(double, arguments)
+    inputs = [x.requires_grad_(), gamma.requires_grad_()]
+    y = x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * gamma
+    for result, expected in zip(results, torch.autograd.grad(y, inputs, dy), strict=True):
+        torch.testing.assert_close(double(result), expected, rtol=1e-5, atol=1e-4)
+
+
 JOBS = {
     "add_rms_quant": (check_add_rms_quant, "bfloat16", [2, 2, 1]),
     "softmax": (check_softmax, "float32", [2]),
@@ -144,13 +152,9 @@ def test_rms_norm_backward_is_two_launches_and_reads_its_inputs_once(shape, isa)
     assert "argument" not in second
 
     before = tg.stats().launches
-    dx, dgamma = function(*arguments)
+    results = function(*arguments)
     assert tg.stats().launches - before == (2 if shape[0] else 1)
-    dy, x, gamma = map(double, arguments)
-    inputs = [x.requires_grad_(), gamma.requires_grad_()]
-    y = x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * gamma
-    for result, expected in zip((dx, dgamma), torch.autograd.grad(y, inputs, dy), strict=True):
-        torch.testing.assert_close(double(result), expected, rtol=1e-5, atol=1e-4)
+    check_rms_norm_backward(arguments, results)
     function.verify(*arguments)
 
 

@@ -190,10 +190,11 @@ class Generator:
     def reshape(self):
         pick, x = self.random.choice, self.tensor()
         other, group = self.tensor(), pick([2, 3, 4, 16, 32])
-        shape = pick([
-            "(-1,)", f"(-1, {x}.shape[-1])", f"({x}.shape[0], -1)", f"({group}, -1)", f"{other}.shape",
-            f"(*{x}.shape[:-1], -1, {group})", f"{x}.shape[::-1]", f"({x}.shape[0], {group}, -1)",
-        ]) if self.tensors[x] else "(1, 1)"  # fmt: skip
+        shapes = ["(-1,)", f"({group}, -1)", f"{other}.shape", f"{x}.shape[::-1]"]
+        if self.tensors[x]:
+            shapes += [f"(-1, {x}.shape[-1])", f"({x}.shape[0], -1)"]
+            shapes += [f"(*{x}.shape[:-1], -1, {group})", f"({x}.shape[0], {group}, -1)"]
+        shape = pick(shapes)
         return f"tg.reshape({x}, {shape})", f"np.reshape({x}, {shape}).copy()"
 
     def movement(self):
