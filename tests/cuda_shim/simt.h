@@ -1,0 +1,128 @@
+// Runs a CUDA kernel's source on the host, for tests. Included before the prelude, this stands in
+// for src/cuda/prelude/ptx.h, which says what each wrapper means. simt.cpp runs the threads.
+//
+// Every kernel under test pays for what is included here, so the C++ library is not.
+#pragma once
+
+#include <stdint.h>
+
+#define TEGULA_HOST_SHIM
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// Runs `kernel(words)` once for each thread of each block. Returns null, or the text of the first
+/// error, which lasts until the calling thread's next launch.
+const char* tegula_simt_launch(void (*kernel)(const void*), const void* words, int64_t blocks,
+                               int threads);
+
+// For the wrappers below, within a launch.
+int tegula_simt_thread_index();
+int64_t tegula_simt_block_index();
+int64_t tegula_simt_block_count();
+void tegula_simt_barrier(int line);
+uint32_t tegula_simt_shuffle_xor(uint32_t value, int distance);
+char* tegula_simt_shared(const void* declaration, int64_t bytes);
+/// Ends the launch, and so does not return.
+void tegula_simt_misaligned(const void* address, int bytes);
+}
+#pragma GCC visibility pop
+
+#define TEGULA_DEVICE inline
+#define TEGULA_DEVICE_OUTLINE [[gnu::noinline]] inline
+#define TEGULA_UNROLL
+#define TEGULA_MATH(name) __builtin_##name
+
+#define TEGULA_SHARED(name, bytes) \
+  static char name##_declaration;  \
+  char* const name = tegula_simt_shared(&name##_declaration, bytes)
+
+/// Exports `void <name>(const void* words)` and `const int <name>_threads`.
+#define TEGULA_KERNEL(threads, words) TEGULA_EXPAND_KERNEL(TEGULA_KERNEL_NAME, threads, words)
+#define TEGULA_EXPAND_KERNEL(name, threads, words) TEGULA_NAMED_KERNEL(name, threads, words)
+#define TEGULA_NAMED_KERNEL(name, threads, words)                                       \
+  static void name##_body(const Words<words>& arguments);                               \
+  extern "C" __attribute__((visibility("default"))) const int name##_threads = threads; \
+  extern "C" __attribute__((visibility("default"))) void name(const void* address) {    \
+    name##_body(*static_cast<const Words<words>*>(address));                            \
+  }                                                                                     \
+  static void name##_body([[maybe_unused]] const Words<words>& arguments)
+
+namespace tegula::simt {
+
+inline int thread_index() { return tegula_simt_thread_index(); }
+inline int64_t block_index() { return tegula_simt_block_index(); }
+inline int64_t block_count() { return tegula_simt_block_count(); }
+
+/// The line tells one barrier from another.
+inline void sync_block(int line = __builtin_LINE()) { tegula_simt_barrier(line); }
+
+inline void report_fault(int64_t address, int64_t status) {
+  __atomic_store_n(reinterpret_cast<int32_t*>(address), int32_t(status), __ATOMIC_SEQ_CST);
+}
+
+template <class T>
+inline T* global_pointer(int64_t address) {
+  return reinterpret_cast<T*>(address);
+}
+
+namespace ptx {
+
+inline void require_alignment(const void* address, int bytes) {
+  if (reinterpret_cast<uintptr_t>(address) % bytes != 0) tegula_simt_misaligned(address, bytes);
+}
+
+inline uint32_t shuffle_xor(uint32_t value, int distance) {
+  return tegula_simt_shuffle_xor(value, distance);
+}
+
+inline int count_ones(uint64_t bits) { return __builtin_popcountll(bits); }
+
+inline float half_to_float(uint16_t bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  float size = fraction == 0 ? __builtin_inff() : __builtin_nanf("");
+  if (exponent == 0) {
+    size = float(fraction) * 0x1p-24f;
+  } else if (exponent < 31) {
+    size = float(1024 + fraction) * float(1 << exponent) * 0x1p-25f;
+  }
+  return bits >> 15 ? -size : size;
+}
+
+inline uint16_t float_to_half(float x) {
+  if (x != x) return 0x7fff;
+  const int sign = __builtin_signbit(x) ? 0x8000 : 0;
+  const float size = __builtin_fabsf(x);
+  if (size >= 0x1p16f) return uint16_t(sign | 0x7c00);
+  // A count of last places that rounds up to 2048 carries into the exponent, as it should.
+  const int exponent = size < 0x1p-14f ? -14 : __builtin_ilogbf(size);
+  const int places = int(__builtin_rintf(size * 0x1p24f / float(1 << (exponent + 14))));
+  return uint16_t(sign | (((exponent + 14) << 10) + places));
+}
+
+inline uint32_t float_to_high_bfloat(float x) {
+  if (x != x) return 0x7fff0000;
+  uint32_t bits;
+  __builtin_memcpy(&bits, &x, sizeof(bits));
+  return (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
+}
+
+template <class Integer, class Float>
+inline void truncate(Float x, Integer& result) {
+  constexpr auto kTopBit = Integer(uint64_t{1} << (8 * sizeof(Integer) - 1));
+  constexpr Integer kLowest = kTopBit < 0 ? kTopBit : 0, kHighest = ~kLowest;
+  if (x != x) {
+    result = sizeof(Integer) == 4 && sizeof(Float) == 4 ? 0 : kTopBit;
+  } else {
+    result = x <= Float(kLowest) ? kLowest : x >= Float(kHighest) ? kHighest : Integer(x);
+  }
+}
+
+inline int32_t round_to_int(float x) {
+  int32_t result;
+  truncate(__builtin_rintf(x), result);
+  return result;
+}
+
+}  // namespace ptx
+}  // namespace tegula::simt
