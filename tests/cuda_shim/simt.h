@@ -31,6 +31,7 @@ void tegula_simt_misaligned(const void* address, int bytes);
 #define TEGULA_DEVICE inline
 #define TEGULA_DEVICE_OUTLINE [[gnu::noinline]] inline
 #define TEGULA_UNROLL
+#define TEGULA_MAY_ALIAS [[gnu::may_alias]]
 #define TEGULA_MATH(name) __builtin_##name
 
 #define TEGULA_SHARED(name, bytes) \
@@ -59,11 +60,6 @@ inline void sync_block(int line = __builtin_LINE()) { tegula_simt_barrier(line);
 
 inline void report_fault(int64_t address, int64_t status) {
   __atomic_store_n(reinterpret_cast<int32_t*>(address), int32_t(status), __ATOMIC_SEQ_CST);
-}
-
-template <class T>
-inline T* global_pointer(int64_t address) {
-  return reinterpret_cast<T*>(address);
 }
 
 namespace ptx {

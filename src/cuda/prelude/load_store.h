@@ -24,7 +24,7 @@ TEGULA_DEVICE T to_storage(Register<T> x) {
 // What one instruction moves, out of N elements of T. Elements under 32 bits travel inside words,
 // since PTX has no vector of eight.
 template <class T, int N>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Access {
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) TEGULA_MAY_ALIAS Access {
   static_assert(N == 1 || N == 2 || N == 4 || N == 8);
   static constexpr int kBytes = N * sizeof(T) < 16 ? N * sizeof(T) : 16;
   static constexpr int kWordBytes = sizeof(T) == 8 ? 8 : kBytes < 4 ? kBytes : 4;

@@ -16,6 +16,8 @@ static_assert(sizeof(int64_t) == 8);
 // Long routines are compiled once per kernel rather than once per unrolled use.
 #define TEGULA_DEVICE_OUTLINE __device__ __noinline__ inline
 #define TEGULA_UNROLL _Pragma("unroll")
+// NVRTC has no such attribute, and does not reorder accesses on the strength of their types.
+#define TEGULA_MAY_ALIAS
 // The C library's function of that name.
 #define TEGULA_MATH(name) ::name
 
@@ -39,12 +41,6 @@ TEGULA_DEVICE void sync_block() { __syncthreads(); }
 TEGULA_DEVICE void report_fault(int64_t address, int64_t status) {
   *reinterpret_cast<volatile int32_t*>(address) = int32_t(status);
   __threadfence_system();
-}
-
-// After a plain cast the compiler cannot rule out shared memory, and emits generic accesses.
-template <class T>
-TEGULA_DEVICE T* global_pointer(int64_t address) {
-  return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
 namespace ptx {
