@@ -1,6 +1,7 @@
 #include "calculator/calculator.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <numeric>
 #include <unordered_map>
@@ -38,25 +39,29 @@ Bits combine(const Node& node, Bits newcomer, Bits total) {
   return ir::info(node.primitive).meaning[static_cast<size_t>(node.dtype)](newcomer, total, 0);
 }
 
-Bits reduce_lanes(const Node& node, std::span<const Bits> row, int64_t lane_count) {
-  std::vector<Bits> lanes(lane_count, ir::identity_of(node.primitive, node.dtype));
-  for (size_t i = 0; i < row.size(); ++i) {
-    lanes[i % lane_count] = combine(node, row[i], lanes[i % lane_count]);
-  }
-  for (int64_t half = lane_count / 2; half > 0; half /= 2) {
-    for (int64_t i = 0; i < half; ++i) lanes[i] = combine(node, lanes[i + half], lanes[i]);
+Bits reduce_lanes(const Node& node, std::span<const Bits> row, ir::ReductionTree tree) {
+  // Lanes beyond these would hold the identity, which changes no bit.
+  const size_t count = std::min<size_t>(tree.lanes, std::bit_ceil(row.size()));
+  std::vector<Bits> lanes(count, ir::identity_of(node.primitive, node.dtype));
+  for (size_t i = 0; i < row.size(); ++i)
+    lanes[i % count] = combine(node, row[i], lanes[i % count]);
+  for (size_t half = count / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < half; ++i) {
+      lanes[i] = tree.fold == ir::Fold::Halves ? combine(node, lanes[i + half], lanes[i])
+                                               : combine(node, lanes[2 * i + 1], lanes[2 * i]);
+    }
   }
   return lanes[0];
 }
 
 Bits reduce(const Node& node, std::span<const Bits> row, ir::ReductionTree tree) {
-  if (node.order == ir::Order::Lanes) return reduce_lanes(node, row, tree.lanes);
+  if (node.order == ir::Order::Lanes) return reduce_lanes(node, row, tree);
   std::vector<Bits> chunks;
   for (size_t start = 0; start < row.size(); start += tree.chunk) {
     const size_t length = std::min<size_t>(tree.chunk, row.size() - start);
-    chunks.push_back(reduce_lanes(node, row.subspan(start, length), tree.lanes));
+    chunks.push_back(reduce_lanes(node, row.subspan(start, length), tree));
   }
-  return reduce_lanes(node, chunks, tree.lanes);
+  return reduce_lanes(node, chunks, tree);
 }
 
 class Interpreter {

@@ -2,7 +2,12 @@
 
 #include <algorithm>
 
+#include "codegen/spelling.h"
+
 namespace tegula::codegen {
+
+using namespace ir;
+
 namespace {
 
 template <typename T>
@@ -16,19 +21,69 @@ size_t number_of(std::vector<T>& seen, const T& item) {
 
 std::string Names::buffer(int id) { return text("b", number_of(code_.buffers, id)); }
 
-std::string Names::expr(const ir::Expr& e, const std::map<int, std::string>& axis_names) {
-  return to_string(e, [&](const ir::Atom& atom) -> std::optional<std::string> {
-    using Kind = ir::Atom::Kind;
+std::string Names::expr(const Expr& e, const std::map<int, std::string>& axis_names) {
+  return to_string(e, [&](const Atom& atom) -> std::optional<std::string> {
+    using Kind = Atom::Kind;
     if (atom.kind == Kind::Counter) return text("i", number_of(counters_, atom.id));
     if (atom.kind == Kind::Axis)
       return axis_names.contains(atom.id) ? axis_names.at(atom.id) : text("j", atom.id);
     if (!atom.is_symbol() && atom.kind != Kind::Real) return std::nullopt;
-    return text("p", number_of(code_.parameters, ir::Expr(atom)));
+    return text("p", number_of(code_.parameters, Expr(atom)));
   });
 }
 
-int Names::status_of(const ir::Node& check) {
+int Names::status_of(const Node& check) {
   return static_cast<int>(number_of(code_.checks, &check)) + 1;
+}
+
+void KernelWriter::count_up(const Expr& counter, const Expr& extent,
+                            const std::function<void()>& body) {
+  if (counter.is_constant()) return body();
+  const std::string name = print(counter);
+  out.block(text("for (int64_t ", name, " = 0; ", name, " < ", print(extent), "; ++", name, ")"),
+            body);
+}
+
+void KernelWriter::unflatten(const std::string& position, std::span<const Expr> variables,
+                             const Shape& shape) {
+  const std::vector<Expr> strides = contiguous_strides(shape);
+  std::string rest = position;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (variables[dim].is_constant()) continue;
+    const std::string name = print(variables[dim]);
+    const std::string stride = print(strides[dim]);
+    out.line("const int64_t ", name, " = ",
+             strides[dim] == 1 ? rest : text("floor_div(", rest, ", ", stride, ")"), ";");
+    rest += text(" - ", name, " * (", stride, ")");
+  }
+}
+
+void KernelWriter::declare_local(int buffer, const std::string& address) {
+  const std::string type = storage_type(program.buffers[buffer].dtype);
+  const std::string& name = locals.emplace(buffer, text("kept", locals.size())).first->second;
+  out.line(type, "* const ", name, " = reinterpret_cast<", type, "*>(", address, ");");
+}
+
+std::string KernelWriter::pointer_type(int buffer) const {
+  bool is_written = false;
+  for_each_node(parallel.body,
+                [&](const Node& node) { is_written |= node.writes() && node.buffer == buffer; });
+  return text(is_written ? "" : "const ", storage_type(program.buffers[buffer].dtype), "*");
+}
+
+Expr alignment_condition(const Expr& offset, const Expr& coordinate, int count) {
+  const Expr start = offset - coordinate;
+  Expr condition = start.constant_term() % count == 0 ? 1 : 0;
+  for (const Term& term : start.terms()) {
+    Expr factor = term.coefficient;
+    for (const AtomRef& atom : term.factors) {
+      const Expr part(atom);
+      if (!contains(part, Atom::Kind::Axis) && !contains(part, Atom::Kind::Counter))
+        factor = factor * part;
+    }
+    condition = condition * equals(mod(factor, count), 0);
+  }
+  return condition;
 }
 
 }  // namespace tegula::codegen

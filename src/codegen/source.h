@@ -20,12 +20,13 @@ class Source {
   }
 
   /// `head {`, what `body` prints, and `}`.
-  void block(const std::string& head, const std::function<void()>& body) {
+  void block(const std::string& head, const std::function<void()>& body,
+             std::string_view after = "") {
     line(head, head.empty() ? "{" : " {");
     ++depth_;
     body();
     --depth_;
-    line("}");
+    line("}", after);
   }
 
   const std::string& str() const { return text_; }
@@ -51,5 +52,41 @@ class Names {
   KernelCode& code_;
   std::vector<int> counters_;
 };
+
+/// The state and the steps that every emitter needs for one kernel.
+class KernelWriter {
+ public:
+  KernelWriter(const ir::Program& kernel_program, const ir::Node& kernel, KernelCode& code)
+      : program(kernel_program), parallel(kernel), names(code) {}
+
+  std::string print(const ir::Expr& e) { return names.expr(e); }
+  std::string pointer(int buffer) {
+    return locals.contains(buffer) ? locals.at(buffer) : names.buffer(buffer);
+  }
+  ir::Expr offset_of(const ir::Node& access) const {
+    return dot(access.map.index, program.buffers[access.buffer].strides);
+  }
+
+  /// A loop of `counter` over [0, extent), or just `body` if the counter is a constant.
+  void count_up(const ir::Expr& counter, const ir::Expr& extent, const std::function<void()>& body);
+  /// Defines `variables` as the coordinates of `position` in `shape`, the last varying fastest.
+  void unflatten(const std::string& position, std::span<const ir::Expr> variables,
+                 const ir::Shape& shape);
+  /// Names a Local buffer, which lies at `address`.
+  void declare_local(int buffer, const std::string& address);
+
+  /// The pointer type of a buffer: const unless the kernel writes it.
+  std::string pointer_type(int buffer) const;
+
+  const ir::Program& program;
+  const ir::Node& parallel;
+  Names names;
+  Source out{1};
+  std::map<int, std::string> locals;
+};
+
+/// A condition on the sizes alone, under which `offset` is a multiple of `count` whenever the
+/// `coordinate` in it is.
+ir::Expr alignment_condition(const ir::Expr& offset, const ir::Expr& coordinate, int count);
 
 }  // namespace tegula::codegen

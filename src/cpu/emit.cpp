@@ -5,52 +5,35 @@
 #include <unordered_map>
 #include <utility>
 
+#include "codegen/spelling.h"
 #include "cpu/layout.h"
 #include "cpu/memory_hints.h"
-#include "cpu/spelling.h"
 #include "cpu/vector_access.h"
-#include "passes/materialize.h"
+#include "passes/sweeps.h"
 
 namespace tegula::cpu {
 
+using namespace codegen;
 using namespace ir;
 using passes::capacity_of;
 
 namespace {
 
 /// What the sweeps of one kernel share.
-struct Context {
-  const Program& program;
+struct Context : KernelWriter {
   int lanes;
   ReductionTree tree;
   MemoryHints hints;
-  codegen::Names names;
-  codegen::Source out{1};
-  std::map<int, std::string> locals = {};
   /// The scratch that is in use at this point of the kernel.
   Expr scratch_top = {};
 
-  std::string print(const Expr& e) { return names.expr(e); }
-  std::string pointer(int buffer) {
-    return locals.contains(buffer) ? locals.at(buffer) : names.buffer(buffer);
-  }
   /// The flag that says whether the buffer is stored past the cache; empty if it never is.
   std::string streams(int buffer) {
     return hints.streamed.contains(buffer) ? "streams_" + pointer(buffer) : "";
   }
-  Expr offset_of(const Node& access) const {
-    return dot(access.map.index, program.buffers[access.buffer].strides);
-  }
 
   std::string take_scratch(const Expr& bytes) {
     return text("memory + (", print(std::exchange(scratch_top, scratch_top + bytes)), ")");
-  }
-
-  void count_up(const Expr& counter, const Expr& extent, const std::function<void()>& body) {
-    if (counter.is_constant()) return body();
-    const std::string name = print(counter);
-    out.block(text("for (int64_t ", name, " = 0; ", name, " < ", print(extent), "; ++", name, ")"),
-              body);
   }
 };
 
@@ -324,11 +307,8 @@ void declare_locals(Context& c, const Node& sweep) {
   for (const Node* node : sweep.body) {
     if (node->op != Op::Store || c.program.buffers[node->buffer].kind != Buffer::Kind::Local)
       continue;
-    const std::string name = text("kept", c.locals.size());
-    const std::string type = storage_type(node->dtype);
-    c.locals.emplace(node->buffer, name);
-    c.out.line(type, "* const ", name, " = reinterpret_cast<", type, "*>(",
-               c.take_scratch(local_bytes(c.program.buffers[node->buffer])), ");");
+    c.declare_local(node->buffer,
+                    c.take_scratch(passes::local_bytes(c.program.buffers[node->buffer])));
   }
 }
 
@@ -365,26 +345,13 @@ Needs emit_block(Context& c, const Block& block) {
 codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes,
                          ReductionTree tree) {
   codegen::KernelCode code;
-  Context c{program, lanes, tree, plan_memory_hints(program, parallel, lanes),
-            codegen::Names(code)};
+  Context c{{program, parallel, code}, lanes, tree, plan_memory_hints(program, parallel, lanes)};
   for (const auto& [buffer, condition] : c.hints.streamed) {
     c.out.line("const bool ", c.streams(buffer), " = ", c.print(condition),
                " != 0 && is_line_aligned(", c.pointer(buffer), ");");
   }
   c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
-    const std::vector<Expr> strides = contiguous_strides(parallel.shape);
-    bool is_first = true;
-    for (size_t dim = 0; dim < strides.size(); ++dim) {
-      if (parallel.symbols[dim].is_constant()) continue;
-      const std::string whole = strides[dim] == 1
-                                    ? "iteration"
-                                    : text("floor_div(iteration, ", c.print(strides[dim]), ")");
-      const std::string wrap = is_first || parallel.shape[dim] == 0
-                                   ? ""
-                                   : text(" % (", c.print(parallel.shape[dim]), ")");
-      c.out.line("const int64_t ", c.print(parallel.symbols[dim]), " = ", whole, wrap, ";");
-      is_first = false;
-    }
+    c.unflatten("iteration", parallel.symbols, parallel.shape);
     const Needs needs = emit_block(c, parallel.body);
     code.scratch_bytes = needs.scratch_bytes;
     code.iteration_work = needs.work;
@@ -392,14 +359,9 @@ codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes
   c.out.line("return 0;");
   code.iterations = element_count(parallel.shape);
 
-  std::set<int> written;
-  for_each_node(parallel.body, [&](const Node& node) {
-    if (node.writes()) written.insert(node.buffer);
-  });
-  codegen::Source head(1);
+  Source head(1);
   for (size_t k = 0; k < code.buffers.size(); ++k) {
-    const std::string type = text(written.contains(code.buffers[k]) ? "" : "const ",
-                                  storage_type(program.buffers[code.buffers[k]].dtype), "*");
+    const std::string type = c.pointer_type(code.buffers[k]);
     head.line(type, " const b", k, " = static_cast<", type, ">(buffers[", k, "]);");
   }
   for (size_t k = 0; k < code.parameters.size(); ++k)

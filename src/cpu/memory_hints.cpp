@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/source.h"
 #include "cpu/layout.h"
 #include "passes/materialize.h"
 
@@ -66,23 +67,6 @@ void plan_prefetches(const Program& program, const Block& block, const Expr& cou
   }
 }
 
-/// A condition on the sizes alone under which every vector of the store starts a multiple of
-/// `lanes` elements into its buffer.
-Expr alignment_condition(const Expr& offset, const Expr& coordinate, int lanes) {
-  const Expr start = offset - coordinate;
-  Expr condition = start.constant_term() % lanes == 0 ? 1 : 0;
-  for (const Term& term : start.terms()) {
-    Expr factor = term.coefficient;
-    for (const AtomRef& atom : term.factors) {
-      const Expr part(atom);
-      if (!contains(part, Atom::Kind::Axis) && !contains(part, Atom::Kind::Counter))
-        factor = factor * part;
-    }
-    condition = condition * equals(mod(factor, lanes), 0);
-  }
-  return condition;
-}
-
 void plan_streams(const Program& program, const Node& parallel, int lanes, MemoryHints& hints) {
   for_each_node(parallel.body, [&](const Node& sweep) {
     for (const Node* node : sweep.op == Op::Sweep ? sweep.body : Block()) {
@@ -95,7 +79,7 @@ void plan_streams(const Program& program, const Node& parallel, int lanes, Memor
       // A buffer that the kernel reads is in the cache anyway, and so, often, is an argument.
       const bool is_fresh = node->op == Op::Store && buffer.kind != Buffer::Kind::Argument;
       condition = is_fresh && offset
-                      ? min(condition, alignment_condition(
+                      ? min(condition, codegen::alignment_condition(
                                            *offset, axes_of(sweep.shape)[sweep.vector_axis], lanes))
                       : 0;
     }

@@ -1,9 +1,10 @@
 #include "cpu/vector_access.h"
 
-#include "cpu/spelling.h"
+#include "codegen/spelling.h"
 
 namespace tegula::cpu {
 
+using namespace codegen;
 using namespace ir;
 
 namespace {

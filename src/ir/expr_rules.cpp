@@ -233,7 +233,11 @@ Expr floor_div(const Expr& a, const Expr& b) {
   const Expr variable_part = rest - rest.constant_term();
   if (const Atom* inner = variable_part.atom(); inner != nullptr && inner->kind == Kind::FloorDiv) {
     const Expr& c = inner->operands[1];
-    if (largest_coefficient(c) * (largest_coefficient(b) + largest_coefficient(rest)) < 0x1p62) {
+    // A coordinate is divided by real sizes. Otherwise c may be any integer, and c * b may wrap.
+    const bool is_modest = !contains(c, Kind::Scalar) || contains(inner->operands[0], Kind::Axis) ||
+                           contains(inner->operands[0], Kind::Counter);
+    if (is_modest &&
+        largest_coefficient(c) * (largest_coefficient(b) + largest_coefficient(rest)) < 0x1p62) {
       return quotient + floor_div(inner->operands[0] + c * rest.constant_term(), c * b);
     }
   }

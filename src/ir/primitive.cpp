@@ -131,6 +131,13 @@ T integer_power(T base, T exponent) {
   return result;
 }
 
+/// glibc's x86 `powl` is wrong for an exponent of -2^63. With an exponent that large, any double
+/// base gives 0, 1, infinity or NaN, and `pow` on doubles gives those exactly.
+Exact real_power(Exact base, Exact exponent) {
+  if (std::fabs(exponent) < 0x1p63L) return std::pow(base, exponent);
+  return std::pow(static_cast<double>(base), static_cast<double>(exponent));
+}
+
 std::vector<PrimitiveInfo> make_table() {
   using enum Primitive;
   constexpr int kInline = 14;   // a polynomial in the prelude
@@ -198,7 +205,7 @@ std::vector<PrimitiveInfo> make_table() {
       inexact(Asinh, "asinh", kLibrary, [](Exact a) { return std::asinh(a); }),
       inexact(Acosh, "acosh", kLibrary, [](Exact a) { return std::acosh(a); }),
       inexact(Atanh, "atanh", kLibrary, [](Exact a) { return std::atanh(a); }),
-      inexact(Power, "power", kLibrary, [](Exact a, Exact b) { return std::pow(a, b); }),
+      inexact(Power, "power", kLibrary, [](Exact a, Exact b) { return real_power(a, b); }),
       inexact(Atan2, "atan2", kLibrary, [](Exact a, Exact b) { return std::atan2(a, b); }),
       inexact(Hypot, "hypot", kLibrary, [](Exact a, Exact b) { return std::hypot(a, b); }),
   };

@@ -42,14 +42,20 @@ enum class Op : uint8_t {
 /// The order of a Reduce, given the target's ReductionTree.
 enum class Order : uint8_t {
   Tree,   ///< `Lanes` over each chunk, then `Lanes` over the chunks' results
-  Lanes,  ///< element i joins lane i % lanes; then the upper half of the lanes joins the lower,
-          ///< until one is left. The newcomer is always the primitive's first operand.
+  Lanes,  ///< element i joins lane i % lanes; then the lanes fold into one. The newcomer, or the
+          ///< upper lane, is always the primitive's first operand.
 };
 
-/// With the reduced length, these two fix the bits of every reduction on a target.
+enum class Fold : uint8_t {
+  Halves,      ///< the upper half of the lanes joins the lower, again and again
+  Neighbours,  ///< neighbouring lanes join in pairs, again and again
+};
+
+/// With the reduced length, this fixes the bits of every reduction on a target.
 struct ReductionTree {
   int64_t lanes;
   int64_t chunk;
+  Fold fold;
 };
 
 /// The user's op that a node came from.

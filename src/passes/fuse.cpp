@@ -16,7 +16,7 @@ namespace {
 
 /// A stored value whose users land in its own group costs nothing, so the bar is low. Storing a
 /// broadcast operand always costs a kernel, so that takes a few transcendental functions.
-constexpr StoragePolicy kBetweenKernels = {Buffer::Kind::Temporary, 12, 40};
+constexpr StoragePolicy kBetweenKernels = {Buffer::Kind::Temporary, 12, 40, 12};
 
 // These keep a kernel quick to compile, and the search linear in the size of the program.
 constexpr size_t kMostStatements = 64;

@@ -43,7 +43,8 @@ class Materializer {
   Materializer(Builder& builder, const StoragePolicy& policy)
       : builder_(builder), policy_(policy) {}
 
-  void run(const Block& block) {
+  void run(const Block& block, const std::set<Value>& always_stored) {
+    for (const Value value : always_stored) facts_[value].stored = true;
     for (auto it = block.rbegin(); it != block.rend(); ++it) note_uses(**it);
     for (const Node* node : block) decide(*node);
     rewrite_block(builder_, block, [&](const Node& original, Node node) {
@@ -85,7 +86,9 @@ class Materializer {
   bool is_worth_storing(const Node& node, const Facts& facts) const {
     if (node.op == Op::Reduce || facts.cost > kLargestStatementCost) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
-    if (facts.newest_reduction >= 0) return facts.cost > policy_.shared_cost;
+    if (facts.newest_reduction >= 0) {
+      return facts.cost > (facts.feeds_broadcast ? policy_.row_value_cost : policy_.shared_cost);
+    }
     // A lone scalar is computed outside the loops anyway.
     if (proves_nonnegative(1 - element_count(node.shape))) return false;
     return facts.cost > (facts.feeds_broadcast ? policy_.broadcast_cost : policy_.shared_cost);
@@ -123,7 +126,7 @@ class Materializer {
     if (node.op == Op::Reindex && node.map.divides()) ++facts.division_depth;
     if (node.op == Op::Reduce) facts.newest_reduction = node.id;
     if (node.writes()) last_write_[alias_class(node.buffer)] = position;
-    facts.stored = node.is_value() && is_worth_storing(node, facts);
+    facts.stored = facts.stored || (node.is_value() && is_worth_storing(node, facts));
   }
 
   /// Statements run in the shape that their reduction was broadcast in, whatever reshapes follow:
@@ -167,8 +170,9 @@ class Materializer {
 
 }  // namespace
 
-void materialize(Builder& builder, const Block& block, const StoragePolicy& policy) {
-  Materializer(builder, policy).run(block);
+void materialize(Builder& builder, const Block& block, const StoragePolicy& policy,
+                 const std::set<Value>& always_stored) {
+  Materializer(builder, policy).run(block, always_stored);
 }
 
 Expr capacity_of(const Expr& extent) {

@@ -6,6 +6,8 @@
 // buffer at another index; a Bind takes a Load.
 #pragma once
 
+#include <set>
+
 #include "ir/builder.h"
 
 namespace tegula::passes {
@@ -16,10 +18,13 @@ struct StoragePolicy {
   int shared_cost;
   /// The same for one that is broadcast and owes nothing to a reduction, such as `exp(weight)`.
   int broadcast_cost;
+  /// The same for one that is broadcast and comes from a reduction, such as a row's `rsqrt(mean)`.
+  int row_value_cost;
 };
 
 /// Adds the rewritten `block` to `builder`.
-void materialize(ir::Builder& builder, const ir::Block& block, const StoragePolicy& policy);
+void materialize(ir::Builder& builder, const ir::Block& block, const StoragePolicy& policy,
+                 const std::set<ir::Value>& always_stored = {});
 
 /// The least extent that holds `extent` in every iteration of the loops around it.
 ir::Expr capacity_of(const ir::Expr& extent);

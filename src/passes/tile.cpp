@@ -182,7 +182,8 @@ class GroupTiler {
 
   /// One iteration takes the rows of one lane of one chunk, in order: one branch of the tree.
   void tile_by_lanes() {
-    const auto [lanes, chunk] = target_.tree;
+    const int64_t lanes = target_.tree.lanes;
+    const int64_t chunk = target_.tree.chunk;
     const Expr count = element_count(rows_);
     rows_ = {count};
     // Chunks vary fastest, so that a short last chunk is spread over all threads.

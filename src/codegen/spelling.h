@@ -1,17 +1,17 @@
-// How dtypes, constants and primitives are written over the prelude.
+// How dtypes, constants and primitives are written over a prelude. All preludes share these names.
 #pragma once
 
 #include "ir/program.h"
 
-namespace tegula::cpu {
+namespace tegula::codegen {
 
 /// The type of one element in memory.
 std::string storage_type(DType dtype);
-/// The type of one vector in registers. 8- and 16-bit integers are held as I32.
+/// The type of a value in registers: a vector on a CPU, one element on a GPU. 8- and 16-bit integers are held as I32.
 std::string register_type(DType dtype);
 
 std::string spell_constant(ir::Bits bits, DType dtype);
 /// An Elementwise node, given the names of its operands.
 std::string spell_elementwise(const ir::Node& node, const std::vector<std::string>& operands);
 
-}  // namespace tegula::cpu
+}  // namespace tegula::codegen

@@ -1,10 +1,10 @@
-#include "cpu/spelling.h"
+#include "codegen/spelling.h"
 
 #include <cmath>
 
 #include "support/text.h"
 
-namespace tegula::cpu {
+namespace tegula::codegen {
 
 using namespace ir;
 
@@ -80,4 +80,4 @@ std::string spell_elementwise(const Node& node, const std::vector<std::string>& 
   return text(info(node.primitive).name, "(", join(operands), ")");
 }
 
-}  // namespace tegula::cpu
+}  // namespace tegula::codegen

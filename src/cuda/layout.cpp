@@ -1,0 +1,55 @@
+// Turns the tile values of each parallel iteration into sweeps (see passes/sweeps.h) for one block.
+// A row is kept on chip while it fits in registers and shared memory, and streamed when it does
+// not.
+#include "cuda/schedule.h"
+#include "cuda/target.h"
+#include "passes/rows.h"
+#include "passes/sweeps.h"
+
+namespace tegula::cuda {
+
+using namespace ir;
+using namespace passes;
+
+namespace {
+
+/// Each thread works out its row's scalars for itself, which costs less than a barrier.
+constexpr StoragePolicy kKeep = {Buffer::Kind::Local, 2, 40, 60};
+/// A GPU does some hundred operations in the time of one round trip to memory.
+constexpr StoragePolicy kStream = {Buffer::Kind::Local, 100, 100, 100};
+
+/// The accesses that would not be coalesced, with a little extra for threads that a short dim
+/// idles.
+double cost_along(const Sweep& sweep, std::span<const Expr> offsets, size_t dim) {
+  const Shape& domain = sweep.front().domain();
+  double cost = 0;
+  for (const Expr& offset : offsets) {
+    const std::optional<Expr> step = slope(offset, axis(static_cast<int>(dim), domain[dim]));
+    if (step && *step != 0 && *step != 1 && *step != -1) ++cost;
+  }
+  return nominal_count({&domain[dim], 1}) == 1 ? cost + static_cast<double>(offsets.size()) : cost;
+}
+
+Block choose_schedule(Builder& builder, const Block& body) {
+  // An odd pitch spreads a column of a staged tile over all the banks of shared memory.
+  const SweepRules rules = {cost_along, 1};
+  Block keep = make_sweeps(builder, body, kKeep, rules);
+  if (place_locals(builder.program(), keep).scratch_bytes == 0) return keep;
+  return make_sweeps(builder, body, kStream, rules);
+}
+
+}  // namespace
+
+const Target& target() {
+  // Two packs for each thread keep enough loads in flight, and a warp spans a block of columns.
+  static constexpr Target kTarget = {.tree = kTree,
+                                     .tile_elements = 2 * kTree.lanes,
+                                     .transpose_block = 64,
+                                     .column_block = 32,
+                                     .enough_iterations = 32};
+  return kTarget;
+}
+
+Program layout(const Program& tiled) { return rewrite_kernels(tiled, choose_schedule); }
+
+}  // namespace tegula::cuda

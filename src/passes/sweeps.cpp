@@ -1,0 +1,271 @@
+#include "passes/sweeps.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <utility>
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+/// The loads of a tile that run across the dim that its stores run along. Copying such a tile to
+/// local memory first lets both sides of main memory be contiguous. Read in place, its rows would
+/// often lie a power of two apart and evict each other from the cache.
+std::set<Value> transposed_loads(const Program& program, const Block& block) {
+  constexpr int64_t kShortestSide = 16;
+  constexpr int64_t kLargestTile = 4096;
+  const auto contiguous_dim = [&](const Node& access) -> std::optional<size_t> {
+    const Expr offset = offset_of(program, {access.buffer, access.map});
+    const std::vector<Expr> axes = axes_of(access.shape);
+    for (size_t dim = axes.size(); dim-- > 0;) {
+      const bool is_long = proves_nonnegative(capacity_of(access.shape[dim]) - kShortestSide);
+      if (is_long && slope(offset, axes[dim]) == 1) return dim;
+    }
+    return std::nullopt;
+  };
+  std::set<Value> loads;
+  bool stores_rows = false;
+  for (const Node* node : block) {
+    if (node->op == Op::Reduce) return {};
+    if (node->buffer < 0 || node->shape.size() < 2 || !node->map.conditions.empty()) continue;
+    const std::optional<size_t> dim = contiguous_dim(*node);
+    const bool along_rows = dim == node->shape.size() - 1;
+    const bool is_small =
+        proves_nonnegative(kLargestTile - capacity_of(element_count(node->shape)));
+    if (node->op == Op::Store) stores_rows = stores_rows || along_rows;
+    if (node->op == Op::Load && dim && !along_rows && is_small && !node->map.broadcasts())
+      loads.insert(node);
+  }
+  return stores_rows ? loads : std::set<Value>();
+}
+
+class BlockLayout {
+ public:
+  BlockLayout(Builder& builder, const SweepRules& rules) : builder_(builder), rules_(rules) {}
+
+  void run(const Block& block, const StoragePolicy& policy) {
+    const std::set<Value> transposed = transposed_loads(program(), block);
+    for (Statement& statement : statements_of(
+             builder_.build_block([&] { materialize(builder_, block, policy, transposed); }))) {
+      const auto is_source = [&](Value load) {
+        return statement.source->op == Op::Load &&
+               statement.reads[0] == Access{load->buffer, load->map};
+      };
+      if (std::ranges::any_of(transposed, is_source) && is_local(statement.root->buffer))
+        staged_.insert(statement.root->buffer);
+      place(std::move(statement));
+    }
+    for (const Sweep& sweep : sweeps_) {
+      for (const Statement& statement : sweep) {
+        for (const Access& read : statement.reads) {
+          if (!is_written_in(sweep, read.buffer)) read_across_sweeps_.insert(read.buffer);
+        }
+      }
+    }
+    for (const Sweep& sweep : sweeps_) add_sweep(sweep);
+  }
+
+ private:
+  Program& program() { return builder_.program(); }
+  bool is_local(int buffer) {
+    return buffer >= 0 && program().buffers[buffer].kind == Buffer::Kind::Local;
+  }
+
+  static bool is_written_in(const Sweep& sweep, int buffer) {
+    return std::ranges::any_of(sweep, [&](const Statement& s) { return s.root->buffer == buffer; });
+  }
+
+  /// Puts the statement in the earliest sweep that its dependences allow.
+  void place(Statement statement) {
+    Sweep* earliest = nullptr;
+    for (auto sweep = sweeps_.rbegin(); sweep != sweeps_.rend(); ++sweep) {
+      bool joins =
+          sweep->front().domain() == statement.domain() &&
+          staged_.contains(sweep->front().root->buffer) == staged_.contains(statement.root->buffer);
+      bool depends = false;
+      for (const Statement& other : *sweep) {
+        const bool both_reduce = other.reduce != nullptr && statement.reduce != nullptr;
+        if (both_reduce && other.reduce->order != statement.reduce->order) joins = false;
+        // A reduction's write has a smaller domain than any other access, so it never matches.
+        for (const auto& [first, second] : conflicts(program(), other, statement)) {
+          depends = true;
+          joins = joins && first == second;
+        }
+      }
+      if (joins) earliest = &*sweep;
+      if (depends) break;
+    }
+    (earliest != nullptr ? *earliest : sweeps_.emplace_back()).push_back(std::move(statement));
+  }
+
+  /// The offsets that the sweep reaches at each point. Its own local buffers come last, once they
+  /// have strides.
+  std::vector<Expr> offsets_of(const Sweep& sweep, bool with_own_locals) {
+    std::vector<Expr> offsets;
+    for (const Statement& statement : sweep) {
+      for (const Access& access : statement.accesses()) {
+        const bool is_own = is_local(access.buffer) && is_written_in(sweep, access.buffer);
+        if (is_own && !(with_own_locals && read_across_sweeps_.contains(access.buffer))) continue;
+        offsets.push_back(offset_of(program(), access));
+      }
+    }
+    return offsets;
+  }
+
+  /// The order of the dims in the loop nest, and the vector axis's place in it.
+  std::pair<std::vector<int>, int> choose_order(const Sweep& sweep) {
+    const std::vector<Expr> offsets = offsets_of(sweep, false);
+    const int rank = static_cast<int>(sweep.front().domain().size());
+    std::vector<int> order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    int best = rank - 1;
+    for (int dim = rank - 2; dim >= 0; --dim) {
+      if (rules_.cost_along(sweep, offsets, dim) < rules_.cost_along(sweep, offsets, best))
+        best = dim;
+    }
+    if (best == rank - 1) return {order, best};
+    const int place = reduces(sweep) ? rank - 2 : rank - 1;
+    std::rotate(order.begin() + best, order.begin() + best + 1, order.begin() + place + 1);
+    return {order, place};
+  }
+
+  /// A local buffer is laid out in the order of the loops that write it.
+  void set_local_strides(const Sweep& sweep, const std::vector<int>& order) {
+    for (const Statement& statement : sweep) {
+      if (!statement.write || !is_local(statement.write->buffer)) continue;
+      Buffer& buffer = program().buffers[statement.write->buffer];
+      if (staged_.contains(statement.write->buffer))
+        buffer.shape[order.back()] = buffer.shape[order.back()] + rules_.staging_padding;
+      Expr stride = 1;
+      for (size_t k = buffer.shape.size(); k-- > 0;) {
+        buffer.strides[order[k]] = stride;
+        stride = stride * buffer.shape[order[k]];
+      }
+    }
+  }
+
+  /// The sweep's loops, with contiguous neighbours merged, as a map to its own domain.
+  IndexMap loop_nest(const Sweep& sweep, const std::vector<int>& order) {
+    const IndexMap ordered = IndexMap::permutation(sweep.front().domain(), order);
+    std::vector<Expr> values = offsets_of(sweep, true);
+    for (const Statement& statement : sweep) {
+      values.insert(values.end(), statement.index_values.begin(), statement.index_values.end());
+    }
+    for (Expr& value : values) value = substitute_axes(value, ordered.index);
+
+    const Shape& domain = ordered.domain;
+    const size_t kept_rank = domain.size() - (reduces(sweep) ? 1 : 0);
+    Shape merged;
+    for (size_t dim = 0; dim < domain.size(); ++dim) {
+      const bool has_extent_one = dim > 0 && (domain[dim - 1] == 1 || domain[dim] == 1);
+      if (dim == 0 || dim >= kept_rank || has_extent_one ||
+          !can_merge_dims(values, domain, dim - 1)) {
+        merged.emplace_back(1);
+      }
+      merged.back() = merged.back() * domain[dim];
+    }
+    if (merged.empty()) merged.emplace_back(1);
+    if (!reduces(sweep)) return compose(IndexMap::reshape(merged, domain), ordered);
+
+    // The reduced dim stays apart, even where zero extents would let a reshape mix it in.
+    IndexMap nest =
+        IndexMap::reshape({merged.begin(), merged.end() - 1}, {domain.begin(), domain.end() - 1});
+    nest.index.push_back(axis(static_cast<int>(nest.domain.size()), domain.back()));
+    nest.domain.push_back(domain.back());
+    return compose(nest, ordered);
+  }
+
+  void add_sweep(const Sweep& sweep) {
+    const auto [order, vector_place] = choose_order(sweep);
+    set_local_strides(sweep, order);
+    const IndexMap nest = loop_nest(sweep, order);
+    const int from_end = static_cast<int>(order.size()) - vector_place;
+
+    std::vector<std::pair<Access, Value>> stored;
+    const Rebuilder::Forward forward = [&](int buffer, const IndexMap& map) -> Value {
+      const auto found = std::find_if(stored.rbegin(), stored.rend(), [&](const auto& entry) {
+        return entry.first.buffer == buffer;
+      });
+      return found != stored.rend() && found->first.map == map ? found->second : nullptr;
+    };
+    const Node region{.op = Op::Sweep,
+                      .shape = nest.domain,
+                      .vector_axis = static_cast<int>(nest.domain.size()) - from_end};
+    builder_.add_region(region, [&] {
+      for (const Statement& statement : sweep) {
+        IndexMap kept = nest;
+        if (statement.reduce != nullptr) {
+          kept.domain.pop_back();
+          kept.index.pop_back();
+        }
+        Rebuilder rebuilder(builder_, statement, Rebuilder::Broadcasts::Flatten, forward);
+        const Value result = rebuilder.operand(kept);
+        const std::optional<Access>& write = statement.write;
+        if (write) stored.push_back({{write->buffer, compose(kept, write->map)}, result});
+        if (!write || !is_local(write->buffer) || read_across_sweeps_.contains(write->buffer)) {
+          rebuilder.root(kept, result);
+        }
+      }
+    });
+  }
+
+  Builder& builder_;
+  const SweepRules& rules_;
+  std::set<int> staged_;
+  std::vector<Sweep> sweeps_;
+  std::set<int> read_across_sweeps_;
+};
+
+void add_block(Builder& builder, const Block& block, const StoragePolicy& policy,
+               const SweepRules& rules) {
+  Block straight;
+  for (const Node* node : block) {
+    if (!node->is_region()) {
+      straight.push_back(node);
+      continue;
+    }
+    BlockLayout(builder, rules).run(std::exchange(straight, {}), policy);
+    builder.add_region(*node, [&] { add_block(builder, node->body, policy, rules); });
+  }
+  BlockLayout(builder, rules).run(straight, policy);
+}
+
+}  // namespace
+
+bool reduces(const Sweep& sweep) {
+  return std::ranges::any_of(sweep, [](const Statement& s) { return s.reduce != nullptr; });
+}
+
+Block make_sweeps(Builder& builder, const Block& body, const StoragePolicy& policy,
+                  const SweepRules& rules) {
+  return builder.build_block([&] { add_block(builder, body, policy, rules); });
+}
+
+Expr local_bytes(const Buffer& buffer) {
+  constexpr int64_t kCacheLine = 64;
+  return ceil_div(element_count(buffer.shape) * itemsize(buffer.dtype), kCacheLine) * kCacheLine;
+}
+
+Expr local_bytes(const Program& program, const Block& sweeps) {
+  Expr bytes;
+  for_each_node(sweeps, [&](const Node& node) {
+    if (node.op != Op::Store || program.buffers[node.buffer].kind != Buffer::Kind::Local) return;
+    bytes = bytes + local_bytes(program.buffers[node.buffer]);
+  });
+  return bytes;
+}
+
+Program rewrite_kernels(const Program& program,
+                        const std::function<Block(Builder&, const Block&)>& schedule) {
+  Builder builder(program.empty_copy());
+  rewrite_block(builder, program.body, [&](const Node& /*original*/, Node node) {
+    if (node.op == Op::Parallel) node.body = schedule(builder, node.body);
+    return builder.add(std::move(node));
+  });
+  return builder.finish();
+}
+
+}  // namespace tegula::passes

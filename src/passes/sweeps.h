@@ -1,0 +1,40 @@
+// The part of layout that all targets share: from a tile's values to loop nests.
+//
+// Needs: the body of a Parallel, from tile.
+// Guarantees: the result holds only Sweeps, and Loops around them. A Sweep is a list of statements
+// over one domain, with no Reindex, that may run together point by point. Its vector axis, the dim
+// that neighbouring lanes or threads run along, is the last or, in a sweep that reduces, may be the
+// one before. What a later sweep needs is kept in a Local buffer or recomputed, as `policy` says.
+#pragma once
+
+#include "passes/materialize.h"
+#include "passes/statement.h"
+
+namespace tegula::passes {
+
+using Sweep = std::vector<Statement>;
+
+bool reduces(const Sweep& sweep);
+
+struct SweepRules {
+  /// What `dim` would cost as the vector axis of a sweep that accesses `offsets`.
+  std::function<double(const Sweep& sweep, std::span<const ir::Expr> offsets, size_t dim)>
+      cost_along;
+  /// Added to each row of a tile that is staged in local memory to be transposed.
+  int64_t staging_padding = 0;
+};
+
+ir::Block make_sweeps(ir::Builder& builder, const ir::Block& body, const StoragePolicy& policy,
+                      const SweepRules& rules);
+
+/// The bytes of a Local buffer, rounded up to whole cache lines.
+ir::Expr local_bytes(const ir::Buffer& buffer);
+/// The same for all that `sweeps` write.
+ir::Expr local_bytes(const ir::Program& program, const ir::Block& sweeps);
+
+/// `program`, with the body of each Parallel replaced by what `schedule` makes of it.
+ir::Program rewrite_kernels(
+    const ir::Program& program,
+    const std::function<ir::Block(ir::Builder&, const ir::Block&)>& schedule);
+
+}  // namespace tegula::passes
