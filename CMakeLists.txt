@@ -30,17 +30,21 @@ endif()
 find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB prelude_headers CONFIGURE_DEPENDS src/cpu/prelude/*.h)
-set(prelude_source ${PROJECT_BINARY_DIR}/prelude_files.cpp)
-add_custom_command(
-  OUTPUT ${prelude_source}
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/src/cpu/prelude -DOUTPUT=${prelude_source}
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_prelude.cmake
-  DEPENDS ${prelude_headers} cmake/embed_prelude.cmake
-  VERBATIM)
+foreach(target cpu cuda)
+  set(prelude_folder ${PROJECT_SOURCE_DIR}/src/${target}/prelude)
+  set(prelude_source ${PROJECT_BINARY_DIR}/${target}_prelude.cpp)
+  file(GLOB prelude_headers CONFIGURE_DEPENDS ${prelude_folder}/*.h)
+  add_custom_command(
+    OUTPUT ${prelude_source}
+    COMMAND ${CMAKE_COMMAND} -DNAMESPACE=${target} -DFOLDER=${prelude_folder}
+            -DOUTPUT=${prelude_source} -P ${PROJECT_SOURCE_DIR}/cmake/embed_prelude.cmake
+    DEPENDS ${prelude_headers} cmake/embed_prelude.cmake
+    VERBATIM)
+  list(APPEND prelude_sources ${prelude_source})
+endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-add_library(tegula STATIC ${sources} ${prelude_source})
+add_library(tegula STATIC ${sources} ${prelude_sources})
 add_library(tegula::tegula ALIAS tegula)
 target_compile_features(tegula PUBLIC cxx_std_20)
 target_include_directories(
@@ -52,6 +56,10 @@ set_target_properties(tegula PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_
 
 if(TEGULA_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+
+if(NOT SKBUILD AND (TEGULA_BUILD_TESTS OR TEGULA_BUILD_PYTHON))
+  add_subdirectory(tests/cuda_shim)
 endif()
 
 if(TEGULA_BUILD_TESTS)

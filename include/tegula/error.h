@@ -16,6 +16,7 @@ enum class ErrorKind {
   Compile,       ///< no compiler, an unusable cache, or a compile under `NoCompile`
   Verify,        ///< a pass or a kernel disagrees with the calculator
   Memory,        ///< an allocation failed
+  Device,        ///< no driver, a GPU that cannot be used, or an error from CUDA
   Internal,      ///< a bug in Tegula
 };
 

@@ -16,6 +16,8 @@ class Variant;
 
 struct Kernel {
   std::string source;
+  /// The cubin; empty for the CPU.
+  std::string binary;
 };
 
 /// The arguments of a call: tensors, and scalars, which are all run-time values. To specialise on
@@ -63,6 +65,7 @@ class Function {
   std::vector<Tensor> call_reference(const Arguments& arguments) const;
   /// Compares each pass and the compiled code with the calculator; throws ErrorKind::Verify.
   void call_verify(const Arguments& arguments) const;
+  /// `target` is "cpu", or as "cuda:sm_90", which needs no GPU. By default it is the arguments'.
   Plan compile_for(const Arguments& arguments, const std::string& target = "") const;
 
   template <typename... Args>

@@ -20,8 +20,22 @@ void set_num_threads(int64_t count);
 /// The count given to `set_num_threads`, or else OpenMP's default, which PyTorch shares.
 int get_num_threads();
 
-/// Waits for all launched kernels. CPU kernels finish before their call returns.
+/// Waits for all launched kernels, and throws the error of any check that failed on a GPU. CPU
+/// kernels finish before their call returns.
 void synchronize();
+
+/// While one lives, this thread's calls on GPU arrays are queued on `stream`, a `cudaStream_t`,
+/// instead of the legacy default stream. The stream must outlive the arrays that they return.
+class CudaStreamScope {
+ public:
+  explicit CudaStreamScope(void* stream);
+  ~CudaStreamScope();
+  CudaStreamScope(const CudaStreamScope&) = delete;
+  CudaStreamScope& operator=(const CudaStreamScope&) = delete;
+
+ private:
+  void* outer_;
+};
 
 /// While one lives, a kernel that this thread would have to compile is an error instead.
 /// Kernels found in the cache still load.

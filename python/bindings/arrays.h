@@ -1,18 +1,22 @@
-// NumPy arrays and PyTorch tensors, in and out, without a copy and without linking either.
+// Each library's arrays, in and out, without a copy and without linking any of them.
 #pragma once
+
+#include <forward_list>
 
 #include "python.h"
 #include "runtime/executable.h"
 
 namespace tegula::python {
 
-enum class Framework : uint8_t { NumPy, Torch };
+/// Among a call's arguments, the last of these decides the stream and the kind of the outputs.
+/// DLPack is any other producer on a GPU; those on the CPU count as NumPy.
+enum class Framework : uint8_t { NumPy, DLPack, CuPy, Torch };
 
 /// An array as a call sees it.
 struct Imported {
   ir::ArrayView view;
   Framework framework;
-  /// Set if the view is of a converted copy, which this keeps alive.
+  /// Set if the view is of a converted copy or of a capsule, which this keeps alive.
   nb::object copy;
 };
 
@@ -34,9 +38,34 @@ namespace torch {
 bool is_tensor(nb::handle object);
 void import_tensor(nb::handle object, Imported& imported);
 /// Contiguous. `model`, if not null, is a contiguous tensor of the same shape and dtype.
-nb::object new_tensor(DType dtype, std::span<const int64_t> shape, nb::handle model, void*& data);
+nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape, nb::handle model,
+                      void*& data);
 /// Tells autograd that the tensor is being written.
 void note_write(nb::handle tensor);
+void* current_stream(Device device);
 }  // namespace torch
+
+namespace cupy {
+bool is_array(nb::handle object);
+void* current_stream(Device device);
+nb::object new_array(Device device, DType dtype, std::span<const int64_t> shape, void*& data);
+}  // namespace cupy
+
+namespace dlpack {
+/// Nothing if the producer's memory is not a GPU's.
+std::optional<Device> gpu_of(nb::handle object);
+/// Makes the array ready for CuPy's current stream if it is CuPy's, else for the legacy stream.
+void import_array(nb::handle object, Device device, Imported& imported);
+/// A capsule of the array, whose producer has made `stream` wait for its writes.
+nb::object share(nb::handle object, void* stream);
+/// Keeps capsules until the work now on the stream is done. Their producers know nothing of that
+/// stream, and would reuse the memory under a running kernel.
+void hold(const Stream& stream, std::forward_list<nb::object> capsules);
+void drop_finished();
+}  // namespace dlpack
+
+/// A tg.DeviceArray for the legacy default stream.
+nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
+                            void*& data);
 
 }  // namespace tegula::python

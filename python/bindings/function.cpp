@@ -3,63 +3,10 @@
 #include <nanobind/stl/optional.h>
 
 #include "convert.h"
+#include "host.h"
 
 namespace tegula::python {
 namespace {
-
-/// Allocates the outputs as the caller's kind of array, and gives up Python's lock for kernels.
-class PythonHost final : public Host {
- public:
-  explicit PythonHost(const Leaves& leaves) : leaves_(leaves) {}
-  PythonHost(const PythonHost&) = delete;
-  PythonHost& operator=(const PythonHost&) = delete;
-  ~PythonHost() override {
-    lock();
-    for (PyObject* output : outputs_.span()) Py_XDECREF(output);
-  }
-
-  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override {
-    lock();
-    void* data = nullptr;
-    nb::object array = leaves_.framework() == Framework::Torch
-                           ? torch::new_tensor(dtype, shape, model_for(dtype, shape), data)
-                           : numpy::new_array(dtype, shape, data);
-    while (outputs_.size() <= static_cast<size_t>(position)) outputs_.append() = nullptr;
-    outputs_[position] = array.release().ptr();
-    return data;
-  }
-
-  void before_launch() override {
-    if (unlocked_ == nullptr) unlocked_ = PyEval_SaveThread();
-  }
-
-  void lock() {
-    if (unlocked_ != nullptr) PyEval_RestoreThread(std::exchange(unlocked_, nullptr));
-  }
-
-  nb::handle output(int position) const { return outputs_[position]; }
-
- private:
-  /// An argument that is just like the output.
-  nb::handle model_for(DType dtype, std::span<const int64_t> shape) const {
-    const std::span<const ir::ArrayView> arrays = leaves_.arguments().arrays;
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      const ir::ArrayView& array = arrays[i];
-      bool same = array.dtype == dtype && !array.read_only &&
-                  static_cast<size_t>(array.rank) == shape.size();
-      int64_t dense = 1;
-      for (int dim = array.rank - 1; same && dim >= 0; dense *= shape[dim--]) {
-        same = array.shape[dim] == shape[dim] && array.strides[dim] == dense;
-      }
-      if (same) return leaves_.array(i);
-    }
-    return {};
-  }
-
-  const Leaves& leaves_;
-  SmallBuffer<PyObject*, 8> outputs_;
-  PyThreadState* unlocked_ = nullptr;
-};
 
 struct Plan {
   nb::object function;
@@ -69,6 +16,7 @@ struct Plan {
 
 struct PlanKernel {
   nb::object source;
+  nb::bytes binary;
 };
 
 }  // namespace
@@ -109,13 +57,16 @@ class Call {
 
   void require_fit(const Plan& plan) {
     take_leaves();
+    plan.variant->require_device(leaves_.arguments().device());
     if (!leaves_.matches(plan.key) || !plan.variant->bind(leaves_.arguments(), symbols_))
       fail(ErrorKind::Value, kPlanMismatch);
   }
 
-  Plan plan(const Variant& variant) const {
-    compile(variant);
-    return {nb::borrow(self_), specialization_->key, {specialization_->dispatcher, &variant}};
+  Plan plan(const Variant& selected, const std::string& target) const {
+    std::shared_ptr<const Variant> variant(specialization_->dispatcher, &selected);
+    if (!target.empty()) variant = variant->retargeted(target);
+    compile(*variant);
+    return {nb::borrow(self_), specialization_->key, variant};
   }
 
   nb::object run(const Variant& variant) {
@@ -132,8 +83,9 @@ class Call {
   }
 
   void verify(const Variant& variant) const {
+    const Stream stream = leaves_.choose_stream();
     const nb::gil_scoped_release unlocked;
-    variant.verify(leaves_.arguments());
+    variant.verify(leaves_.arguments(), stream);
   }
 
  private:
@@ -205,7 +157,7 @@ class Call {
     }
     PythonHost host(leaves_);
     run(host);
-    host.lock();
+    host.finish();
     return static_cast<const ResultLayout*>(variant.result_layout())->build([&](int position) {
       const ir::Result& result = traced.results[position];
       if (result.kind == ir::Result::Kind::Scalar)
@@ -282,7 +234,8 @@ Parameters parameters_from(const nb::list& described) {
 
 void bind_plan(nb::module_& module) {
   nb::class_<PlanKernel>(module, "Kernel", "One compiled kernel.")
-      .def_ro("source", &PlanKernel::source, "Its generated C++.");
+      .def_ro("source", &PlanKernel::source, "Its generated C++.")
+      .def_ro("binary", &PlanKernel::binary, "Its cubin; empty for the CPU.");
 
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_plan)}, {0, nullptr}}};
@@ -293,8 +246,12 @@ void bind_plan(nb::module_& module) {
           "kernels",
           [](const Plan& plan) {
             nb::list kernels;
-            for (const codegen::KernelCode& code : plan.variant->executable().kernels())
-              kernels.append(PlanKernel{from_text(code.source)});
+            const Executable& executable = plan.variant->executable();
+            for (const codegen::KernelCode& code : executable.kernels()) {
+              const std::string_view binary = executable.binary(kernels.size());
+              kernels.append(
+                  PlanKernel{from_text(code.source), nb::bytes(binary.data(), binary.size())});
+            }
             return kernels;
           },
           "The kernels, in the order of their launches.")
@@ -351,13 +308,12 @@ void bind_function(nb::module_& module) {
           "compile",
           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
             const nb::object target = keywords.attr("pop")("target", nb::none());
-            require_known_target(target.is_none() ? "" : to_text(target));
             Call call(self.h, arguments.ptr(), keywords.ptr());
-            return call.plan(call.select());
+            return call.plan(call.select(), target.is_none() ? "" : to_text(target));
           },
           "Compiles the function for these arguments without running it, and returns the `Plan`. "
-          "The keyword "
-          "`target` may be \"cpu\".");
+          "The keyword `target` is \"cpu\", or as \"cuda:sm_90\", which needs no GPU. By default "
+          "it is the arguments' device.");
 }
 
 }  // namespace tegula::python

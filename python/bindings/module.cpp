@@ -4,6 +4,7 @@
 #include "arrays.h"
 #include "convert.h"
 #include "cpu/isa.h"
+#include "cuda/nvrtc.h"
 #include "tegula/runtime.h"
 
 namespace tegula::python {
@@ -70,8 +71,20 @@ void bind_runtime(nb::module_& module) {
   module.def(
       "get_num_threads", get_num_threads,
       "The count given to `set_num_threads`, or else OpenMP's default, which PyTorch shares.");
-  module.def("synchronize", synchronize,
-             "Waits for all launched kernels. CPU kernels finish before their call returns.");
+  module.def(
+      "synchronize",
+      [] {
+        {
+          const nb::gil_scoped_release unlocked;
+          synchronize();
+        }
+        dlpack::drop_finished();
+      },
+      "Waits for all launched kernels, and raises the error of any check that failed on a GPU. CPU "
+      "kernels finish before their call returns.");
+  module.def("search_for_nvrtc", [](const nb::list& folders) {
+    for (const nb::handle folder : folders) cuda::Nvrtc::search_folder(to_text(folder));
+  });
   module.def("supported_isas", [] {
     nb::list names;
     for (const cpu::Isa isa : cpu::supported_isas()) names.append(from_text(cpu::name(isa)));
@@ -100,6 +113,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       [](const std::exception_ptr& thrown, void* /*payload*/) { set_python_error(thrown); });
   numpy::load();
   bind_dtypes(module);
+  bind_device_array(module);
   bind_runtime(module);
   bind_scalar(module);
   bind_function(module);

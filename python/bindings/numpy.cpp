@@ -64,6 +64,7 @@ bool describe(const ArrayObject& array, ir::ArrayView& view) {
   view.dtype = static_cast<DType>(found - api->dtypes.begin());
   view.data = array.data;
   view.rank = array.rank;
+  view.device = {};
   view.read_only = (array.flags & kWritable) == 0;
   const int shift = std::countr_zero(static_cast<unsigned>(itemsize(view.dtype)));
   for (int dim = 0; dim < array.rank; ++dim) {
@@ -97,10 +98,12 @@ void import_array(nb::handle object, Imported& imported) {
   if (torch::is_tensor(object)) return torch::import_tensor(object, imported);
   nb::object shared;
   try {
+    if (const std::optional<Device> gpu = dlpack::gpu_of(object))
+      return dlpack::import_array(object, *gpu, imported);
     shared = api->module.attr("from_dlpack")(object);
   } catch (const nb::python_error& error) {
     fail(ErrorKind::Type, "is a ", class_name(object),
-         " that cannot be read from the CPU through DLPack: ", to_text(error.value()));
+         " that cannot be read through DLPack: ", to_text(error.value()));
   }
   numpy::import_array(shared, imported);
   if (!imported.copy.is_valid()) imported.copy = shared;

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <span>
 #include <string>
 
 #include "ops/trace.h"
@@ -22,6 +23,13 @@ inline nb::handle forever(nb::object object) { return object.release(); }
 
 inline std::string class_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
+inline nb::object tuple_of(std::span<const int64_t> sizes) {
+  nb::object tuple = checked(PyTuple_New(static_cast<Py_ssize_t>(sizes.size())));
+  for (size_t i = 0; i < sizes.size(); ++i)
+    PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(sizes[i])).release().ptr());
+  return tuple;
+}
+
 /// Text crosses as file names do, so that any path survives.
 std::string to_text(nb::handle object);
 nb::object from_text(std::string_view text);
@@ -33,6 +41,7 @@ ir::Origin here(std::string op);
 void set_python_error(const std::exception_ptr& thrown);
 
 void bind_dtypes(nb::module_& module);
+void bind_device_array(nb::module_& module);
 void bind_scalar(nb::module_& module);
 void bind_function(nb::module_& module);
 void bind_ops(nb::module_& module);

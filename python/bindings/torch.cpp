@@ -1,23 +1,10 @@
 #include <array>
 
 #include "arrays.h"
+#include "dlpack.h"
 
 namespace tegula::python::torch {
 namespace {
-
-// The parts of DLPack 1.x that are used here.
-struct DLTensor {
-  void* data;
-  int32_t device_type;
-  int32_t device_id;
-  int32_t rank;
-  uint8_t type_code;
-  uint8_t type_bits;
-  uint16_t type_lanes;
-  const int64_t* shape;
-  const int64_t* strides;
-  uint64_t byte_offset;
-};
 
 struct ExchangeApi {
   uint32_t major_version;
@@ -27,24 +14,9 @@ struct ExchangeApi {
   const void* managed_from_object;
   const void* managed_to_object;
   /// Far cheaper than `__dlpack__`: no capsule, no allocation, no Python frame.
-  int (*view_object)(void* object, DLTensor* out);
+  int (*view_object)(void* object, dlpack::Tensor* out);
+  int (*current_work_stream)(int32_t device_type, int32_t device_id, void** stream);
 };
-
-constexpr int32_t kDLCpu = 1;
-
-std::optional<DType> dtype_of(const DLTensor& tensor) {
-  enum Code { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
-  if (tensor.type_lanes != 1 || tensor.type_bits < 8) return std::nullopt;
-  const int bytes = tensor.type_bits / 8;
-  switch (tensor.type_code) {
-    case kInt:
-    case kUInt: return ir::integer_dtype(bytes, tensor.type_code == kInt);
-    case kFloat: return bytes == 2 ? float16 : (bytes == 4 ? float32 : float64);
-    case kBFloat: return bfloat16;
-    case kBool: return bool_;
-    default: return std::nullopt;
-  }
-}
 
 nb::handle interned(const char* name) { return forever(checked(PyUnicode_InternFromString(name))); }
 
@@ -66,7 +38,8 @@ struct Torch {
   nb::handle is_grad_enabled = forever(module.attr("is_grad_enabled"));
   nb::handle increment_version =
       forever(module.attr("autograd").attr("graph").attr("increment_version"));
-  nb::handle cpu = forever(module.attr("device")("cpu"));
+  nb::handle device = forever(module.attr("device"));
+  nb::handle cpu = forever(device("cpu"));
   nb::handle requires_grad = interned("requires_grad");
   nb::handle is_neg = interned("is_neg");
   nb::handle empty_keywords = forever(nb::make_tuple(interned("dtype"), interned("device")));
@@ -77,18 +50,18 @@ struct Torch {
 /// Null until the user has imported PyTorch and passed one of its tensors.
 const Torch* api = nullptr;
 
-DLTensor view_of(nb::handle tensor) {
+dlpack::Tensor view_of(nb::handle tensor) {
   if (api->exchange == nullptr || api->exchange->major_version != 1) {
     fail(ErrorKind::Type, "is a tensor of PyTorch ", to_text(api->module.attr("__version__")),
          "; Tegula needs 2.11 or later");
   }
-  DLTensor view{};
+  dlpack::Tensor view{};
   if (api->exchange->view_object(tensor.ptr(), &view) != 0) {
     const nb::python_error error;
     const std::string why = to_text(error.value());
-    fail(ErrorKind::Type, "is not a dense tensor in CPU memory: ", why.substr(0, why.find('\n')));
+    fail(ErrorKind::Type,
+         "is not a dense tensor in CPU or GPU memory: ", why.substr(0, why.find('\n')));
   }
-  view.data = static_cast<char*>(view.data) + view.byte_offset;
   return view;
 }
 
@@ -119,53 +92,43 @@ void import_tensor(nb::handle object, Imported& imported) {
       checked(PyObject_CallMethodNoArgs(object.ptr(), api->is_neg.ptr())).ptr() == Py_True;
   if (is_negated) imported.copy = object.attr("resolve_neg")();
 
-  const DLTensor tensor = view_of(is_negated ? imported.copy : object);
-  const std::optional<DType> dtype = dtype_of(tensor);
-  if (tensor.device_type != kDLCpu) {
-    fail(ErrorKind::Value, "is on device ", to_text(object.attr("device")),
-         "; this version runs only on the CPU");
-  }
-  if (!dtype)
-    fail(ErrorKind::Type, "has dtype ", to_text(object.attr("dtype")),
-         ", which Tegula does not support");
-  if (tensor.rank > ir::kMaxRank)
-    fail(ErrorKind::Value, "has ", tensor.rank, " dims; the limit is ", ir::kMaxRank);
-  ir::ArrayView& view = imported.view;
-  view.data = tensor.data;
-  view.dtype = *dtype;
-  view.rank = tensor.rank;
-  view.read_only = is_negated;
-  std::copy_n(tensor.shape, tensor.rank, view.shape.begin());
-  std::copy_n(tensor.strides, tensor.rank, view.strides.begin());
-  if (tensor.data == nullptr && !view.is_empty())
-    fail(ErrorKind::Value, "has no data: its storage is fake or was freed");
+  dlpack::describe(view_of(is_negated ? imported.copy : object), object, imported.view);
+  imported.view.read_only = is_negated;
 }
 
-nb::object new_tensor(DType dtype, std::span<const int64_t> shape, nb::handle model, void*& data) {
+nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape, nb::handle model,
+                      void*& data) {
   PyObject* made = nullptr;
   // `empty_like` has less to parse, but would make another of a subclass.
   if (model.is_valid() && model.type().is(api->tensor_type)) {
     made = PyObject_CallOneArg(api->empty_like.ptr(), model.ptr());
   } else {
-    const nb::object sizes = checked(PyTuple_New(static_cast<Py_ssize_t>(shape.size())));
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      PyTuple_SET_ITEM(sizes.ptr(), dim, checked(PyLong_FromLongLong(shape[dim])).release().ptr());
-    }
+    const nb::object sizes = tuple_of(shape);
+    const nb::object place =
+        device.is_cuda() ? api->device("cuda", device.cuda_index) : nb::borrow(api->cpu);
     const std::array arguments = {sizes.ptr(), api->dtypes[static_cast<size_t>(dtype)].ptr(),
-                                  api->cpu.ptr()};
+                                  place.ptr()};
     made = PyObject_Vectorcall(api->empty.ptr(), arguments.data(), 1, api->empty_keywords.ptr());
   }
   if (made == nullptr && PyErr_ExceptionMatches(PyExc_RuntimeError) != 0) {
     const nb::python_error error;
-    fail(ErrorKind::Memory, "PyTorch cannot allocate an output of ", dtype, "[", join(shape),
+    fail(ErrorKind::Memory, "PyTorch cannot allocate ", dtype, "[", join(shape),
          "]: ", to_text(error.value()));
   }
   nb::object tensor = checked(made);
-  data = view_of(tensor).data;
-  if (data == nullptr && byte_count(dtype, shape) > 0) {
+  const dlpack::Tensor view = view_of(tensor);
+  data = static_cast<char*>(view.data) + view.byte_offset;
+  if (view.data == nullptr && byte_count(dtype, shape) > 0) {
     fail(ErrorKind::Value, "PyTorch made an output without memory, as under a fake-tensor mode");
   }
   return tensor;
+}
+
+void* current_stream(Device device) {
+  void* stream = nullptr;
+  if (api->exchange->current_work_stream(dlpack::kCuda, device.cuda_index, &stream) != 0)
+    throw nb::python_error();
+  return stream;
 }
 
 void note_write(nb::handle tensor) { api->increment_version(tensor); }

@@ -50,11 +50,28 @@ void Leaves::add_object(nb::handle object) { objects_.append() = object.inc_ref(
 void Leaves::add_array(nb::handle object) {
   Imported imported;
   import_array(object, imported);
+  if (views_.size() > 0) {
+    if (imported.view.device != views_[0].device) {
+      fail(ErrorKind::Value, "is on ", imported.view.device, ", but the arrays before it are on ",
+           views_[0].device, ". Move them all to one device");
+    }
+    mixes_frameworks_ |= imported.framework != framework_;
+  }
   views_.append() = imported.view;
   // Another thread may drop it from its list while the kernel runs.
   arrays_.append() = object.inc_ref().ptr();
   if (imported.copy.is_valid()) copies_.push_front(std::move(imported.copy));
-  if (imported.framework == Framework::Torch) framework_ = Framework::Torch;
+  framework_ = std::max(framework_, imported.framework);
+}
+
+Stream Leaves::gpu_stream() const {
+  Stream stream{views_[0].device};
+  if (framework_ == Framework::Torch) stream.handle = torch::current_stream(stream.device);
+  if (framework_ == Framework::CuPy) stream.handle = cupy::current_stream(stream.device);
+  for (size_t i = 0; mixes_frameworks_ && i < arrays_.size(); ++i) {
+    if (!torch::is_tensor(arrays_[i])) dlpack::share(arrays_[i], stream.handle);
+  }
+  return stream;
 }
 
 void Leaves::add(nb::handle object, bool is_size, int depth) {

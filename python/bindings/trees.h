@@ -29,12 +29,16 @@ class Leaves {
   ir::Arguments arguments() const { return {views_.span(), scalars_.span()}; }
   std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
   nb::handle array(size_t position) const { return arrays_[position]; }
-  /// PyTorch if any argument is its tensor.
   Framework framework() const { return framework_; }
+  /// The current stream of `framework()`, for which all the arrays are made ready.
+  Stream choose_stream() const { return arguments().device().is_cuda() ? gpu_stream() : Stream(); }
+  /// What keeps the arrays' memory alive, beside the arrays themselves.
+  std::forward_list<nb::object> take_copies() { return std::move(copies_); }
 
   ~Leaves();
 
  private:
+  Stream gpu_stream() const;
   void add_array(nb::handle object);
   void add_object(nb::handle object);
 
@@ -46,6 +50,7 @@ class Leaves {
   SmallBuffer<ir::ScalarKind, 8> scalar_kinds_;
   std::forward_list<nb::object> copies_;
   Framework framework_ = Framework::NumPy;
+  bool mixes_frameworks_ = false;
 };
 
 /// Rebuilds arguments, in the order that `Leaves` saw them, around stand-ins for the leaves.

@@ -8,7 +8,8 @@
 array([[0.25, 0.75]])
 """
 
-from tegula import _core
+from tegula import _core, _cuda
+from tegula._core import DeviceArray as DeviceArray
 from tegula._core import DType as DType
 from tegula._core import Function as Function
 from tegula._core import Kernel as Kernel
@@ -35,6 +36,7 @@ from tegula._core import uint64 as uint64
 from tegula._jit import jit as jit
 from tegula.arguments import Size as Size
 from tegula.errors import CompileError as CompileError
+from tegula.errors import DeviceError as DeviceError
 from tegula.errors import DivisionByZeroError as DivisionByZeroError
 from tegula.errors import Error as Error
 from tegula.errors import IntegerOverflowError as IntegerOverflowError
@@ -50,6 +52,8 @@ from tegula.results import Stats as Stats
 from tegula.results import ValuesAndIndices as ValuesAndIndices
 
 __version__ = "0.1.0"
+
+_core.search_for_nvrtc(_cuda.nvrtc_folders())
 
 
 def stats() -> Stats:

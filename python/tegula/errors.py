@@ -41,6 +41,10 @@ class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 
 
+class DeviceError(Error, RuntimeError):
+    """No driver, a GPU that cannot be used, or an error from CUDA."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Tegula."""
 
@@ -56,5 +60,6 @@ BY_KIND = (
     CompileError,
     VerifyError,
     OutOfMemoryError,
+    DeviceError,
     InternalError,
 )

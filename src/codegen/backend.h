@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "passes/pipeline.h"
+#include "support/stream.h"
 
 namespace tegula::codegen {
 
@@ -20,7 +21,15 @@ struct KernelCode {
   ir::Expr iteration_work;
   /// A launch that returns status k > 0 raises the fault of `checks[k - 1]`.
   std::vector<const ir::Node*> checks;
+  /// On a GPU, the threads that share one iteration.
+  int block_threads = 1;
 };
+
+inline std::vector<std::string> sources_of(const std::vector<KernelCode>& codes) {
+  std::vector<std::string> sources;
+  for (const KernelCode& code : codes) sources.push_back(code.source);
+  return sources;
+}
 
 /// A KernelCode's expressions and buffers, evaluated for one call.
 struct Launch {
@@ -29,13 +38,21 @@ struct Launch {
   int64_t iterations;
   int64_t scratch_bytes;
   int64_t iteration_work;
+  Stream stream = {};
+  /// Of the size that the kernel asked for.
+  void* workspace = nullptr;
 };
 
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  /// Returns the status: 0, or the number of a failed check.
+  /// What the caller must allocate for a launch that has scratch.
+  virtual size_t workspace_bytes(const Launch& /*launch*/) const { return 0; }
+  /// Returns the status: 0, or the number of a failed check. A GPU kernel is only queued, and
+  /// reports later; see cuda/faults.h.
   virtual int launch(const Launch& launch) const = 0;
+  /// The machine code, where it is the kernel's alone.
+  virtual std::string_view binary() const { return {}; }
 };
 
 class Backend {
@@ -50,7 +67,7 @@ class Backend {
   virtual KernelCode emit(const ir::Program& program, const ir::Node& parallel) const = 0;
   /// Compiles the sources, or finds them in the cache.
   virtual std::vector<std::unique_ptr<Kernel>> build(
-      const std::vector<std::string>& sources) const = 0;
+      const std::vector<KernelCode>& codes) const = 0;
 
   std::vector<passes::Pass> pipeline() const {
     return passes::pipeline(target(),

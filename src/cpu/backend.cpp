@@ -20,7 +20,7 @@ constexpr int64_t kTreeLanes = 32;
 /// Common model widths fit one chunk, and a lane adds only 128 terms in a row, which bounds error.
 constexpr int64_t kTreeChunk = 4096;
 
-constexpr passes::Target kTarget = {.tree = {kTreeLanes, kTreeChunk},
+constexpr passes::Target kTarget = {.tree = {kTreeLanes, kTreeChunk, ir::Fold::Halves},
                                     .tile_elements = 4096,
                                     .transpose_block = 64,
                                     .column_block = 256,
@@ -92,10 +92,9 @@ class CpuBackend final : public codegen::Backend {
   }
 
   std::vector<std::unique_ptr<codegen::Kernel>> build(
-      const std::vector<std::string>& sources) const override {
+      const std::vector<codegen::KernelCode>& codes) const override {
     std::vector<std::unique_ptr<codegen::Kernel>> kernels;
-    if (sources.empty()) return kernels;
-    for (const KernelFunction function : build_kernels(sources, isa_)) {
+    for (const KernelFunction function : build_kernels(codegen::sources_of(codes), isa_)) {
       kernels.push_back(std::make_unique<CpuKernel>(function));
     }
     return kernels;

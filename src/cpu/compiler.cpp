@@ -1,21 +1,17 @@
 #include "cpu/compiler.h"
 
 #include <dlfcn.h>
-#include <sched.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <condition_variable>
 #include <csignal>
 #include <future>
 #include <map>
 #include <mutex>
 #include <optional>
-#include <set>
 
-#include "cpu/prelude_files.h"
 #include "cpu/toolchain.h"
 #include "runtime/disk_cache.h"
+#include "runtime/kernel_cache.h"
 #include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
@@ -26,89 +22,21 @@
 namespace tegula::cpu {
 namespace {
 
+using namespace kernel_cache;
 using Words = std::vector<std::string>;
 
-constexpr size_t most_compilers = 16;  // each takes some 200 MB
 constexpr size_t most_output_bytes = 8000;
 
 // Precompiled preludes that may fail in a row before this process stops making them.
 constexpr int most_prelude_failures = 2;
 
-struct Kernel {
-  std::string key;
-  std::string_view source;
-  KernelFunction function = nullptr;
-
-  std::string symbol() const { return "tegula_" + key; }
-};
-using Kernels = std::vector<Kernel*>;
-
-/// What this process has loaded, and what its threads are working on.
-struct Registry {
-  std::map<std::string, KernelFunction> loaded;
-  std::map<std::string, int> prelude_failures;
-  std::set<std::string> claimed;
-  std::condition_variable released;
-};
-
 std::mutex mutex;
+[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
 
-/// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
-Registry& registry() {
-  static Registry& instance = *new Registry;
+/// By recipe. Needs `mutex`. Never destroyed, since other threads may still be building at exit.
+std::map<std::string, int>& prelude_failures() {
+  static auto& instance = *new std::map<std::string, int>;
   return instance;
-}
-
-/// The threads that held claims, or waited for them, do not exist in a child.
-void forget_other_threads() {
-  registry().claimed.clear();
-  new (&registry().released) std::condition_variable;
-}
-
-[[maybe_unused]] const bool fork_safe =
-    hold_across_fork<mutex>() && pthread_atfork(nullptr, nullptr, forget_other_threads) == 0;
-
-/// The sole right, in this process, to build some keys. Waits until one of them at least is free,
-/// and takes those that are.
-class Claim {
- public:
-  explicit Claim(const Words& wanted) {
-    std::unique_lock lock(mutex);
-    registry().released.wait(lock, [&] {
-      for (const std::string& key : wanted) {
-        if (registry().claimed.insert(key).second) keys_.insert(key);
-      }
-      return !keys_.empty();
-    });
-  }
-  ~Claim() {
-    const std::lock_guard lock(mutex);
-    for (const std::string& key : keys_) registry().claimed.erase(key);
-    registry().released.notify_all();
-  }
-  Claim(const Claim&) = delete;
-  Claim& operator=(const Claim&) = delete;
-
-  bool has(const std::string& key) const { return keys_.contains(key); }
-
- private:
-  std::set<std::string> keys_;
-};
-
-Words keys_of(const Kernels& kernels) {
-  Words keys;
-  for (const Kernel* kernel : kernels) keys.push_back(kernel->key);
-  return keys;
-}
-
-/// Fills in the kernels that are in memory, and keeps only the rest.
-void drop_loaded(Kernels& kernels) {
-  const std::lock_guard lock(mutex);
-  for (Kernel* kernel : kernels) {
-    const auto found = registry().loaded.find(kernel->key);
-    if (found != registry().loaded.end()) kernel->function = found->second;
-  }
-  std::erase_if(kernels, [](const Kernel* kernel) { return kernel->function != nullptr; });
 }
 
 /// Fills in all the kernels that a library holds. Returns the loader's complaint, if any.
@@ -117,14 +45,12 @@ std::string load_library(const std::string& path, const Kernels& kernels) {
   if (library == nullptr) return dlerror();
   std::string complaint;
   for (Kernel* kernel : kernels) {
-    if (kernel->function != nullptr) continue;
-    kernel->function = reinterpret_cast<KernelFunction>(dlsym(library, kernel->symbol().c_str()));
-    if (kernel->function == nullptr) {
+    if (kernel->code != nullptr) continue;
+    if (void* function = dlsym(library, kernel->symbol().c_str())) {
+      remember(*kernel, function);
+    } else {
       complaint = dlerror();
-      continue;
     }
-    const std::lock_guard lock(mutex);
-    registry().loaded[kernel->key] = kernel->function;
   }
   return complaint;
 }
@@ -136,21 +62,12 @@ struct Recipe {
   std::string key;  ///< covers all that a kernel depends on, but for its own source
 };
 
-std::string prelude_digest() {
-  const std::lock_guard lock(mutex);  // a fork halfway through would leave the static locked
-  static const std::string& digest =
-      *new std::string(sha256(join(prelude_files(), "", [](const PreludeFile& file) {
-        return text(file.name, '\0', file.text, '\0');
-      })));
-  return digest;
-}
-
 Recipe make_recipe(Isa isa) {
   Recipe recipe{find_toolchain(), isa, ""};
-  recipe.key = sha256(join(
-      Words{prelude_digest(), sha256(recipe.toolchain.identity), sha256(recipe.toolchain.version),
-            text(name(isa)), join(compile_flags(isa)), join(link_flags(isa))},
-      "\n"));
+  recipe.key = sha256(join(Words{prelude_digest(prelude_files()), sha256(recipe.toolchain.identity),
+                                 sha256(recipe.toolchain.version), text(name(isa)),
+                                 join(compile_flags(isa)), join(link_flags(isa))},
+                           "\n"));
   return recipe;
 }
 
@@ -186,13 +103,13 @@ std::string write_with_prelude(const WorkFolder& work, std::string_view code) {
 
 void record_prelude_outcome(const Recipe& recipe, bool worked) {
   const std::lock_guard lock(mutex);
-  int& failures = registry().prelude_failures[recipe.key];
+  int& failures = prelude_failures()[recipe.key];
   failures = worked ? 0 : failures + 1;
 }
 
 bool prelude_keeps_failing(const Recipe& recipe) {
   const std::lock_guard lock(mutex);
-  return registry().prelude_failures[recipe.key] >= most_prelude_failures;
+  return prelude_failures()[recipe.key] >= most_prelude_failures;
 }
 
 /// The precompiled prelude's path, or nothing if kernels must do without.
@@ -265,30 +182,13 @@ bool build_unit(const Recipe& recipe, const DiskCache& cache,
   return with_precompiled;
 }
 
-/// Deals kernels into one unit for each usable core, evenly by length of source.
-std::vector<Kernels> split_into_units(Kernels kernels) {
-  cpu_set_t cores;
-  const size_t core_count =
-      sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : most_compilers;
-  std::vector<Kernels> units(std::min({kernels.size(), core_count, most_compilers}));
-  std::vector<size_t> lengths(units.size());
-  std::sort(kernels.begin(), kernels.end(),
-            [](const Kernel* a, const Kernel* b) { return a->source.size() > b->source.size(); });
-  for (Kernel* kernel : kernels) {
-    const auto shortest = std::min_element(lengths.begin(), lengths.end());
-    *shortest += kernel->source.size() + 1;
-    units[shortest - lengths.begin()].push_back(kernel);
-  }
-  return units;
-}
-
 /// Returns how many of the kernels had to be compiled.
 int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
   const DiskCache cache;
   {
     const DebugTimer timer(text("look for ", kernels.size(), " kernel(s) on disk"));
     for (const Kernel* kernel : kernels) {
-      if (kernel->function != nullptr) continue;
+      if (kernel->code != nullptr) continue;
       if (const auto entry = cache.find(kernel->key)) load_library(entry->path, kernels);
     }
   }
@@ -319,28 +219,11 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
 std::vector<KernelFunction> build_kernels(const std::vector<std::string>& sources, Isa isa) {
   if (sources.empty()) return {};
   const Recipe recipe = make_recipe(isa);
-  std::map<std::string_view, Kernel> by_source;
-  Kernels missing;
-  for (const std::string& source : sources) {
-    const auto [slot, is_new] = by_source.try_emplace(source);
-    if (!is_new) continue;
-    slot->second = {sha256(recipe.key + source), source};
-    missing.push_back(&slot->second);
-  }
-
-  // A thread waits for others' kernels only while it holds none, so threads cannot deadlock.
-  int64_t compiled = 0;
-  for (drop_loaded(missing); !missing.empty(); drop_loaded(missing)) {
-    const Claim claim(keys_of(missing));
-    Kernels mine = missing;
-    std::erase_if(mine, [&](const Kernel* kernel) { return !claim.has(kernel->key); });
-    drop_loaded(mine);
-    if (!mine.empty()) compiled += load_or_compile(recipe, mine);
-  }
-  count_cache_hits(std::ssize(by_source) - compiled);
-
   std::vector<KernelFunction> functions;
-  for (const std::string& source : sources) functions.push_back(by_source.at(source).function);
+  for (void* code : find_or_build(sources, recipe.key, [&](const Kernels& missing) {
+         return load_or_compile(recipe, missing);
+       }))
+    functions.push_back(reinterpret_cast<KernelFunction>(code));
   return functions;
 }
 

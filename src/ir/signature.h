@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "ir/program.h"
+#include "tegula/array.h"
 
 namespace tegula::ir {
 
@@ -18,6 +20,7 @@ struct ArrayView {
   std::array<int64_t, kMaxRank> shape;
   std::array<int64_t, kMaxRank> strides;  ///< in elements
   bool read_only;
+  Device device;
 
   bool is_empty() const;
   /// The first byte of the lowest element, and the byte after the highest.
@@ -30,6 +33,9 @@ struct Arguments {
   std::span<const ArrayView> arrays;
   /// Run-time integers, and the bits of run-time doubles.
   std::span<const int64_t> scalars;
+
+  /// The first array's. A call without arrays runs on the CPU.
+  Device device() const { return arrays.empty() ? Device() : arrays[0].device; }
 };
 
 /// What a kernel knows about the stride of one dim.
@@ -63,6 +69,8 @@ struct Signature {
     Overlap overlap;
   };
 
+  /// Of all the arrays. Nothing means any one device.
+  std::optional<Device> device = Device();
   std::vector<Array> arrays;
   std::vector<int> scalar_symbols;
   /// One for each pair of arrays of which the program writes at least one.

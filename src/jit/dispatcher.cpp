@@ -1,18 +1,54 @@
 #include "jit/dispatcher.h"
 
-#include <cstring>
+#include <charconv>
 
 #include "calculator/calculator.h"
 #include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "cuda/device.h"
 #include "jit/verify.h"
 #include "ops/trace.h"
+#include "runtime/array_copies.h"
+#include "runtime/devices.h"
 #include "support/debug.h"
 
 namespace tegula {
+namespace {
+
+std::shared_ptr<const codegen::Backend> backend_named(std::string_view target) {
+  if (target == "cpu") return cpu::make_backend();
+  constexpr std::string_view kPrefix = "cuda:sm_";
+  if (target.starts_with(kPrefix)) {
+    int architecture = 0;
+    const char* end = target.data() + target.size();
+    const auto parsed = std::from_chars(target.data() + kPrefix.size(), end, architecture);
+    if (parsed.ec == std::errc() && parsed.ptr == end) return cuda::make_backend(architecture);
+  }
+  fail(ErrorKind::Value, "[compile] unknown target '", target,
+       "'; use 'cpu', or a GPU's architecture as in 'cuda:sm_90'");
+}
+
+}  // namespace
 
 bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
   symbols.resize(traced_.program.symbol_count);
   return traced_.signature.bind(arguments, symbols.data());
+}
+
+std::shared_ptr<const Variant> Variant::retargeted(std::string_view target) const {
+  const auto variant = std::make_shared<Variant>(
+      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, result_layout_);
+  variant->backend_ = backend_named(target);
+  variant->for_gpu_ = target != "cpu";
+  variant->traced_.signature.device.reset();
+  return variant;
+}
+
+void Variant::require_device(Device device) const {
+  if (device.is_cuda() == for_gpu_) return;
+  fail(ErrorKind::Value, "[Plan] this plan was compiled for ", compiled().backend->name(),
+       ", but the arguments are on ", device,
+       ". Move them, or call the function itself, which compiles for their device");
 }
 
 /// Threads that race here each run the passes, and the kernel cache compiles for them once. No lock
@@ -20,7 +56,8 @@ bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
 const Variant::Compiled& Variant::compiled() const {
   const Compiled* ready = ready_.load(std::memory_order_acquire);
   if (ready != nullptr) return *ready;
-  const std::shared_ptr<const codegen::Backend> backend = cpu::make_backend();
+  const std::shared_ptr<const codegen::Backend> backend =
+      backend_ ? backend_ : backend_for(*traced_.signature.device);
   std::unique_ptr<const Compiled> made(
       new Compiled{backend, Executable(traced_.program, *backend)});
   if (!ready_.compare_exchange_strong(ready, made.get(), std::memory_order_acq_rel)) return *ready;
@@ -33,19 +70,26 @@ const Executable& Variant::executable() const { return compiled().executable; }
 void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const {
   std::vector<int64_t> values(symbols.span().begin(), symbols.span().end());
   host.before_launch();
+  const Stream& stream = host.stream();
+  std::optional<ArrayCopies> on_host;
+  if (for_gpu_) on_host.emplace(traced_.signature, arrays, Device(), stream);
   const std::vector<calculator::Memory> outputs =
-      calculator::run(traced_.program, arrays, values, cpu::reduction_tree());
+      calculator::run(traced_.program, on_host ? on_host->arrays() : arrays, values,
+                      reduction_tree_for(stream.device));
+  if (on_host) on_host->write_back();
   std::copy_n(values.begin(), symbols.size(), symbols.data());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const calculator::Memory& output = outputs[i];
-    std::ranges::copy(output.bytes, static_cast<char*>(host.allocate_output(
-                                        static_cast<int>(i), output.dtype, output.shape)));
+    copy_bytes(stream, host.allocate_output(static_cast<int>(i), output.dtype, output.shape),
+               output.bytes.data(), output.bytes.size());
   }
 }
 
-void Variant::verify(const ir::Arguments& arguments) const {
+void Variant::verify(const ir::Arguments& arguments, Stream stream) const {
+  if (for_gpu_) cuda::begin_call(stream, arguments.arrays);
   const Compiled& ready = compiled();
-  tegula::verify(traced_, arguments, *ready.backend, ready.backend->pipeline(), ready.executable);
+  tegula::verify(traced_, arguments, *ready.backend, ready.backend->pipeline(), ready.executable,
+                 stream);
 }
 
 const Variant* Dispatcher::find(const ir::Arguments& arguments, Symbols& symbols) const {
@@ -98,11 +142,6 @@ const Variant& Dispatcher::trace(const ir::Arguments& arguments,
   }
   (entries_.empty() ? first_ : entries_.back()->next).store(entry.get(), std::memory_order_release);
   return entries_.emplace_back(std::move(entry))->variant;
-}
-
-void require_known_target(std::string_view target) {
-  if (target.empty() || target == "cpu") return;
-  fail(ErrorKind::Value, "[compile] unknown target '", target, "'; this version has only 'cpu'");
 }
 
 }  // namespace tegula

@@ -17,7 +17,9 @@ using Symbols = SmallBuffer<int64_t, 128>;
 class Variant {
  public:
   Variant(ir::Traced traced, std::shared_ptr<const void> result_layout)
-      : traced_(std::move(traced)), result_layout_(std::move(result_layout)) {}
+      : traced_(std::move(traced)),
+        result_layout_(std::move(result_layout)),
+        for_gpu_(traced_.signature.device->is_cuda()) {}
 
   const ir::Traced& traced() const { return traced_; }
   /// How the front end packs the results; whatever its tracer gave.
@@ -26,13 +28,18 @@ class Variant {
   /// Whether the program is right for the call. If so, `symbols` is ready for running it.
   bool bind(const ir::Arguments& arguments, Symbols& symbols) const;
 
+  /// The same program for a target that the user named: "cpu", or as "cuda:sm_90".
+  std::shared_ptr<const Variant> retargeted(std::string_view target) const;
+  /// For a plan's call. Throws unless the arrays are on the kind of device that it was built for.
+  void require_device(Device device) const;
+
   bool is_compiled() const { return ready_.load(std::memory_order_acquire) != nullptr; }
   /// Safe from many threads.
   const Executable& executable() const;
 
   /// As `Executable::run`, in the calculator.
   void calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const;
-  void verify(const ir::Arguments& arguments) const;
+  void verify(const ir::Arguments& arguments, Stream stream) const;
 
  private:
   struct Compiled {
@@ -44,6 +51,9 @@ class Variant {
 
   ir::Traced traced_;
   std::shared_ptr<const void> result_layout_;
+  /// Set if the user named the target. Otherwise it is the signature's device.
+  std::shared_ptr<const codegen::Backend> backend_;
+  bool for_gpu_;
   mutable std::unique_ptr<const Compiled> compiled_;
   mutable std::atomic<const Compiled*> ready_ = nullptr;
 };
@@ -88,11 +98,9 @@ class Dispatcher {
 };
 
 inline constexpr std::string_view kPlanMismatch =
-    "[Plan] the arguments differ from those that this plan was compiled for, in a dtype, a rank, a "
+    "[Plan] the arguments differ from those that this plan was compiled for, in a device, a dtype, "
+    "a rank, a "
     "layout, an overlap, or a size or value that it specialised on. Call the function itself, "
     "which compiles what it needs";
-
-/// Throws unless `target` is empty or names a target that this build has.
-void require_known_target(std::string_view target);
 
 }  // namespace tegula

@@ -4,6 +4,7 @@
 #include "jit/dispatcher.h"
 #include "ops/common.h"
 #include "runtime/arrays.h"
+#include "runtime/devices.h"
 #include "tegula/jit.h"
 
 namespace tegula {
@@ -32,6 +33,7 @@ class Call {
   const std::string& kinds() const { return kinds_; }
   bool bind(const Variant& variant) { return variant.bind(arguments(), symbols_); }
   ir::Arguments arguments() const { return {views_, scalars_}; }
+  Stream stream() const { return current_stream(arguments().device()); }
 
   const Variant& select(Dispatcher& dispatcher, const Function::Body& body) {
     if (const Variant* found = dispatcher.find(arguments(), symbols_)) return *found;
@@ -48,18 +50,20 @@ class Call {
   }
 
   std::vector<Tensor> run(const Variant& variant) {
-    variant.executable().run(views_, symbols_.data(), host_);
-    return results(variant);
+    ArrayHost host(stream());
+    variant.executable().run(views_, symbols_.data(), host);
+    return results(variant, host);
   }
 
   std::vector<Tensor> calculate(const Variant& variant) {
-    variant.calculate(views_, symbols_, host_);
-    return results(variant);
+    ArrayHost host(stream());
+    variant.calculate(views_, symbols_, host);
+    return results(variant, host);
   }
 
  private:
-  std::vector<Tensor> results(const Variant& variant) const {
-    const std::vector<Array> arrays = host_.results(variant.traced(), arrays_, symbols_.data());
+  std::vector<Tensor> results(const Variant& variant, const ArrayHost& host) const {
+    const std::vector<Array> arrays = host.results(variant.traced(), arrays_, symbols_.data());
     return {arrays.begin(), arrays.end()};
   }
 
@@ -70,7 +74,6 @@ class Call {
   std::vector<int64_t> scalars_;
   std::vector<ir::ScalarKind> scalar_kinds_;
   Symbols symbols_;
-  ArrayHost host_;
 };
 
 }  // namespace
@@ -114,19 +117,20 @@ std::vector<Tensor> Function::call_reference(const Arguments& arguments) const {
 
 void Function::call_verify(const Arguments& arguments) const {
   Call call(arguments);
-  state_->select(call).verify(call.arguments());
+  state_->select(call).verify(call.arguments(), call.stream());
 }
 
 Plan Function::compile_for(const Arguments& arguments, const std::string& target) const {
-  require_known_target(target);
   Call call(arguments);
-  const Variant& variant = state_->select(call);
-  variant.executable();
-  return {std::shared_ptr<const Variant>(state_, &variant), call.kinds()};
+  std::shared_ptr<const Variant> variant(state_, &state_->select(call));
+  if (!target.empty()) variant = variant->retargeted(target);
+  variant->executable();
+  return {variant, call.kinds()};
 }
 
 std::vector<Tensor> Plan::call(const Arguments& arguments) const {
   Call call(arguments);
+  variant_->require_device(call.arguments().device());
   if (call.kinds() != argument_kinds_ || !call.bind(*variant_))
     fail(ErrorKind::Value, kPlanMismatch);
   return call.run(*variant_);
@@ -134,8 +138,9 @@ std::vector<Tensor> Plan::call(const Arguments& arguments) const {
 
 std::vector<Kernel> Plan::kernels() const {
   std::vector<Kernel> kernels;
-  for (const codegen::KernelCode& code : variant_->executable().kernels())
-    kernels.push_back({code.source});
+  const Executable& executable = variant_->executable();
+  for (const codegen::KernelCode& code : executable.kernels())
+    kernels.push_back({code.source, std::string(executable.binary(kernels.size()))});
   return kernels;
 }
 

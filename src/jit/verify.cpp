@@ -6,6 +6,9 @@
 
 #include "calculator/calculator.h"
 #include "ir/builder.h"
+#include "runtime/array_copies.h"
+#include "runtime/arrays.h"
+#include "runtime/devices.h"
 #include "support/fail.h"
 
 namespace tegula {
@@ -15,40 +18,6 @@ using calculator::Memory;
 using namespace ir;
 
 namespace {
-
-/// The arguments, with those that the program writes, and all that overlap them, moved to copies
-/// that overlap in the same way.
-class ArgumentCopies {
- public:
-  ArgumentCopies(const Signature& signature, std::span<const ArrayView> arrays)
-      : arrays_(arrays.begin(), arrays.end()) {
-    std::vector<size_t> order;
-    for (size_t i = 0; i < arrays.size(); ++i) {
-      if (!arrays[i].is_empty()) order.push_back(i);
-    }
-    std::ranges::sort(order, {}, [&](size_t i) { return arrays[i].byte_range().first; });
-    for (size_t first = 0, last = 0; first < order.size(); first = last) {
-      auto [low, high] = arrays[order[first]].byte_range();
-      bool written = false;
-      for (; last < order.size() && arrays[order[last]].byte_range().first < high; ++last) {
-        high = std::max(high, arrays[order[last]].byte_range().second);
-        written = written || signature.arrays[order[last]].written;
-      }
-      if (!written) continue;
-      std::vector<char>& copy = copies_.emplace_back(low, high);
-      for (size_t k = first; k < last; ++k) {
-        arrays_[order[k]].data =
-            copy.data() + (static_cast<const char*>(arrays[order[k]].data) - low);
-      }
-    }
-  }
-
-  std::span<const ArrayView> arrays() const { return arrays_; }
-
- private:
-  std::vector<ArrayView> arrays_;
-  std::vector<std::vector<char>> copies_;
-};
 
 Memory blank_memory(DType dtype, std::span<const int64_t> shape) {
   const size_t bytes = byte_count(dtype, shape);
@@ -80,17 +49,6 @@ Bits element_of(const Memory& memory, size_t position) {
 struct Outcome {
   std::vector<Memory> outputs;
   std::map<int, Memory> written_arguments;
-};
-
-class MemoryHost final : public Host {
- public:
-  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override {
-    outputs.resize(std::max<size_t>(outputs.size(), position + 1));
-    outputs[position] = blank_memory(dtype, shape);
-    return outputs[position].bytes.data();
-  }
-
-  std::vector<Memory> outputs;
 };
 
 bool same(Bits a, Bits b, DType dtype) { return a == b || (is_nan(a, dtype) && is_nan(b, dtype)); }
@@ -133,21 +91,28 @@ class Verifier {
   using Runner = std::function<Outcome(const Program&)>;
   using Filter = bool (*)(const Node&);
 
-  Verifier(const Traced& traced, const Arguments& arguments, ReductionTree tree)
-      : traced_(traced), arguments_(arguments), tree_(tree) {}
+  Verifier(const Traced& traced, const Arguments& arguments, ReductionTree tree, Stream stream)
+      : traced_(traced), arguments_(arguments), tree_(tree), stream_(stream) {}
 
   Outcome calculate(const Program& program, const calculator::Observer& observer = {}) const {
-    return call([&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
+    return call(Device(), [&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
       return calculator::run(program, arrays, symbols, tree_, observer);
     });
   }
 
   Outcome execute(const Executable& executable) const {
-    return call([&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
-      MemoryHost host;
-      executable.run(arrays, symbols.data(), host);
-      return std::move(host.outputs);
-    });
+    return call(stream_.device,
+                [&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
+                  ArrayHost host(stream_);
+                  executable.run(arrays, symbols.data(), host);
+                  std::vector<Memory> outputs;
+                  for (const Array& output : host.outputs()) {
+                    std::vector<char>& bytes =
+                        outputs.emplace_back(blank_memory(output.dtype, output.shape)).bytes;
+                    copy_bytes(stream_, bytes.data(), output.data, bytes.size());
+                  }
+                  return outputs;
+                });
   }
 
   /// Checks `real`, the stage's outcome for the program itself. `may_differ` picks the values on
@@ -169,7 +134,7 @@ class Verifier {
       throw Error(ErrorKind::Verify, *difference);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::Verify || error.kind() == ErrorKind::Compile ||
-          error.kind() == ErrorKind::Memory)
+          error.kind() == ErrorKind::Memory || error.kind() == ErrorKind::Device)
         throw;
       fail(ErrorKind::Verify, stage, " fails where the traced program does not: ", error.what());
     }
@@ -177,14 +142,17 @@ class Verifier {
 
  private:
   template <typename Run>
-  Outcome call(const Run& run) const {
-    const ArgumentCopies copies(traced_.signature, arguments_.arrays);
+  Outcome call(Device device, const Run& run) const {
+    const ArrayCopies copies(traced_.signature, arguments_.arrays, device, stream_);
     std::vector<int64_t> symbols(traced_.program.symbol_count);
     ensure(traced_.signature.bind(arguments_, symbols.data()), "verify got the wrong arguments");
     Outcome outcome{run(copies.arrays(), symbols), {}};
-    for (size_t i = 0; i < copies.arrays().size(); ++i) {
+    std::optional<ArrayCopies> on_host;
+    if (device.is_cuda()) on_host.emplace(traced_.signature, copies.arrays(), Device(), stream_);
+    const std::span<const ArrayView> arrays = (on_host ? *on_host : copies).arrays();
+    for (size_t i = 0; i < arrays.size(); ++i) {
       if (traced_.signature.arrays[i].written)
-        outcome.written_arguments[static_cast<int>(i)] = contents_of(copies.arrays()[i]);
+        outcome.written_arguments[static_cast<int>(i)] = contents_of(arrays[i]);
     }
     return outcome;
   }
@@ -261,13 +229,14 @@ class Verifier {
   const Traced& traced_;
   const Arguments& arguments_;
   ReductionTree tree_;
+  Stream stream_;
 };
 
 }  // namespace
 
 void verify(const Traced& traced, const Arguments& arguments, const codegen::Backend& backend,
-            std::span<const passes::Pass> passes, const Executable& compiled) {
-  const Verifier verifier(traced, arguments, backend.target().tree);
+            std::span<const passes::Pass> passes, const Executable& compiled, Stream stream) {
+  const Verifier verifier(traced, arguments, backend.target().tree, stream);
   const Outcome plain = verifier.calculate(traced.program);
 
   Program program = traced.program.fork();

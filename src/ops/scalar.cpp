@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "ops/common.h"
+#include "runtime/devices.h"
 
 namespace tegula {
 
@@ -55,7 +56,10 @@ Scalar::Scalar(const Tensor& tensor) {
            describe(tensor.state()));
   }
   if (!Trace::is_active()) {
-    const ir::Bits bits = ir::read_element(tensor.array().data, tensor.dtype());
+    const Array& array = tensor.array();
+    uint64_t element = 0;
+    copy_bytes(current_stream(array.device), &element, array.data, itemsize(array.dtype));
+    const ir::Bits bits = ir::read_element(&element, array.dtype);
     *this = static_cast<int64_t>(ir::cast_bits(bits, tensor.dtype(), int64, Rounding::Trunc, true));
     return;
   }

@@ -65,6 +65,11 @@ Expr Trace::new_symbol(bool is_size, std::optional<int64_t> example) {
 }
 
 Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
+  if (!arrays_.empty() && array.device != signature_.device) {
+    reject(ErrorKind::Value, "array argument ", arrays_.size(), " is on ", array.device,
+           ", but those before it are on ", *signature_.device, ". Move them all to one device");
+  }
+  signature_.device = array.device;
   ir::Program& program = builder_.program();
   const std::vector<ir::StrideClass> classes = ir::classify_strides(array);
   signature_.arrays.push_back({array.dtype, classes, program.symbol_count});

@@ -3,18 +3,21 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cpu/backend.h"
-#include "runtime/allocator.h"
+#include "runtime/devices.h"
 #include "support/fail.h"
 
 namespace tegula {
 
-Array Array::allocate(DType dtype, std::vector<int64_t> shape) {
+Array Array::allocate(DType dtype, std::vector<int64_t> shape, Device device) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     fail(ErrorKind::Value, "an array's sizes must not be negative, got [", join(shape), "]");
   }
-  std::shared_ptr<void> owner(allocate_host(byte_count(dtype, shape)), release_host);
-  return {owner.get(), dtype, std::move(shape), {}, false, owner};
+  return allocate_array(current_stream(device), dtype, shape);
+}
+
+Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape) {
+  const std::shared_ptr<void> owner = allocate_shared(stream, byte_count(dtype, shape));
+  return {owner.get(), dtype, {shape.begin(), shape.end()}, {}, false, owner, stream.device};
 }
 
 int64_t Array::numel() const {
@@ -29,8 +32,8 @@ ir::ArrayView view_of(const Array& array) {
   if (array.shape.size() > ir::kMaxRank) refuse(text("has more than ", ir::kMaxRank, " dims"));
   if (!array.strides.empty() && array.strides.size() != array.shape.size())
     refuse("needs one stride for each dim, or none");
-  ir::ArrayView view{array.data, array.dtype, static_cast<int>(array.shape.size()),
-                     {},         {},          array.read_only};
+  ir::ArrayView view{array.data,      array.dtype, static_cast<int>(array.shape.size()), {}, {},
+                     array.read_only, array.device};
   int64_t dense = 1;
   for (int dim = view.rank - 1; dim >= 0; --dim) {
     if (array.shape[dim] < 0) refuse("has a negative size");
@@ -44,7 +47,7 @@ ir::ArrayView view_of(const Array& array) {
 
 void* ArrayHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape) {
   outputs_.resize(std::max<size_t>(outputs_.size(), position + 1));
-  outputs_[position] = Array::allocate(dtype, {shape.begin(), shape.end()});
+  outputs_[position] = allocate_array(stream(), dtype, shape);
   return outputs_[position].data;
 }
 
@@ -71,8 +74,9 @@ std::vector<Array> run_once(const ir::Traced& traced, const std::vector<Array>& 
   std::vector<int64_t> symbols(traced.program.symbol_count);
   ensure(traced.signature.bind({views, {}}, symbols.data()),
          "a program rejects the call it was traced on");
-  ArrayHost host;
-  Executable(traced.program, *cpu::make_backend()).run(views, symbols.data(), host);
+  const Device device = *traced.signature.device;
+  ArrayHost host(current_stream(device));
+  Executable(traced.program, *backend_for(device)).run(views, symbols.data(), host);
   return host.results(traced, arguments, symbols.data());
 }
 

@@ -9,12 +9,17 @@ namespace tegula {
 /// Throws if the description makes no sense.
 ir::ArrayView view_of(const Array& array);
 
+/// New contiguous memory on the stream's device.
+Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape);
+
 /// A Host whose outputs are Arrays.
 class ArrayHost final : public Host {
  public:
+  using Host::Host;
+
   void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override;
 
-  /// What the function returned, as arrays. A scalar becomes a 0-d array.
+  /// What the function returned, as arrays. A scalar becomes a 0-d array on the CPU.
   std::vector<Array> results(const ir::Traced& traced, const std::vector<Array>& arguments,
                              const int64_t* symbols) const;
   const std::vector<Array>& outputs() const { return outputs_; }

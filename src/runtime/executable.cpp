@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
-#include "runtime/allocator.h"
+#include "cuda/device.h"
 #include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
@@ -22,8 +23,8 @@ namespace {
 /// step failed, is released.
 class Pointers {
  public:
-  explicit Pointers(const ir::Program& program)
-      : program_(program), pointers_(program.buffers.size()) {
+  Pointers(const ir::Program& program, Host& host)
+      : program_(program), host_(host), pointers_(program.buffers.size()) {
     std::ranges::fill(pointers_.span(), nullptr);
   }
   Pointers(const Pointers&) = delete;
@@ -31,7 +32,7 @@ class Pointers {
   ~Pointers() {
     for (size_t id = 0; id < pointers_.size(); ++id) {
       if (pointers_[id] != nullptr && program_.buffers[id].kind == Buffer::Kind::Temporary)
-        release_host(pointers_[id]);
+        host_.release_workspace(pointers_[id]);
     }
   }
 
@@ -39,6 +40,7 @@ class Pointers {
 
  private:
   const ir::Program& program_;
+  Host& host_;
   SmallBuffer<void*, 64> pointers_;
 };
 
@@ -66,17 +68,16 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
 Executable::Executable(const ir::Program& traced, const codegen::Backend& backend,
                        std::span<const passes::Pass> passes)
     : target_(backend.name()), program_(passes::run_passes(traced.fork(), passes)) {
-  std::vector<std::string> sources;
   {
     const DebugTimer timer("emit");
     for (const Node* node : program_.body) {
       if (node->op != Op::Parallel) continue;
-      sources.push_back(codes_.emplace_back(backend.emit(program_, *node)).source);
+      codes_.push_back(backend.emit(program_, *node));
       if (debug_enabled(DebugLevel::Source))
-        debug_print(text("kernel ", sources.size() - 1, ":\n", sources.back()));
+        debug_print(text("kernel ", codes_.size() - 1, ":\n", codes_.back().source));
     }
   }
-  kernels_ = backend.build(sources);
+  kernels_ = backend.build(codes_);
   plan_steps();
 }
 
@@ -131,7 +132,8 @@ void Executable::plan_steps() {
   }
 }
 
-void Executable::launch(int kernel, void* const* pointers, const int64_t* symbols) const {
+void Executable::launch(int kernel, void* const* pointers, const int64_t* symbols,
+                        Host& host) const {
   const codegen::KernelCode& code = codes_[kernel];
   const int64_t iterations = ir::evaluate(code.iterations, symbols);
   if (iterations <= 0) return;
@@ -140,15 +142,26 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
   for (const int buffer : code.buffers) buffers.append() = pointers[buffer];
   for (const ir::Expr& parameter : code.parameters)
     parameters.append() = ir::evaluate(parameter, symbols);
+  codegen::Launch launch{buffers.data(),
+                         parameters.data(),
+                         iterations,
+                         ir::evaluate(code.scratch_bytes, symbols),
+                         ir::evaluate(code.iteration_work, symbols),
+                         host.stream()};
+  const size_t bytes = launch.scratch_bytes > 0 ? kernels_[kernel]->workspace_bytes(launch) : 0;
+  if (bytes > 0) launch.workspace = host.allocate_workspace(bytes);
+  const auto release = [&](void* block) { host.release_workspace(block); };
+  const std::unique_ptr<void, decltype(release)> owner(launch.workspace, release);
+  host.before_launch();
   count_launches(1);
-  const int status = kernels_[kernel]->launch({buffers.data(), parameters.data(), iterations,
-                                               ir::evaluate(code.scratch_bytes, symbols),
-                                               ir::evaluate(code.iteration_work, symbols)});
+  const int status = kernels_[kernel]->launch(launch);
   if (status != 0) raise_fault(*code.checks.at(status - 1));
 }
 
 void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
-  const Pointers owner(program_);
+  const bool on_gpu = host.stream().device.is_cuda();
+  if (on_gpu) cuda::begin_call(host.stream(), arrays);
+  const Pointers owner(program_, host);
   void** pointers = owner.data();
   for (size_t i = 0; i < arrays.size(); ++i) pointers[argument_buffers_[i]] = arrays[i].data;
 
@@ -162,21 +175,25 @@ void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Ho
         pointers[step.index] =
             buffer.kind == Buffer::Kind::Output
                 ? host.allocate_output(buffer.position, buffer.dtype, shape.span())
-                : allocate_host(bytes);
+                : host.allocate_workspace(bytes);
         break;
       }
-      case Step::Kind::Release: release_host(std::exchange(pointers[step.index], nullptr)); break;
-      case Step::Kind::Launch:
-        host.before_launch();
-        launch(step.index, pointers, symbols);
+      case Step::Kind::Release:
+        host.release_workspace(std::exchange(pointers[step.index], nullptr));
         break;
+      case Step::Kind::Launch: launch(step.index, pointers, symbols, host); break;
       case Step::Kind::Bind: {
         const ir::Expr offset =
             ir::dot(step.node->operands[0]->map.index, program_.buffers[step.index].strides);
         const char* address = static_cast<char*>(pointers[step.index]) +
                               ir::evaluate(offset, symbols) * itemsize(int64);
-        symbols[step.node->symbols[0].atom()->id] =
-            static_cast<int64_t>(ir::read_element(address, int64));
+        int64_t& value = symbols[step.node->symbols[0].atom()->id];
+        if (on_gpu) {
+          host.before_launch();
+          cuda::copy(host.stream(), &value, address, sizeof value);
+        } else {
+          value = static_cast<int64_t>(ir::read_element(address, int64));
+        }
         break;
       }
       case Step::Kind::Require:

@@ -3,18 +3,9 @@
 
 #include "codegen/backend.h"
 #include "ir/signature.h"
+#include "runtime/host.h"
 
 namespace tegula {
-
-/// The caller's side of a call. It owns the outputs, so each framework gets its own kind of array.
-class Host {
- public:
-  virtual ~Host() = default;
-  /// Contiguous memory for output `position`.
-  virtual void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) = 0;
-  /// Called before each kernel. Python releases its lock here.
-  virtual void before_launch() {}
-};
 
 /// The size of a contiguous array. Throws if that overflows.
 size_t byte_count(DType dtype, std::span<const int64_t> shape);
@@ -26,10 +17,12 @@ class Executable {
   Executable(const ir::Program& traced, const codegen::Backend& backend,
              std::span<const passes::Pass> passes);
 
-  /// `symbols` comes from `Signature::bind`, and receives those that the program binds.
+  /// `symbols` comes from `Signature::bind`, and receives those that the program binds. On a GPU
+  /// this only queues the work, unless the program binds one.
   void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const;
 
   const std::vector<codegen::KernelCode>& kernels() const { return codes_; }
+  std::string_view binary(size_t kernel) const { return kernels_[kernel]->binary(); }
   /// The steps, and what each kernel reads, computes and writes.
   std::string explain() const;
 
@@ -44,7 +37,7 @@ class Executable {
   };
 
   void plan_steps();
-  void launch(int kernel, void* const* pointers, const int64_t* symbols) const;
+  void launch(int kernel, void* const* pointers, const int64_t* symbols, Host& host) const;
 
   std::string target_;
   ir::Program program_;

@@ -20,8 +20,6 @@ void count_launches(int64_t count) { launches.fetch_add(count, relaxed); }
 
 Stats stats() { return {compiles.load(relaxed), cache_hits.load(relaxed), launches.load(relaxed)}; }
 
-void synchronize() {}
-
 NoCompile::NoCompile() { ++no_compile_depth; }
 NoCompile::~NoCompile() { --no_compile_depth; }
 

@@ -1,0 +1,32 @@
+#include "arrays.h"
+
+namespace tegula::python::cupy {
+namespace {
+
+/// Null unless the user has imported CuPy.
+nb::handle module() { return PyDict_GetItemString(PyImport_GetModuleDict(), "cupy"); }
+
+void* pointer_of(nb::handle holder) {
+  return reinterpret_cast<void*>(nb::cast<uintptr_t>(holder.attr("ptr")));
+}
+
+}  // namespace
+
+bool is_array(nb::handle object) {
+  return module().is_valid() && nb::hasattr(module(), "ndarray") &&
+         nb::isinstance(object, module().attr("ndarray"));
+}
+
+void* current_stream(Device device) {
+  return pointer_of(module().attr("cuda").attr("get_current_stream")(device.cuda_index));
+}
+
+nb::object new_array(Device device, DType dtype, std::span<const int64_t> shape, void*& data) {
+  nb::object array =
+      nb::module_::import_("tegula._cuda")
+          .attr("cupy_empty")(device.cuda_index, tuple_of(shape), from_text(to_string(dtype)));
+  data = pointer_of(nb::object(array.attr("data")));
+  return array;
+}
+
+}  // namespace tegula::python::cupy

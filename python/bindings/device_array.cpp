@@ -1,0 +1,99 @@
+// tg.DeviceArray: an output in GPU memory, for callers whose library Tegula does not know.
+#include "arrays.h"
+#include "cuda/device.h"
+#include "dlpack.h"
+#include "runtime/arrays.h"
+
+namespace tegula::python {
+namespace {
+
+/// Contiguous, and written on the legacy default stream.
+struct DeviceArray {
+  Array array;
+};
+
+dlpack::TypeCode code_of(DType dtype) {
+  if (dtype == bool_) return dlpack::kBool;
+  if (dtype == bfloat16) return dlpack::kBFloat;
+  if (is_float(dtype)) return dlpack::kFloat;
+  return is_unsigned(dtype) ? dlpack::kUInt : dlpack::kInt;
+}
+
+template <typename Contents>
+nb::object capsule_of(const Array& shared) {
+  struct Export {
+    Array array;
+    Contents contents = {};
+  };
+  // Holding no Python object, it can be deleted from any thread.
+  auto* made = new Export{shared};
+  const Array& array = made->array;
+  made->contents.tensor = {.data = array.data,
+                           .device_type = dlpack::kCuda,
+                           .device_id = array.device.cuda_index,
+                           .rank = static_cast<int32_t>(array.shape.size()),
+                           .type_code = code_of(array.dtype),
+                           .type_bits = static_cast<uint8_t>(8 * itemsize(array.dtype)),
+                           .type_lanes = 1,
+                           .shape = array.shape.data(),
+                           .strides = array.strides.data()};
+  made->contents.context = made;
+  made->contents.deleter = [](Contents* self) { delete static_cast<Export*>(self->context); };
+  PyObject* capsule = PyCapsule_New(&made->contents, Contents::kCapsuleName, [](PyObject* self) {
+    // A consumer renames the capsule when it takes over.
+    if (PyCapsule_IsValid(self, Contents::kCapsuleName) == 0) return;
+    auto* contents = static_cast<Contents*>(PyCapsule_GetPointer(self, Contents::kCapsuleName));
+    contents->deleter(contents);
+  });
+  if (capsule == nullptr) delete made;
+  return checked(capsule);
+}
+
+nb::object device_of(const DeviceArray& self) {
+  return nb::make_tuple(static_cast<int>(dlpack::kCuda), self.array.device.cuda_index);
+}
+
+nb::object export_array(const DeviceArray& self, nb::handle stream, nb::handle max_version,
+                        nb::handle device, nb::handle copy) {
+  if (copy.ptr() == Py_True || (!device.is_none() && !device.equal(device_of(self))))
+    throw nb::buffer_error("a tg.DeviceArray can only be shared where it is, not copied");
+  const intptr_t consumer = stream.is_none() ? dlpack::kLegacyStream : nb::cast<intptr_t>(stream);
+  if (consumer > dlpack::kLegacyStream)
+    cuda::Event({self.array.device}).precede(reinterpret_cast<void*>(consumer));
+  return !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1
+             ? capsule_of<dlpack::Versioned>(self.array)
+             : capsule_of<dlpack::Managed>(self.array);
+}
+
+}  // namespace
+
+nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
+                            void*& data) {
+  Array array = allocate_array({device}, dtype, shape);
+  const ir::ArrayView view = view_of(array);
+  array.strides.assign(view.strides.begin(), view.strides.begin() + view.rank);
+  data = array.data;
+  return nb::cast(DeviceArray{std::move(array)});
+}
+
+void bind_device_array(nb::module_& module) {
+  nb::class_<DeviceArray>(module, "DeviceArray",
+                          "A result in GPU memory, when the arguments' library has no "
+                          "`__array_namespace__`. Pass it to that library's `from_dlpack`, or back "
+                          "to Tegula.")
+      .def_prop_ro("shape", [](const DeviceArray& self) { return tuple_of(self.array.shape); })
+      .def_prop_ro(
+          "dtype",
+          [](const DeviceArray& self) { return nb::borrow(dtype_object(self.array.dtype)); })
+      .def("__dlpack_device__", device_of)
+      .def("__dlpack__", export_array, nb::kw_only(), nb::arg("stream") = nb::none(),
+           nb::arg("max_version") = nb::none(), nb::arg("dl_device") = nb::none(),
+           nb::arg("copy") = nb::none())
+      .def("__repr__", [](const DeviceArray& self) {
+        const Array& array = self.array;
+        return from_text(
+            text("<tegula ", array.dtype, "[", join(array.shape), "] on ", array.device, ">"));
+      });
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,80 @@
+#include "host.h"
+
+namespace tegula::python {
+
+PythonHost::~PythonHost() {
+  lock();
+  for (PyObject* output : outputs_.span()) Py_XDECREF(output);
+}
+
+void* PythonHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape) {
+  lock();
+  void* data = nullptr;
+  nb::object array = new_array(dtype, shape, data);
+  while (outputs_.size() <= static_cast<size_t>(position)) outputs_.append() = nullptr;
+  outputs_[position] = array.release().ptr();
+  return data;
+}
+
+void* PythonHost::allocate_workspace(size_t bytes) {
+  if (!uses_torch_workspace()) return Host::allocate_workspace(bytes);
+  lock();
+  const std::array shape = {std::max<int64_t>(static_cast<int64_t>(bytes), 1)};
+  void* data = nullptr;
+  nb::object tensor = torch::new_tensor(stream().device, uint8, shape, {}, data);
+  torch_workspace_.emplace_back(data, std::move(tensor));
+  return data;
+}
+
+void PythonHost::release_workspace(void* block) noexcept {
+  if (!uses_torch_workspace()) return Host::release_workspace(block);
+  lock();
+  std::erase_if(torch_workspace_, [&](const auto& held) { return held.first == block; });
+}
+
+void PythonHost::finish() {
+  lock();
+  if (leaves_.framework() != Framework::DLPack) return;
+  dlpack::hold(stream(), leaves_.take_copies());
+  // Only now, so that the library's stream waits for the kernels.
+  for (size_t i = 0; i < leaves_.arguments().arrays.size(); ++i) {
+    if (!nb::hasattr(leaves_.array(i), "__array_namespace__")) continue;
+    const nb::object convert =
+        nb::getattr(leaves_.array(i).attr("__array_namespace__")(), "from_dlpack", nb::none());
+    if (convert.is_none()) continue;
+    for (PyObject*& output : outputs_.span()) {
+      if (output == nullptr) continue;
+      nb::object converted = convert(nb::handle(output));
+      Py_DECREF(std::exchange(output, converted.release().ptr()));
+    }
+    return;
+  }
+}
+
+nb::object PythonHost::new_array(DType dtype, std::span<const int64_t> shape, void*& data) const {
+  const Device device = stream().device;
+  switch (leaves_.framework()) {
+    case Framework::Torch:
+      return torch::new_tensor(device, dtype, shape, model_for(dtype, shape), data);
+    case Framework::CuPy: return cupy::new_array(device, dtype, shape, data);
+    case Framework::DLPack: return new_device_array(device, dtype, shape, data);
+    default: return numpy::new_array(dtype, shape, data);
+  }
+}
+
+nb::handle PythonHost::model_for(DType dtype, std::span<const int64_t> shape) const {
+  const std::span<const ir::ArrayView> arrays = leaves_.arguments().arrays;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const ir::ArrayView& array = arrays[i];
+    bool same =
+        array.dtype == dtype && !array.read_only && static_cast<size_t>(array.rank) == shape.size();
+    int64_t dense = 1;
+    for (int dim = array.rank - 1; same && dim >= 0; dense *= shape[dim--]) {
+      same = array.shape[dim] == shape[dim] && array.strides[dim] == dense;
+    }
+    if (same) return leaves_.array(i);
+  }
+  return {};
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <utility>
+
+#include "trees.h"
+
+namespace tegula::python {
+
+/// Allocates the outputs as the caller's kind of array, and gives up Python's lock for kernels.
+class PythonHost final : public Host {
+ public:
+  explicit PythonHost(Leaves& leaves) : Host(leaves.choose_stream()), leaves_(leaves) {}
+  PythonHost(const PythonHost&) = delete;
+  PythonHost& operator=(const PythonHost&) = delete;
+  ~PythonHost() override;
+
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override;
+  void* allocate_workspace(size_t bytes) override;
+  void release_workspace(void* block) noexcept override;
+
+  void before_launch() override {
+    if (unlocked_ == nullptr) unlocked_ = PyEval_SaveThread();
+  }
+
+  /// Takes Python's lock back once the work is done or queued, and makes the outputs ready.
+  void finish();
+  nb::handle output(int position) const { return outputs_[position]; }
+
+ private:
+  void lock() {
+    if (unlocked_ != nullptr) PyEval_RestoreThread(std::exchange(unlocked_, nullptr));
+  }
+
+  /// PyTorch's allocator holds most of a GPU, and has pools of its own for captured graphs.
+  bool uses_torch_workspace() const {
+    return stream().device.is_cuda() && leaves_.framework() == Framework::Torch;
+  }
+
+  nb::object new_array(DType dtype, std::span<const int64_t> shape, void*& data) const;
+  /// An argument that is just like the output.
+  nb::handle model_for(DType dtype, std::span<const int64_t> shape) const;
+
+  Leaves& leaves_;
+  SmallBuffer<PyObject*, 8> outputs_;
+  std::vector<std::pair<void*, nb::object>> torch_workspace_;
+  PyThreadState* unlocked_ = nullptr;
+};
+
+}  // namespace tegula::python

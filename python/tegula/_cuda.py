@@ -1,0 +1,29 @@
+"""What the CUDA back end needs from Python. Nothing here loads CUDA."""
+
+import os
+import sys
+from typing import Any
+
+from tegula.errors import OutOfMemoryError
+
+
+def nvrtc_folders() -> list[str]:
+    """Where NVIDIA's PyPI packages have put NVRTC, for CUDA 13 and for CUDA 12."""
+    folders = (
+        os.path.abspath(os.path.join(entry, "nvidia", package, "lib"))
+        for entry in sys.path
+        if isinstance(entry, str) and entry
+        for package in ("cu13", "cuda_nvrtc")
+    )
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
+def cupy_empty(device: int, shape: tuple[int, ...], dtype: str) -> Any:
+    cupy = sys.modules["cupy"]
+    try:
+        with cupy.cuda.Device(device):
+            return cupy.empty(shape, dtype)
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f"CuPy cannot allocate an output of {dtype}{list(shape)}: {error}"
+        ) from error

@@ -1,0 +1,84 @@
+#include "cuda/compiler.h"
+
+#include <future>
+
+#include "runtime/disk_cache.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/stats.h"
+#include "support/debug.h"
+#include "support/sha256.h"
+#include "support/text.h"
+
+namespace tegula::cuda {
+namespace {
+
+using kernel_cache::Kernel;
+using kernel_cache::Kernels;
+
+struct Recipe {
+  const Nvrtc& nvrtc;
+  std::vector<std::string> flags;
+};
+
+/// NVRTC's defaults keep subnormals and round division and square roots correctly, but fuse
+/// multiply-adds.
+std::vector<std::string> compile_flags(int architecture) {
+  return {text("--gpu-architecture=sm_", architecture), "-std=c++17", "--fmad=false",
+          "-default-device"};
+}
+
+std::string translation_unit(const Kernel& kernel) {
+  return text("#include \"prelude.h\"\n#define TEGULA_KERNEL_NAME ", kernel.symbol(),
+              "\nnamespace tegula::simt {\n", kernel.source, "\n}\n");
+}
+
+void remember(Kernel& kernel, std::string bytes) {
+  kernel_cache::remember(kernel, new Cubin{kernel.symbol(), std::move(bytes)});
+}
+
+/// Returns how many of the kernels had to be compiled.
+int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
+  const DiskCache cache;
+  for (Kernel* kernel : kernels) {
+    if (auto entry = cache.find(kernel->key)) remember(*kernel, std::move(entry->payload));
+  }
+  kernel_cache::drop_loaded(kernels);
+  if (kernels.empty()) return 0;
+
+  require_compile_allowed();
+  const DebugTimer timer(text("compile ", kernels.size(), " CUDA kernel(s)"));
+  const WorkFolder work = cache.work_folder();
+  const std::vector<Kernels> units = kernel_cache::split_into_units(kernels);
+  const auto build = [&](size_t unit) {
+    for (Kernel* kernel : units[unit]) {
+      std::string bytes =
+          recipe.nvrtc.compile(translation_unit(*kernel), prelude_files(), recipe.flags);
+      count_compiles(1);
+      cache.publish(work.write(kernel->key, bytes), {kernel->key});
+      remember(*kernel, std::move(bytes));
+    }
+  };
+  std::vector<std::future<void>> others;  // these join when destroyed, so errors are safe
+  for (size_t unit = 1; unit < units.size(); ++unit) others.push_back(std::async(build, unit));
+  build(0);
+  for (std::future<void>& other : others) other.get();
+  cache.trim();
+  return std::ssize(kernels);
+}
+
+}  // namespace
+
+std::vector<Cubin*> build_kernels(const std::vector<std::string>& sources, Platform platform) {
+  if (sources.empty()) return {};
+  const Recipe recipe{Nvrtc::find(platform), compile_flags(platform.architecture)};
+  const std::string key =
+      sha256(text(kernel_cache::prelude_digest(prelude_files()), '\n', recipe.nvrtc.identity(),
+                  '\n', join(recipe.flags), '\n', translation_unit({})));
+  std::vector<Cubin*> cubins;
+  for (void* code : kernel_cache::find_or_build(
+           sources, key, [&](const Kernels& missing) { return load_or_compile(recipe, missing); }))
+    cubins.push_back(static_cast<Cubin*>(code));
+  return cubins;
+}
+
+}  // namespace tegula::cuda

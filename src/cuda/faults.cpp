@@ -1,0 +1,59 @@
+#include "cuda/faults.h"
+
+#include <atomic>
+#include <map>
+
+#include "support/fail.h"
+#include "support/fork.h"
+
+namespace tegula::cuda {
+namespace {
+
+using Faults = std::vector<std::pair<ErrorKind, std::string>>;
+
+struct Table {
+  /// Fault n is at n - 1.
+  Faults faults;
+  /// Tracing the same line again and again must not grow the table.
+  std::map<Faults, int32_t> bases;
+};
+
+std::mutex mutex;
+[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+
+/// Needs `mutex`. Never destroyed, since other threads may still be running at exit.
+Table& table() {
+  static Table& instance = *new Table;
+  return instance;
+}
+
+}  // namespace
+
+int32_t register_faults(const std::vector<const ir::Node*>& checks) {
+  Faults faults;
+  for (const ir::Node* check : checks)
+    faults.emplace_back(check->fault.kind, check->origin->describe(check->fault.message));
+  const std::lock_guard lock(mutex);
+  Faults& all = table().faults;
+  const auto [slot, is_new] = table().bases.try_emplace(faults, static_cast<int32_t>(all.size()));
+  if (is_new) all.insert(all.end(), faults.begin(), faults.end());
+  return slot->second;
+}
+
+bool has_fault(const Gpu& gpu) {
+  return std::atomic_ref(*gpu.fault_word).load(std::memory_order_relaxed) != 0;
+}
+
+void raise_fault(const Gpu& gpu) {
+  if (!has_fault(gpu)) return;
+  const int32_t number = std::atomic_ref(*gpu.fault_word).exchange(0);
+  if (number == 0) return;  // another thread is raising it
+  const std::lock_guard lock(mutex);
+  ensure(number > 0 && number <= std::ssize(table().faults), "a kernel reported an unknown fault");
+  const auto& [kind, message] = table().faults[number - 1];
+  fail(kind, message,
+       "\nA GPU kernel found this after its launch, so it may belong to an earlier call, whose "
+       "outputs are unspecified.");
+}
+
+}  // namespace tegula::cuda

@@ -1,0 +1,91 @@
+#include "cuda/gpu.h"
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include "support/fail.h"
+
+namespace tegula::cuda {
+namespace {
+
+// From cuda.h.
+constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr unsigned kPortable = 1, kDeviceMap = 2;
+constexpr int kRelaxedCapture = 2;
+
+std::array<std::atomic<const Gpu*>, kMostGpus> gpus;
+std::mutex mutex;  // never reached in a forked child, which `driver()` refuses
+
+Gpu open(const Driver& api, Device device) {
+  int handle = 0;
+  api.check(api.device_get(&handle, device.cuda_index), text("open ", device));
+  const auto attribute = [&](int which) {
+    int value = 0;
+    api.check(api.device_attribute(&value, which, handle), text("query ", device));
+    return value;
+  };
+  Gpu opened{api, 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor),
+             attribute(kMultiprocessorCount)};
+  if (opened.architecture < kOldestArchitecture) {
+    fail(ErrorKind::Device, device, " is an sm_", opened.architecture, " GPU, but Tegula needs sm_",
+         kOldestArchitecture, " (Ampere) or later. Use a newer GPU, or arrays on the CPU.");
+  }
+  api.check(api.retain_primary_context(&opened.context, handle), text("open ", device));
+
+  const RelaxedScope scope(opened);
+  void* word = nullptr;
+  api.check(api.allocate_pinned(&word, sizeof(int32_t), kPortable | kDeviceMap),
+            "allocate pinned memory");
+  api.check(api.pinned_device_address(&opened.fault_word_on_device, word, 0), "map pinned memory");
+  opened.fault_word = new (word) int32_t(0);
+  return opened;
+}
+
+}  // namespace
+
+const Gpu& gpu(Device device) {
+  const Driver& api = driver();
+  const auto index = static_cast<size_t>(device.cuda_index);
+  if (index < gpus.size()) {
+    if (const Gpu* ready = gpus[index].load(std::memory_order_acquire)) return *ready;
+  }
+  int count = 0;
+  api.check(api.device_count(&count), "count the GPUs");
+  if (index >= std::min<size_t>(count, gpus.size())) {
+    fail(ErrorKind::Device, "there is no ", device, ": this process sees ", count,
+         " GPU(s). Check CUDA_VISIBLE_DEVICES.");
+  }
+  const std::lock_guard lock(mutex);
+  if (gpus[index] == nullptr) gpus[index] = new Gpu(open(api, device));
+  return *gpus[index];
+}
+
+std::vector<const Gpu*> open_gpus() {
+  std::vector<const Gpu*> opened;
+  for (const Gpu* each : gpus) {
+    if (each != nullptr && driver_is_usable()) opened.push_back(each);
+  }
+  return opened;
+}
+
+ContextScope::ContextScope(const Gpu& gpu) : api_(gpu.api) {
+  void* current = nullptr;
+  api_.check(api_.current_context(&current), "read the current CUDA context");
+  if (current == gpu.context) return;
+  api_.check(api_.push_context(gpu.context), "make a CUDA context current");
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  void* popped = nullptr;
+  if (pushed_) api_.pop_context(&popped);
+}
+
+RelaxedScope::RelaxedScope(const Gpu& gpu) : context_(gpu), api_(gpu.api), mode_(kRelaxedCapture) {
+  api_.check(api_.exchange_capture_mode(&mode_), "relax the capture mode");
+}
+
+RelaxedScope::~RelaxedScope() { api_.exchange_capture_mode(&mode_); }
+
+}  // namespace tegula::cuda

@@ -1,0 +1,181 @@
+#include "cuda/nvrtc.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "support/fail.h"
+#include "support/files.h"
+#include "support/fork.h"
+#include "support/library.h"
+
+namespace tegula::cuda {
+namespace {
+
+constexpr int kNewestMajor = 13, kOldestMajor = 12;
+constexpr size_t kMostLogBytes = 8000;
+
+struct Registry {
+  std::vector<std::string> package_folders;
+  std::map<Platform, Nvrtc> found;
+};
+
+std::mutex mutex;
+[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+
+/// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
+Registry& registry() {
+  static Registry& instance = *new Registry;
+  return instance;
+}
+
+struct Candidate {
+  std::string file;
+  int flags = 0;
+};
+
+std::vector<Candidate> candidates(const std::vector<std::string>& package_folders) {
+  std::vector<Candidate> list;
+  const auto add = [&](const std::string& prefix, int flags = 0) {
+    for (int major = kNewestMajor; major >= kOldestMajor; --major)
+      list.push_back({text(prefix, "libnvrtc.so.", major), flags});
+  };
+  const auto add_toolkit = [&](const std::string& root) {
+    if (root.empty()) return;
+    add(root + "/lib64/");
+    add(root + "/lib/");
+  };
+  add("", RTLD_NOLOAD);
+  for (const std::string& folder : package_folders) add(folder + "/");
+  add_toolkit(environment_variable("CUDA_HOME"));
+  add_toolkit(environment_variable("CUDA_PATH"));
+  add("");
+  add_toolkit("/usr/local/cuda");
+  return list;
+}
+
+std::string advice(Platform platform) {
+  return text("Run `pip install ",
+              platform.driver_major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc",
+              " --upgrade`, set CUDA_HOME to a toolkit, or set TEGULA_NVRTC to the path of "
+              "libnvrtc.so.");
+}
+
+}  // namespace
+
+std::string Nvrtc::adopt(void* library, Platform platform) {
+  int (*get_version)(int* major, int* minor) = nullptr;
+  int (*count_architectures)(int* count) = nullptr;
+  int (*list_architectures)(int* architectures) = nullptr;
+  if (!find_symbol(library, "nvrtcVersion", get_version) ||
+      !find_symbol(library, "nvrtcGetNumSupportedArchs", count_architectures) ||
+      !find_symbol(library, "nvrtcGetSupportedArchs", list_architectures) ||
+      !find_symbol(library, "nvrtcGetErrorString", error_string_) ||
+      !find_symbol(library, "nvrtcCreateProgram", create_) ||
+      !find_symbol(library, "nvrtcDestroyProgram", destroy_) ||
+      !find_symbol(library, "nvrtcCompileProgram", compile_) ||
+      !find_symbol(library, "nvrtcGetProgramLogSize", log_size_) ||
+      !find_symbol(library, "nvrtcGetProgramLog", log_) ||
+      !find_symbol(library, "nvrtcGetCUBINSize", cubin_size_) ||
+      !find_symbol(library, "nvrtcGetCUBIN", cubin_)) {
+    return text("cannot use NVRTC (", dlerror(), ").");
+  }
+  int major = 0, minor = 0, count = 0;
+  get_version(&major, &minor);
+  Dl_info origin{};
+  ensure(dladdr(reinterpret_cast<void*>(get_version), &origin) != 0, "NVRTC came from no file");
+  const std::string file = real_path(origin.dli_fname);
+  const std::string name = text("NVRTC ", major, '.', minor, " (", file, ")");
+  if (major < kOldestMajor) return text(name, " is too old: Tegula needs 12 or later.");
+  // A cubin, unlike PTX, runs on every driver of its major version.
+  if (platform.driver_major != 0 && major > platform.driver_major) {
+    return text(name, " is newer than the NVIDIA driver, which supports CUDA ",
+                platform.driver_major, ". Update the driver, or use an NVRTC of its version.");
+  }
+  count_architectures(&count);
+  std::vector<int> architectures(count);
+  list_architectures(architectures.data());
+  if (std::ranges::count(architectures, platform.architecture) == 0) {
+    return text(name, " is too old for sm_", platform.architecture,
+                ", or there is no such GPU: it builds for sm_", join(architectures, ", sm_"), ".");
+  }
+
+  // NVRTC opens this by its bare name, which finds it off the loader's path only once it is loaded.
+  const std::string builtins =
+      text(file.substr(0, file.rfind('/')), "/libnvrtc-builtins.so.", major, '.', minor);
+  dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
+  struct stat status {};
+  stat(file.c_str(), &status);
+  identity_ = text(name, ' ', status.st_size);
+  return "";
+}
+
+Nvrtc Nvrtc::search(Platform platform, const std::vector<std::string>& package_folders) {
+  const std::string chosen = environment_variable("TEGULA_NVRTC");
+  std::string complaint;
+  for (const Candidate& candidate :
+       chosen.empty() ? candidates(package_folders) : std::vector<Candidate>{{chosen}}) {
+    void* library = dlopen(candidate.file.c_str(), RTLD_NOW | RTLD_LOCAL | candidate.flags);
+    if (library == nullptr) {
+      if (!chosen.empty()) complaint = text("cannot load TEGULA_NVRTC (", dlerror(), ").");
+      continue;
+    }
+    Nvrtc nvrtc;
+    const std::string why = nvrtc.adopt(library, platform);
+    if (why.empty()) return nvrtc;
+    if (complaint.empty()) complaint = why;
+  }
+  fail(ErrorKind::Compile,
+       complaint.empty() ? "cannot find NVRTC, which builds the GPU's kernels." : complaint, ' ',
+       advice(platform));
+}
+
+const Nvrtc& Nvrtc::find(Platform platform) {
+  std::unique_lock lock(mutex);
+  if (registry().found.contains(platform)) return registry().found.at(platform);
+  const std::vector<std::string> folders = registry().package_folders;
+  // Loading a library registers fork handlers, which would deadlock with a fork waiting for this.
+  lock.unlock();
+  Nvrtc nvrtc = search(platform, folders);
+  lock.lock();
+  return registry().found.try_emplace(platform, std::move(nvrtc)).first->second;
+}
+
+void Nvrtc::search_folder(std::string folder) {
+  const std::lock_guard lock(mutex);
+  registry().package_folders.push_back(std::move(folder));
+}
+
+std::string Nvrtc::compile(const std::string& source, std::span<const PreludeFile> headers,
+                           const std::vector<std::string>& flags) const {
+  const auto check = [&](int status, std::string_view log = "") {
+    if (status == 0) return;
+    fail(ErrorKind::Compile, "could not build a kernel: ", error_string_(status), " from ",
+         identity_.substr(0, identity_.rfind(' ')), ".\n", log.substr(0, kMostLogBytes));
+  };
+  std::vector<const char*> texts, names, options;
+  for (const PreludeFile& header : headers) {
+    texts.push_back(header.text.data());
+    names.push_back(header.name.data());
+  }
+  for (const std::string& flag : flags) options.push_back(flag.c_str());
+
+  void* program = nullptr;
+  check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(),
+                names.data()));
+  const std::unique_ptr<void*, decltype(destroy_)> owner(&program, destroy_);
+  const auto fetch = [&](decltype(log_size_) get_size, decltype(log_) get_bytes) {
+    size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get_bytes(program, bytes.data()));
+    return bytes;
+  };
+  const int status = compile_(program, static_cast<int>(options.size()), options.data());
+  if (status != 0) check(status, fetch(log_size_, log_).c_str());
+  return fetch(cubin_size_, cubin_);
+}
+
+}  // namespace tegula::cuda

@@ -1,0 +1,17 @@
+// The compile-time half of the CUDA back end. None of it needs a GPU.
+#pragma once
+
+#include "codegen/backend.h"
+
+namespace tegula::cuda {
+
+/// The same for every architecture.
+const passes::Target& target();
+
+ir::Program layout(const ir::Program& tiled);
+
+/// Prints one Parallel of a program that went through `layout`. See cuda/compiler.h for the form of
+/// the source, and cuda/backend.cpp for what a launch passes to it.
+codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel);
+
+}  // namespace tegula::cuda

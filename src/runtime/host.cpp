@@ -1,0 +1,16 @@
+#include "runtime/host.h"
+
+#include "cuda/device.h"
+#include "runtime/allocator.h"
+
+namespace tegula {
+
+void* Host::allocate_workspace(size_t bytes) {
+  return stream_.device.is_cuda() ? cuda::allocate(stream_, bytes) : allocate_host(bytes);
+}
+
+void Host::release_workspace(void* block) noexcept {
+  stream_.device.is_cuda() ? cuda::release(stream_, block) : release_host(block);
+}
+
+}  // namespace tegula

@@ -1,0 +1,58 @@
+// The kernels that this process has loaded, for any target, and which thread builds the rest.
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "codegen/prelude_files.h"
+
+namespace tegula::kernel_cache {
+
+struct Kernel {
+  std::string key;
+  std::string_view source;
+  /// Whatever the target runs, valid until the process ends. Null until it is loaded.
+  void* code = nullptr;
+
+  std::string symbol() const { return "tegula_" + key; }
+};
+using Kernels = std::vector<Kernel*>;
+
+/// The code of each source. `recipe_key` covers all that a kernel depends on but its source.
+/// `load_or_compile` gets kernels that no other thread is working on, must `remember` each, and
+/// returns how many it had to compile. The rest count as cache hits. Safe from many threads.
+std::vector<void*> find_or_build(const std::vector<std::string>& sources,
+                                 const std::string& recipe_key,
+                                 const std::function<int64_t(Kernels)>& load_or_compile);
+
+void remember(Kernel& kernel, void* code);
+
+/// Fills in the kernels that are in memory, and keeps only the rest.
+void drop_loaded(Kernels& kernels);
+
+std::vector<std::string> keys_of(const Kernels& kernels);
+
+/// Deals kernels into one unit for each usable core, evenly by length of source.
+std::vector<Kernels> split_into_units(Kernels kernels);
+
+/// Hashed once for each target.
+std::string prelude_digest(std::span<const PreludeFile> files);
+
+/// The sole right, in this process, to build some keys. Waits until one of them at least is free,
+/// and takes those that are.
+class Claim {
+ public:
+  explicit Claim(const std::vector<std::string>& wanted);
+  ~Claim();
+  Claim(const Claim&) = delete;
+  Claim& operator=(const Claim&) = delete;
+
+  bool has(const std::string& key) const { return keys_.contains(key); }
+
+ private:
+  std::set<std::string> keys_;
+};
+
+}  // namespace tegula::kernel_cache
