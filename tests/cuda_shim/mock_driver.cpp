@@ -1,0 +1,319 @@
+// A CUDA driver for tests. Device memory is host memory, and a kernel runs on the host, in
+// simt.cpp, before its launch returns. It refuses what a real driver refuses or leaves undefined: a
+// missing or foreign context, a write beside an allocation, and calls that would break a capture.
+#include <dlfcn.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "host_module.h"
+#include "support/text.h"
+
+extern "C" const char* tegula_simt_launch(void (*kernel)(const void*), const void* words,
+                                          int64_t blocks, int threads);
+
+namespace {
+
+using tegula::text;
+
+enum Status : int {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kOutOfMemory = 2,
+  kNotInitialized = 3,
+  kNoDevice = 100,
+  kInvalidDevice = 101,
+  kInvalidImage = 200,
+  kInvalidContext = 201,
+  kNoBinaryForGpu = 209,
+  kInvalidHandle = 400,
+  kNotFound = 500,
+  kNotReady = 600,
+  kLaunchFailed = 719,
+  kCaptureUnsupported = 900,
+};
+
+constexpr int kRelaxed = 2;
+constexpr size_t kGuardBytes = 256, kMostLogBytes = 1 << 20;
+constexpr char kGarbage = '\xA5';
+
+/// The context of device d is d + 1.
+using Context = intptr_t;
+/// Any number serves, with 0 for the default stream.
+using Stream = intptr_t;
+
+struct Module {
+  Context context;
+  void* library;
+};
+
+struct Function {
+  Context context;
+  void (*kernel)(const void*);
+  unsigned threads;
+};
+
+struct State {
+  std::mutex mutex;
+  std::map<std::string, int64_t> settings = {
+      {"devices", 1},         {"architecture", 90}, {"driver_version", 13000},
+      {"multiprocessors", 2}, {"out_of_memory", 0}, {"capturing_stream", 0},
+      {"events_are_late", 0}};
+  bool initialized = false;
+  std::map<char*, size_t> allocations;
+  std::string log;
+};
+
+/// Never destroyed, since arrays are still freed at exit.
+State& state = *new State;
+thread_local std::vector<Context> contexts;
+thread_local int capture_mode = 0;
+thread_local std::string error_text;
+
+int64_t setting(const char* name) { return state.settings.at(name); }
+Context current() { return contexts.empty() ? 0 : contexts.back(); }
+bool is_captured(Stream stream) { return stream != 0 && stream == setting("capturing_stream"); }
+bool capture_forbids_unsafe_calls() {
+  return setting("capturing_stream") != 0 && capture_mode != kRelaxed;
+}
+
+Status refuse(Status status, std::string why) {
+  error_text = std::move(why);
+  return status;
+}
+
+/// Logs a call that needs a context, and runs it.
+template <typename Body>
+Status call(const char* name, Stream stream, const Body& body) {
+  const std::lock_guard lock(state.mutex);
+  if (!state.initialized) return refuse(kNotInitialized, "cuInit was not called");
+  if (current() == 0) return refuse(kInvalidContext, "no context is current");
+  if (state.log.size() > kMostLogBytes) state.log.clear();
+  state.log += text(name, ' ', current() - 1, ' ', stream, '\n');
+  return body();
+}
+
+/// The same for a call that only a relaxed thread may make during a capture on another stream.
+template <typename Body>
+Status unsafe_call(const char* name, Stream stream, const Body& body) {
+  return call(name, stream, [&] {
+    if (is_captured(stream) || !capture_forbids_unsafe_calls()) return body();
+    return refuse(kCaptureUnsupported, text(name, " broke a capture"));
+  });
+}
+
+Status allocate(char** address, size_t bytes) {
+  if (bytes == 0) return refuse(kInvalidValue, "an allocation of no bytes");
+  void* block = nullptr;
+  if (setting("out_of_memory") != 0 ||
+      posix_memalign(&block, kGuardBytes, bytes + 2 * kGuardBytes) != 0)
+    return refuse(kOutOfMemory, "out of memory");
+  std::memset(block, kGarbage, bytes + 2 * kGuardBytes);
+  *address = static_cast<char*>(block) + kGuardBytes;
+  state.allocations[*address] = bytes;
+  return kSuccess;
+}
+
+Status release(char* address) {
+  if (state.allocations.erase(address) == 0) std::abort();  // Tegula ignores a free's status
+  std::free(address - kGuardBytes);
+  return kSuccess;
+}
+
+/// Also repairs them, so that only the guilty launch fails.
+bool guards_are_intact() {
+  static const std::string garbage(kGuardBytes, kGarbage);
+  bool intact = true;
+  for (const auto& [address, bytes] : state.allocations) {
+    for (char* guard : {address - kGuardBytes, address + bytes}) {
+      if (std::memcmp(guard, garbage.data(), kGuardBytes) == 0) continue;
+      intact = false;
+      garbage.copy(guard, kGuardBytes);
+    }
+  }
+  return intact;
+}
+
+template <typename T>
+Status give(T* out, std::type_identity_t<T> value) {
+  *out = value;
+  return kSuccess;
+}
+
+Status succeed() { return kSuccess; }
+
+}  // namespace
+
+extern "C" {
+
+/// Changes a setting, and returns its old value.
+int64_t tegula_mock_set(const char* name, int64_t value) {
+  const std::lock_guard lock(state.mutex);
+  return std::exchange(state.settings.at(name), value);
+}
+
+/// A line for each call since the last time: its name, its device and its stream.
+const char* tegula_mock_take_log() {
+  const std::lock_guard lock(state.mutex);
+  thread_local std::string taken;
+  return (taken = std::exchange(state.log, "")).c_str();
+}
+
+int64_t tegula_mock_live_allocations() {
+  const std::lock_guard lock(state.mutex);
+  return std::ssize(state.allocations);
+}
+
+Status cuInit(unsigned /*flags*/) {
+  const std::lock_guard lock(state.mutex);
+  state.initialized = setting("devices") > 0;
+  return state.initialized ? kSuccess : refuse(kNoDevice, "no CUDA-capable device is detected");
+}
+
+Status cuDriverGetVersion(int* version) { return give(version, setting("driver_version")); }
+Status cuGetErrorName(Status /*status*/, const char** name) { return give(name, "mock driver"); }
+Status cuGetErrorString(Status /*status*/, const char** why) {
+  return give(why, error_text.c_str());
+}
+Status cuDeviceGetCount(int* count) { return give(count, setting("devices")); }
+
+Status cuDeviceGet(int* device, int index) {
+  if (index < 0 || index >= setting("devices")) return refuse(kInvalidDevice, "no such device");
+  return give(device, index);
+}
+
+Status cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
+  switch (attribute) {
+    case 16: return give(value, setting("multiprocessors"));
+    case 75: return give(value, setting("architecture") / 10);
+    case 76: return give(value, setting("architecture") % 10);
+    default: return refuse(kInvalidValue, "an attribute that the mock lacks");
+  }
+}
+
+Status cuDevicePrimaryCtxRetain(Context* context, int device) { return give(context, device + 1); }
+Status cuCtxGetCurrent(Context* context) { return give(context, current()); }
+
+Status cuCtxPushCurrent_v2(Context context) {
+  contexts.push_back(context);
+  return kSuccess;
+}
+
+Status cuCtxPopCurrent_v2(Context* context) {
+  if (contexts.empty()) return refuse(kInvalidContext, "no context is current");
+  *context = contexts.back();
+  contexts.pop_back();
+  return kSuccess;
+}
+
+Status cuCtxSynchronize() {
+  return call(__func__, 0, [] {
+    return setting("capturing_stream") == 0 ? kSuccess
+                                            : refuse(kCaptureUnsupported, "a wait broke a capture");
+  });
+}
+
+Status cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return kSuccess;
+}
+
+Status cuStreamIsCapturing(Stream stream, int* status) {
+  return call(__func__, stream, [&] { return give(status, is_captured(stream) ? 1 : 0); });
+}
+
+Status cuStreamSynchronize(Stream stream) {
+  return unsafe_call(__func__, stream, [&] {
+    return is_captured(stream) ? refuse(kCaptureUnsupported, "a wait broke a capture") : kSuccess;
+  });
+}
+
+Status cuStreamWaitEvent(Stream stream, void* /*event*/, unsigned /*flags*/) {
+  return call(__func__, stream, succeed);
+}
+
+Status cuEventCreate(void** event, unsigned /*flags*/) {
+  return call(__func__, 0, [&] { return give(event, &state); });
+}
+
+Status cuEventRecord(void* /*event*/, Stream stream) { return call(__func__, stream, succeed); }
+Status cuEventDestroy_v2(void* /*event*/) { return call(__func__, 0, succeed); }
+
+Status cuEventQuery(void* /*event*/) {
+  return unsafe_call(__func__, 0, [] { return setting("events_are_late") ? kNotReady : kSuccess; });
+}
+
+Status cuModuleLoadData(Module** module, const char* image) {
+  return unsafe_call(__func__, 0, [&] {
+    const tegula::shim::HostModule loaded = tegula::shim::load_on_host(image);
+    if (loaded.library == nullptr) return refuse(kInvalidImage, loaded.error);
+    const int64_t own = setting("architecture");
+    if (loaded.architecture / 10 != own / 10 || loaded.architecture > own)
+      return refuse(kNoBinaryForGpu, "no kernel image is available for the device");
+    return give(module, new Module{current(), loaded.library});
+  });
+}
+
+Status cuModuleGetFunction(Function** function, Module* module, const char* name) {
+  return unsafe_call(__func__, 0, [&] {
+    if (module->context != current()) return refuse(kInvalidHandle, "another context's module");
+    void* kernel = dlsym(module->library, name);
+    void* threads = dlsym(module->library, text(name, "_threads").c_str());
+    if (kernel == nullptr || threads == nullptr) return refuse(kNotFound, "no such kernel");
+    return give(function, new Function{current(), reinterpret_cast<void (*)(const void*)>(kernel),
+                                       *static_cast<const unsigned*>(threads)});
+  });
+}
+
+Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                      Stream stream, void** parameters, void** extra) {
+  return call(__func__, stream, [&] {
+    if (function->context != current()) return refuse(kInvalidHandle, "another context's kernel");
+    if (grid_x == 0 || grid_x > INT32_MAX || grid_y != 1 || grid_z != 1 ||
+        block_x != function->threads || block_x > 1024 || block_y != 1 || block_z != 1 ||
+        shared_bytes != 0 || extra != nullptr)
+      return refuse(kInvalidValue, "a launch of the wrong shape");
+    if (const char* error = tegula_simt_launch(function->kernel, parameters[0], grid_x, block_x))
+      return refuse(kLaunchFailed, error);
+    return guards_are_intact() ? kSuccess : refuse(kLaunchFailed, "a write beside an allocation");
+  });
+}
+
+Status cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
+  return unsafe_call(__func__, 0,
+                     [&] { return give(address, std::memset(new char[bytes], kGarbage, bytes)); });
+}
+
+Status cuMemHostGetDevicePointer_v2(void** address, void* host, unsigned /*flags*/) {
+  return call(__func__, 0, [&] { return give(address, host); });
+}
+
+Status cuMemAlloc_v2(char** address, size_t bytes) {
+  return unsafe_call(__func__, 0, [&] { return allocate(address, bytes); });
+}
+
+Status cuMemFree_v2(char* address) {
+  return call(__func__, 0, [&] { return release(address); });
+}
+
+Status cuMemAllocAsync(char** address, size_t bytes, Stream stream) {
+  return unsafe_call(__func__, stream, [&] { return allocate(address, bytes); });
+}
+
+Status cuMemFreeAsync(char* address, Stream stream) {
+  return unsafe_call(__func__, stream, [&] { return release(address); });
+}
+
+Status cuMemcpyAsync(void* to, const void* from, size_t bytes, Stream stream) {
+  return call(__func__, stream, [&] {
+    std::memcpy(to, from, bytes);
+    return kSuccess;
+  });
+}
+}

@@ -1,0 +1,83 @@
+"""PyTorch's and CuPy's arrays, streams and graphs, which only a real GPU can give."""
+
+import cuda_device
+import numpy as np
+import pytest
+
+import tegula as tg
+
+pytestmark = pytest.mark.skipif(not cuda_device.ON_REAL_GPU, reason="needs TEGULA_TEST_GPU=1")
+
+
+@tg.jit
+def center(x):
+    """Several kernels, with workspace between them."""
+    return x - tg.amax(x)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+def test_torch_allocates_the_outputs(torch):
+    x = torch.randn(512, 1024, device="cuda")
+    before = torch.cuda.memory_allocated()
+    result = center(x)
+    assert torch.cuda.memory_allocated() - before == x.nbytes
+    assert torch.equal(result, x - x.max())
+    assert torch.equal(center(x.T), x.T - x.max())
+    assert torch.equal(center.reference(x[:2]), center(x[:2]))
+
+
+def test_torch_current_stream(torch):
+    x = torch.zeros(512, 1024, device="cuda")
+    center(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        x[0] = 1
+        result = center(x)
+        assert not torch.cuda.current_stream().query(), "the call waited for the GPU"
+        assert torch.equal(result, x - 1)
+
+
+def test_torch_graph_capture(torch):
+    x = torch.zeros(256, 1001, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = center(x)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(result, x - x.max())
+
+
+def test_torch_out_of_memory(torch):
+    with pytest.raises(tg.OutOfMemoryError):
+        tg.add(torch.zeros(1, device="cuda").expand(1 << 40), 1)
+
+
+def test_torch_takes_a_device_array(torch):
+    result = center(cuda_device.to_device(np.arange(3, dtype=np.float32)))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert torch.from_dlpack(result).tolist() == [-2, -1, 0]
+
+
+def test_cupy_arrays_and_streams(cupy):
+    with cupy.cuda.Stream(non_blocking=True):
+        x = cupy.arange(1 << 20, dtype="float32").reshape(1024, -1)[::-1]
+        result = center(x)
+        assert isinstance(result, cupy.ndarray)
+        cupy.testing.assert_array_equal(result, x - x.max())
+
+
+def test_cupy_with_torch(cupy, torch):
+    with cupy.cuda.Stream(non_blocking=True):
+        result = tg.add(cupy.ones(1 << 20, "float32"), torch.ones(1 << 20, device="cuda"))
+    assert bool((result == 2).all())
