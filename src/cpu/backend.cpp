@@ -92,10 +92,9 @@ class CpuBackend final : public codegen::Backend {
   }
 
   std::vector<std::unique_ptr<codegen::Kernel>> build(
-      const std::vector<std::string>& sources) const override {
+      const std::vector<codegen::KernelCode>& codes) const override {
     std::vector<std::unique_ptr<codegen::Kernel>> kernels;
-    if (sources.empty()) return kernels;
-    for (const KernelFunction function : build_kernels(sources, isa_)) {
+    for (const KernelFunction function : build_kernels(codegen::sources_of(codes), isa_)) {
       kernels.push_back(std::make_unique<CpuKernel>(function));
     }
     return kernels;
