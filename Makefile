@@ -12,7 +12,7 @@ TEST := $(DEV) TEGULA_CACHE_DIR="$(CURDIR)/build/kernel-cache"
 CXX_FILES = $(shell find include src python/bindings tests examples -name '*.h' -o -name '*.cpp')
 PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: demo build test test-package fuzz bench lint format stubs clean
+.PHONY: demo build test test-package fuzz bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
 
 demo: $(VENV)/.installed
 	"$(BIN)/python" examples/01_add_rms_quant.py
@@ -35,6 +35,22 @@ fuzz: build
 
 bench: build
 	@$(DEV) python benchmarks/cpu.py $(ONLY)
+
+# On a machine with a GPU. These install nothing, so they work offline: they use $(PYTHON) with the
+# packages that it has.
+GPU := PYTHONPATH="$(CURDIR)/build/gpu/site:$$PYTHONPATH" TEGULA_TEST_GPU=1
+SCHEDULES := tests/python/test_cuda_schedules.py -k "one_kernel or summation or backward or transpose"
+
+test-gpu: build/gpu/.installed
+	$(GPU) $(PYTHON) -m pytest --quiet -m cuda
+
+sanitize-gpu: build/gpu/.installed
+	for tool in memcheck racecheck; do \
+	  $(GPU) compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest --quiet $(SCHEDULES) || exit; \
+	done
+
+bench-gpu: build/gpu/.installed
+	@$(GPU) $(PYTHON) benchmarks/gpu.py $(ONLY)
 
 lint: $(BUILD)/build.ninja $(VENV)/.development
 	"$(BIN)/ruff" format --check .
@@ -62,6 +78,11 @@ $(VENV)/pyvenv.cfg:
 $(VENV)/.installed: $(PACKAGE_FILES) | $(VENV)/pyvenv.cfg
 	@echo "Building Tegula; this takes a few minutes the first time."
 	"$(BIN)/pip" install --quiet .
+	@touch "$@"
+
+build/gpu/.installed: $(PACKAGE_FILES)
+	$(PYTHON) -m pip install --quiet --no-index --no-build-isolation --no-deps --upgrade \
+	  --config-settings build-dir=build/gpu/cmake --target build/gpu/site .
 	@touch "$@"
 
 $(VENV)/.development: requirements-dev.txt | $(VENV)/pyvenv.cfg

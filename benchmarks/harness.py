@@ -21,24 +21,33 @@ def restart_without_page_faults() -> None:
         os.execve(sys.executable, sys.orig_argv, {**os.environ, **NO_PAGE_FAULTS})
 
 
-def _seconds_per_call(contender: Callable[[], object], calls: int) -> float:
+def _seconds_per_call(
+    contender: Callable[[], object], calls: int, wait: Callable[[], None]
+) -> float:
+    wait()
     start = time.perf_counter()
     for _ in range(calls):
         contender()
+    wait()
     return (time.perf_counter() - start) / calls
 
 
-def race(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
-    """The median seconds per call of each. They take turns, so that drift hits all alike."""
+def race(
+    contenders: Mapping[str, Callable[[], object]], wait: Callable[[], None] = lambda: None
+) -> dict[str, float]:
+    """The median seconds per call of each. They take turns, so that drift hits all alike.
+
+    `wait` returns once the work that they have started is done.
+    """
     calls = {}
     for name, contender in contenders.items():
-        _seconds_per_call(contender, 3)
-        calls[name] = max(3, round(SECONDS_PER_SAMPLE / _seconds_per_call(contender, 3)))
+        _seconds_per_call(contender, 3, wait)
+        calls[name] = max(3, round(SECONDS_PER_SAMPLE / _seconds_per_call(contender, 3, wait)))
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
             contender()  # refills the caches that the last contender took over
-            samples[name].append(_seconds_per_call(contender, calls[name]))
+            samples[name].append(_seconds_per_call(contender, calls[name], wait))
     return {name: statistics.median(times) for name, times in samples.items()}
 
 

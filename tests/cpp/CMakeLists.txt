@@ -8,8 +8,8 @@ if(NOT GTest_FOUND)
 endif()
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-add_executable(core_test ${tests})
-target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_executable(core_test ${tests} ../cuda_shim/simt.cpp)
+target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/src ..)
 target_link_libraries(core_test PRIVATE tegula GTest::gtest_main OpenMP::OpenMP_CXX)
 add_test(NAME core COMMAND core_test)
 

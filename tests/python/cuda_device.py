@@ -23,7 +23,7 @@ SHIM_DIR = Path(
 ).resolve()
 
 
-def _real_nvrtc():
+def real_nvrtc():
     """The file that the wrapper should call, or a bare name for the loader to look for."""
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     folders = nvrtc_folders() + [f"{t}/{lib}" for t in toolkits if t for lib in ("lib64", "lib")]
@@ -34,7 +34,7 @@ def _real_nvrtc():
 if not ON_REAL_GPU:
     os.environ["TEGULA_CUDA_DRIVER"] = str(SHIM_DIR / "libcuda_mock.so")
     os.environ["TEGULA_NVRTC"] = str(SHIM_DIR / "libnvrtc_wrapper.so")
-    os.environ.setdefault("TEGULA_REAL_NVRTC", _real_nvrtc())
+    os.environ.setdefault("TEGULA_REAL_NVRTC", real_nvrtc())
 
 
 @functools.cache

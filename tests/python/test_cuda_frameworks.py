@@ -1,9 +1,9 @@
 """PyTorch's and CuPy's arrays, streams and graphs, which only a real GPU can give."""
 
-import cuda_device
 import numpy as np
 import pytest
 
+import cuda_device
 import tegula as tg
 
 pytestmark = pytest.mark.skipif(not cuda_device.ON_REAL_GPU, reason="needs TEGULA_TEST_GPU=1")

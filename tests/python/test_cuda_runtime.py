@@ -11,13 +11,13 @@ import textwrap
 import types
 from pathlib import Path
 
-import cuda_device
 import ml_dtypes
 import numpy as np
 import pytest
-from cuda_device import GpuArray, Memory, to_device, to_host
 
+import cuda_device
 import tegula as tg
+from cuda_device import GpuArray, Memory, to_device, to_host
 
 needs_mock = pytest.mark.skipif(cuda_device.ON_REAL_GPU, reason="needs the mock driver")
 

@@ -1,14 +1,17 @@
 import pytest
 
-from fuzz.check import report, shrink
+from fuzz.check import TARGETS, report, shrink
 from fuzz.programs import generate
-from tegula._core import supported_isas
 
 
-@pytest.mark.parametrize("seed", range(150))
-def test_a_random_program_is_right(seed, monkeypatch):
-    monkeypatch.setenv("TEGULA_ISA", supported_isas()[seed % len(supported_isas())])
-    found = report(generate(seed))
+def case(seed):
+    target = TARGETS[seed % len(TARGETS)]
+    return pytest.param(seed, target, marks=[pytest.mark.cuda] * (target == "cuda"))
+
+
+@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(160)])
+def test_a_random_program_is_right(seed, target):
+    found = report(generate(seed), target)
     assert found is None, found
 
 

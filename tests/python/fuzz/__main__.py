@@ -1,20 +1,18 @@
-"""`python -m fuzz FIRST COUNT` checks the programs of COUNT seeds, taking the ISAs in turn."""
+"""`python -m fuzz FIRST COUNT [TARGET...]` checks COUNT seeds, taking the targets in turn."""
 
-import os
 import sys
 
-from tegula._core import supported_isas
-
-from .check import report
+from .check import TARGETS, report
 from .programs import generate
 
-first, count = map(int, sys.argv[1:])
+first, count = map(int, sys.argv[1:3])
+targets = sys.argv[3:] or TARGETS
 failures = 0
 for seed in range(first, first + count):
-    isa = os.environ["TEGULA_ISA"] = supported_isas()[seed % len(supported_isas())]
-    found = report(generate(seed))
+    target = targets[seed % len(targets)]
+    found = report(generate(seed), target)
     if found:
         failures += 1
-        print(f"seed {seed}, {isa}:\n{found}\n", flush=True)
+        print(f"seed {seed}, {target}:\n{found}\n", flush=True)
 print(f"{count - failures} passed, {failures} failed")
 sys.exit(1 if failures else 0)

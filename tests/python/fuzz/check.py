@@ -1,11 +1,17 @@
 """Checks one program, and shrinks one that fails."""
 
 import dataclasses
+import os
 import re
+from unittest import mock
 
 import numpy as np
 
 import tegula as tg
+from gpu_calls import on_gpu
+from tegula._core import supported_isas
+
+TARGETS = [*supported_isas(), "cuda"]
 
 
 class Mismatch(Exception):
@@ -55,11 +61,15 @@ def check_twins(program):
         assert_same(argument, arguments[name], f"the argument {name}")
 
 
-def failure(program):
+def failure(program, target):
     """The exception that checking the program raises, or None."""
     try:
         with np.errstate(all="ignore"):
-            program.function().verify(**program.arguments())
+            if target == "cuda":
+                on_gpu(program.function().verify, *program.arguments().values())
+            else:
+                with mock.patch.dict(os.environ, TEGULA_ISA=target):
+                    program.function().verify(**program.arguments())
             check_twins(program)
     except Exception as error:
         return error
@@ -121,10 +131,10 @@ def shrink(program, fails):
         program = found
 
 
-def report(program):
+def report(program, target):
     """None if the program is right; else a shrunk one as code, with what is wrong."""
-    error = failure(program)
+    error = failure(program, target)
     if error is None:
         return None
-    small = shrink(program, lambda other: type(failure(other)) is type(error))
-    return f"{small}\n{failure(small)!r}"
+    small = shrink(program, lambda other: type(failure(other, target)) is type(error))
+    return f"{small}\n{failure(small, target)!r}"

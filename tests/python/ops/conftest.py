@@ -2,9 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 import tegula as tg
+from gpu_calls import on_gpu
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +38,22 @@ class Cpu:
             return function(arguments)
 
 
-TARGETS = [Cpu()]
+@dataclasses.dataclass(frozen=True)
+class Cuda:
+    repeats_another = True
+
+    def __str__(self):
+        return "cuda"
+
+    def variants(self):
+        return [self]
+
+    def call(self, function, arguments):
+        # The target follows the arrays, so a case without any needs one.
+        return on_gpu(function, {**arguments, "unused": np.zeros(1)})
+
+
+TARGETS = [Cpu(), Cuda()]
 
 
 def pytest_configure(config):
@@ -49,7 +66,8 @@ def pytest_generate_tests(metafunc):
     targets = TARGETS
     if metafunc.definition.get_closest_marker("every_isa"):
         targets = [variant for target in TARGETS for variant in target.variants()]
-    metafunc.parametrize("target", targets, ids=str, indirect=True)
+    cases = [pytest.param(t, marks=[pytest.mark.cuda] * isinstance(t, Cuda)) for t in targets]
+    metafunc.parametrize("target", cases, ids=str, indirect=True)
 
 
 @pytest.fixture

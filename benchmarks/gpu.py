@@ -1,0 +1,110 @@
+"""The GPU benchmarks, in bf16, printed as Markdown. Name some of them to run only those."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import harness
+import workloads
+from harness import duration, print_table, verdict
+
+HEADER = ["Shape", "Tegula", "Eager", "Inductor", "Copy", "Share of ceiling"]
+Shape = tuple[int, int]
+
+
+def race(contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
+    return harness.race(contenders, wait=torch.cuda.synchronize)
+
+
+def random(*shapes: Shape | tuple[int]) -> list[torch.Tensor]:
+    return [torch.randn(shape, device="cuda").bfloat16() for shape in shapes]
+
+
+def as_tuple(results: Any) -> tuple[torch.Tensor, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def check_against_doubles(
+    peer: Callable[..., Any], arguments: list[torch.Tensor], results: Any
+) -> None:
+    expected = as_tuple(peer(*(argument.double() for argument in arguments)))
+    for result, wanted in zip(as_tuple(results), expected, strict=True):
+        torch.testing.assert_close(
+            result.double(), wanted, rtol=2e-2, atol=2e-2 * wanted.abs().mean().item()
+        )
+
+
+def contenders_for(
+    ours: Callable[..., Any], peer: Callable[..., Any], arguments: list[torch.Tensor]
+) -> dict[str, Callable[[], object]]:
+    torch.compiler.reset()
+    functions = {"ours": ours, "eager": peer, "inductor": torch.compile(peer, dynamic=False)}
+    for function in functions.values():
+        if ours is workloads.add_rms_quant:
+            workloads.check_quantized(arguments, function(*arguments))
+        else:
+            check_against_doubles(peer, arguments, function(*arguments))
+    return {name: functools.partial(function, *arguments) for name, function in functions.items()}
+
+
+def measure(
+    ours: Callable[..., Any], peer: Callable[..., Any], arguments: list[torch.Tensor], target: float
+) -> list[str]:
+    moved_bytes = sum(tensor.nbytes for tensor in (*arguments, *as_tuple(ours(*arguments))))
+    source = torch.empty(moved_bytes // 8, device="cuda")
+    times = race({**contenders_for(ours, peer, arguments), "copy": source.clone})
+    shape = "x".join(map(str, arguments[0].shape))
+    return [shape, *map(duration, times.values()), verdict(times["copy"] / times["ours"], target)]
+
+
+def add_rms_norm() -> None:
+    arguments = random((16384, 4096), (16384, 4096), (4096,))
+    row = measure(workloads.add_rms_norm, workloads.torch_add_rms_norm, arguments, 0.95)
+    print_table("Add + RMS norm", HEADER, [row])
+
+
+def add_rms_quant() -> None:
+    arguments = random((16384, 4096), (16384, 4096), (4096,))
+    row = measure(workloads.add_rms_quant, workloads.torch_add_rms_quant, arguments, 0.95)
+    print_table("Add + RMS norm + dynamic int8", HEADER, [row])
+
+
+def layer_norm() -> None:
+    arguments = random((16384, 4096), (4096,), (4096,))
+    row = measure(workloads.layer_norm, workloads.torch_layer_norm, arguments, 0.92)
+    print_table("Layer norm", HEADER, [row])
+
+
+def softmax() -> None:
+    targets = {(16384, 4096): 0.9, (8192, 16384): 0.9, (1024, 131072): 0.8}
+    rows = [
+        measure(workloads.softmax, workloads.torch_softmax, random(shape), target)
+        for shape, target in targets.items()
+    ]
+    print_table("Softmax", HEADER, rows)
+
+
+def warm_call() -> None:
+    arguments = random((8, 4096), (8, 4096), (4096,))
+    times = race(contenders_for(workloads.add_rms_quant, workloads.torch_add_rms_quant, arguments))
+    row = [
+        *map(duration, times.values()),
+        verdict(times["inductor"] / times["ours"], 3, suffix="x"),
+    ]
+    header = ["Tegula", "Eager", "Inductor", "Speed-up on Inductor"]
+    print_table("Warm call of add + RMS norm + dynamic int8, 8x4096", header, [row])
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("PyTorch finds no GPU")
+    torch.manual_seed(0)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
+    harness.run_chosen([add_rms_norm, add_rms_quant, layer_norm, softmax, warm_call])
+
+
+if __name__ == "__main__":
+    main()

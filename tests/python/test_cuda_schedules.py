@@ -1,0 +1,145 @@
+"""Each CUDA schedule gives the right answer and the same bits, and compiles to good code."""
+
+import ctypes
+import functools
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import row_kernels
+import tegula as tg
+from cuda_device import real_nvrtc
+from fuzz.arrays import in_layout
+from gpu_calls import on_gpu
+from test_row_kernels import (
+    JOBS,
+    ODD_LAYOUTS,
+    WIDTHS,
+    arguments_for,
+    as_tuple,
+    bits,
+    check_rms_norm_backward,
+    normal,
+)
+
+pytestmark = pytest.mark.cuda
+
+PRELUDE = Path(__file__).parents[2] / "src/cuda/prelude"
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("width", [*WIDTHS, 64, 16384])
+def test_one_kernel_matches_the_calculator_and_pytorch(job, width):
+    function = tg.jit(getattr(row_kernels, job))
+    for rows in (0, 1, 2 if width > 4096 else 70):
+        arguments = arguments_for(job, rows, width)
+        assert len(on_gpu(function.compile, *arguments).kernels) == 1
+        JOBS[job][0](arguments, on_gpu(function, *arguments))
+    on_gpu(function.verify, *arguments_for(job, 1 if width > 4096 else 5, width))
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("width", [24, 769, 4096])
+def test_a_rows_bits_depend_on_neither_batch_strides_nor_schedule(job, width):
+    plain, general = (tg.jit(getattr(row_kernels, job), dynamic=d) for d in (None, True))
+    arguments = arguments_for(job, 70, width)
+    whole = as_tuple(on_gpu(plain, *arguments))
+    for rows in (slice(0, 1), slice(69, 70), slice(5, 8)):
+        part = [argument[rows] if argument.ndim == 2 else argument for argument in arguments]
+        assert bits(on_gpu(plain, *part)) == bits(tuple(result[rows] for result in whole))
+    assert bits(on_gpu(plain, *(in_layout(x, "misaligned") for x in arguments))) == bits(whole)
+    for layout in ODD_LAYOUTS:
+        odd = [in_layout(argument, layout) for argument in arguments]
+        assert bits(on_gpu(general, *odd)) == bits(on_gpu(plain, *map(np.ascontiguousarray, odd)))
+
+
+@pytest.mark.parametrize("length", [5, 300, 5000, 70001])
+def test_one_summation_order_serves_every_schedule(length):
+    rows = normal(0, (40, length)) * 100
+    columns = np.ascontiguousarray(rows.T)
+    expected = on_gpu(tg.sum.reference, rows, -1)
+    whole = tg.jit(lambda x: x.sum(), dynamic=True)
+    schedules = [
+        on_gpu(tg.jit(lambda x: x.sum(-1)), rows),
+        on_gpu(tg.jit(lambda x: x.sum(-1)), columns.T),
+        on_gpu(tg.jit(lambda x: x.sum(0)), columns),
+        on_gpu(tg.jit(lambda x: x.sum(0), dynamic=True), columns),
+        on_gpu(tg.jit(lambda x: (x.sum(0), x.amax(1))), columns)[0],
+        np.array([on_gpu(whole, row) for row in rows]),
+    ]
+    for result in schedules:
+        assert bits(result) == bits(expected)
+    np.testing.assert_allclose(expected, rows.astype(np.float64).sum(-1), atol=0.05)
+
+
+@pytest.mark.parametrize("shape", [(0, 64), (37, 769), (2100, 96), (3, 50, 256)])
+def test_rms_norm_backward_is_two_kernels(shape):
+    function = tg.jit(row_kernels.rms_norm_backward)
+    arguments = [normal(0, shape), normal(1, shape), normal(2, shape[-1])]
+    assert len(on_gpu(function.compile, *arguments).kernels) == 2
+    check_rms_norm_backward(arguments, on_gpu(function, *arguments))
+    on_gpu(function.verify, *arguments)
+
+
+def test_a_transpose_goes_through_shared_memory():
+    function = tg.jit(lambda x: x.mT + 1)
+    x = normal(0, (2, 130, 200))
+    assert "(shared + " in on_gpu(function.compile, x).kernels[0].source
+    assert np.array_equal(on_gpu(function, x), x.transpose(0, 2, 1) + 1)
+
+
+def test_a_grid_may_pass_65535_blocks():
+    x = np.broadcast_to(np.arange(66000, dtype=np.int32)[:, None], (66000, 1))
+    function = tg.jit(lambda x: x.sum(-1), dynamic=True)
+    assert np.array_equal(on_gpu(function, x), x[:, 0])
+
+
+def test_exact_ops_give_the_cpus_bits():
+    @tg.jit
+    def exact(x, y):
+        half = (x * y + x).to(tg.bfloat16) / y.to(tg.float16)
+        codes = tg.cast(half * 50, tg.int8, rounding="nearest_even", saturate=True)
+        return half, codes, tg.rsqrt(x.abs()), x % y, codes // 3, x.amax(-1), x.argmin(-1)
+
+    x, y = normal(0, (2, 33, 1000))
+    assert bits(on_gpu(exact, x, y)) == bits(exact(x, y))
+
+
+@functools.cache
+def assemble(source, architecture):
+    """The PTX of a kernel, and what the assembler says of it."""
+    nvrtc, program = ctypes.CDLL(real_nvrtc()), ctypes.c_void_p()
+    unit = f'#include "prelude.h"\nnamespace tegula::simt {{{source}}}'
+    flags = ["-std=c++17", "--fmad=false", "-default-device", f"-arch={architecture}"]
+    flags += [f"-I{PRELUDE}", "-DTEGULA_KERNEL_NAME=kernel", "--ptxas-options=-v"]
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), unit.encode(), None, 0, None, None) == 0
+    options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
+    assert nvrtc.nvrtcCompileProgram(program, len(flags), options) == 0
+    texts = []
+    for what in ("PTX", "ProgramLog"):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        texts.append(buffer.value.decode())
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return texts
+
+
+@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("width", [128, 4096, 16384, 131072])
+def test_row_kernels_load_16_bytes_at_a_time_and_do_not_spill(job, width):
+    architecture = "sm_80" if width == 128 else "sm_90"
+    function = tg.jit(getattr(row_kernels, job))
+    plan = function.compile(*arguments_for(job, 2, width), target=f"cuda:{architecture}")
+    (kernel,) = plan.kernels
+    ptx, report = assemble(kernel.source, architecture)
+    assert kernel.binary.startswith(b"\x7fELF")
+    assert re.search(r"ld\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
+    assert re.search(r"st\.global\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
+    assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+    assert "scratch" not in kernel.source
+    if width <= 4096:
+        assert re.search(r"F32 kept\d+\[\d+\]", kernel.source), "the row is not in registers"
