@@ -170,12 +170,25 @@ class TestArrays:
         overwrite.verify(to_device(X), to)
         assert not to_host(to).any()
 
+    def test_each_block_has_its_own_scratch(self):
+        @tg.jit
+        def recenter(x):
+            y = x - tg.amax(x, dim=-1, keepdim=True)
+            x[...] = y
+            return y - tg.amin(y, dim=-1, keepdim=True)
+
+        host = np.random.default_rng(0).standard_normal((11, 20001), np.float32)
+        x = to_device(host)
+        assert "scratch" in recenter.compile(x).kernels[0].source
+        np.testing.assert_array_equal(to_host(recenter(x)), recenter(host))
+        np.testing.assert_array_equal(to_host(x), host)
+
     @needs_mock
     def test_nothing_leaks(self):
-        x = to_device(np.ones((2, 1 << 16), np.float32))
+        x = to_device(np.ones((256, 1024), np.float32))
         gc.collect()
         before = cuda_device.driver().tegula_mock_live_allocations()
-        tg.jit(lambda x: x - tg.sum(x))(x)
+        tg.sum(x)
         assert cuda_device.driver().tegula_mock_live_allocations() == before
 
     @needs_mock
@@ -202,6 +215,18 @@ class TestStreams:
         assert calls == [Call("cuMemAlloc_v2", 0, 0), Call("cuLaunchKernel", 0, fake_cupy.STREAM)]
         assert type(result) is type(first) is fake_cupy.ndarray
         np.testing.assert_array_equal(to_host(result), X + 1)
+
+    def test_workspace_follows_the_stream(self, fake_cupy):
+        largest = tg.jit(lambda x: tg.amax(x))
+        host = np.arange(1 << 18, dtype=np.float32).reshape(256, 1024)
+        x = fake_cupy.asarray(host)
+        with driver_calls() as calls:
+            result = largest(x)
+        counts = collections.Counter((call.name, call.stream) for call in calls)
+        stream = fake_cupy.STREAM
+        assert counts["cuMemAllocAsync", stream] == counts["cuMemFreeAsync", stream] > 0
+        assert not any("Synchronize" in call.name for call in calls)
+        np.testing.assert_array_equal(to_host(result), host.max())
 
     def test_other_producers_are_told_the_stream(self, fake_cupy):
         x = to_device(X)
