@@ -20,11 +20,14 @@ constexpr int64_t kTreeLanes = 32;
 /// Common model widths fit one chunk, and a lane adds only 128 terms in a row, which bounds error.
 constexpr int64_t kTreeChunk = 4096;
 
-constexpr passes::Target kTarget = {.tree = {kTreeLanes, kTreeChunk, ir::Fold::Halves},
-                                    .tile_elements = 4096,
-                                    .transpose_block = 64,
-                                    .column_block = 256,
-                                    .enough_iterations = 16};
+constexpr passes::Target kTarget = {
+    .tree = {kTreeLanes, kTreeChunk, ir::Fold::Halves},
+    .tile_elements = 4096,
+    .transpose_block = 64,
+    .column_block = 256,
+    .enough_iterations = 16,
+    // 1 MB of f32, which one thread reads in some tens of microseconds.
+    .short_reduction = 1 << 18};
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that
 /// when it gets this much work, which is about two microseconds of AVX-512.

@@ -46,7 +46,8 @@ const Target& target() {
                                      .tile_elements = 2 * kTree.lanes,
                                      .transpose_block = 64,
                                      .column_block = 32,
-                                     .enough_iterations = 32};
+                                     .enough_iterations = 32,
+                                     .short_reduction = kTree.chunk};
   return kTarget;
 }
 

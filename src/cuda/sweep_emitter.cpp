@@ -60,12 +60,19 @@ class SweepEmitter {
     return true;
   }
 
-  /// Registers cannot be indexed at run time, so loops over them are unrolled; so are short ones.
+  void loop(std::string_view unrolling, const std::string& head,
+            const std::function<void()>& body) {
+    c_.out.line(unrolling);
+    c_.out.block(text("for (", head, ")"), body);
+  }
+
+  /// Registers cannot be indexed at run time, so loops over them are unrolled whole. Others take
+  /// two packs at a time, to keep more than one load in flight.
   void steps(const std::string& name, const Expr& count, const std::function<void()>& body) {
-    if (uses_registers_ || proves_nonnegative(4 - count)) c_.out.line("TEGULA_UNROLL");
-    c_.out.block(
-        text("for (int64_t ", name, " = 0; ", name, " < ", c_.print(count), "; ++", name, ")"),
-        body);
+    const bool is_innermost = name == "step" || map_.inner_steps == 1;
+    loop(uses_registers_ ? "TEGULA_UNROLL"
+                         : (is_innermost ? "TEGULA_UNROLL_TWICE" : "TEGULA_ROLLED"),
+         text("int64_t ", name, " = 0; ", name, " < ", c_.print(count), "; ++", name), body);
   }
 
   /// Defines the thread's outer coordinates, whether they are `inside` the domain, and its place
@@ -177,8 +184,7 @@ class SweepEmitter {
       c_.out.line("if (", name(node), "_is_packed) load_pack(", address(*node, "0"), ", ",
                   name(node), "_pack);");
     }
-    c_.out.line("TEGULA_UNROLL");
-    c_.out.block(text("for (int k = 0; k < ", map_.pack, "; ++k)"), [&] {
+    loop("TEGULA_UNROLL", text("int k = 0; k < ", map_.pack, "; ++k"), [&] {
       if (mod(length(), map_.pack) != 0)
         c_.out.line("if (", packed_.empty() ? "" : "!kPacked && ", "first + k >= ", end,
                     ") continue;");
@@ -235,11 +241,12 @@ class SweepEmitter {
       // Each thread takes a run of lanes, a pack of them at a time.
       c_.out.line("const int packs = packs_per_thread(", end, " - ", start, ", ", threads, ");");
       declare("Branches", "own", std::bit_width(static_cast<unsigned>(kBlockThreads / threads)));
-      c_.out.block("for (int pack = along * packs; pack < (along + 1) * packs; ++pack)", [&] {
+      loop("TEGULA_ROLLED", "int pack = along * packs; pack < (along + 1) * packs; ++pack", [&] {
         declare("Lanes", "lanes", map_.pack);
-        c_.out.block(text("for (int64_t first = ", start, " + pack * ", map_.pack,
-                          "; inside && first < ", end, "; first += ", kTree.lanes, ")"),
-                     [&] { print_pack(end); });
+        loop("TEGULA_ROLLED",
+             text("int64_t first = ", start, " + pack * ", map_.pack, "; inside && first < ", end,
+                  "; first += ", kTree.lanes),
+             [&] { print_pack(end); });
         for_totals(
             [](const std::string& k) { return text("own", k, ".add(lanes", k, ".total());"); });
       });
@@ -263,24 +270,23 @@ class SweepEmitter {
   void reduce_chunks() {
     const std::string count = c_.print(ceil_div(length(), kTree.chunk));
     declare("Branches", "chunks", std::bit_width(static_cast<uint64_t>(kTree.lanes)));
-    c_.out.block(
-        text("for (int64_t lane = 0; lane < min(", count, ", ", kTree.lanes, "); ++lane)"), [&] {
-          declare("Lanes", "lane_of_chunks", 1);
-          c_.out.block(
-              text("for (int64_t chunk = lane; chunk < ", count, "; chunk += ", kTree.lanes, ")"),
-              [&] {
-                c_.out.line("const int64_t start = chunk * ", kTree.chunk, ";");
-                c_.out.line("const int64_t end = min(start + ", kTree.chunk, ", ",
-                            c_.print(length()), ");");
-                reduce_span("start", "end");
-                for_totals([](const std::string& k) {
-                  return text("lane_of_chunks", k, ".add(0, total", k, ");");
+    loop("TEGULA_ROLLED",
+         text("int64_t lane = 0; lane < min(", count, ", ", kTree.lanes, "); ++lane"), [&] {
+           declare("Lanes", "lane_of_chunks", 1);
+           loop("TEGULA_ROLLED",
+                text("int64_t chunk = lane; chunk < ", count, "; chunk += ", kTree.lanes), [&] {
+                  c_.out.line("const int64_t start = chunk * ", kTree.chunk, ";");
+                  c_.out.line("const int64_t end = min(start + ", kTree.chunk, ", ",
+                              c_.print(length()), ");");
+                  reduce_span("start", "end");
+                  for_totals([](const std::string& k) {
+                    return text("lane_of_chunks", k, ".add(0, total", k, ");");
+                  });
                 });
-              });
-          for_totals([](const std::string& k) {
-            return text("chunks", k, ".add(lane_of_chunks", k, ".total());");
-          });
-        });
+           for_totals([](const std::string& k) {
+             return text("chunks", k, ".add(lane_of_chunks", k, ".total());");
+           });
+         });
     for_totals([](const std::string& k) {
       return text("const auto total", k, " = chunks", k, ".total();");
     });

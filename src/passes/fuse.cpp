@@ -26,8 +26,6 @@ constexpr size_t kLongestSearch = 256;
 
 /// The elements that one thread may be given to save a kernel: 256 KB of f32 stays in its cache.
 constexpr double kCheapRow = 1 << 16;
-/// A reduction of known length up to this takes some 20 us on one thread, too little to split.
-constexpr int64_t kShortReduction = 1 << 18;
 /// Rows narrower than this leave too little work between one partial total and the next.
 constexpr double kNarrowestPartials = 32;
 
@@ -160,7 +158,8 @@ class Grouper {
   bool has_too_few_rows(const Statement& statement, bool columns) const {
     if (statement.reduce == nullptr) return false;
     const std::optional<int64_t> rows = element_count(statement.kept()).constant();
-    if (!rows || proves_nonnegative(kShortReduction - statement.domain().back())) return false;
+    if (!rows || proves_nonnegative(target_.short_reduction - statement.domain().back()))
+      return false;
     return *rows < target_.enough_iterations * (columns ? target_.column_block : 1);
   }
 

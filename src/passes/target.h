@@ -15,6 +15,8 @@ struct Target {
   int64_t column_block;
   /// With fewer iterations than this, a long reduction is cut into chunks to fill the machine.
   int64_t enough_iterations;
+  /// A reduction known to be no longer than this is not worth a second kernel.
+  int64_t short_reduction;
 };
 
 }  // namespace tegula::passes

@@ -47,8 +47,8 @@ class MisprintingBackend final : public codegen::Backend {
     return code;
   }
   std::vector<std::unique_ptr<codegen::Kernel>> build(
-      const std::vector<std::string>& sources) const override {
-    return cpu_->build(sources);
+      const std::vector<codegen::KernelCode>& codes) const override {
+    return cpu_->build(codes);
   }
 
  private:

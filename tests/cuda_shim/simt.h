@@ -30,6 +30,8 @@ void tegula_simt_misaligned(const void* address, int bytes);
 
 #define TEGULA_DEVICE inline
 #define TEGULA_DEVICE_OUTLINE [[gnu::noinline]] inline
+#define TEGULA_UNROLL_TWICE
+#define TEGULA_ROLLED
 #define TEGULA_UNROLL
 #define TEGULA_MAY_ALIAS [[gnu::may_alias]]
 #define TEGULA_MATH(name) __builtin_##name

@@ -6,7 +6,10 @@ import pytest
 import cuda_device
 import tegula as tg
 
-pytestmark = pytest.mark.skipif(not cuda_device.ON_REAL_GPU, reason="needs TEGULA_TEST_GPU=1")
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.skipif(not cuda_device.ON_REAL_GPU, reason="needs TEGULA_TEST_GPU=1"),
+]
 
 
 @tg.jit

@@ -19,6 +19,7 @@ import cuda_device
 import tegula as tg
 from cuda_device import GpuArray, Memory, to_device, to_host
 
+pytestmark = pytest.mark.cuda
 needs_mock = pytest.mark.skipif(cuda_device.ON_REAL_GPU, reason="needs the mock driver")
 
 X = np.arange(24, dtype=np.float32).reshape(4, 6)

@@ -16,6 +16,9 @@ static_assert(sizeof(int64_t) == 8);
 // Long routines are compiled once per kernel rather than once per unrolled use.
 #define TEGULA_DEVICE_OUTLINE __device__ __noinline__ inline
 #define TEGULA_UNROLL _Pragma("unroll")
+// Left alone, the compiler unrolls any loop of known length: seconds of work for a wide row.
+#define TEGULA_UNROLL_TWICE _Pragma("unroll 2")
+#define TEGULA_ROLLED _Pragma("unroll 1")
 // NVRTC has no such attribute, and does not reorder accesses on the strength of their types.
 #define TEGULA_MAY_ALIAS
 // The C library's function of that name.
