@@ -105,7 +105,8 @@ void import_tensor(nb::handle object, Imported& imported) {
 
   dlpack::describe(view_of(is_negated ? imported.copy : object), object, imported.view);
   imported.view.read_only = is_negated;
-  if (!imported.view.is_empty() && has_no_storage(is_negated ? imported.copy : object, imported.view)) {
+  if (!imported.view.is_empty() &&
+      has_no_storage(is_negated ? imported.copy : object, imported.view)) {
     fail(ErrorKind::Value, "has no data: its storage is fake or was freed");
   }
 }

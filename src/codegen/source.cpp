@@ -27,8 +27,10 @@ std::string Names::expr(const Expr& e, const std::map<int, std::string>& axis_na
     if (atom.kind == Kind::Counter) return text("i", number_of(counters_, atom.id));
     if (atom.kind == Kind::Axis)
       return axis_names.contains(atom.id) ? axis_names.at(atom.id) : text("j", atom.id);
-    if (!atom.is_symbol() && atom.kind != Kind::Real) return std::nullopt;
-    return text("p", number_of(code_.parameters, Expr(atom)));
+    // What is the same throughout the kernel is worked out once, on the host.
+    const Expr part(atom);
+    if (contains(part, Kind::Axis) || contains(part, Kind::Counter)) return std::nullopt;
+    return text("p", number_of(code_.parameters, part));
   });
 }
 

@@ -106,7 +106,7 @@ std::string Nvrtc::adopt(void* library, Platform platform) {
   const std::string builtins =
       text(file.substr(0, file.rfind('/')), "/libnvrtc-builtins.so.", major, '.', minor);
   dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
-  struct stat status {};
+  struct stat status{};
   stat(file.c_str(), &status);
   identity_ = text(name, ' ', status.st_size);
   return "";

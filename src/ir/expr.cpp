@@ -103,7 +103,7 @@ bool same_variable(const Atom& a, const Atom& b) { return a.kind == b.kind && a.
 
 std::string literal(int64_t value) {
   // The digits of the lowest value are not an int64 literal.
-  return value == std::numeric_limits<int64_t>::min() ? "INT64_MIN" : text(value);
+  return value == std::numeric_limits<int64_t>::min() ? text("(", value + 1, " - 1)") : text(value);
 }
 
 std::string spell(const Atom& atom, const Namer& name) {
