@@ -106,7 +106,7 @@ void import_array(nb::handle object, Imported& imported) {
          " that cannot be read through DLPack: ", to_text(error.value()));
   }
   numpy::import_array(shared, imported);
-  if (!imported.copy.is_valid()) imported.copy = shared;
+  if (!imported.copy.is_valid()) imported.copy = std::move(shared);
 }
 
 namespace numpy {

@@ -1,7 +1,6 @@
 // The only user of OpenMP, whose pool is shared with PyTorch.
 #include "cpu/threads.h"
 
-#include <omp.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -9,6 +8,11 @@
 #include "support/fail.h"
 #include "support/float_environment.h"
 #include "tegula/runtime.h"
+
+// <omp.h> belongs to the compiler, where other tools cannot find it.
+extern "C" int omp_get_max_threads();
+extern "C" int omp_get_num_threads();
+extern "C" int omp_get_thread_num();
 
 namespace tegula {
 namespace {

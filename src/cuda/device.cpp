@@ -53,7 +53,7 @@ void release(const Stream& stream, void* block) noexcept {
     const Gpu& on = gpu(stream.device);
     const RelaxedScope scope(on);
     on.api.free_async(block, stream.handle);
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // In a forked child, or once the driver has shut down at exit, there is nothing to free.
   }
 }
@@ -95,7 +95,7 @@ Event::~Event() {
     const Gpu& on = gpu(device_);
     const RelaxedScope scope(on);
     on.api.destroy_event(handle_);
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // As in `release`.
   }
 }

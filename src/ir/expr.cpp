@@ -326,7 +326,7 @@ std::string to_string(const Expr& e, const Namer& name) {
     const bool subtract = coefficient < 0 && coefficient != std::numeric_limits<int64_t>::min();
     if (subtract) coefficient = -coefficient;
     if (!out.empty()) out += subtract ? " - " : " + ";
-    if (out.empty() && subtract) out += "-";
+    if (out.empty() && subtract) out += '-';
     if (coefficient != 1 || factors.empty()) out += literal(coefficient);
     if (coefficient != 1 && !factors.empty()) out += " * ";
     out += factors;

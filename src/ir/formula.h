@@ -11,9 +11,10 @@ class Formula {
   /// The right-hand side of an operator: a formula or a number.
   class Side {
    public:
-    Side(const Formula& formula)
-        : value_(formula.value()) {}         // NOLINT(google-explicit-constructor)
-    Side(Exact number) : number_(number) {}  // NOLINT(google-explicit-constructor)
+    // NOLINTBEGIN(google-explicit-constructor)
+    Side(const Formula& formula) : value_(formula.value()) {}
+    Side(Exact number) : number_(number) {}
+    // NOLINTEND(google-explicit-constructor)
     Value beside(const Formula& other) const {
       return value_ != nullptr ? value_ : other.like(number_).value();
     }

@@ -91,7 +91,7 @@ Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
   }
 
   const int buffer = program.add_buffer(Buffer::Kind::Argument, array.dtype, shape);
-  program.buffers[buffer].strides = strides;
+  program.buffers[buffer].strides = std::move(strides);
   program.buffers[buffer].position = static_cast<int>(arrays_.size());
   arrays_.push_back(array);
   argument_buffers_.push_back(buffer);

@@ -57,10 +57,12 @@ class Simplifier {
       case Op::Reindex: return reindex(node.operands[0], node.map);
       case Op::Elementwise: simpler = simplify_elementwise(node); break;
       case Op::Load: simpler = stored_value(node); break;
-      case Op::Store:
+      case Op::Store: {
         // The copy in `x[i] += 1` stores what is there already.
         if (stored_value(node) == node.operands[0]) return nullptr;
-        return last_store_[buffer(node).alias_class] = builder_.add(std::move(node));
+        const Node* store = builder_.add(std::move(node));
+        return last_store_[buffer(*store).alias_class] = store;
+      }
       case Op::Check:
         if (is_constant(node.operands[0]) && node.operands[0]->bits != 0) return nullptr;
         break;

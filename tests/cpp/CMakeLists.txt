@@ -15,6 +15,10 @@ add_test(NAME core COMMAND core_test)
 
 add_subdirectory(prelude)
 
+# Not built; this tells clang-tidy how the example is compiled.
+add_executable(example_in_tree EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/add_rms_quant.cpp)
+target_link_libraries(example_in_tree PRIVATE tegula)
+
 # Installs the package, then builds and runs the example against that alone.
 set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
 add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})

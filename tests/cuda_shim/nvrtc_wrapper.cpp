@@ -48,7 +48,7 @@ struct Program {
   std::string wrapped;
 };
 
-std::string field(std::string text) { return text + '\0'; }
+std::string field(const std::string& text) { return text + '\0'; }
 
 }  // namespace
 

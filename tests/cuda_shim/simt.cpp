@@ -70,7 +70,7 @@ class Context {
     void** const frame = reinterpret_cast<void**>(stack + bytes) - 8;
     std::fill_n(frame, 8, nullptr);
     frame[6] = reinterpret_cast<void*>(entry);
-    stack_pointer_ = frame;
+    stack_pointer_ = static_cast<void*>(frame);
   }
   void switch_to(Context& other) { tegula_simt_switch(&stack_pointer_, other.stack_pointer_); }
 

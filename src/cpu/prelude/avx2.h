@@ -15,10 +15,10 @@ TEGULA_INLINE Vector<double> fma(Vector<double> a, Vector<double> b, Vector<doub
   return {_mm256_fmadd_pd(a.v, b.v, c.v)};
 }
 
-#define TEGULA_ROUNDING(name, mode)                                                          \
-  TEGULA_INLINE F32 name(F32 x) { return {_mm256_round_ps(x.v, mode | _MM_FROUND_NO_EXC)}; } \
-  TEGULA_INLINE Vector<double> name(Vector<double> x) {                                      \
-    return {_mm256_round_pd(x.v, mode | _MM_FROUND_NO_EXC)};                                 \
+#define TEGULA_ROUNDING(name, mode)                                                            \
+  TEGULA_INLINE F32 name(F32 x) { return {_mm256_round_ps(x.v, (mode) | _MM_FROUND_NO_EXC)}; } \
+  TEGULA_INLINE Vector<double> name(Vector<double> x) {                                        \
+    return {_mm256_round_pd(x.v, (mode) | _MM_FROUND_NO_EXC)};                                 \
   }
 TEGULA_ROUNDING(floor, _MM_FROUND_TO_NEG_INF)
 TEGULA_ROUNDING(ceil, _MM_FROUND_TO_POS_INF)

@@ -87,10 +87,12 @@ TEGULA_INLINE Vector<double> fma(Vector<double> a, Vector<double> b, Vector<doub
   return {_mm512_fmadd_pd(a.v, b.v, c.v)};
 }
 
-#define TEGULA_ROUNDING(name, mode)                                                               \
-  TEGULA_INLINE F32 name(F32 x) { return {_mm512_roundscale_ps(x.v, mode | _MM_FROUND_NO_EXC)}; } \
-  TEGULA_INLINE Vector<double> name(Vector<double> x) {                                           \
-    return {_mm512_roundscale_pd(x.v, mode | _MM_FROUND_NO_EXC)};                                 \
+#define TEGULA_ROUNDING(name, mode)                                 \
+  TEGULA_INLINE F32 name(F32 x) {                                   \
+    return {_mm512_roundscale_ps(x.v, (mode) | _MM_FROUND_NO_EXC)}; \
+  }                                                                 \
+  TEGULA_INLINE Vector<double> name(Vector<double> x) {             \
+    return {_mm512_roundscale_pd(x.v, (mode) | _MM_FROUND_NO_EXC)}; \
   }
 TEGULA_ROUNDING(floor, _MM_FROUND_TO_NEG_INF)
 TEGULA_ROUNDING(ceil, _MM_FROUND_TO_POS_INF)

@@ -20,7 +20,8 @@ double ulps_from_rounded(T actual, long double exact) {
 template <class T>
 const Samples<T>& math_samples() {
   const char* count = std::getenv("TEGULA_TEST_SAMPLES");
-  static const Samples<T> samples(count ? std::atol(count) / kLanes * kLanes : 1 << 16);
+  static const Samples<T> samples(count ? std::strtol(count, nullptr, 10) / kLanes * kLanes
+                                        : 1 << 16);
   return samples;
 }
 
