@@ -135,6 +135,7 @@ class Call {
       const nb::object result = run_body(values);
       Dispatcher::Returned returned{.origin = here(function_.name_)};
       const OpScope scope(returned.origin);
+      stand_ins.require_unchanged();
       returned.layout = std::make_shared<const ResultLayout>(result, returned.values);
       return returned;
     };
@@ -307,7 +308,10 @@ void bind_function(nb::module_& module) {
       .def(
           "compile",
           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
-            const nb::object target = keywords.attr("pop")("target", nb::none());
+            // An array of that name is meant for the function, as a loss's target is.
+            const nb::object given = keywords.attr("get")("target");
+            const nb::object target =
+                is_array(given) ? nb::none() : keywords.attr("pop")("target", nb::none());
             Call call(self.h, arguments.ptr(), keywords.ptr());
             return call.plan(call.select(), target.is_none() ? "" : to_text(target));
           },

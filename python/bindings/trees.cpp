@@ -25,12 +25,20 @@ Kind kind_of(nb::handle object) {
   return numpy_scalar_value(object).is_valid() ? Kind::NumPyScalar : Kind::Other;
 }
 
-/// Only what cannot change may be specialised on: a trace would not see the change.
-bool is_immutable(nb::handle object) {
+/// What to specialise on for `object`; null if it could change, which a trace would not see.
+nb::object key_of(nb::handle object) {
   PyObject* raw = object.ptr();
   if (raw == Py_None || PyLong_Check(raw) || PyUnicode_Check(raw) || dtype_from(object))
-    return true;
-  return nb::cast<bool>(nb::module_::import_("tegula.arguments").attr("is_immutable")(object));
+    return nb::borrow(object);
+  nb::object key = nb::module_::import_("tegula.arguments").attr("key_of")(object);
+  return key.is_none() ? nb::object() : key;
+}
+
+/// The items of a tuple or list, or the keys and then the values of a dict.
+nb::list contents_of(nb::handle container) {
+  auto contents = nb::steal<nb::list>(checked(PySequence_List(container.ptr())).release());
+  if (PyDict_Check(container.ptr())) contents.extend(container.attr("values")());
+  return contents;
 }
 
 void require_shallow(int depth) {
@@ -101,10 +109,11 @@ void Leaves::add(nb::handle object, bool is_size, int depth) {
     case Kind::Dict:
       tokens_.append() = static_cast<int64_t>(nb::len(object));
       for (const auto [name, value] : nb::borrow<nb::dict>(object)) {
-        if (!is_immutable(name))
+        const nb::object key = key_of(name);
+        if (!key.is_valid())
           fail(ErrorKind::Type, "has a dict key of type ", class_name(name),
                "; use strings or ints");
-        add_object(name);
+        add_object(key);
         add(value, is_size, depth + 1);
       }
       return;
@@ -114,12 +123,13 @@ void Leaves::add(nb::handle object, bool is_size, int depth) {
     Trace::require_current(nb::cast<const Tensor&>(object).state().trace.get(), "tensor");
   if (nb::isinstance<Scalar>(object))
     Trace::require_current(nb::cast<const Scalar&>(object).state().trace.get(), "scalar");
-  if (!is_immutable(object)) {
+  const nb::object key = key_of(object);
+  if (!key.is_valid()) {
     fail(ErrorKind::Type, "is a ", class_name(object),
          ", which could change without the trace noticing. Pass arrays, numbers, strings, dtypes, "
          "enums, functions, frozen dataclasses, or tuples, lists and dicts of those");
   }
-  add_object(object);
+  add_object(key);
 }
 
 size_t Leaves::hash() const {
@@ -154,7 +164,23 @@ nb::object StandIns::replace(nb::handle object, bool is_size) {
   nb::list items;
   for (const nb::handle item : kind == Kind::Dict ? object.attr("values")() : nb::borrow(object))
     items.append(replace(item, is_size));
-  return ResultLayout::container_like(object.type(), object, nb::tuple(items));
+  nb::object container = ResultLayout::container_like(object.type(), object, nb::tuple(items));
+  containers_.emplace_back(container, contents_of(container));
+  return container;
+}
+
+void StandIns::require_unchanged() const {
+  for (const auto& [container, before] : containers_) {
+    const nb::list after = contents_of(container);
+    bool same = after.size() == before.size();
+    for (size_t i = 0; same && i < after.size(); ++i)
+      same = nb::object(after[i]).is(nb::object(before[i]));
+    if (same) continue;
+    reject(ErrorKind::Trace, "the function changed a ", class_name(container),
+           " that it was given, which the caller would never see. Write to the tensor itself "
+           "(xs[i] -= y, or "
+           "xs[i][...] = y), or return the new values");
+  }
 }
 
 ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, int depth) {
@@ -171,7 +197,7 @@ ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, in
         "the function returned a real array, which a trace cannot follow: pass it as an argument");
   }
   if (kind != Kind::Sequence && kind != Kind::Dict) {
-    if (kind == Kind::Other && !is_immutable(returned)) {
+    if (kind == Kind::Other && !key_of(returned).is_valid()) {
       reject(ErrorKind::Type, "the function returned a ", class_name(returned),
              ". Return tensors, numbers, strings or None, or tuples, lists and dicts of those");
     }

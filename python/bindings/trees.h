@@ -60,12 +60,16 @@ class StandIns {
       : tensors_(tensors), scalars_(scalars) {}
 
   nb::object replace(nb::handle object, bool is_size);
+  /// The function got copies of the caller's lists and dicts, so a change to one would be lost.
+  void require_unchanged() const;
 
  private:
   const std::vector<Tensor>& tensors_;
   const std::vector<Scalar>& scalars_;
   size_t next_tensor_ = 0;
   size_t next_scalar_ = 0;
+  /// Each with what it held at first.
+  std::vector<std::pair<nb::object, nb::list>> containers_;
 };
 
 /// The nesting of what a traced function returned.

@@ -5,7 +5,7 @@ import enum
 import inspect
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Annotated, Any
 
 from tegula import _core
@@ -15,38 +15,43 @@ _RUN_TIME = "tegula.Size"
 Size = Annotated[int, _RUN_TIME]
 """Annotates an int parameter whose value is read at run time, so that it causes no recompile."""
 
-_IMMUTABLE = (
+_ATOMS = (
     type(None),
     int,
-    float,
     str,
     bytes,
-    range,
-    type,
     enum.Enum,
     types.EllipsisType,
     types.FunctionType,
-    _core.DType,
     _core.Function,
 )
 
 
-def is_immutable(value: object) -> bool:
-    """Whether a function may be specialised on `value`: it is hashable and cannot change."""
+def key_of(value: object) -> Hashable | None:
+    """What to specialise on for `value`, or None if it could change without a trace noticing.
+
+    Keys are equal only for values that trace alike, which `2 == 2.0` and `0.0 == -0.0` do not.
+    """
     # By its real type, since a traced scalar passes for a number under isinstance.
     kind = type(value)
-    if issubclass(kind, _IMMUTABLE) or _core.is_dtype(value):
-        return True
+    if issubclass(kind, _ATOMS) or _core.is_dtype(value):
+        return kind, value
+    if issubclass(kind, float | range):
+        return kind, repr(value)
+    if isinstance(value, type):
+        is_fixed = value.__module__ == "builtins" or issubclass(value, enum.Enum)
+        return (kind, value) if is_fixed else None
     if isinstance(value, types.BuiltinFunctionType):
-        return isinstance(value.__self__, types.ModuleType | None)
-    if isinstance(value, tuple | frozenset):
-        return all(map(is_immutable, value))
-    if not dataclasses.is_dataclass(value) or not kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return False
-    return all(
-        field.compare and is_immutable(getattr(value, field.name))
-        for field in dataclasses.fields(value)
-    )
+        return (kind, value) if isinstance(value.__self__, types.ModuleType | None) else None
+    if dataclasses.is_dataclass(value) and vars(kind).get("__dataclass_params__"):
+        if not vars(kind)["__dataclass_params__"].frozen:
+            return None
+        parts = [key_of(getattr(value, field.name)) for field in dataclasses.fields(value)]
+    elif isinstance(value, tuple | frozenset):
+        parts = [key_of(item) for item in value]
+    else:
+        return None
+    return None if None in parts else (kind, *parts)
 
 
 def _mentions_size(annotation: object, namespace: dict[str, Any]) -> bool:

@@ -95,6 +95,10 @@ int compare(const Expr& a, const Expr& b);
 int compare(const Atom& a, const Atom& b);
 inline bool operator==(const Expr& a, const Expr& b) { return compare(a, b) == 0; }
 
+struct ExprOrder {
+  bool operator()(const Expr& a, const Expr& b) const { return compare(a, b) < 0; }
+};
+
 Expr scalar_symbol(int id);
 Expr size_symbol(int id);
 /// These two are the constant 0 when `extent` is the constant 1.

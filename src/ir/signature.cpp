@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/small_buffer.h"
+
 namespace tegula::ir {
 namespace {
 
@@ -83,6 +85,32 @@ Overlap overlap_of(const ArrayView& a, const ArrayView& b) {
   return Overlap::Identical;
 }
 
+std::vector<Signature::Pair> Signature::overlapping_pairs(std::span<const ArrayView> given) const {
+  std::vector<Pair> found;
+  if (std::ranges::none_of(arrays, &Array::written)) return found;
+  // Sorted by address, since an optimiser's step may have a thousand arguments.
+  struct Range {
+    const char* low;
+    const char* high;
+    int position;
+  };
+  SmallBuffer<Range, 16> ranges;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const auto [low, high] = given[i].byte_range();
+    if (low != high) ranges.append() = {low, high, static_cast<int>(i)};
+  }
+  std::ranges::sort(ranges.span(), {}, &Range::low);
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    for (size_t j = i + 1; j < ranges.size() && ranges[j].low < ranges[i].high; ++j) {
+      const auto [first, second] = std::minmax(ranges[i].position, ranges[j].position);
+      if (!arrays[first].written && !arrays[second].written) continue;
+      found.push_back({first, second, overlap_of(given[first], given[second])});
+    }
+  }
+  std::ranges::sort(found, {}, [](const Pair& pair) { return std::pair(pair.second, pair.first); });
+  return found;
+}
+
 bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
   if (arguments.arrays.size() != arrays.size()) return false;
   if (arguments.scalars.size() != scalar_symbols.size()) return false;
@@ -102,10 +130,8 @@ bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
   for (size_t i = 0; i < scalar_symbols.size(); ++i) {
     symbols[scalar_symbols[i]] = arguments.scalars[i];
   }
-  const auto overlaps_as_traced = [&](const Pair& pair) {
-    return overlap_of(arguments.arrays[pair.first], arguments.arrays[pair.second]) == pair.overlap;
-  };
-  return std::ranges::all_of(pairs, overlaps_as_traced) &&
+  for (const auto& [symbol, value] : definitions) symbols[symbol] = evaluate(value, symbols);
+  return overlapping_pairs(arguments.arrays) == pairs &&
          std::ranges::all_of(guards, [&](const Expr& e) { return evaluate(e, symbols) != 0; });
 }
 

@@ -67,15 +67,27 @@ struct Signature {
     int first;
     int second;
     Overlap overlap;
+
+    bool operator==(const Pair&) const = default;
+  };
+  /// A symbol that stands for a long expression over those before it.
+  struct Definition {
+    int symbol;
+    Expr value;
   };
 
   /// Of all the arrays. Nothing means any one device.
   std::optional<Device> device = Device();
   std::vector<Array> arrays;
   std::vector<int> scalar_symbols;
-  /// One for each pair of arrays of which the program writes at least one.
+  std::vector<Definition> definitions;
+  /// What `overlapping_pairs` gave for the traced call.
   std::vector<Pair> pairs;
   std::vector<Expr> guards;
+
+  /// The pairs of `given` that are not disjoint and of which the program writes at least one, with
+  /// `first < second`, in order of `second` and then `first`.
+  std::vector<Pair> overlapping_pairs(std::span<const ArrayView> given) const;
 
   /// Fills `symbols` from a call, and says whether the program is right for it.
   bool bind(const Arguments& arguments, int64_t* symbols) const;

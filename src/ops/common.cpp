@@ -47,8 +47,9 @@ std::vector<Tensor*> tensors_in(std::vector<Tensor>& results) {
 }
 
 Scalar make_scalar(ir::ScalarKind kind, const Expr& value) {
-  std::shared_ptr<Trace> owner = value.is_constant() ? nullptr : trace().shared_from_this();
-  return Scalar(std::make_shared<const ScalarState>(ScalarState{kind, value, std::move(owner)}));
+  const std::shared_ptr<Trace> owner = value.is_constant() ? nullptr : trace().shared_from_this();
+  return Scalar(std::make_shared<const ScalarState>(
+      ScalarState{kind, owner ? owner->abbreviate(value, false) : value, owner}));
 }
 
 Expr expr_of(const Scalar& scalar) {

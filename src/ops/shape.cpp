@@ -320,11 +320,14 @@ Tensor cat(const std::vector<Operand>& tensors, int64_t dim) {
     const DType dtype = promote(tensors);
     Box box{resolved(parts[0].shape), resolved(parts[0].shape)};
     box.shape[along] = box.valid[along] = 0;
+    const auto sum_of = [](const Expr& a, const Expr& b) {
+      return trace().abbreviate(a + b, true);
+    };
     for (const TensorState& part : parts) {
-      box.shape[along] = box.shape[along] + trace().resolve(part.shape[along]);
+      box.shape[along] = sum_of(box.shape[along], trace().resolve(part.shape[along]));
       for (int d = 0; d < part.rank(); ++d) {
         const Expr extent = trace().resolve(part.valid()[d]);
-        if (d == along) box.valid[d] = box.valid[d] + extent;
+        if (d == along) box.valid[d] = sum_of(box.valid[d], extent);
         if (d != along && !is_wholly_valid(part)) box.valid[d] = ir::min(box.valid[d], extent);
       }
     }
@@ -345,7 +348,7 @@ Tensor cat(const std::vector<Operand>& tensors, int64_t dim) {
       place.index[along] = place.index[along] + offsets[along];
       if (selects) joined = extend(elements, box.valid, joined, offsets);
       if (!selects) builder().store(buffer, place, elements);
-      offsets[along] = offsets[along] + extent[along];
+      offsets[along] = sum_of(offsets[along], extent[along]);
     }
     return selects ? make_tensor(joined, box.shape) : buffer_tensor(buffer, box.shape);
   });

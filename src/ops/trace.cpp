@@ -124,6 +124,21 @@ Expr Trace::bind(ir::Value value) {
   return symbol;
 }
 
+Expr Trace::abbreviate(const Expr& e, bool is_size) {
+  // Ordinary size arithmetic stays below this, and so stays open to proofs.
+  constexpr int kMostAtoms = 24;
+  int atoms = 0;
+  if (!ir::contains(e, [&](const ir::Atom& /*atom*/) { return ++atoms > kMostAtoms; })) return e;
+  const std::optional<int64_t> value = example(e);
+  if (!value) return e;
+  const auto [entry, is_new] = abbreviations_.try_emplace(e);
+  if (is_new) {
+    entry->second = new_symbol(is_size, value);
+    signature_.definitions.push_back({entry->second.atom()->id, e});
+  }
+  return entry->second;
+}
+
 void Trace::note_write(int buffer) {
   const Buffer& target = builder_.program().buffers[buffer];
   if (target.kind != Buffer::Kind::Argument) return;
@@ -252,24 +267,19 @@ std::vector<int> Trace::settle_aliasing() {
   std::vector<Buffer>& buffers = builder_.program().buffers;
   std::vector<int> canonical(buffers.size());
   std::iota(canonical.begin(), canonical.end(), 0);
-  for (int second = 0; second < static_cast<int>(arrays_.size()); ++second) {
-    for (int first = 0; first < second; ++first) {
-      if (!signature_.arrays[first].written && !signature_.arrays[second].written) continue;
-      const ir::Overlap overlap = ir::overlap_of(arrays_[first], arrays_[second]);
-      signature_.pairs.push_back({first, second, overlap});
-      if (overlap == ir::Overlap::Disjoint) continue;
-      const int kept = argument_buffers_[first];
-      const int joined = argument_buffers_[second];
-      const int old_class = buffers[joined].alias_class;
-      const int new_class = buffers[kept].alias_class;
-      for (Buffer& buffer : buffers) {
-        if (buffer.alias_class == old_class) buffer.alias_class = new_class;
-      }
-      if (overlap != ir::Overlap::Identical) continue;
-      canonical[joined] = canonical[kept];
-      for (int dim = 0; dim < arrays_[first].rank; ++dim) {
-        decide_equal(buffers[kept].shape[dim], buffers[joined].shape[dim]);
-      }
+  signature_.pairs = signature_.overlapping_pairs(arrays_);
+  for (const auto& [first, second, overlap] : signature_.pairs) {
+    const int kept = argument_buffers_[first];
+    const int joined = argument_buffers_[second];
+    const int old_class = buffers[joined].alias_class;
+    const int new_class = buffers[kept].alias_class;
+    for (Buffer& buffer : buffers) {
+      if (buffer.alias_class == old_class) buffer.alias_class = new_class;
+    }
+    if (overlap != ir::Overlap::Identical) continue;
+    canonical[joined] = canonical[kept];
+    for (int dim = 0; dim < arrays_[first].rank; ++dim) {
+      decide_equal(buffers[kept].shape[dim], buffers[joined].shape[dim]);
     }
   }
   return canonical;

@@ -100,6 +100,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   const std::vector<Tensor>& adopted() const { return adopted_; }
   /// A symbol for the value of a 0-d int64 tensor. It has no example value to guard on.
   ir::Expr bind(ir::Value value);
+  /// `e`, or if it is long a symbol that each call works out once. An expression that a loop feeds
+  /// back into itself would otherwise double in size with each turn. `is_size` says `e >= 0`.
+  ir::Expr abbreviate(const ir::Expr& e, bool is_size);
   /// Rejects a write to an argument that cannot take it.
   void note_write(int buffer);
 
@@ -139,6 +142,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   std::vector<int64_t> examples_;
   std::vector<bool> has_example_;
   std::map<int, ir::Expr> unified_;
+  std::map<ir::Expr, ir::Expr, ir::ExprOrder> abbreviations_;
 };
 
 }  // namespace tegula

@@ -34,15 +34,19 @@ Run slice_run(const Slice& slice, const Expr& size, const Expr& step, bool forwa
     const Expr bound = integer_of(given, "a slice bound");
     return within_reach(bound) + size * (1 - ir::at_least(bound, 0));
   };
+  const auto run = [](const Expr& first, const Expr& span, const Expr& stride) {
+    return Run{trace().abbreviate(first, false),
+               trace().abbreviate(ir::ceil_div(ir::max(span, 0), stride), true)};
+  };
   // Clamping on the other side matters only to an empty run, which `max` below takes care of.
   if (forward) {
     const Expr first = slice.start ? ir::max(position(*slice.start), 0) : 0;
     const Expr stop = slice.stop ? ir::min(position(*slice.stop), size) : size;
-    return {first, ir::ceil_div(ir::max(stop - first, 0), step)};
+    return run(first, stop - first, step);
   }
   const Expr first = slice.start ? ir::min(position(*slice.start), size - 1) : size - 1;
   const Expr stop = slice.stop ? ir::max(position(*slice.stop), -1) : -1;
-  return {first, ir::ceil_div(ir::max(first - stop, 0), -step)};
+  return run(first, first - stop, -step);
 }
 
 /// As `x[-4:5]` does, whose low end counts from the valid extent while its high end stays.

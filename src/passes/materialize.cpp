@@ -108,6 +108,7 @@ class Materializer {
     for (const Value operand : node.operands) {
       Facts& from = facts_[operand];
       from.stored = from.stored || must_store_operand(node, *operand);
+      if (node.op == Op::Bind) from.natural_shape = &operand->shape;
       if (from.newest_reduction > facts.newest_reduction) {
         facts.newest_reduction = from.newest_reduction;
         if (node.op == Op::Elementwise || node.map.is_reshape)

@@ -37,6 +37,7 @@ class GroupTiler {
   }
 
   void run() {
+    if (element_count(rows_) == 0) return;
     const auto accumulates = [](const Member& member) {
       return member.statement.root->op == Op::Accumulate;
     };
@@ -167,11 +168,10 @@ class GroupTiler {
       Expr position = parallel.symbols.back() * blocks[dim];
       if (blocks[dim] > 1) {
         const Expr left = rows_[dim] - position;
-        // Left as a min even where it is always the block or less, since its bound is read off it.
-        const bool is_whole = proves_nonnegative(left - blocks[dim]);
-        const bool plain = is_whole || !contains(left, Atom::Kind::Counter);
-        const Expr extent =
-            plain ? min(blocks[dim], left) : Expr(Atom{Atom::Kind::Min, 0, {blocks[dim], left}});
+        // The prover could reduce the min to `left`, but an extent's bound is read off the min.
+        Expr extent = min(blocks[dim], left);
+        if (extent == left && contains(left, Atom::Kind::Counter))
+          extent = Expr(Atom{Atom::Kind::Min, 0, {blocks[dim], left}});
         position = position + axis(static_cast<int>(window.domain.size()), extent);
         window.domain.push_back(extent);
       }

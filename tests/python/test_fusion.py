@@ -121,3 +121,12 @@ def test_unused_values_are_not_computed():
     plan = tg.jit(lambda x: [x.exp().sum(), x + 1][1]).compile(torch.ones(3, 4))
     assert len(plan.kernels) == 1
     assert "exp" not in plan.kernels[0].source
+
+
+def test_an_index_may_be_a_reshaped_reduction():
+    pick = tg.jit(lambda x, n: x[n.sum(0, keepdim=True).reshape(())])
+    assert pick(torch.arange(10) * 2, torch.tensor([1, 2])) == 6
+
+
+def test_transposed_data_may_have_a_dim_that_is_known_to_be_empty():
+    assert tg.jit(lambda x: x.T[:0] + 1)(torch.ones(4, 200)).shape == (0, 4)

@@ -303,3 +303,37 @@ def test_an_empty_tuple_of_dims_means_what_it_does_in_pytorch():
     x = torch.tensor([[0.0, 2.0]])
     for name in ("sum", "amax", "any", "all", "squeeze", "flip"):
         assert torch.equal(getattr(tg, name).reference(x, ()), getattr(torch, name)(x, ()))
+
+
+def test_equal_static_arguments_that_trace_differently_do_not_share_a_trace():
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        factor: object
+
+    scale = tg.jit(lambda x, options: x * options.factor)
+    x = np.array([100], np.int8)
+    results = [scale.reference(x, Options(factor)).item() for factor in (2, 2.0, 0.0, -0.0)]
+    assert repr(results) == "[-56, 200.0, 0.0, -0.0]"
+    for mutable in (Options([2]), Options):
+        with pytest.raises(tg.InvalidTypeError, match="could change"):
+            scale(x, mutable)
+
+
+def test_a_step_over_a_list_must_write_to_its_tensors():
+    def in_place(weights, steps):
+        for i, step in enumerate(steps):
+            weights[i] -= step
+
+    def rebinding(weights, steps):
+        weights[0] = weights[0] - steps[0]
+
+    weights = list(ramp(40, 2))
+    tg.jit(in_place)(weights, [weights[0] + 1] * 40)
+    assert np.array_equal(weights, ramp(40, 2) - [1, 2])
+    with pytest.raises(tg.TraceError, match="changed a list"):
+        tg.jit(rebinding)(weights, weights)
+
+
+def test_compile_passes_on_an_array_named_target():
+    loss = tg.jit(lambda x, target: x - target)
+    assert loss.compile(x=ramp(2), target=ramp(2))(ramp(2), ramp(2) + 1).tolist() == [-1, -1]
