@@ -15,6 +15,19 @@ add_test(NAME core COMMAND core_test)
 
 add_subdirectory(prelude)
 
+# A process of its own, since the driver is chosen once. NVRTC comes from PyPI or from a toolkit.
+get_filename_component(python_folder "${Python_EXECUTABLE}" DIRECTORY)
+file(GLOB nvrtc_folders "${python_folder}/../lib/python*/site-packages/nvidia/*/lib")
+find_file(TEGULA_REAL_NVRTC NAMES libnvrtc.so.13 libnvrtc.so.12 HINTS ${nvrtc_folders}
+          PATHS /usr/local/cuda/lib64 REQUIRED)
+set(shim ${PROJECT_BINARY_DIR}/tests/cuda_shim)
+add_executable(cuda_api_test ../cuda_shim/api_test.cpp)
+target_include_directories(cuda_api_test PRIVATE ..)
+target_link_libraries(cuda_api_test PRIVATE tegula GTest::gtest_main)
+add_test(NAME cuda_api COMMAND ${CMAKE_COMMAND} -E env TEGULA_CUDA_DRIVER=${shim}/libcuda_mock.so
+  TEGULA_NVRTC=${shim}/libnvrtc_wrapper.so TEGULA_REAL_NVRTC=${TEGULA_REAL_NVRTC}
+  $<TARGET_FILE:cuda_api_test>)
+
 # Not built; this tells clang-tidy how the example is compiled.
 add_executable(example_in_tree EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/add_rms_quant.cpp)
 target_link_libraries(example_in_tree PRIVATE tegula)
