@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(tegula VERSION 0.1.0 LANGUAGES CXX)
 
-option(TEGULA_BUILD_PYTHON "Build the Python extension" ${SKBUILD})
+option(TEGULA_BUILD_PYTHON "Build the Python extension" OFF)
 option(TEGULA_BUILD_TESTS "Build the C++ tests" OFF)
 option(TEGULA_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 
@@ -54,7 +54,7 @@ target_include_directories(
 target_link_libraries(tegula PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tegula PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
-if(TEGULA_BUILD_PYTHON)
+if(TEGULA_BUILD_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 
