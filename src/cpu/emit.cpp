@@ -156,6 +156,9 @@ class SweepEmitter {
     const std::string end = span.is_chunk ? "chunk_end" : c_.print(span.extent);
     c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
     if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
+      // In a short body the loop's own steps count; a long one would only compile more slowly.
+      constexpr int kShortBody = 20;
+      if (vector_cost(sweep_) <= kShortBody) c_.out.line("#pragma GCC unroll 2");
       c_.out.block(text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
                    with(std::nullopt));
     }

@@ -56,6 +56,7 @@ class Simplifier {
       case Op::Mask: return builder_.mask(node.map);
       case Op::Reindex: return reindex(node.operands[0], node.map);
       case Op::Elementwise: simpler = simplify_elementwise(node); break;
+      case Op::Reduce: simpler = largest_magnitude(node); break;
       case Op::Load: simpler = stored_value(node); break;
       case Op::Store: {
         // The copy in `x[i] += 1` stores what is there already.
@@ -125,6 +126,23 @@ class Simplifier {
       case Primitive::Divide: return divide_by_power_of_two(operands[0], operands[1]);
       default: return nullptr;
     }
+  }
+
+  /// Without their signs, floats are ordered as their bits are, with NaN above all. An integer
+  /// maximum needs no test for NaN, and every dynamic quantisation takes this reduction.
+  Value largest_magnitude(const Node& reduce) {
+    const Value rows = reduce.operands[0];
+    const Value elements =
+        rows->op == Op::Reindex && rows->map.conditions.empty() ? rows->operands[0] : rows;
+    if (reduce.primitive != Primitive::Maximum || reduce.dtype != float32 ||
+        !elements->is(Primitive::Abs))
+      return nullptr;
+    const Value top =
+        builder_.reduce(Primitive::Maximum, builder_.bitcast(rows, int32), reduce.order);
+    // The bits of -inf lie between the integers' identity and any magnitude.
+    const Value if_empty =
+        builder_.constant(int32, top->shape, identity_of(Primitive::Maximum, float32));
+    return builder_.bitcast(builder_.apply(Primitive::Maximum, {top, if_empty}), float32);
   }
 
   /// x / 2^k and x * 2^-k round the same true result, if 2^-k is itself a float.

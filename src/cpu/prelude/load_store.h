@@ -54,7 +54,13 @@ template <>
 struct Storage<BFloat> {
   using Register = BF16;
   using Image = U16;
-  TEGULA_INLINE static BF16 unpack(U16 image) { return {{(U32::Native)widen(image).v << 16}}; }
+  TEGULA_INLINE static BF16 unpack(U16 image) {
+#ifdef TEGULA_AVX512
+    return {widen_to_high_halves(image)};
+#else
+    return {{(U32::Native)widen(image).v << 16}};
+#endif
+  }
   TEGULA_INLINE static U16 pack(BF16 x) { return narrow_high_halves(x.bits); }
 };
 
