@@ -130,3 +130,11 @@ def test_an_index_may_be_a_reshaped_reduction():
 
 def test_transposed_data_may_have_a_dim_that_is_known_to_be_empty():
     assert tg.jit(lambda x: x.T[:0] + 1)(torch.ones(4, 200)).shape == (0, 4)
+
+
+def test_the_largest_magnitude_keeps_nan_infinity_and_the_identity():
+    nan, inf = float("nan"), float("inf")
+    x = torch.tensor([[-3, 2], [-0.0, 0], [1, -inf], [-nan, inf], [-1e-45, 0]])
+    function = tg.jit(lambda x: (x.abs().amax(-1), tg.view(x, (5, 2), (0, 2)).abs().amax(-1)))
+    expected = (x.abs().amax(-1), torch.full((5,), -inf))
+    torch.testing.assert_close(function(x), expected, rtol=0, atol=0, equal_nan=True)
