@@ -29,8 +29,9 @@ static_assert(sizeof(int64_t) == 8);
   __shared__ __align__(16) char name##_storage[bytes]; \
   char* const name = name##_storage
 
-#define TEGULA_KERNEL(threads, words)                   \
-  extern "C" __global__ void __launch_bounds__(threads) \
+// Without the minimum of one block, ptxas spills registers to fit more blocks on a multiprocessor.
+#define TEGULA_KERNEL(threads, words)                      \
+  extern "C" __global__ void __launch_bounds__(threads, 1) \
       TEGULA_KERNEL_NAME(const Words<words> arguments)
 
 namespace tegula::simt {
