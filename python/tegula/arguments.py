@@ -5,7 +5,7 @@ import enum
 import inspect
 import types
 import typing
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from tegula import _core
@@ -27,7 +27,7 @@ _ATOMS = (
 )
 
 
-def key_of(value: object) -> Hashable | None:
+def key_of(value: object) -> tuple[object, ...] | None:
     """What to specialise on for `value`, or None if it could change without a trace noticing.
 
     Keys are equal only for values that trace alike, which `2 == 2.0` and `0.0 == -0.0` do not.
