@@ -35,6 +35,17 @@ Isa best_isa() {
   return best;
 }
 
+/// The flags for those dot-product extensions of AVX-512 that this CPU has.
+std::vector<std::string> dot_product_flags() {
+  std::vector<std::string> flags;
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512vnni")) flags.emplace_back("-mavx512vnni");
+  if (__builtin_cpu_supports("avx512bf16")) flags.emplace_back("-mavx512bf16");
+#endif
+  return flags;
+}
+
 /// libmvec has had every function that the prelude calls since glibc 2.35.
 bool uses_libmvec([[maybe_unused]] Isa isa) {
 #if defined(__GLIBC__)
@@ -90,6 +101,7 @@ std::vector<std::string> compile_flags(Isa isa) {
     case Isa::Avx512:
       flags.insert(flags.end(), {"-DTEGULA_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq",
                                  "-mavx512vl", "-mfma", "-mf16c", "-mbmi2"});
+      for (const std::string& flag : dot_product_flags()) flags.push_back(flag);
       break;
   }
   if (uses_libmvec(isa)) flags.emplace_back("-DTEGULA_LIBMVEC");

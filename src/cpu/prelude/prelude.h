@@ -18,5 +18,7 @@
 #include "library_math.h"
 #include "load_store.h"
 
-// Last, since it builds on all of the above.
+// Last, since they build on all of the above.
+#include "atomic.h"
+#include "matmul.h"
 #include "reduce.h"

@@ -21,6 +21,9 @@ inline int64_t floor_div(int64_t a, int64_t b) {
   return a / b - (a % b < 0 ? 1 : 0);
 }
 
+inline double real_of(int64_t bits) { return __builtin_bit_cast(double, bits); }
+inline int64_t bits_of_real(double real) { return __builtin_bit_cast(int64_t, real); }
+
 /// The compiler's side of this is kTreeLanes in cpu/backend.cpp.
 constexpr int kTreeLanes = 32;
 

@@ -6,7 +6,11 @@ namespace {
 constexpr int kSkipped = 77;
 
 bool cpu_is_capable() {
-#if defined(TEGULA_AVX512)
+#if defined(TEGULA_NEEDS_DOT_PRODUCTS)
+  // Every CPU with these has the rest of AVX-512 too.
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bf16");
+#elif defined(TEGULA_AVX512)
   __builtin_cpu_init();
   return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

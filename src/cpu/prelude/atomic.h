@@ -1,0 +1,58 @@
+// Updates of elements that other threads may be updating too.
+//
+// By is by_add, by_maximum or by_minimum, and an element becomes By::join(lane, element). Integers
+// wrap; f16 and bf16 are joined in f32 and rounded once. No other access is ordered by an update.
+// Unlike loads and stores, these need each element aligned to its size.
+#pragma once
+
+#include "convert.h"
+#include "load_store.h"
+
+namespace tegula::simd {
+
+namespace detail {
+
+template <class By, class V>
+TEGULA_INLINE auto join_and_round(V newcomer, V total) {
+  if constexpr (__is_same(V, F16) || __is_same(V, BF16)) {
+    return simd::convert<V>(By::join(simd::convert<F32>(newcomer), simd::convert<F32>(total)));
+  } else {
+    return By::join(newcomer, total);
+  }
+}
+
+// The exchange compares bits, so a NaN in memory cannot make it spin.
+template <class By, class T>
+TEGULA_OUTLINE void update_element(T* p, Bits<T> newcomer) {
+  auto* element = reinterpret_cast<Bits<T>*>(p);
+  Bits<T> old = __atomic_load_n(element, __ATOMIC_RELAXED);
+  Bits<T> joined;
+  do {
+    const auto lanes = join_and_round<By>(splat(read<T>(&newcomer)), splat(read<T>(&old)));
+    joined = first_lane(Storage<T>::pack(lanes));
+  } while (!__atomic_compare_exchange_n(element, &old, joined, /*weak=*/true, __ATOMIC_RELAXED,
+                                        __ATOMIC_RELAXED));
+}
+
+}  // namespace detail
+
+// The first `count` lanes, in order, into address_of(lane). A null address skips its lane.
+template <class By, class T, class AddressOf>
+TEGULA_INLINE void atomic_scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
+  detail::Bits<T> lanes[kLanes];
+  detail::write_all(lanes, detail::Storage<T>::pack(x));
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) {
+    if (T* p = address_of(i)) detail::update_element<By>(p, lanes[i]);
+  }
+}
+
+// The first `count` lanes, in order, into p[lane * step].
+template <class By, class T>
+TEGULA_INLINE void atomic_update(T* p, int64_t step, detail::Register<T> x, int64_t count) {
+  atomic_scatter<By, T>(x, count, [=](int64_t lane) {
+    return static_cast<T*>(detail::lane_address<T>(p, lane, step));
+  });
+}
+
+}  // namespace tegula::simd

@@ -1,0 +1,127 @@
+// Copies the operands of a matrix product into the words that tiles read.
+//
+// A packed b is a sequence of panels, each [words][kPanelWidth]. Members past the depth are zero on
+// both sides. Lanes past the last column hold anything, since their results are dropped.
+#pragma once
+
+#include "matmul_tile.h"
+#include "transpose.h"
+
+namespace tegula::simd::detail {
+
+// The time to pack one vector, in multiply-add instructions.
+constexpr int kPackWork = 4;
+
+template <class C, class B>
+using PackFunction = void (*)(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
+                              Prefetcher&);
+
+template <bool Flips, class C>
+TEGULA_INLINE auto flip_if(Vector<C> words) {
+  if constexpr (Flips) words.v ^= C(kTopBits);
+  return words;
+}
+
+// Where the first word of a column goes.
+template <class C>
+TEGULA_INLINE C* packed_column(C* packed, int64_t words, uint64_t column) {
+  return packed + column / kPanelWidth<C> * kPanelWidth<C> * words + column % kPanelWidth<C>;
+}
+
+// For any steps, and for the edges that the faster ways leave: from a word and a column onwards.
+template <class C, class B, bool Flips>
+TEGULA_OUTLINE void pack_corner(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
+                                int64_t first_word, int64_t first_column) {
+  constexpr int kSize = Vector<C>::kSize;
+  const int64_t words = ceil_div(depth, kGroup<B>);
+  for (int64_t j = first_column; j < columns; j += kSize) {
+    const B* column = element_address(b, 0, j);
+    C* out = packed_column(packed, words, j);
+    for (int64_t word = first_word; word < words; ++word) {
+      const int64_t k = word * kGroup<B>;
+      const auto x = gather_words<C>(column + k * b.row_step, b.column_step,
+                                     min(columns - j, kSize), b.row_step, depth - k);
+      write(out + word * kPanelWidth<C>, flip_if<Flips>(x).v);
+    }
+  }
+}
+
+template <class C, class B, bool Flips>
+TEGULA_OUTLINE void pack_strided(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
+                                 Prefetcher&) {
+  pack_corner<C, B, Flips>(b, depth, columns, packed, 0, 0);
+}
+
+// For a column step of 1.
+template <class C, class B, bool Flips>
+TEGULA_OUTLINE void pack_rows(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
+                              Prefetcher& prefetcher) {
+  constexpr int kSize = Vector<C>::kSize, kWidth = kPanelWidth<C>, kBand = 4;
+  const int64_t words = ceil_div(depth, kGroup<B>), whole_words = depth / kGroup<B>;
+  const int64_t whole_columns = columns & -kSize, row_step = b.row_step;
+  // A band of a few rows at a time reads along them, as the hardware's prefetcher expects.
+  for (int64_t band = 0; band < whole_words; band += kBand) {
+    const int64_t end = min(band + kBand, whole_words);
+    for (int64_t j = 0; j < whole_columns; j += kSize) {
+      if (j % kWidth == 0) prefetcher.advance(kBand * kTileVectors * kPackWork);
+      const B* in = element_address(b, band * kGroup<B>, j);
+      C* out = packed_column(packed, words, j);
+      for (int64_t word = band; word < end; ++word, in += kGroup<B> * row_step) {
+        write(out + word * kWidth, flip_if<Flips>(read_words_across<C>(in, row_step)).v);
+      }
+    }
+  }
+  if (whole_words < words)
+    pack_corner<C, B, Flips>(b, depth, whole_columns, packed, whole_words, 0);
+  if (whole_columns < columns)
+    pack_corner<C, B, Flips>(b, depth, columns, packed, 0, whole_columns);
+}
+
+// Lanes past `last` repeat that column.
+template <bool Flips, class C, class B, int... I>
+TEGULA_INLINE void pack_square(const B* in, int64_t column_step, int64_t last, C* out,
+                               Indices<I...> indices) {
+  const Vector<C> columns[] = {
+      flip_if<Flips>(read_words_along<C>(in + min(I, last) * column_step))...};
+  write_transposed(columns, out, kPanelWidth<C>, indices);
+}
+
+// For a row step of 1.
+template <class C, class B, bool Flips>
+TEGULA_OUTLINE void pack_columns(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
+                                 Prefetcher& prefetcher) {
+  constexpr int kSize = Vector<C>::kSize;
+  const int64_t words = ceil_div(depth, kGroup<B>), column_step = b.column_step;
+  const int64_t whole_words = depth < kSize * kGroup<B> ? 0 : depth / kGroup<B>;
+  for (int64_t j = 0; j < columns; j += kSize) {
+    const B* in = b.data + j * column_step;
+    C* out = packed_column(packed, words, j);
+    for (int64_t next = 0; next < whole_words; next += kSize) {
+      const int64_t word = min(next, whole_words - kSize);  // The last square may overlap.
+      prefetcher.advance(kSize * kPackWork);
+      pack_square<Flips>(in + word * kGroup<B>, column_step, columns - j - 1,
+                         out + word * kPanelWidth<C>, IndicesOf<C>{});
+    }
+  }
+  if (whole_words < words) pack_corner<C, B, Flips>(b, depth, columns, packed, whole_words, 0);
+}
+
+// One row of a. It writes whole vectors.
+template <class C, class A>
+TEGULA_OUTLINE void pack_row(const A* row, int64_t step, int64_t depth, C* packed) {
+  constexpr int kSize = Vector<C>::kSize, kElements = kSize * kGroup<A>;
+  for (int64_t k = 0; k < depth; k += kElements, packed += kSize) {
+    const A* in = row + k * step;
+    alignas(64) Bits<A> copy[kElements];
+    if (step != 1 || k + kElements > depth) {
+      __builtin_memset(copy, 0, sizeof copy);
+      const int64_t count = min(depth - k, kElements);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) copy[i] = read<Bits<A>>(in + i * step);
+      in = reinterpret_cast<const A*>(copy);
+    }
+    write(packed, read_words_along<C>(in).v);
+  }
+}
+
+}  // namespace tegula::simd::detail
