@@ -4,7 +4,7 @@
 #include "arrays.h"
 #include "convert.h"
 #include "cpu/isa.h"
-#include "cuda/nvrtc.h"
+#include "cuda/libraries.h"
 #include "tegula/runtime.h"
 
 namespace tegula::python {
@@ -82,8 +82,8 @@ void bind_runtime(nb::module_& module) {
       },
       "Waits for all launched kernels, and raises the error of any check that failed on a GPU. CPU "
       "kernels finish before their call returns.");
-  module.def("search_for_nvrtc", [](const nb::list& folders) {
-    for (const nb::handle folder : folders) cuda::Nvrtc::search_folder(to_text(folder));
+  module.def("search_for_cuda_libraries", [](const nb::list& folders) {
+    for (const nb::handle folder : folders) cuda::search_folder(to_text(folder));
   });
   module.def("supported_isas", [] {
     nb::list names;

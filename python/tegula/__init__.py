@@ -53,7 +53,7 @@ from tegula.results import ValuesAndIndices as ValuesAndIndices
 
 __version__ = "0.1.0"
 
-_core.search_for_nvrtc(_cuda.nvrtc_folders())
+_core.search_for_cuda_libraries(_cuda.library_folders())
 
 
 def stats() -> Stats:

@@ -7,13 +7,13 @@ from typing import Any
 from tegula.errors import OutOfMemoryError
 
 
-def nvrtc_folders() -> list[str]:
-    """Where NVIDIA's PyPI packages have put NVRTC, for CUDA 13 and for CUDA 12."""
+def library_folders() -> list[str]:
+    """Where NVIDIA's PyPI packages have put NVRTC and cuBLASLt, for CUDA 13 and for CUDA 12."""
     folders = (
         os.path.abspath(os.path.join(entry, "nvidia", package, "lib"))
         for entry in sys.path
         if isinstance(entry, str) and entry
-        for package in ("cu13", "cuda_nvrtc")
+        for package in ("cu13", "cuda_nvrtc", "cublas")
     )
     return [folder for folder in folders if os.path.isdir(folder)]
 

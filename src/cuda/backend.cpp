@@ -29,9 +29,8 @@ int64_t block_count(const codegen::Launch& launch, const Gpu& on) {
 
 class CudaKernel final : public codegen::Kernel {
  public:
-  CudaKernel(const codegen::KernelCode& code, Cubin& cubin, int architecture)
+  CudaKernel(const codegen::KernelCode& code, Cubin& cubin)
       : cubin_(cubin),
-        architecture_(architecture),
         block_threads_(code.block_threads),
         buffer_count_(code.buffers.size()),
         parameter_count_(code.parameters.size()),
@@ -53,14 +52,14 @@ class CudaKernel final : public codegen::Kernel {
     // The kernel's one parameter is a struct of these.
     SmallBuffer<int64_t, 64> words;
     for (const int64_t word : {launch.iterations, address(launch.workspace), scratch_pitch(launch),
-                               address(on.fault_word_on_device), int64_t{fault_base_}})
+                               address(on.fault_word.on_device), int64_t{fault_base_}})
       words.append() = word;
     for (size_t i = 0; i < buffer_count_; ++i) words.append() = address(launch.buffers[i]);
     for (size_t i = 0; i < parameter_count_; ++i) words.append() = launch.parameters[i];
 
     void* parameter = words.data();
     const ContextScope scope(on);
-    on.api.check(on.api.launch(function(on, launch.stream.device),
+    on.api.check(on.api.launch(cubin_.function(launch.stream.device, 0),
                                static_cast<unsigned>(block_count(launch, on)), 1, 1, block_threads_,
                                1, 1, 0, launch.stream.handle, &parameter, nullptr),
                  "launch a kernel");
@@ -68,26 +67,7 @@ class CudaKernel final : public codegen::Kernel {
   }
 
  private:
-  /// Threads that race here each load the module, which only wastes a little memory.
-  void* function(const Gpu& on, Device device) const {
-    std::atomic<void*>& slot = cubin_.functions[device.cuda_index];
-    void* found = slot.load(std::memory_order_acquire);
-    if (found != nullptr) return found;
-    const RelaxedScope scope(on);
-    void* module = nullptr;
-    const Status status = on.api.load_module(&module, cubin_.bytes.data());
-    if (status == kNoBinaryForGpu) {
-      fail(ErrorKind::Device, "this plan was compiled for sm_", architecture_, ", but ", device,
-           " is sm_", on.architecture, ". Compile it without a target, on arrays of that GPU.");
-    }
-    on.api.check(status, "load a kernel");
-    on.api.check(on.api.module_function(&found, module, cubin_.symbol.c_str()), "load a kernel");
-    slot.store(found, std::memory_order_release);
-    return found;
-  }
-
   Cubin& cubin_;
-  int architecture_;
   unsigned block_threads_;
   size_t buffer_count_;
   size_t parameter_count_;
@@ -110,8 +90,7 @@ class CudaBackend final : public codegen::Backend {
       const std::vector<codegen::KernelCode>& codes) const override {
     std::vector<std::unique_ptr<codegen::Kernel>> kernels;
     for (Cubin* cubin : build_kernels(codegen::sources_of(codes), platform_)) {
-      kernels.push_back(
-          std::make_unique<CudaKernel>(codes[kernels.size()], *cubin, platform_.architecture));
+      kernels.push_back(std::make_unique<CudaKernel>(codes[kernels.size()], *cubin));
     }
     return kernels;
   }

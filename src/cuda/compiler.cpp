@@ -6,8 +6,8 @@
 #include "runtime/kernel_cache.h"
 #include "runtime/stats.h"
 #include "support/debug.h"
+#include "support/fail.h"
 #include "support/sha256.h"
-#include "support/text.h"
 
 namespace tegula::cuda {
 namespace {
@@ -15,8 +15,12 @@ namespace {
 using kernel_cache::Kernel;
 using kernel_cache::Kernels;
 
+/// From cuda.h.
+constexpr int kMostDynamicSharedBytes = 8;
+
 struct Recipe {
   const Nvrtc& nvrtc;
+  int architecture;
   std::vector<std::string> flags;
 };
 
@@ -32,15 +36,15 @@ std::string translation_unit(const Kernel& kernel) {
               "\nnamespace tegula::simt {\n", kernel.source, "\n}\n");
 }
 
-void remember(Kernel& kernel, std::string bytes) {
-  kernel_cache::remember(kernel, new Cubin{kernel.symbol(), std::move(bytes)});
+void remember(const Recipe& recipe, Kernel& kernel, std::string bytes) {
+  kernel_cache::remember(kernel, new Cubin{kernel.symbol(), std::move(bytes), recipe.architecture});
 }
 
 /// Returns how many of the kernels had to be compiled.
 int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
   const DiskCache cache;
   for (Kernel* kernel : kernels) {
-    if (auto entry = cache.find(kernel->key)) remember(*kernel, std::move(entry->payload));
+    if (auto entry = cache.find(kernel->key)) remember(recipe, *kernel, std::move(entry->payload));
   }
   kernel_cache::drop_loaded(kernels);
   if (kernels.empty()) return 0;
@@ -55,7 +59,7 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
           recipe.nvrtc.compile(translation_unit(*kernel), prelude_files(), recipe.flags);
       count_compiles(1);
       cache.publish(work.write(kernel->key, bytes), {kernel->key});
-      remember(*kernel, std::move(bytes));
+      remember(recipe, *kernel, std::move(bytes));
     }
   };
   std::vector<std::future<void>> others;  // these join when destroyed, so errors are safe
@@ -68,9 +72,38 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
 
 }  // namespace
 
+/// Threads that race here each load the module, which only wastes a little memory.
+void* Cubin::function(Device device, int64_t shared_bytes) {
+  std::atomic<void*>& slot = functions[device.cuda_index];
+  void* found = slot.load(std::memory_order_acquire);
+  if (found != nullptr) return found;
+  const Gpu& on = gpu(device);
+  const RelaxedScope scope(on);
+  void* module = nullptr;
+  const Status status = on.api.load_module(&module, bytes.data());
+  const auto refuse = [&](const std::string& detail) {
+    fail(ErrorKind::Device, "this plan was compiled for sm_", architecture, detail, ", but ",
+         device, " is sm_", on.architecture,
+         ". Compile it without a target, on arrays of that GPU.");
+  };
+  if (status == kNoBinaryForGpu) refuse("");
+  if (const int64_t limit = most_shared_bytes(on.architecture); shared_bytes > limit)
+    refuse(text(" and needs ", shared_bytes, " bytes of shared memory, not ", limit));
+  on.api.check(status, "load a kernel");
+  on.api.check(on.api.module_function(&found, module, symbol.c_str()), "load a kernel");
+  if (shared_bytes > 0) {
+    on.api.check(on.api.set_function_attribute(found, kMostDynamicSharedBytes,
+                                               static_cast<int>(shared_bytes)),
+                 "give a kernel its shared memory");
+  }
+  slot.store(found, std::memory_order_release);
+  return found;
+}
+
 std::vector<Cubin*> build_kernels(const std::vector<std::string>& sources, Platform platform) {
   if (sources.empty()) return {};
-  const Recipe recipe{Nvrtc::find(platform), compile_flags(platform.architecture)};
+  const Recipe recipe{Nvrtc::find(platform), platform.architecture,
+                      compile_flags(platform.architecture)};
   const std::string key =
       sha256(text(kernel_cache::prelude_digest(prelude_files()), '\n', recipe.nvrtc.identity(),
                   '\n', join(recipe.flags), '\n', translation_unit({})));

@@ -12,8 +12,12 @@ namespace tegula::cuda {
 struct Cubin {
   std::string symbol;
   std::string bytes;
+  int architecture;
   /// By GPU, the CUfunction; null until the first launch there.
   std::array<std::atomic<void*>, kMostGpus> functions = {};
+
+  /// Loads the kernel on first use, and allows it that much dynamic shared memory.
+  void* function(Device device, int64_t shared_bytes);
 };
 
 /// One cubin for each source, valid until the process ends.

@@ -55,6 +55,8 @@ Driver load(void* library) {
   find("cuCtxPopCurrent_v2", api.pop_context);
   find("cuCtxSynchronize", api.synchronize_context);
   find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
+  find("cuStreamCreate", api.create_stream);
+  find("cuStreamDestroy_v2", api.destroy_stream);
   find("cuStreamIsCapturing", api.stream_is_capturing);
   find("cuStreamSynchronize", api.synchronize_stream);
   find("cuStreamWaitEvent", api.stream_wait_event);
@@ -64,6 +66,7 @@ Driver load(void* library) {
   find("cuEventDestroy_v2", api.destroy_event);
   find("cuModuleLoadData", api.load_module);
   find("cuModuleGetFunction", api.module_function);
+  find("cuFuncSetAttribute", api.set_function_attribute);
   find("cuLaunchKernel", api.launch);
   find("cuMemHostAlloc", api.allocate_pinned);
   find("cuMemHostGetDevicePointer_v2", api.pinned_device_address);

@@ -30,6 +30,8 @@ struct Driver {
   Status (*pop_context)(void** context);
   Status (*synchronize_context)();
   Status (*exchange_capture_mode)(int* mode);
+  Status (*create_stream)(void** stream, unsigned flags);
+  Status (*destroy_stream)(void* stream);
   Status (*stream_is_capturing)(void* stream, int* capture_status);
   Status (*synchronize_stream)(void* stream);
   Status (*stream_wait_event)(void* stream, void* event, unsigned flags);
@@ -39,6 +41,7 @@ struct Driver {
   Status (*destroy_event)(void* event);
   Status (*load_module)(void** module, const void* image);
   Status (*module_function)(void** function, void* module, const char* name);
+  Status (*set_function_attribute)(void* function, int attribute, int value);
   Status (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                    void* stream, void** parameters, void** extra);

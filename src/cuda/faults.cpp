@@ -40,13 +40,11 @@ int32_t register_faults(const std::vector<const ir::Node*>& checks) {
   return slot->second;
 }
 
-bool has_fault(const Gpu& gpu) {
-  return std::atomic_ref(*gpu.fault_word).load(std::memory_order_relaxed) != 0;
-}
+bool has_fault(const Gpu& gpu) { return gpu.fault_word.load() != 0; }
 
 void raise_fault(const Gpu& gpu) {
   if (!has_fault(gpu)) return;
-  const int32_t number = std::atomic_ref(*gpu.fault_word).exchange(0);
+  const int32_t number = std::atomic_ref(*gpu.fault_word.on_host).exchange(0);
   if (number == 0) return;  // another thread is raising it
   const std::lock_guard lock(mutex);
   ensure(number > 0 && number <= std::ssize(table().faults), "a kernel reported an unknown fault");

@@ -34,11 +34,13 @@ Gpu open(const Driver& api, Device device) {
   api.check(api.retain_primary_context(&opened.context, handle), text("open ", device));
 
   const RelaxedScope scope(opened);
-  void* word = nullptr;
-  api.check(api.allocate_pinned(&word, sizeof(int32_t), kPortable | kDeviceMap),
-            "allocate pinned memory");
-  api.check(api.pinned_device_address(&opened.fault_word_on_device, word, 0), "map pinned memory");
-  opened.fault_word = new (word) int32_t(0);
+  for (MappedWord* word : {&opened.fault_word, &opened.self_check_word}) {
+    void* memory = nullptr;
+    api.check(api.allocate_pinned(&memory, sizeof(int32_t), kPortable | kDeviceMap),
+              "allocate pinned memory");
+    api.check(api.pinned_device_address(&word->on_device, memory, 0), "map pinned memory");
+    word->on_host = new (memory) int32_t(0);
+  }
   return opened;
 }
 

@@ -1,6 +1,7 @@
 // One GPU as this process has opened it.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
@@ -12,6 +13,21 @@ namespace tegula::cuda {
 inline constexpr int kOldestArchitecture = 80;
 inline constexpr int kMostGpus = 64;
 
+/// The dynamic shared memory that a kernel may use: a block's limit, from the CUDA Programming
+/// Guide's table of compute capabilities, less 2 KB of static memory for reductions.
+constexpr int64_t most_shared_bytes(int architecture) {
+  const bool is_large = architecture == 90 || architecture == 100 || architecture == 103;
+  return ((is_large ? 227 : architecture == 80 || architecture == 87 ? 163 : 99) - 2) << 10;
+}
+
+/// Pinned host memory that kernels write, so that looking at it waits for nothing.
+struct MappedWord {
+  int32_t* on_host = nullptr;
+  void* on_device = nullptr;
+
+  int32_t load() const { return std::atomic_ref(*on_host).load(std::memory_order_relaxed); }
+};
+
 struct Gpu {
   const Driver& api;
   /// As 90 for sm_90.
@@ -19,9 +35,8 @@ struct Gpu {
   int multiprocessors = 0;
   /// The primary context, which PyTorch, CuPy and the CUDA runtime use too.
   void* context = nullptr;
-  /// Pinned host memory, so that looking for a fault waits for nothing.
-  int32_t* fault_word = nullptr;
-  void* fault_word_on_device = nullptr;
+  MappedWord fault_word = {};
+  MappedWord self_check_word = {};
 };
 
 /// Opens the GPU on first use, for the life of the process. Throws if it cannot be used.

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 
+#include "cuda/libraries.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/fork.h"
@@ -14,46 +15,15 @@
 namespace tegula::cuda {
 namespace {
 
-constexpr int kNewestMajor = 13, kOldestMajor = 12;
 constexpr size_t kMostLogBytes = 8000;
-
-struct Registry {
-  std::vector<std::string> package_folders;
-  std::map<Platform, Nvrtc> found;
-};
 
 std::mutex mutex;
 [[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
 
 /// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
-Registry& registry() {
-  static Registry& instance = *new Registry;
+std::map<Platform, Nvrtc>& found() {
+  static auto& instance = *new std::map<Platform, Nvrtc>;
   return instance;
-}
-
-struct Candidate {
-  std::string file;
-  int flags = 0;
-};
-
-std::vector<Candidate> candidates(const std::vector<std::string>& package_folders) {
-  std::vector<Candidate> list;
-  const auto add = [&](const std::string& prefix, int flags = 0) {
-    for (int major = kNewestMajor; major >= kOldestMajor; --major)
-      list.push_back({text(prefix, "libnvrtc.so.", major), flags});
-  };
-  const auto add_toolkit = [&](const std::string& root) {
-    if (root.empty()) return;
-    add(root + "/lib64/");
-    add(root + "/lib/");
-  };
-  add("", RTLD_NOLOAD);
-  for (const std::string& folder : package_folders) add(folder + "/");
-  add_toolkit(environment_variable("CUDA_HOME"));
-  add_toolkit(environment_variable("CUDA_PATH"));
-  add("");
-  add_toolkit("/usr/local/cuda");
-  return list;
 }
 
 std::string advice(Platform platform) {
@@ -112,12 +82,12 @@ std::string Nvrtc::adopt(void* library, Platform platform) {
   return "";
 }
 
-Nvrtc Nvrtc::search(Platform platform, const std::vector<std::string>& package_folders) {
+Nvrtc Nvrtc::search(Platform platform) {
   const std::string chosen = environment_variable("TEGULA_NVRTC");
   std::string complaint;
-  for (const Candidate& candidate :
-       chosen.empty() ? candidates(package_folders) : std::vector<Candidate>{{chosen}}) {
-    void* library = dlopen(candidate.file.c_str(), RTLD_NOW | RTLD_LOCAL | candidate.flags);
+  for (const LibraryFile& file :
+       chosen.empty() ? library_files("libnvrtc") : std::vector<LibraryFile>{{chosen}}) {
+    void* library = file.open();
     if (library == nullptr) {
       if (!chosen.empty()) complaint = text("cannot load TEGULA_NVRTC (", dlerror(), ").");
       continue;
@@ -134,18 +104,12 @@ Nvrtc Nvrtc::search(Platform platform, const std::vector<std::string>& package_f
 
 const Nvrtc& Nvrtc::find(Platform platform) {
   std::unique_lock lock(mutex);
-  if (registry().found.contains(platform)) return registry().found.at(platform);
-  const std::vector<std::string> folders = registry().package_folders;
+  if (found().contains(platform)) return found().at(platform);
   // Loading a library registers fork handlers, which would deadlock with a fork waiting for this.
   lock.unlock();
-  Nvrtc nvrtc = search(platform, folders);
+  Nvrtc nvrtc = search(platform);
   lock.lock();
-  return registry().found.try_emplace(platform, std::move(nvrtc)).first->second;
-}
-
-void Nvrtc::search_folder(std::string folder) {
-  const std::lock_guard lock(mutex);
-  registry().package_folders.push_back(std::move(folder));
+  return found().try_emplace(platform, std::move(nvrtc)).first->second;
 }
 
 std::string Nvrtc::compile(const std::string& source, std::span<const PreludeFile> headers,

@@ -20,12 +20,9 @@ struct Platform {
 
 class Nvrtc {
  public:
-  /// The file that TEGULA_NVRTC names. Otherwise the first that serves the platform among: one that
-  /// is already loaded, those in the folders given to `search_folder`, in CUDA_HOME or CUDA_PATH,
-  /// on the loader's path, and in /usr/local/cuda. Throws if there is none.
+  /// The file that TEGULA_NVRTC names, or else the first of `library_files` that serves the
+  /// platform. Throws if there is none.
   static const Nvrtc& find(Platform platform);
-  /// Python passes in the folders of NVIDIA's PyPI packages.
-  static void search_folder(std::string folder);
 
   /// The version and the file, since the version does not tell patch releases apart.
   const std::string& identity() const { return identity_; }
@@ -35,7 +32,7 @@ class Nvrtc {
                       const std::vector<std::string>& flags) const;
 
  private:
-  static Nvrtc search(Platform platform, const std::vector<std::string>& package_folders);
+  static Nvrtc search(Platform platform);
   /// Returns why the library cannot serve, or nothing.
   std::string adopt(void* library, Platform platform);
 

@@ -8,9 +8,9 @@ if(NOT GTest_FOUND)
 endif()
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
-add_executable(core_test ${tests} ../cuda_shim/simt.cpp)
+add_executable(core_test ${tests})
 target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/src ..)
-target_link_libraries(core_test PRIVATE tegula GTest::gtest_main OpenMP::OpenMP_CXX)
+target_link_libraries(core_test PRIVATE tegula simt GTest::gtest_main OpenMP::OpenMP_CXX)
 add_test(NAME core COMMAND core_test)
 
 add_subdirectory(prelude)

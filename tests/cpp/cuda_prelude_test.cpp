@@ -1,90 +1,15 @@
-// The CUDA prelude under the host shim, against the primitive table; and the shim's own checks.
-#include <gtest/gtest.h>
-
-#include <algorithm>
+// The CUDA prelude's scalar operations under the host shim, against the primitive table.
 #include <array>
-#include <cmath>
 #include <limits>
 #include <numeric>
-#include <random>
-#include <string>
-#include <thread>
-#include <type_traits>
-#include <vector>
+#include <tuple>
+#include <utility>
 
-#include "cuda_shim/simt.h"
-
-// After the shim, which it builds on.
-#include "cuda/prelude/prelude.h"
-#include "ir/primitive.h"
+#include "cuda_samples.h"
 
 namespace tegula::simt {
 
-#define TEGULA_KERNEL_NAME tegula_test_fault_kernel
-TEGULA_KERNEL(64, 2) {
-  if (block_index() == block_count() - 1 && thread_index() == 63) {
-    report_fault(arguments.word[0], arguments.word[1]);
-  }
-}
-
 namespace {
-
-using ir::Bits;
-using ir::Primitive;
-
-template <class T>
-DType dtype_of() {
-  if constexpr (std::is_same_v<T, Bool>) return bool_;
-  if constexpr (std::is_same_v<T, Half>) return float16;
-  if constexpr (std::is_same_v<T, BFloat>) return bfloat16;
-  if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? float32 : float64;
-  return ir::integer_dtype(sizeof(T), std::is_signed_v<T>);
-}
-
-template <class T>
-Register<T> from_bits(Bits bits) {
-  return splat(detail::as<T>(static_cast<detail::Bits<T>>(bits)));
-}
-
-template <class T>
-Bits to_bits(Register<T> value) {
-  T stored;
-  store(&stored, value);
-  return detail::as<detail::Bits<T>>(stored);
-}
-
-/// Zeros, limits, NaN and powers of two with their neighbours, and `random_count` other patterns.
-std::vector<Bits> edge_values(DType dtype, int random_count = 16) {
-  if (dtype == bool_) return {0, 1};
-  const Bits all = ~Bits{0} >> (64 - ir::bit_width(dtype));
-  std::vector<Bits> values;
-  for (const ir::Exact size :
-       {0.0L,    0.5L,    1.0L,    1.5L,           2.5L,      6.0L,     32.0L,
-        64.0L,   127.5L,  255.5L,  65520.0L,       0x1p-126L, 0x1p-25L, 0x1p24L,
-        0x1p31L, 0x1p32L, 0x1p53L, 0x1.000001p62L, 0x1p63L,   0x1p64L,  HUGE_VALL}) {
-    for (const Bits bits : {ir::encode(size, dtype), ir::encode(-size, dtype)}) {
-      for (const Bits near : {bits - 1, bits, bits + 1}) values.push_back(near & all);
-    }
-  }
-  std::mt19937_64 random;
-  for (int i = 0; i < random_count; ++i) values.push_back(random() & all);
-  if (is_float(dtype)) {
-    // C libraries differ on whether pow and hypot may ignore a signalling NaN.
-    for (Bits& bits : values) {
-      if (ir::is_nan(bits, dtype)) bits |= Bits{1} << (ir::fraction_bits(dtype) - 1);
-    }
-  }
-  std::sort(values.begin(), values.end());
-  values.erase(std::unique(values.begin(), values.end()), values.end());
-  return values;
-}
-
-bool agree(Bits got, Bits expected, DType dtype, bool exact = true) {
-  if (ir::is_nan(got, dtype) || ir::is_nan(expected, dtype)) {
-    return ir::is_nan(got, dtype) && ir::is_nan(expected, dtype);
-  }
-  return exact ? got == expected : ir::ulp_distance(got, expected, dtype) <= ir::kInexactUlps;
-}
 
 void compare_primitive(Primitive primitive, DType dtype, ir::PrimitiveInfo::Meaning actual) {
   const ir::PrimitiveInfo& row = ir::info(primitive);
@@ -258,6 +183,74 @@ TEST(CudaPrelude, FloorDivisionRoundsDownAndIsZeroWithoutAPositiveDivisor) {
   }
 }
 
+/// As the IR has it: 16-bit floats are computed in f32, and narrow integers in 32 bits.
+Bits updated(Primitive primitive, Bits newcomer, Bits old, DType dtype) {
+  const DType wide = itemsize(dtype) >= 4 ? dtype : is_float(dtype) ? float32 : int32;
+  const auto change = [](Bits bits, DType from, DType to) {
+    return ir::cast_bits(bits, from, to, Rounding::NearestEven, false);
+  };
+  const auto meaning = ir::info(primitive).meaning[static_cast<size_t>(wide)];
+  return change(meaning(change(newcomer, dtype, wide), change(old, dtype, wide), 0), wide, dtype);
+}
+
+template <class By, class T>
+void check_atomic(Primitive primitive) {
+  const DType dtype = dtype_of<T>();
+  const std::vector<Bits> values = edge_values(dtype);
+  size_t turn = 0;
+  for (const Bits old : values) {
+    for (const Bits newcomer : values) {
+      alignas(8) detail::Bits<T> memory[4];
+      std::ranges::fill(memory, old);
+      const size_t place = turn++ % 4;
+      atomic<By>(reinterpret_cast<T*>(memory + place), from_bits<T>(newcomer));
+      for (size_t i = 0; i < 4; ++i) {
+        ASSERT_TRUE(
+            agree(memory[i], i == place ? updated(primitive, newcomer, old, dtype) : old, dtype))
+            << ir::format_element(newcomer, dtype) << " into " << ir::format_element(old, dtype);
+      }
+    }
+  }
+}
+
+TEST(CudaPrelude, AtomicsGiveThePlainPrimitivesBitsAndSpareTheirNeighbours) {
+  []<class... T>(std::tuple<T...>) {
+    (check_atomic<by_add, T>(Primitive::Add), ...);
+    (check_atomic<by_maximum, T>(Primitive::Maximum), ...);
+    (check_atomic<by_minimum, T>(Primitive::Minimum), ...);
+  }(std::tuple<Half, BFloat, FLOATS, INTEGERS, SMALL_INTEGERS>());
+}
+
+template <class By, int Slots>
+void check_row_total(F32 identity, const std::vector<F32>& choices) {
+  std::mt19937 random;
+  F32 tile[8][4 * Slots];
+  for (auto& row : tile)
+    std::ranges::generate(row, [&] { return choices[random() % choices.size()]; });
+  const auto body = [&] {
+    const Warps<1, 1> warps(thread_index());
+    const F32* const row = tile[warps.row(0)];
+    F32 slots[Slots];
+    for (int i = 0; i < Slots; ++i) slots[i] = row[warps.column(i)];
+    Lanes<By, F32, 256> lanes(identity);
+    for (int i = 0; i < 4 * Slots; ++i) lanes.add(i, row[i]);
+    EXPECT_EQ(bitcast<U32>(join_row<By>(slots, identity, warps.lane)), bitcast<U32>(lanes.total()));
+  };
+  EXPECT_EQ(launch(1, 32, body), "");
+}
+
+TEST(CudaPrelude, ARowInFragmentsFollowsTheReductionTree) {
+  []<int... Slots>(std::integer_sequence<int, Slots...>) {
+    for (const F32 identity : {0.0f, -0.0f}) {
+      (check_row_total<by_add, Slots>(identity, {0.1f, -7e3f, 3.3f, 1e-3f, 1e7f}), ...);
+      (check_row_total<by_add, Slots>(identity, {-0.0f}), ...);
+    }
+    (check_row_total<by_maximum, Slots>(-INFINITY, {0.0f, -0.0f, -1, -2, -3}), ...);
+    (check_row_total<by_maximum, Slots>(-INFINITY, {5, 4, -1, -2, -3}), ...);
+    (check_row_total<by_minimum, Slots>(INFINITY, {0.0f, -0.0f, 1, 2, 3}), ...);
+  }(std::integer_sequence<int, 4, 12, 16, 20, 64>());
+}
+
 template <class T, int N>
 void check_pack() {
   alignas(16) T source[3 * N], target[3 * N] = {};
@@ -289,138 +282,6 @@ TEST(CudaPrelude, AnyNonZeroByteIsTrue) {
   Mask pack[4];
   load_pack(bytes, pack);
   EXPECT_EQ(std::to_array(pack), (std::array{false, true, true, true}));
-}
-
-/// The launch's error, or "".
-template <class Body>
-std::string launch(int64_t blocks, int threads, const Body& body) {
-  const auto kernel = [](const void* words) { (*static_cast<const Body*>(words))(); };
-  const char* const error = tegula_simt_launch(kernel, &body, blocks, threads);
-  return error == nullptr ? "" : error;
-}
-
-#define EXPECT_ERROR(error, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, error)
-
-TEST(SimtShim, AKernelExportsItsBodyAndThreadCount) {
-  int32_t status = 0;
-  const Words<2> words{{reinterpret_cast<int64_t>(&status), 7}};
-  EXPECT_EQ(tegula_test_fault_kernel_threads, 64);
-  EXPECT_EQ(tegula_simt_launch(tegula_test_fault_kernel, &words, 3, 64), nullptr);
-  EXPECT_EQ(status, 7);
-}
-
-template <class T>
-void check_shuffles(T scale) {
-  const auto body = [=] {
-    for (int distance = 0; distance < 32; ++distance) {
-      const T got = shuffle_xor(T(thread_index() * scale), distance);
-      EXPECT_EQ(got, T((thread_index() ^ distance) * scale));
-    }
-  };
-  EXPECT_EQ(launch(2, 64, body), "");
-}
-
-TEST(SimtShim, ShufflesExchangeWithinAWarp) {
-  check_shuffles<F32>(0.1f);
-  check_shuffles<F64>(-0.1);
-  check_shuffles<I32>(-3);
-  check_shuffles<U32>(0x3000001);
-  check_shuffles<I64>(-0x100000003);
-  check_shuffles<U64>(0x300000080000001);
-}
-
-/// For each block, how many threads did not read what their mirror image wrote.
-std::vector<int> count_stale_reads(int blocks, int threads, bool has_barrier) {
-  std::vector<int> stale(blocks);
-  const auto body = [&] {
-    TEGULA_SHARED(bytes, 1024 * sizeof(I32));
-    EXPECT_TRUE(is_aligned(bytes, 16));
-    auto* const slots = reinterpret_cast<I32*>(bytes);
-    store(slots + thread_index(), thread_index());
-    if (has_barrier) sync_block();
-    const int mirror = threads - 1 - thread_index();
-    if (load(slots + mirror) != mirror) ++stale[block_index()];
-  };
-  EXPECT_EQ(launch(blocks, threads, body), "");
-  return stale;
-}
-
-TEST(SimtShim, AMissingBarrierReadsGarbageInEveryBlock) {
-  EXPECT_EQ(count_stale_reads(3, 1024, true), std::vector(3, 0));
-  EXPECT_EQ(count_stale_reads(3, 40, true), std::vector(3, 0));
-  EXPECT_EQ(count_stale_reads(3, 64, false), std::vector(3, 32));
-}
-
-TEST(SimtShim, TheOrderOfThreadsFlipsBetweenBlocksAndLaunches) {
-  std::vector<int> order;
-  const auto body = [&] { order.push_back(thread_index()); };
-  EXPECT_EQ(launch(2, 64, body), "");
-  EXPECT_EQ(launch(1, 64, body), "");
-  for (int i = 0; i < 64; ++i) {
-    EXPECT_EQ(order[64 + i], 63 - order[i]);
-    EXPECT_EQ(order[128 + i], 63 - order[i]);
-  }
-}
-
-TEST(SimtShim, SeveralHostThreadsLaunchAtOnce) {
-  const auto work = [] { EXPECT_EQ(count_stale_reads(200, 128, true), std::vector(200, 0)); };
-  const std::jthread first(work), second(work);
-}
-
-TEST(SimtShim, ABarrierNeedsTheWholeBlock) {
-  const auto one_warp = [] {
-    if (thread_index() < 32) sync_block();
-  };
-  EXPECT_ERROR(launch(1, 64, one_warp), "but thread 32 has exited");
-  const auto two_barriers = [] {
-    if (thread_index() < 32) sync_block();
-    if (thread_index() >= 32) sync_block();
-  };
-  EXPECT_ERROR(launch(1, 64, two_barriers), "but thread 32 waits at the barrier on line");
-  EXPECT_EQ(count_stale_reads(1, 64, true), std::vector{0});
-}
-
-TEST(SimtShim, AShuffleNeedsTheWholeWarp) {
-  const auto one_exits = [] {
-    if (thread_index() != 5) shuffle_xor(1, 1);
-  };
-  EXPECT_ERROR(launch(1, 32, one_exits), "but thread 5 has exited");
-  const auto deadlock = [] {
-    if (thread_index() < 16) shuffle_xor(1, 1);
-    sync_block();
-  };
-  EXPECT_ERROR(launch(1, 32, deadlock), "but thread 16 waits at the barrier");
-  EXPECT_ERROR(launch(1, 40, [] { shuffle_xor(1, 1); }), "only 8 threads");
-  EXPECT_ERROR(launch(1, 64, [] { shuffle_xor(1, 32); }), "distance of 32");
-}
-
-TEST(SimtShim, AMisalignedAccessEndsTheLaunch) {
-  alignas(16) float data[8] = {};
-  const auto loads = [&] {
-    F32 pack[4];
-    load_pack(data + 2, pack);
-    data[0] = 1;
-  };
-  EXPECT_ERROR(launch(2, 32, loads), "misaligned access of 16 bytes");
-  EXPECT_ERROR(launch(2, 32, [&] { store_pack(data + 1, {1.0f, 1.0f}); }), "access of 8 bytes");
-  for (const float element : data) EXPECT_EQ(element, 0);
-}
-
-TEST(SimtShim, AGpusLimitsAreErrors) {
-  const auto overruns = [] {
-    TEGULA_SHARED(bytes, 32);
-    bytes[thread_index()] = 0;
-  };
-  EXPECT_EQ(launch(1, 32, overruns), "");
-  EXPECT_ERROR(launch(1, 33, overruns), "outside a shared array");
-  const auto too_large = [] {
-    TEGULA_SHARED(first, 32 << 10);
-    TEGULA_SHARED(second, 32 << 10);
-    *first = *second;
-  };
-  EXPECT_ERROR(launch(1, 1, too_large), "bytes of shared memory");
-  EXPECT_ERROR(launch(0, 32, [] {}), "cannot launch");
-  EXPECT_ERROR(launch(1, 1025, [] {}), "cannot launch");
 }
 
 }  // namespace

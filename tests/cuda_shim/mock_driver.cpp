@@ -15,7 +15,8 @@
 #include "support/text.h"
 
 extern "C" const char* tegula_simt_launch(void (*kernel)(const void*), const void* words,
-                                          int64_t blocks, int threads);
+                                          int64_t blocks, int threads,
+                                          int64_t dynamic_shared_bytes);
 
 namespace {
 
@@ -46,6 +47,7 @@ constexpr char kGarbage = '\xA5';
 using Context = intptr_t;
 /// Any number serves, with 0 for the default stream.
 using Stream = intptr_t;
+constexpr Stream kCreatedStream = 1000;
 
 struct Module {
   Context context;
@@ -56,6 +58,7 @@ struct Function {
   Context context;
   void (*kernel)(const void*);
   unsigned threads;
+  unsigned most_dynamic_shared_bytes = 48 << 10;
 };
 
 struct State {
@@ -164,6 +167,12 @@ const char* tegula_mock_take_log() {
   return (taken = std::exchange(state.log, "")).c_str();
 }
 
+/// For the mock of cuBLASLt: logs a call, and says whether it would be allowed.
+bool tegula_mock_library_call(const char* name, Stream stream, bool breaks_captures) {
+  return (breaks_captures ? unsafe_call(name, stream, succeed) : call(name, stream, succeed)) ==
+         kSuccess;
+}
+
 int64_t tegula_mock_live_allocations() {
   const std::lock_guard lock(state.mutex);
   return std::ssize(state.allocations);
@@ -227,6 +236,15 @@ Status cuStreamIsCapturing(Stream stream, int* status) {
   return call(__func__, stream, [&] { return give(status, is_captured(stream) ? 1 : 0); });
 }
 
+Status cuStreamCreate(Stream* stream, unsigned flags) {
+  return unsafe_call(__func__, 0, [&] {
+    // A blocking stream would be tied to the legacy default stream, and through it to a capture.
+    return flags == 1 ? give(stream, kCreatedStream) : refuse(kInvalidValue, "a blocking stream");
+  });
+}
+
+Status cuStreamDestroy_v2(Stream stream) { return unsafe_call(__func__, stream, succeed); }
+
 Status cuStreamSynchronize(Stream stream) {
   return unsafe_call(__func__, stream, [&] {
     return is_captured(stream) ? refuse(kCaptureUnsupported, "a wait broke a capture") : kSuccess;
@@ -270,6 +288,16 @@ Status cuModuleGetFunction(Function** function, Module* module, const char* name
   });
 }
 
+Status cuFuncSetAttribute(Function* function, int attribute, int value) {
+  return call(__func__, 0, [&] {
+    // From the CUDA Programming Guide's table of compute capabilities.
+    const int64_t own = setting("architecture");
+    const int limit = (own == 80 || own == 87 ? 163 : (own >= 90 && own < 120 ? 227 : 99)) << 10;
+    if (attribute != 8 || value > limit) return refuse(kInvalidValue, "too much shared memory");
+    return give(&function->most_dynamic_shared_bytes, value);
+  });
+}
+
 Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Stream stream, void** parameters, void** extra) {
@@ -277,9 +305,10 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     if (function->context != current()) return refuse(kInvalidHandle, "another context's kernel");
     if (grid_x == 0 || grid_x > INT32_MAX || grid_y != 1 || grid_z != 1 ||
         block_x != function->threads || block_x > 1024 || block_y != 1 || block_z != 1 ||
-        shared_bytes != 0 || extra != nullptr)
+        shared_bytes > function->most_dynamic_shared_bytes || extra != nullptr)
       return refuse(kInvalidValue, "a launch of the wrong shape");
-    if (const char* error = tegula_simt_launch(function->kernel, parameters[0], grid_x, block_x))
+    if (const char* error =
+            tegula_simt_launch(function->kernel, parameters[0], grid_x, block_x, shared_bytes))
       return refuse(kLaunchFailed, error);
     return guards_are_intact() ? kSuccess : refuse(kLaunchFailed, "a write beside an allocation");
   });

@@ -5,123 +5,30 @@
 // that no barrier orders after its write sees garbage in one direction or the other.
 #include "simt.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
 
-#ifdef __x86_64__
-// swapcontext makes a system call for the signal mask, which would dominate a test run.
-extern "C" void tegula_simt_switch(void** from, void* to);
-asm(R"(
-  .pushsection .text
-  .globl tegula_simt_switch
-  .hidden tegula_simt_switch
-  .type tegula_simt_switch, @function
-tegula_simt_switch:
-  .irp saved, rbp, rbx, r12, r13, r14, r15
-  push %\saved
-  .endr
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  .irp saved, r15, r14, r13, r12, rbx, rbp
-  pop %\saved
-  .endr
-  ret
-  .size tegula_simt_switch, . - tegula_simt_switch
-  .popsection
-)");
-#else
-#include <ucontext.h>
-#endif
+#include "fibers.h"
 
 namespace {
 
 using std::to_string;
+using namespace tegula::shim;
 
 constexpr int kWarpSize = 32;
 constexpr int kMaxThreads = 1024;
 constexpr int64_t kMaxBlocks = 0x7fffffff;
+constexpr int kCopyBytes = 16;
 constexpr int64_t kMaxSharedBytes = 48 << 10;
 constexpr int64_t kSharedAlignment = 16;
 /// Watched on each side of a shared array.
 constexpr int64_t kSharedMarginBytes = 256;
 /// Huge as an integer or a float, so it spoils a sum or a maximum; a NaN could pass for a result.
 constexpr char kGarbage = 0x7b;
-constexpr size_t kStackBytes = 512 << 10;
-constexpr size_t kStackGuardBytes = 64 << 10;
-
-[[noreturn]] void die(const char* message) {
-  std::fprintf(stderr, "SIMT shim: %s\n", message);
-  std::abort();
-}
-
-#ifdef __x86_64__
-class Context {
- public:
-  void prepare(void (*entry)(), char* stack, size_t bytes) {
-    // Six registers, where to resume, and a null return address that ends backtraces.
-    void** const frame = reinterpret_cast<void**>(stack + bytes) - 8;
-    std::fill_n(frame, 8, nullptr);
-    frame[6] = reinterpret_cast<void*>(entry);
-    stack_pointer_ = static_cast<void*>(frame);
-  }
-  void switch_to(Context& other) { tegula_simt_switch(&stack_pointer_, other.stack_pointer_); }
-
- private:
-  void* stack_pointer_ = nullptr;
-};
-#else
-class Context {
- public:
-  void prepare(void (*entry)(), char* stack, size_t bytes) {
-    getcontext(&context_);
-    context_.uc_stack.ss_sp = stack;
-    context_.uc_stack.ss_size = bytes;
-    context_.uc_link = nullptr;
-    makecontext(&context_, entry, 0);
-  }
-  void switch_to(Context& other) { swapcontext(&context_, &other.context_); }
-
- private:
-  ucontext_t context_;
-};
-#endif
-
-/// The last stack returned is the next taken, so threads that never wait all share a warm one.
-class StackPool {
- public:
-  ~StackPool() {
-    for (char* stack : all_) munmap(stack - kStackGuardBytes, kStackGuardBytes + kStackBytes);
-  }
-
-  char* take() {
-    if (free_.empty()) return allocate();
-    char* const stack = free_.back();
-    free_.pop_back();
-    return stack;
-  }
-  void give_back(char* stack) { free_.push_back(stack); }
-  void reclaim_all() { free_ = all_; }
-
- private:
-  char* allocate() {
-    void* const pages = mmap(nullptr, kStackGuardBytes + kStackBytes, PROT_READ | PROT_WRITE,
-                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED || mprotect(pages, kStackGuardBytes, PROT_NONE) != 0) {
-      die("no memory for a thread's stack");
-    }
-    return all_.emplace_back(static_cast<char*>(pages) + kStackGuardBytes);
-  }
-
-  std::vector<char*> all_, free_;
-};
 
 class SharedArray {
  public:
@@ -130,6 +37,11 @@ class SharedArray {
 
   const void* declaration() const { return declaration_; }
   char* data() { return storage_.data() + kSharedMarginBytes; }
+  bool holds(const void* address, int bytes) const {
+    const char* const start = static_cast<const char*>(address);
+    return start >= storage_.data() + kSharedMarginBytes &&
+           start + bytes <= storage_.data() + storage_.size() - kSharedMarginBytes;
+  }
   void fill_with_garbage() { std::memset(storage_.data(), kGarbage, storage_.size()); }
   bool was_overrun() const {
     const auto is_written = [](char byte) { return byte != kGarbage; };
@@ -144,21 +56,30 @@ class SharedArray {
   std::vector<char> storage_;
 };
 
-enum class State { New, AtBarrier, AtShuffle, Exited };
+enum class State { New, AtBarrier, AtShuffle, AtWarpOperation, Exited };
+
+struct AsyncCopy {
+  void* to;
+  std::array<char, kCopyBytes> bytes;
+  int64_t group;
+};
 
 struct Thread {
   Context context;
   char* stack = nullptr;
   State state = State::New;
-  /// A barrier's line or a shuffle's distance. Threads that meet must agree on it.
-  int meeting = 0;
+  /// A barrier's line, a shuffle's distance or an operation. Threads that meet must agree on it.
+  intptr_t meeting = 0;
   uint32_t sent = 0, received = 0;
+  std::vector<AsyncCopy> copies;
+  int64_t groups = 0;
 };
 
 std::string describe(const Thread& thread) {
   switch (thread.state) {
     case State::AtBarrier: return "waits at the barrier on line " + to_string(thread.meeting);
     case State::AtShuffle: return "waits at a shuffle of distance " + to_string(thread.meeting);
+    case State::AtWarpOperation: return "waits at an instruction for the whole warp";
     default: return "has exited";
   }
 }
@@ -168,7 +89,8 @@ thread_local Grid* running_grid = nullptr;
 
 class Grid {
  public:
-  const char* launch(void (*kernel)(const void*), const void* words, int64_t blocks, int threads) {
+  const char* launch(void (*kernel)(const void*), const void* words, int64_t blocks, int threads,
+                     int64_t dynamic_bytes) {
     if (blocks < 1 || blocks > kMaxBlocks || threads < 1 || threads > kMaxThreads) {
       error_ = "cannot launch " + to_string(blocks) + " blocks of " + to_string(threads);
       return error_.append(" threads").c_str();
@@ -180,6 +102,8 @@ class Grid {
     error_.clear();
     shared_.clear();
     shared_bytes_ = 0;
+    dynamic_bytes_ = dynamic_bytes;
+    if (dynamic_bytes > 0) shared_.emplace_back(this, dynamic_bytes);
     running_grid = this;
     for (block_ = 0; block_ < blocks && error_.empty(); ++block_) {
       reversed_ = (launches_ + block_) % 2 != 0;
@@ -198,7 +122,7 @@ class Grid {
   int64_t block_index() const { return block_; }
   int64_t block_count() const { return block_count_; }
 
-  void wait(State state, int meeting) {
+  void wait(State state, intptr_t meeting) {
     Thread& thread = threads_[current_];
     thread.state = state;
     thread.meeting = meeting;
@@ -214,6 +138,53 @@ class Grid {
     thread.sent = value;
     wait(State::AtShuffle, distance);
     return thread.received;
+  }
+
+  void meet_warp(TegulaWarpOperation operation, void* operands) {
+    operands_[current_ % kWarpSize] = operands;
+    wait(State::AtWarpOperation, reinterpret_cast<intptr_t>(operation));
+  }
+
+  void require_shared(const void* address, int bytes) {
+    tegula::simt::ptx::require_alignment(address, bytes);
+    if (is_shared(address, bytes)) return;
+    fail_thread("gave an address outside shared memory to an instruction that needs one inside");
+    abandon();
+  }
+
+  /// A GPU may write at any time from now to the wait, so the old bytes go at once, and the new
+  /// ones come as late as they can.
+  void copy_async(void* to, const void* from, int bytes) {
+    require_shared(to, kCopyBytes);
+    tegula::simt::ptx::require_alignment(from, kCopyBytes);
+    if (bytes < 0 || bytes > kCopyBytes || is_shared(from, 1)) {
+      fail_thread("started a copy that is not of up to 16 bytes of global memory");
+      abandon();
+    }
+    Thread& thread = threads_[current_];
+    std::memcpy(thread.copies.emplace_back(AsyncCopy{to, {}, thread.groups}).bytes.data(), from,
+                bytes);
+    std::memset(to, kGarbage, kCopyBytes);
+  }
+
+  void commit_copies() { ++threads_[current_].groups; }
+
+  void wait_for_copies(int pending) {
+    Thread& thread = threads_[current_];
+    std::erase_if(thread.copies, [&](const AsyncCopy& copy) {
+      if (copy.group >= thread.groups - pending) return false;
+      std::memcpy(copy.to, copy.bytes.data(), kCopyBytes);
+      return true;
+    });
+  }
+
+  char* dynamic_shared(int64_t bytes) {
+    if (bytes < 1 || bytes > dynamic_bytes_) {
+      fail_thread("needs " + to_string(bytes) + " bytes of dynamic shared memory, but the launch " +
+                  "gave " + to_string(dynamic_bytes_));
+      abandon();
+    }
+    return shared_.front().data();
   }
 
   char* shared(const void* declaration, int64_t bytes) {
@@ -238,10 +209,17 @@ class Grid {
   static void run_thread() {
     Grid& grid = *running_grid;
     grid.kernel_(grid.words_);
+    if (!grid.threads_[grid.current_].copies.empty())
+      grid.fail_thread("exited without waiting for a copy");
     grid.abandon();
   }
 
   void fail(const std::string& what) { error_ = "in block " + to_string(block_) + ", " + what; }
+
+  bool is_shared(const void* address, int bytes) const {
+    return std::ranges::any_of(
+        shared_, [&](const SharedArray& array) { return array.holds(address, bytes); });
+  }
 
   int in_order(int step, int count) const { return reversed_ ? count - 1 - step : step; }
 
@@ -270,10 +248,14 @@ class Grid {
         if (!error_.empty()) return false;
       }
       if (!have_met(first, lanes)) return false;
-      if (warp->state != State::AtShuffle) return true;
+      if (warp->state == State::AtBarrier || warp->state == State::Exited) return true;
       if (lanes < kWarpSize) {
-        fail("a warp of only " + to_string(lanes) + " threads reached a full-warp shuffle");
+        fail("a warp of only " + to_string(lanes) + " threads reached a full-warp instruction");
         return false;
+      }
+      if (warp->state == State::AtWarpOperation) {
+        reinterpret_cast<TegulaWarpOperation>(warp->meeting)(operands_.data());
+        continue;
       }
       for (int lane = 0; lane < lanes; ++lane)
         warp[lane].received = warp[lane ^ warp->meeting].sent;
@@ -284,6 +266,7 @@ class Grid {
     Thread& thread = threads_[index];
     if (thread.state == State::New) {
       thread.stack = stacks_.take();
+      thread.copies.clear();
       // Staggered, or the tops of all the stacks would compete for the same cache sets.
       thread.context.prepare(run_thread, thread.stack, kStackBytes - index % kWarpSize * 384);
     }
@@ -307,7 +290,7 @@ class Grid {
 
   void (*kernel_)(const void*) = nullptr;
   const void* words_ = nullptr;
-  int64_t launches_ = 0, block_count_ = 0, block_ = 0, shared_bytes_ = 0;
+  int64_t launches_ = 0, block_count_ = 0, block_ = 0, shared_bytes_ = 0, dynamic_bytes_ = 0;
   int thread_count_ = 0, current_ = 0;
   bool reversed_ = false;
   std::string error_;
@@ -315,6 +298,7 @@ class Grid {
   StackPool stacks_;
   std::vector<SharedArray> shared_;
   std::array<Thread, kMaxThreads> threads_;
+  std::array<void*, kWarpSize> operands_ = {};
 };
 
 Grid& grid() {
@@ -325,9 +309,9 @@ Grid& grid() {
 }  // namespace
 
 const char* tegula_simt_launch(void (*kernel)(const void*), const void* words, int64_t blocks,
-                               int threads) {
+                               int threads, int64_t dynamic_shared_bytes) {
   thread_local const auto own_grid = std::make_unique<Grid>();
-  return own_grid->launch(kernel, words, blocks, threads);
+  return own_grid->launch(kernel, words, blocks, threads, dynamic_shared_bytes);
 }
 
 int tegula_simt_thread_index() { return grid().thread_index(); }
@@ -342,6 +326,21 @@ uint32_t tegula_simt_shuffle_xor(uint32_t value, int distance) {
 char* tegula_simt_shared(const void* declaration, int64_t bytes) {
   return grid().shared(declaration, bytes);
 }
+
+char* tegula_simt_dynamic_shared(int64_t bytes) { return grid().dynamic_shared(bytes); }
+void tegula_simt_require_shared(const void* address, int bytes) {
+  grid().require_shared(address, bytes);
+}
+
+void tegula_simt_meet_warp(TegulaWarpOperation operation, void* operands) {
+  grid().meet_warp(operation, operands);
+}
+
+void tegula_simt_copy_async(void* to, const void* from, int bytes) {
+  grid().copy_async(to, from, bytes);
+}
+void tegula_simt_commit_copies() { grid().commit_copies(); }
+void tegula_simt_wait_for_copies(int pending) { grid().wait_for_copies(pending); }
 
 void tegula_simt_misaligned(const void* address, int bytes) {
   grid().fail_thread("made a misaligned access of " + to_string(bytes) + " bytes, " +

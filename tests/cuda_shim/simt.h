@@ -14,7 +14,7 @@ extern "C" {
 /// Runs `kernel(words)` once for each thread of each block. Returns null, or the text of the first
 /// error, which lasts until the calling thread's next launch.
 const char* tegula_simt_launch(void (*kernel)(const void*), const void* words, int64_t blocks,
-                               int threads);
+                               int threads, int64_t dynamic_shared_bytes = 0);
 
 // For the wrappers below, within a launch.
 int tegula_simt_thread_index();
@@ -23,6 +23,20 @@ int64_t tegula_simt_block_count();
 void tegula_simt_barrier(int line);
 uint32_t tegula_simt_shuffle_xor(uint32_t value, int distance);
 char* tegula_simt_shared(const void* declaration, int64_t bytes);
+char* tegula_simt_dynamic_shared(int64_t bytes);
+void tegula_simt_require_shared(const void* address, int bytes);
+void tegula_simt_copy_async(void* to, const void* from, int bytes);
+void tegula_simt_commit_copies();
+void tegula_simt_wait_for_copies(int pending);
+/// Runs once the whole warp has arrived, on the operands of each lane.
+using TegulaWarpOperation = void (*)(void* const* lanes);
+void tegula_simt_meet_warp(TegulaWarpOperation operation, void* operands);
+// In warp_operations.cpp.
+bool tegula_simt_any_in_warp(bool holds);
+void tegula_simt_load_matrices(uint32_t* out, const void* row, bool transposed);
+void tegula_simt_mma(int a_factor, int b_factor, void* c, const uint32_t* a, const uint32_t* b);
+/// Makes every mma wrong, as if the fragment layout were mistaken.
+void tegula_simt_break_mma(bool is_broken);
 /// Ends the launch, and so does not return.
 void tegula_simt_misaligned(const void* address, int bytes);
 }
@@ -33,12 +47,15 @@ void tegula_simt_misaligned(const void* address, int bytes);
 #define TEGULA_UNROLL_TWICE
 #define TEGULA_ROLLED
 #define TEGULA_UNROLL
+#define TEGULA_UNROLL_BY(count)
 #define TEGULA_MAY_ALIAS [[gnu::may_alias]]
 #define TEGULA_MATH(name) __builtin_##name
 
 #define TEGULA_SHARED(name, bytes) \
   static char name##_declaration;  \
   char* const name = tegula_simt_shared(&name##_declaration, bytes)
+
+#define TEGULA_DYNAMIC_SHARED(name, bytes) char* const name = tegula_simt_dynamic_shared(bytes)
 
 /// Exports `void <name>(const void* words)` and `const int <name>_threads`.
 #define TEGULA_KERNEL(threads, words) TEGULA_EXPAND_KERNEL(TEGULA_KERNEL_NAME, threads, words)
@@ -74,6 +91,13 @@ inline uint32_t shuffle_xor(uint32_t value, int distance) {
   return tegula_simt_shuffle_xor(value, distance);
 }
 
+inline bool any_in_warp(bool holds) { return tegula_simt_any_in_warp(holds); }
+
+inline float larger(float a, float b) {
+  if (a != a || b != b) return __builtin_nanf("");
+  return a > b || (a == b && __builtin_signbit(b)) ? a : b;
+}
+
 inline int count_ones(uint64_t bits) { return __builtin_popcountll(bits); }
 
 inline float half_to_float(uint16_t bits) {
@@ -105,6 +129,12 @@ inline uint32_t float_to_high_bfloat(float x) {
   return (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000;
 }
 
+template <bool IsBFloat>
+inline uint32_t narrow_pair(float low, float high) {
+  if (IsBFloat) return float_to_high_bfloat(low) >> 16 | float_to_high_bfloat(high);
+  return float_to_half(low) | uint32_t{float_to_half(high)} << 16;
+}
+
 template <class Integer, class Float>
 inline void truncate(Float x, Integer& result) {
   constexpr auto kTopBit = Integer(uint64_t{1} << (8 * sizeof(Integer) - 1));
@@ -120,6 +150,59 @@ inline int32_t round_to_int(float x) {
   int32_t result;
   truncate(__builtin_rintf(x), result);
   return result;
+}
+
+// A grid runs on one host thread, so plain updates are atomic.
+
+inline float flushed(float x) {
+  return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x;
+}
+
+inline void atomic_add(float* address, float value) {
+  require_alignment(address, sizeof(float));
+  *address = flushed(flushed(*address) + flushed(value));
+}
+template <class T>
+inline void atomic_add(T* address, T value) {
+  require_alignment(address, sizeof(T));
+  *address += value;
+}
+template <class T>
+inline void atomic_max(T* address, T value) {
+  require_alignment(address, sizeof(T));
+  if (value > *address) *address = value;
+}
+template <class T>
+inline void atomic_min(T* address, T value) {
+  require_alignment(address, sizeof(T));
+  if (value < *address) *address = value;
+}
+template <class T>
+inline T compare_and_swap(T* address, T expected, T value) {
+  require_alignment(address, sizeof(T));
+  __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+  return expected;
+}
+
+inline void copy_async(void* to, const void* from, int bytes) {
+  tegula_simt_copy_async(to, from, bytes);
+}
+inline void commit_copies() { tegula_simt_commit_copies(); }
+template <int Pending>
+inline void wait_for_copies() {
+  tegula_simt_wait_for_copies(Pending);
+}
+
+template <bool Transposed>
+inline void load_matrices(uint32_t (&out)[4], const void* row) {
+  tegula_simt_load_matrices(out, row, Transposed);
+}
+
+enum class Factor { F16, BF16, S8, U8 };
+
+template <Factor A, Factor B, class V>
+inline void mma(V (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  tegula_simt_mma(int(A), int(B), c, a, b);
 }
 
 }  // namespace ptx

@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 import tegula as tg
-from tegula._cuda import nvrtc_folders
+from tegula._cuda import library_folders
 
 ON_REAL_GPU = os.environ.get("TEGULA_TEST_GPU") == "1"
 SHIM_DIR = Path(
@@ -26,7 +26,7 @@ SHIM_DIR = Path(
 def real_nvrtc():
     """The file that the wrapper should call, or a bare name for the loader to look for."""
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = nvrtc_folders() + [f"{t}/{lib}" for t in toolkits if t for lib in ("lib64", "lib")]
+    folders = library_folders() + [f"{t}/{lib}" for t in toolkits if t for lib in ("lib64", "lib")]
     files = (Path(folder, f"libnvrtc.so.{major}") for folder in folders for major in (13, 12))
     return str(next(filter(Path.exists, files), "libnvrtc.so"))
 
@@ -34,6 +34,7 @@ def real_nvrtc():
 if not ON_REAL_GPU:
     os.environ["TEGULA_CUDA_DRIVER"] = str(SHIM_DIR / "libcuda_mock.so")
     os.environ["TEGULA_NVRTC"] = str(SHIM_DIR / "libnvrtc_wrapper.so")
+    os.environ["TEGULA_CUBLASLT"] = str(SHIM_DIR / "libcublas_mock.so")
     os.environ.setdefault("TEGULA_REAL_NVRTC", real_nvrtc())
 
 

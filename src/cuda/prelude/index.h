@@ -1,6 +1,8 @@
 // Arithmetic on sizes, indices and addresses.
 #pragma once
 
+#include "types.h"
+
 namespace tegula::simt {
 
 TEGULA_DEVICE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -17,6 +19,10 @@ TEGULA_DEVICE int64_t floor_div(int64_t a, int64_t b) {
   const bool both_fit = (dividend | divisor) >> 32 == 0;
   return flip ^ int64_t(both_fit ? uint32_t(dividend) / uint32_t(divisor) : dividend / divisor);
 }
+
+// A run-time float travels among the sizes as the bits of a double.
+TEGULA_DEVICE double real_of(int64_t bits) { return detail::as<double>(bits); }
+TEGULA_DEVICE int64_t bits_of_real(double value) { return detail::as<int64_t>(value); }
 
 // `bytes` is a power of two.
 TEGULA_DEVICE bool is_aligned(const void* address, int bytes) {

@@ -11,12 +11,14 @@
 #include "ptx.h"
 #endif
 
+#include "atomic.h"
 #include "convert.h"
+#include "copy_tile.h"
 #include "elementwise.h"
+#include "fragments.h"
 #include "index.h"
 #include "library_math.h"
 #include "load_store.h"
-#include "types.h"
-
-// Last, since it builds on all of the above.
+#include "matmul.h"
 #include "reduce.h"
+#include "types.h"

@@ -19,6 +19,8 @@ static_assert(sizeof(int64_t) == 8);
 // Left alone, the compiler unrolls any loop of known length: seconds of work for a wide row.
 #define TEGULA_UNROLL_TWICE _Pragma("unroll 2")
 #define TEGULA_ROLLED _Pragma("unroll 1")
+#define TEGULA_PRAGMA(words) _Pragma(#words)
+#define TEGULA_UNROLL_BY(count) TEGULA_PRAGMA(unroll(count))
 // NVRTC has no such attribute, and does not reorder accesses on the strength of their types.
 #define TEGULA_MAY_ALIAS
 // The C library's function of that name.
@@ -27,6 +29,11 @@ static_assert(sizeof(int64_t) == 8);
 // Declares `char* const name`, pointing at static shared memory.
 #define TEGULA_SHARED(name, bytes)                     \
   __shared__ __align__(16) char name##_storage[bytes]; \
+  char* const name = name##_storage
+
+// The same for the memory that the launch provides, which alone can exceed 48 KB.
+#define TEGULA_DYNAMIC_SHARED(name, bytes)               \
+  extern __shared__ __align__(16) char name##_storage[]; \
   char* const name = name##_storage
 
 // Without the minimum of one block, ptxas spills registers to fit more blocks on a multiprocessor.
@@ -56,6 +63,15 @@ TEGULA_DEVICE uint32_t shuffle_xor(uint32_t value, int distance) {
   return __shfl_xor_sync(0xffffffff, value, distance);
 }
 
+TEGULA_DEVICE bool any_in_warp(bool holds) { return __any_sync(0xffffffff, holds) != 0; }
+
+// NaN propagates, and +0 beats -0.
+TEGULA_DEVICE float larger(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
 TEGULA_DEVICE int count_ones(uint64_t bits) { return __popcll(bits); }
 
 TEGULA_DEVICE float half_to_float(uint16_t bits) {
@@ -74,6 +90,18 @@ TEGULA_DEVICE uint16_t float_to_half(float x) {
 TEGULA_DEVICE uint32_t float_to_high_bfloat(float x) {
   uint32_t bits;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x), "f"(0.0f));
+  return bits;
+}
+
+// Both rounded to nearest even, in one word.
+template <bool IsBFloat>
+TEGULA_DEVICE uint32_t narrow_pair(float low, float high) {
+  uint32_t bits;
+  if constexpr (IsBFloat) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
   return bits;
 }
 
@@ -97,6 +125,103 @@ TEGULA_DEVICE int32_t round_to_int(float x) {
   int32_t result;
   asm("cvt.rni.s32.f32 %0, %1;" : "=r"(result) : "f"(x));
   return result;
+}
+
+// Atomics, in global or shared memory. The builtins know 64 bits only as `long long`.
+
+TEGULA_DEVICE int32_t* builtin(int32_t* address) { return address; }
+TEGULA_DEVICE uint32_t* builtin(uint32_t* address) { return address; }
+TEGULA_DEVICE float* builtin(float* address) { return address; }
+TEGULA_DEVICE double* builtin(double* address) { return address; }
+TEGULA_DEVICE auto builtin(int64_t* address) { return reinterpret_cast<long long*>(address); }
+TEGULA_DEVICE auto builtin(uint64_t* address) {
+  return reinterpret_cast<unsigned long long*>(address);
+}
+
+// Unsigned integers and floats. In f32, subnormal operands and results may be flushed to zero.
+template <class T>
+TEGULA_DEVICE void atomic_add(T* address, T value) {
+  atomicAdd(builtin(address), value);
+}
+// Integers.
+template <class T>
+TEGULA_DEVICE void atomic_max(T* address, T value) {
+  atomicMax(builtin(address), value);
+}
+template <class T>
+TEGULA_DEVICE void atomic_min(T* address, T value) {
+  atomicMin(builtin(address), value);
+}
+// Unsigned integers. Returns what was there.
+template <class T>
+TEGULA_DEVICE T compare_and_swap(T* address, T expected, T value) {
+  return atomicCAS(builtin(address), expected, value);
+}
+
+// Asynchronous copies from global to shared memory.
+
+TEGULA_DEVICE uint32_t shared_address(const void* address) {
+  return uint32_t(__cvta_generic_to_shared(address));
+}
+
+// Starts to fill 16 aligned bytes with `bytes` from an aligned source, and then zeros.
+TEGULA_DEVICE void copy_async(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes)
+               : "memory");
+}
+
+// Makes a group, perhaps empty, of the copies that this thread has started since its last one.
+TEGULA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+
+// Waits for all of this thread's groups but the newest `Pending`.
+template <int Pending>
+TEGULA_DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+// Tensor cores. The whole warp must call these. Below, a lane's number is 4 * g + t.
+
+// Loads four 8x8 matrices of 16-bit elements from shared memory; lane 8 * q + r gives the aligned
+// address of row r of matrix q. `out[q]` gets elements (g, 2t) and (g, 2t + 1) of that matrix, or
+// of its transpose.
+template <bool Transposed>
+TEGULA_DEVICE void load_matrices(uint32_t (&out)[4], const void* row) {
+#define TEGULA_LOAD_MATRICES(order)                                                     \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])                 \
+               : "r"(shared_address(row))                                               \
+               : "memory")
+  if constexpr (Transposed) {
+    TEGULA_LOAD_MATRICES(".trans");
+  } else {
+    TEGULA_LOAD_MATRICES("");
+  }
+#undef TEGULA_LOAD_MATRICES
+}
+
+enum class Factor { F16, BF16, S8, U8 };
+
+// Adds a product of 16 rows by 8 columns, 32 bytes deep, to `c`. Integers wrap.
+// `a[q]` holds row g + 8 * (q % 2), at the four bytes of depth from 16 * (q / 2) + 4t.
+// `b[q]` holds column g, at the four bytes from 16q + 4t.
+// `c[q]` is row g + 8 * (q / 2), column 2t + q % 2.
+template <Factor A, Factor B, class V>
+TEGULA_DEVICE void mma(V (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+#define TEGULA_MMA(left, right, shape, types, sum)                      \
+  if constexpr (A == Factor::left && B == Factor::right)                \
+  asm volatile("mma.sync.aligned." shape ".row.col." types              \
+               " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+               : sum(c[0]), sum(c[1]), sum(c[2]), sum(c[3])             \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  TEGULA_MMA(F16, F16, "m16n8k16", "f32.f16.f16.f32", "+f");
+  TEGULA_MMA(BF16, BF16, "m16n8k16", "f32.bf16.bf16.f32", "+f");
+  TEGULA_MMA(S8, S8, "m16n8k32", "s32.s8.s8.s32", "+r");
+  TEGULA_MMA(S8, U8, "m16n8k32", "s32.s8.u8.s32", "+r");
+  TEGULA_MMA(U8, S8, "m16n8k32", "s32.u8.s8.s32", "+r");
+  TEGULA_MMA(U8, U8, "m16n8k32", "s32.u8.u8.s32", "+r");
+#undef TEGULA_MMA
 }
 
 }  // namespace ptx

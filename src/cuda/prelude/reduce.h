@@ -7,6 +7,7 @@
 // short row may use fewer threads.
 #pragma once
 
+#include "convert.h"
 #include "elementwise.h"
 #include "index.h"
 #include "load_store.h"
