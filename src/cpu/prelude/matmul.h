@@ -1,10 +1,11 @@
 // Matrix products of tiles.
 //
-// Every element of the result has one accumulator, which takes its products in order of depth. So
+// Every floating-point result has one accumulator, which takes its products in order of depth. So
 // its bits depend neither on sizes, steps or alignment, nor on how the depth is cut into calls at
 // multiples of 4. They do depend on the CPU: vdpbf16ps, for one, takes subnormals for zero.
 #pragma once
 
+#include "matmul_dot.h"
 #include "matmul_pack.h"
 #include "matmul_tile.h"
 #include "matrix.h"
@@ -13,10 +14,18 @@ namespace tegula::simd {
 
 namespace detail {
 
-// Up to this many rows, b is packed in pieces that stay in the L1 cache.
+// Up to this many rows, writing all of a packed b to the L2 cache would cost about as much as the
+// arithmetic, so b is read in place or packed in pieces that stay in L1. Measured on Zen 4, as is
+// what follows: in place, 16 rows of f32 took 20% less time, and 48 rows about the same.
 constexpr int kFewRows = 32;
+
+// A piece is a panel of this depth, 16 KB with AVX-512. For a single strip it is half as deep:
+// with a transposed b that took 10% less time for one row, but 5% more for 16.
 constexpr int kPieceWords = 64;
-constexpr int kNearRowBytes = 1024;
+
+// Any number of strips reads b in place if its rows are this near, since they then spread over the
+// cache's sets. At 64 rows and this distance that reached 96% of the peak, and packing 89%.
+constexpr int kNearRowBytes = 2048;
 
 // `multiply` is inline and only names the functions that a product needs, so that constant sizes
 // and steps keep the others from being compiled. One that is not needed is null.
@@ -85,9 +94,10 @@ TEGULA_OUTLINE void multiply_pieces(const Product<A, B, C>& product, int64_t col
   constexpr int kSize = Vector<C>::kSize, kWidth = kPanelWidth<C>;
   const int64_t rows = product.rows, words = ceil_div(depth, kGroup<B>);
   const bool in_small_pieces = rows <= kFewRows && !product.reads_b_in_place;
-  const int64_t piece_depth = in_small_pieces ? kPieceWords * kGroup<B> : depth;
-  // The strip of a comes first in the scratch memory.
-  C* packed = reinterpret_cast<C*>(product.scratch) + kTileRows * ((words + 48) & -16);
+  const int64_t piece_words = rows <= kTileRows ? kPieceWords / 2 : kPieceWords;
+  const int64_t piece_depth = in_small_pieces ? piece_words * kGroup<B> : depth;
+  // The strip of a comes first in the scratch memory, at a pitch of under words + 32.
+  C* packed = reinterpret_cast<C*>(product.scratch) + kTileRows * ((words + 32) & -16);
 
   Tile<C> tile;
   if (next_b) {
@@ -131,11 +141,12 @@ TEGULA_INLINE void choose_packing(Product<A, B, C>& product, int64_t columns, in
   constexpr bool kFlips = kFlipsB<A, B>;
   const bool rows_are_near = __builtin_llabs(b.row_step) * sizeof(B) <= kNearRowBytes;
   product.reads_b_in_place = __is_same(B, C) && b.column_step == 1 &&
-                             (b.block_width > 0 || rows_are_near || product.rows <= kTileRows);
+                             (b.block_width > 0 || rows_are_near || product.rows <= kFewRows);
   if (!product.reads_b_in_place || columns % Vector<C>::kSize != 0) {
-    product.pack_b = b.column_step == 1 ? pack_rows<C, B, kFlips>
-                     : b.row_step == 1  ? pack_columns<C, B, kFlips>
-                                        : pack_strided<C, B, kFlips>;
+    // Either step, if it is a constant 1, rules out the other's function.
+    product.pack_b = b.column_step == 1 && b.row_step != 1   ? pack_rows<C, B, kFlips>
+                     : b.row_step == 1 && b.column_step != 1 ? pack_columns<C, B, kFlips>
+                                                             : pack_strided<C, B, kFlips>;
   }
   if (!kFillsWords<A> || product.a.column_step != 1 || depth % kGroup<A> != 0) {
     product.pack_a = pack_row<C, A>;
@@ -180,6 +191,16 @@ TEGULA_INLINE void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix
       __builtin_memset(c + i * c_row_step, 0, columns * sizeof(C));
     }
     return;
+  }
+  if constexpr (sizeof(A) == 1) {
+    if (rows <= detail::kMostDotRows && depth >= detail::kLeastDotDepth && a.column_step == 1 &&
+        b.row_step == 1 && b.column_step != 1) {
+      const int64_t done = depth & -detail::kDotStep;
+      detail::multiply_by_dots(rows, columns, done, a.data, a.row_step, b.data, b.column_step, c,
+                               c_row_step, accumulates);
+      if (done == depth) return;
+      a.data += done, b.data += done, depth -= done, accumulates = true, next_b = nullptr;
+    }
   }
   detail::Product<A, B, C> product{};
   product.rows = rows, product.a = a, product.c_row_step = c_row_step, product.scratch = scratch;

@@ -9,18 +9,12 @@
 
 namespace tegula::simd::detail {
 
-// The time to pack one vector, in multiply-add instructions.
+// The time to pack one vector, in multiply-add instructions: 4.6 when transposing on Zen 4.
 constexpr int kPackWork = 4;
 
 template <class C, class B>
 using PackFunction = void (*)(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
                               Prefetcher&);
-
-template <bool Flips, class C>
-TEGULA_INLINE auto flip_if(Vector<C> words) {
-  if constexpr (Flips) words.v ^= C(kTopBits);
-  return words;
-}
 
 // Where the first word of a column goes.
 template <class C>
@@ -59,15 +53,22 @@ TEGULA_OUTLINE void pack_rows(const Matrix<B>& b, int64_t depth, int64_t columns
   constexpr int kSize = Vector<C>::kSize, kWidth = kPanelWidth<C>, kBand = 4;
   const int64_t words = ceil_div(depth, kGroup<B>), whole_words = depth / kGroup<B>;
   const int64_t whole_columns = columns & -kSize, row_step = b.row_step;
-  // A band of a few rows at a time reads along them, as the hardware's prefetcher expects.
+  int64_t offsets[kTileVectors];
+  for (int v = 0; v < kTileVectors; ++v) offsets[v] = column_offset(b, v * kSize);
+  // A band of a few rows at a time reads along them, as the hardware's prefetcher expects. Each
+  // line is used up at once: rows 4 KB apart share a set of L1, and would evict one another.
   for (int64_t band = 0; band < whole_words; band += kBand) {
-    const int64_t end = min(band + kBand, whole_words);
-    for (int64_t j = 0; j < whole_columns; j += kSize) {
-      if (j % kWidth == 0) prefetcher.advance(kBand * kTileVectors * kPackWork);
+    const int64_t height = min(whole_words - band, kBand);
+    for (int64_t j = 0; j < whole_columns; j += kWidth) {
+      prefetcher.advance(kBand * kTileVectors * kPackWork);
       const B* in = element_address(b, band * kGroup<B>, j);
-      C* out = packed_column(packed, words, j);
-      for (int64_t word = band; word < end; ++word, in += kGroup<B> * row_step) {
-        write(out + word * kWidth, flip_if<Flips>(read_words_across<C>(in, row_step)).v);
+      C* out = packed_column(packed, words, j) + band * kWidth;
+      for (int64_t word = 0; word < height; ++word, in += kGroup<B> * row_step, out += kWidth) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kTileVectors; ++v) {
+          if (j + v * kSize == whole_columns) break;
+          write(out + v * kSize, flip_if<Flips>(read_words_across<C>(in + offsets[v], row_step)).v);
+        }
       }
     }
   }
@@ -77,12 +78,17 @@ TEGULA_OUTLINE void pack_rows(const Matrix<B>& b, int64_t depth, int64_t columns
     pack_corner<C, B, Flips>(b, depth, columns, packed, 0, whole_columns);
 }
 
-// Lanes past `last` repeat that column.
+// Lanes past `last` repeat that column. Loading half registers, to save a round of shuffles, was
+// slower on Zen 4.
 template <bool Flips, class C, class B, int... I>
 TEGULA_INLINE void pack_square(const B* in, int64_t column_step, int64_t last, C* out,
                                Indices<I...> indices) {
-  const Vector<C> columns[] = {
-      flip_if<Flips>(read_words_along<C>(in + min(I, last) * column_step))...};
+  const auto next = [&](int lane) __attribute__((always_inline)) {
+    const B* column = in;
+    in += lane < last ? column_step : 0;
+    return flip_if<Flips>(read_words_along<C>(column));
+  };
+  const Vector<C> columns[] = {next(I)...};
   write_transposed(columns, out, kPanelWidth<C>, indices);
 }
 

@@ -19,11 +19,12 @@ template <class C>
 constexpr int kPanelWidth = kTileVectors * Vector<C>::kSize;
 
 // Words between two turns of the prefetcher, whose unit of work is one multiply-add instruction.
+// On Zen 4, 4 was no faster.
 constexpr int kWordsPerTurn = 8;
 
 template <class C>
 struct Tile {
-  int64_t rows, words;
+  int64_t rows, words;             // Neither is 0.
   const C* a[kTileRows];           // Rows of words. Those past `rows` repeat the last.
   int32_t corrections[kTileRows];  // Only if b is flipped.
   const C* b[kTileVectors];        // Each vector's first word.
@@ -40,13 +41,13 @@ template <class A, class C, bool Corrects, int Rows, int Vectors>
 TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
   constexpr int kSize = Vector<C>::kSize;
   Native<C> totals[Rows][Vectors] = {};
-  C* c_rows[Rows];
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i) c_rows[i] = c + min(i, tile.rows - 1) * c_row_step;
   if (tile.accumulates) {
-#pragma GCC unroll 32
-    for (int n = 0; n < Rows * Vectors; ++n) {
-      totals[n / Vectors][n % Vectors] = read<Native<C>>(c_rows[n / Vectors] + n % Vectors * kSize);
+    const C* row = c;
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) totals[i][j] = read<Native<C>>(row + j * kSize);
+      row += i + 1 < tile.rows ? c_row_step : 0;
     }
   }
 
@@ -71,11 +72,16 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
     } while (++word < end);
   } while (word < tile.words);
 
-#pragma GCC unroll 32
-  for (int n = 0; n < Rows * Vectors; ++n) {
-    Vector<C> total{totals[n / Vectors][n % Vectors]};
-    if constexpr (Corrects) total = add(total, splat(tile.corrections[n / Vectors]));
-    write(c_rows[n / Vectors] + n % Vectors * kSize, total.v);
+  const int64_t rows = tile.rows;
+#pragma GCC unroll 8
+  for (int i = 0; i < Rows; ++i, c += c_row_step) {
+    if (i > 0 && i == rows) return;
+#pragma GCC unroll 4
+    for (int j = 0; j < Vectors; ++j) {
+      Vector<C> total{totals[i][j]};
+      if constexpr (Corrects) total = add(total, splat(tile.corrections[i]));
+      write(c + j * kSize, total.v);
+    }
   }
 }
 

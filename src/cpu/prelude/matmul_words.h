@@ -26,6 +26,8 @@ constexpr int kByteGroup = 2;  // Widened to 16 bits, since pmaddubsw saturates.
 constexpr int kByteGroup = 1;
 #endif
 
+typedef int16_t Shorts __attribute__((vector_size(16)));
+
 template <class T>
 constexpr int kGroup = sizeof(T) == 1 ? kByteGroup : 1;
 #ifdef TEGULA_BF16_PAIRS
@@ -42,6 +44,12 @@ constexpr bool kFillsWords = kGroup<T> * sizeof(T) >= 4;
 template <class A, class B>
 constexpr bool kFlipsB = kGroup<B> == 4 && __is_same(A, B);
 constexpr uint32_t kTopBits = 0x80808080;
+
+template <bool Flips, class C>
+TEGULA_INLINE auto flip_if(Vector<C> words) {
+  if constexpr (Flips) words.v ^= C(kTopBits);
+  return words;
+}
 
 // total + a . b in each lane, where A is the element type of a.
 template <class A, class C>
@@ -62,10 +70,16 @@ TEGULA_INLINE auto add_products(Vector<C> a, Vector<C> b, Vector<C> total) {
 #elif defined(TEGULA_AVX2)
     return add(Vector<C>{(Native<C>)_mm256_madd_epi16(raw(a), raw(b))}, total);
 #elif defined(__SSE2__)
-    typedef int16_t Shorts __attribute__((vector_size(16)));
     return add(Vector<C>{__builtin_ia32_pmaddwd128((Shorts)a.v, (Shorts)b.v)}, total);
 #endif
   }
+}
+
+template <int Distance = kLanes / 2>
+TEGULA_INLINE uint32_t sum_lanes(I32 x) {
+  x = add(x, swap_lanes<Distance>(x));
+  if constexpr (Distance > 1) return sum_lanes<Distance / 2>(x);
+  return first_lane(x);
 }
 
 // What to add to a row of the result when b was flipped: minus its product with a flipped zero.
@@ -78,9 +92,7 @@ TEGULA_INLINE int32_t flip_correction(const int32_t* row, int64_t words) {
     sums = add_products<A>(load(row + word), flipped_zero, sums);
   }
   if (word < words) sums = add_products<A>(load(row + word, 0, words - word), flipped_zero, sums);
-  uint32_t total = 0;
-  for (int lane = 0; lane < kLanes; ++lane) total += sums.v[lane];
-  return -total;
+  return -sum_lanes(sums);
 }
 
 // Words whose member number `member` is an element of x, and whose other members are zero.
@@ -122,10 +134,22 @@ TEGULA_INLINE auto read_words_along(const T* p) {
   } else if constexpr (kGroup<T> == 1) {
     return place_in_words<C, T>(load(p), 0);
   } else {
-    const auto pairs = bits_of(load(reinterpret_cast<const uint16_t*>(p)));
-    const auto spread = (pairs | pairs << 8) & 0x00ff00ff;
-    // Times 0x1fe, a byte's sign bit fills the byte above it.
-    return Vector<C>{(Native<C>)(kIsSigned<T> ? spread | (spread & 0x00800080) * 0x1fe : spread)};
+#if defined(TEGULA_AVX512)
+    const __m256i bytes = _mm256_loadu_si256((const __m256i*)p);
+    return I32{
+        (I32::Native)(kIsSigned<T> ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes))};
+#elif defined(TEGULA_AVX2)
+    const __m128i bytes = _mm_loadu_si128((const __m128i*)p);
+    return I32{
+        (I32::Native)(kIsSigned<T> ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes))};
+#else
+    // Doubles each byte, and shifts one copy out.
+    const auto bytes = (AllBytes)Native<uint64_t>{read<uint64_t>(p), 0};
+    const auto doubled =
+        __builtin_shufflevector(bytes, bytes, 0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 7, 7);
+    return I32{kIsSigned<T> ? (I32::Native)((Shorts)doubled >> 8)
+                            : (I32::Native)((AllWords)doubled >> 8)};
+#endif
   }
 }
 

@@ -275,6 +275,19 @@ TEST_P(Multiply, SeveralPiecesOfEveryLayout) {
   }
 }
 
+TEST_P(Multiply, FewRowsByLongColumns) {
+  for (int64_t rows = 1; rows <= detail::kMostDotRows + 1; ++rows) {
+    for (int64_t columns = 1; columns <= 9 && !HasFailure(); ++columns) {
+      const int64_t depth = detail::kLeastDotDepth + (columns % 3 == 0 ? 0 : random_() % 200);
+      check({rows, columns, depth, kRows, kColumns});
+    }
+  }
+  for (int layout : {kReversed, kSameColumn, kSameRow, kSpaced}) {
+    check({2, 6, detail::kLeastDotDepth + 3, layout, kColumns});
+    check({2, 6, detail::kLeastDotDepth + 3, kRows, layout});
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, Multiply,
                          ::testing::Values(types_of<float, float, float>("f32"),
                                            types_of<double, double, double>("f64"),
