@@ -5,8 +5,8 @@
 // multiples of 4. They do depend on the CPU: vdpbf16ps, for one, takes subnormals for zero.
 #pragma once
 
-#include "matmul_dot.h"
 #include "matmul_pack.h"
+#include "matmul_stream.h"
 #include "matmul_tile.h"
 #include "matrix.h"
 
@@ -192,15 +192,13 @@ TEGULA_INLINE void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix
     }
     return;
   }
-  if constexpr (sizeof(A) == 1) {
-    if (rows <= detail::kMostDotRows && depth >= detail::kLeastDotDepth && a.column_step == 1 &&
-        b.row_step == 1 && b.column_step != 1) {
-      const int64_t done = depth & -detail::kDotStep;
-      detail::multiply_by_dots(rows, columns, done, a.data, a.row_step, b.data, b.column_step, c,
+  if (rows <= detail::kMostStreamedRows && depth >= detail::kLeastStreamedDepth<A> &&
+      a.column_step == 1 && b.row_step == 1 && b.column_step != 1) {
+    const int64_t done = depth & -detail::kStreamStep<A, C>;
+    detail::multiply_streaming(rows, columns, done, a.data, a.row_step, b.data, b.column_step, c,
                                c_row_step, accumulates);
-      if (done == depth) return;
-      a.data += done, b.data += done, depth -= done, accumulates = true, next_b = nullptr;
-    }
+    if (done == depth) return;
+    a.data += done, b.data += done, depth -= done, accumulates = true, next_b = nullptr;
   }
   detail::Product<A, B, C> product{};
   product.rows = rows, product.a = a, product.c_row_step = c_row_step, product.scratch = scratch;

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "matmul_tile.h"
-#include "transpose.h"
 
 namespace tegula::simd::detail {
 
@@ -78,18 +77,12 @@ TEGULA_OUTLINE void pack_rows(const Matrix<B>& b, int64_t depth, int64_t columns
     pack_corner<C, B, Flips>(b, depth, columns, packed, 0, whole_columns);
 }
 
-// Lanes past `last` repeat that column. Loading half registers, to save a round of shuffles, was
-// slower on Zen 4.
 template <bool Flips, class C, class B, int... I>
 TEGULA_INLINE void pack_square(const B* in, int64_t column_step, int64_t last, C* out,
                                Indices<I...> indices) {
-  const auto next = [&](int lane) __attribute__((always_inline)) {
-    const B* column = in;
-    in += lane < last ? column_step : 0;
-    return flip_if<Flips>(read_words_along<C>(column));
-  };
-  const Vector<C> columns[] = {next(I)...};
-  write_transposed(columns, out, kPanelWidth<C>, indices);
+  Vector<C> square[sizeof...(I)];
+  read_square(in, column_step, last, square, indices);
+  (write(out + I * kPanelWidth<C>, flip_if<Flips>(square[I]).v), ...);
 }
 
 // For a row step of 1.

@@ -8,6 +8,7 @@
 #include "convert.h"
 #include "load_store.h"
 #include "reduce.h"
+#include "transpose.h"
 
 #if defined(TEGULA_AVX512) && defined(__AVX512BF16__)
 #define TEGULA_BF16_PAIRS
@@ -151,6 +152,16 @@ TEGULA_INLINE auto read_words_along(const T* p) {
                             : (I32::Native)((AllWords)doubled >> 8)};
 #endif
   }
+}
+
+// A square of words from columns that are contiguous along the depth, one column to a lane. Lanes
+// past `last` repeat that column. Loading half registers, to save a round of shuffles, was slower
+// on Zen 4.
+template <class C, class T, int... I>
+TEGULA_INLINE void read_square(const T* p, int64_t column_step, int64_t last, Vector<C>* square,
+                               Indices<I...> indices) {
+  ((square[I] = read_words_along<C>(p), p += I < last ? column_step : 0), ...);
+  transpose(square, indices);
 }
 
 // A whole vector of words, from kGroup contiguous rows that lie `row_step` apart.

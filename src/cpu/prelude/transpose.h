@@ -39,16 +39,12 @@ TEGULA_INLINE auto shuffled_row(const Vector<E>* rows) {
   }
 }
 
-// Writes column i of the square to out + i * step.
+// The indices count the rows. `Done` doubles with each round.
 template <int Done = 1, class E, int... I>
-TEGULA_INLINE void write_transposed(const Vector<E>* rows, E* out, int64_t step,
-                                    Indices<I...> indices) {
-  if constexpr (Done == sizeof...(I)) {
-    (write(out + I * step, rows[I].v), ...);
-  } else {
-    const Vector<E> shuffled[] = {shuffled_row<(Done < kPartSize<E>), I>(rows)...};
-    write_transposed<2 * Done>(shuffled, out, step, indices);
-  }
+TEGULA_INLINE void transpose(Vector<E>* rows, Indices<I...> indices) {
+  const Vector<E> shuffled[] = {shuffled_row<(Done < kPartSize<E>), I>(rows)...};
+  ((rows[I] = shuffled[I]), ...);
+  if constexpr (2 * Done < sizeof...(I)) transpose<2 * Done>(rows, indices);
 }
 
 }  // namespace tegula::simd::detail

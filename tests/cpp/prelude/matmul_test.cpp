@@ -276,15 +276,16 @@ TEST_P(Multiply, SeveralPiecesOfEveryLayout) {
 }
 
 TEST_P(Multiply, FewRowsByLongColumns) {
-  for (int64_t rows = 1; rows <= detail::kMostDotRows + 1; ++rows) {
-    for (int64_t columns = 1; columns <= 9 && !HasFailure(); ++columns) {
-      const int64_t depth = detail::kLeastDotDepth + (columns % 3 == 0 ? 0 : random_() % 200);
+  constexpr int kLong = detail::kLeastStreamedDepth<int8_t>;
+  for (int64_t rows = 1; rows <= detail::kMostStreamedRows + 1; ++rows) {
+    for (int64_t columns = 1; columns <= 2 * kLanes + 1 && !HasFailure(); ++columns) {
+      const int64_t depth = kLong + (columns % 3 == 0 ? 0 : random_() % 200);
       check({rows, columns, depth, kRows, kColumns});
     }
   }
   for (int layout : {kReversed, kSameColumn, kSameRow, kSpaced}) {
-    check({2, 6, detail::kLeastDotDepth + 3, layout, kColumns});
-    check({2, 6, detail::kLeastDotDepth + 3, kRows, layout});
+    check({2, 6, kLong + 3, layout, kColumns});
+    check({2, 6, kLong + 3, kRows, layout});
   }
 }
 
