@@ -1,7 +1,9 @@
 // The operations. They have Python's names and arguments; docs/operations.md gives their rules.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,6 +20,9 @@ using OptionalDim = std::optional<int64_t>;
 enum class Precision { High, Fast };
 enum class Combine { Sum, Prod, Max, Min };
 enum class GeluApproximation { None, Tanh };
+enum class Atomic { Add, Max, Min };
+/// Python's "nd" and "nz".
+enum class Layout { RowMajor, Blocked };
 
 struct ValuesAndIndices {
   Tensor values;
@@ -195,6 +200,74 @@ Tensor compact(In x);
 Tensor copy_(In dst, In src);
 /// `dst = result` for an in-place operator: `result` must fit `dst` in shape and kind of dtype.
 Tensor update_(In dst, In result);
+
+// Tiles. A body that repeats is called twice while tracing, and must do the same both times.
+void parallel(const Sizes& sizes, const Sizes& step, const std::function<void(const Sizes&)>& body,
+              Location where = Location());
+void parallel(const Scalar& size, const Scalar& step,
+              const std::function<void(const Scalar&)>& body, Location where = Location());
+void loop(const Scalar& start, const Scalar& stop, const Scalar& step,
+          const std::function<void(const Scalar&)>& body, Location where = Location());
+void when(In cond, const std::function<void()>& body);
+void check(In cond, const std::string& message);
+void depend(const std::vector<Operand>& tensors);
+
+struct Placed {
+  Operand src;
+  Sizes offsets;
+};
+Tensor assemble_(In dst, In src, const Sizes& offsets);
+Tensor assemble_(In dst, const std::vector<Placed>& pieces, bool parallel = false);
+Tensor atomic_(In dst, In src, const Sizes& offsets, Atomic op = Atomic::Add);
+
+// Matmul, convolution and pooling. Options go by name: `matmul(a, b, {.trans_b = true})`.
+struct Epilogue {
+  std::optional<Operand> bias = {};
+  std::optional<Operand> scale = {};
+  std::optional<Operand> post_bias = {};
+  bool relu = false;
+};
+Tensor requantize(In acc, DType dtype, const Epilogue& epilogue = {});
+
+struct MatmulOptions {
+  OptionalDType out_dtype = {};
+  bool trans_a = false;
+  bool trans_b = false;
+  std::optional<Operand> acc = {};
+  std::optional<Operand> bias = {};
+  std::optional<Operand> scale = {};
+  std::optional<Operand> post_bias = {};
+  bool relu = false;
+  Layout out_layout = Layout::RowMajor;
+  bool allow_tf32 = false;
+};
+Tensor matmul(In a, In b, const MatmulOptions& options = {});
+Tensor head_matmul(In a, In b, OptionalDType out_dtype = {});
+Tensor to_blocked(In x, const OptionalSizes& block = {});
+Tensor from_blocked(In y, const Sizes& shape);
+
+/// One entry for all spatial dims, or one for each.
+using Steps = std::vector<int64_t>;
+struct Padding {
+  Padding(int64_t both) : before(both), after(both) {}  // NOLINT(google-explicit-constructor)
+  Padding(int64_t at_start, int64_t at_end) : before(at_start), after(at_end) {}
+
+  int64_t before;
+  int64_t after;
+};
+struct ConvOptions {
+  Steps stride = {1};
+  std::vector<Padding> padding = {0};
+  Steps dilation = {1};
+  int64_t groups = 1;
+  OptionalDType out_dtype = {};
+  std::optional<Operand> bias = {};
+  std::optional<Operand> scale = {};
+  bool relu = false;
+};
+Tensor conv(In x, In weight, const ConvOptions& options = {});
+Tensor max_pool(In x, const Steps& kernel_size, const std::optional<Steps>& stride = {},
+                const Steps& padding = {0});
 
 inline Tensor operator+(In x, In y) { return add(x, y); }
 inline Tensor operator-(In x, In y) { return sub(x, y); }

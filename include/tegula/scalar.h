@@ -21,7 +21,7 @@ class Scalar {
   Scalar(T value) : Scalar(of(value)) {}
   // NOLINTEND(google-explicit-constructor)
 
-  /// The value of a 0-d integer tensor. Kernels before it finish first, so that it can be read.
+  /// The value of a 0-d integer tensor.
   explicit Scalar(const Tensor& tensor);
   explicit Scalar(std::shared_ptr<const ScalarState> state) : state_(std::move(state)) {}
 

@@ -140,6 +140,45 @@ GeluApproximation Convert<GeluApproximation>::from(nb::handle object, std::strin
   return choice_from<GeluApproximation>(object, parameter, {"none", "tanh"});
 }
 
+Atomic Convert<Atomic>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<Atomic>(object, parameter, {"add", "max", "min"});
+}
+
+Layout Convert<Layout>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<Layout>(object, parameter, {"nd", "nz"});
+}
+
+std::string Convert<std::string>::from(nb::handle object, std::string_view parameter) {
+  if (!PyUnicode_Check(object.ptr())) wrong_type(object, parameter, "a string");
+  return to_text(object);
+}
+
+std::vector<Padding> Convert<std::vector<Padding>>::from(nb::handle object,
+                                                         std::string_view parameter) {
+  std::vector<Padding> paddings;
+  for (const nb::handle entry :
+       is_sequence(object) ? nb::borrow(object) : nb::object(nb::make_tuple(object))) {
+    const std::vector<int64_t> sides = list_from<int64_t>(entry, parameter);
+    if (sides.size() != (is_sequence(entry) ? 2 : 1))
+      reject(ErrorKind::Value, "each entry of ", parameter, " must be an int or (before, after)");
+    paddings.emplace_back(sides.front(), sides.back());
+  }
+  return paddings;
+}
+
+std::vector<Placed> Convert<std::vector<Placed>>::from(nb::handle object,
+                                                       std::string_view parameter) {
+  constexpr std::string_view kWanted = "a list of (src, offsets) pairs, unless offsets are given";
+  if (!is_sequence(object)) wrong_type(object, parameter, kWanted);
+  std::vector<Placed> pieces;
+  for (const nb::handle pair : object) {
+    if (!is_sequence(pair) || nb::len(pair) != 2) wrong_type(pair, parameter, kWanted);
+    pieces.push_back(
+        {Convert<Operand>::from(pair[0], "src"), Convert<Sizes>::from(pair[1], "offsets")});
+  }
+  return pieces;
+}
+
 std::vector<Subscript> subscripts_from(nb::handle object) {
   const auto bound = [](nb::handle given) {
     return Convert<std::optional<Scalar>>::from(given, "a slice bound");

@@ -119,4 +119,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_function(module);
   bind_ops(module);
   bind_tensor(module);
+  bind_region(module);
 }

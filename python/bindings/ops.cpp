@@ -255,6 +255,86 @@ void def_shapes(OpTable& t) {
         copy_);
 }
 
+void def_tiles(OpTable& t) {
+  t.def(
+      "assemble_", "dst, src, offsets=None, *, parallel=False",
+      "Writes the valid box of `src` to `dst` at `offsets`, without any overhang. Or `src` is a "
+      "list of (src, offsets), "
+      "of which later ones win; `parallel` promises that they do not overlap. Returns `dst`.",
+      +[](In dst, nb::handle src, const OptionalSizes& offsets, bool parallel) {
+        return offsets ? assemble_(dst, Convert<Operand>::from(src, "src"), *offsets)
+                       : assemble_(dst, Convert<std::vector<Placed>>::from(src, "src"), parallel);
+      });
+  t.def("atomic_", "dst, src, offsets, op='add'",
+        "As `assemble_`, but joins each element to what is there, so parallel iterations may "
+        "overlap. Returns `dst`.",
+        atomic_);
+  t.def(
+      "check", "cond, message",
+      "Raises a ValueError unless the scalar, or all of the tensor, holds.",
+      +[](In cond, const std::string& message) {
+        check(cond, message);
+        return nb::object(nb::none());
+      });
+  t.def(
+      "depend", "*tensors",
+      "Makes the tensors complete in memory before anything later starts, so nothing fuses across "
+      "it.",
+      +[](nb::handle tensors) {
+        depend(is_sequence(tensors) ? Convert<std::vector<Operand>>::from(tensors, "tensors")
+                                    : std::vector{Convert<Operand>::from(tensors, "tensors")});
+        return nb::object(nb::none());
+      });
+}
+
+void def_products(OpTable& t) {
+  using Optional = const std::optional<Operand>&;
+  t.def(
+      "matmul",
+      "a, b, *, out_dtype=None, trans_a=False, trans_b=False, acc=None, bias=None, scale=None, "
+      "post_bias=None, "
+      "relu=False, out_layout='nd', allow_tf32=False",
+      "`acc + a @ b`, summed in float32, float64 or int32, and passed through `requantize`. "
+      "`out_layout='nz'` applies `to_blocked`.",
+      +[](In a, In b, OptionalDType out_dtype, bool trans_a, bool trans_b, Optional acc,
+          Optional bias, Optional scale, Optional post_bias, bool relu, Layout out_layout,
+          bool allow_tf32) {
+        return matmul(a, b,
+                      {out_dtype, trans_a, trans_b, acc, bias, scale, post_bias, relu, out_layout,
+                       allow_tf32});
+      });
+  t.def("head_matmul", "a, b, *, out_dtype=None",
+        "One product for each head: [m, heads, k] by [heads, k, n] gives [m, heads, n].",
+        head_matmul);
+  t.def(
+      "requantize", "acc, dtype, *, bias=None, scale=None, post_bias=None, relu=False",
+      "In order: adds `bias`, multiplies by `scale` in float32 (float64 stays), adds `post_bias`, "
+      "applies relu, and casts to nearest even, saturating to integers.",
+      +[](In acc, DType dtype, Optional bias, Optional scale, Optional post_bias, bool relu) {
+        return requantize(acc, dtype, {bias, scale, post_bias, relu});
+      });
+  t.def(
+      "conv",
+      "x, weight, *, stride=1, padding=0, dilation=1, groups=1, out_dtype=None, bias=None, "
+      "scale=None, relu=False",
+      "PyTorch's conv1d, conv2d or conv3d, then `requantize` by channel. A dim's padding may be "
+      "(before, after).",
+      +[](In x, In weight, const Steps& stride, const std::vector<Padding>& padding,
+          const Steps& dilation, int64_t groups, OptionalDType out_dtype, Optional bias,
+          Optional scale, bool relu) {
+        return conv(x, weight, {stride, padding, dilation, groups, out_dtype, bias, scale, relu});
+      });
+  t.def("max_pool", "x, kernel_size, stride=None, padding=0",
+        "The largest of each window of [N, C, ...], in 1 to 3 dims. NaN propagates.", max_pool);
+  t.def("to_blocked", "x, block=None",
+        "[..., M, N] as [..., ceil(N / c), ceil(M / r), r, c], padded with zeros. The block (r, c) "
+        "is by default (16, 16), or (16, 32) for bytes.",
+        to_blocked);
+  t.def("from_blocked", "y, shape",
+        "Undoes `to_blocked`; `shape` is (M, N). A matmul reads through it without a copy.",
+        from_blocked);
+}
+
 }  // namespace
 
 void bind_ops(nb::module_& module) {
@@ -265,6 +345,8 @@ void bind_ops(nb::module_& module) {
   def_selection(table);
   def_reductions(table);
   def_shapes(table);
+  def_tiles(table);
+  def_products(table);
   module.attr("ops") = table.ops();
 }
 

@@ -43,6 +43,7 @@ void set_python_error(const std::exception_ptr& thrown);
 void bind_dtypes(nb::module_& module);
 void bind_device_array(nb::module_& module);
 void bind_scalar(nb::module_& module);
+void bind_region(nb::module_& module);
 void bind_function(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_tensor(nb::module_& module);

@@ -35,6 +35,7 @@ void def_operators(nb::class_<Tensor>& type) {
   def_operator(type, "sub", "sub", operator-);
   def_operator(type, "mul", "mul", operator*);
   def_operator(type, "truediv", "div", operator/);
+  def_operator(type, "matmul", "matmul", [](In a, In b) { return matmul(a, b); });
   def_operator(type, "floordiv", "floor_divide", floor_divide);
   def_operator(type, "mod", "remainder", operator%);
   def_operator(type, "pow", "pow", [](In x, In y) { return pow(x, y); });

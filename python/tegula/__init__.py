@@ -9,6 +9,9 @@ array([[0.25, 0.75]])
 """
 
 from tegula import _core, _cuda
+from tegula._control import loop as loop
+from tegula._control import parallel as parallel
+from tegula._control import when as when
 from tegula._core import DeviceArray as DeviceArray
 from tegula._core import DType as DType
 from tegula._core import Function as Function

@@ -1129,6 +1129,177 @@ def copy_(dst: Tensor, src: Operand) -> Tensor:
 
 @overload
 def copy_(dst: Operand, src: Operand) -> Any: ...
+@overload
+def assemble_(
+    dst: Tensor,
+    src: Any,
+    offsets: Integer | Sequence[Integer] | None = None,
+    *,
+    parallel: bool = False,
+) -> Tensor:
+    """Writes the valid box of `src` to `dst` at `offsets`, without any overhang. Or `src` is a
+    list of (src, offsets), of which later ones win; `parallel` promises that they do not
+    overlap. Returns `dst`."""
+
+@overload
+def assemble_(
+    dst: Operand,
+    src: Any,
+    offsets: Integer | Sequence[Integer] | None = None,
+    *,
+    parallel: bool = False,
+) -> Any: ...
+@overload
+def atomic_(
+    dst: Tensor,
+    src: Operand,
+    offsets: Integer | Sequence[Integer],
+    op: Literal["add", "max", "min"] = "add",
+) -> Tensor:
+    """As `assemble_`, but joins each element to what is there, so parallel iterations may
+    overlap. Returns `dst`."""
+
+@overload
+def atomic_(
+    dst: Operand,
+    src: Operand,
+    offsets: Integer | Sequence[Integer],
+    op: Literal["add", "max", "min"] = "add",
+) -> Any: ...
+def check(cond: Operand, message: str) -> Any:
+    """Raises a ValueError unless the scalar, or all of the tensor, holds."""
+
+@overload
+def depend(tensors: Any) -> Any:
+    """Makes the tensors complete in memory before anything later starts, so nothing fuses
+    across it."""
+
+@overload
+def depend(*tensors: Any) -> Any: ...
+@overload
+def matmul(
+    a: Tensor,
+    b: Operand,
+    *,
+    out_dtype: DTypeLike | None = None,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    acc: Operand | None = None,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    post_bias: Operand | None = None,
+    relu: bool = False,
+    out_layout: Literal["nd", "nz"] = "nd",
+    allow_tf32: bool = False,
+) -> Tensor:
+    """`acc + a @ b`, summed in float32, float64 or int32, and passed through `requantize`.
+    `out_layout='nz'` applies `to_blocked`."""
+
+@overload
+def matmul(
+    a: Operand,
+    b: Operand,
+    *,
+    out_dtype: DTypeLike | None = None,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    acc: Operand | None = None,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    post_bias: Operand | None = None,
+    relu: bool = False,
+    out_layout: Literal["nd", "nz"] = "nd",
+    allow_tf32: bool = False,
+) -> Any: ...
+@overload
+def head_matmul(a: Tensor, b: Operand, *, out_dtype: DTypeLike | None = None) -> Tensor:
+    """One product for each head: [m, heads, k] by [heads, k, n] gives [m, heads, n]."""
+
+@overload
+def head_matmul(a: Operand, b: Operand, *, out_dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def requantize(
+    acc: Tensor,
+    dtype: DTypeLike,
+    *,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    post_bias: Operand | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """In order: adds `bias`, multiplies by `scale` in float32 (float64 stays), adds
+    `post_bias`, applies relu, and casts to nearest even, saturating to integers."""
+
+@overload
+def requantize(
+    acc: Operand,
+    dtype: DTypeLike,
+    *,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    post_bias: Operand | None = None,
+    relu: bool = False,
+) -> Any: ...
+@overload
+def conv(
+    x: Tensor,
+    weight: Operand,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    out_dtype: DTypeLike | None = None,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """PyTorch's conv1d, conv2d or conv3d, then `requantize` by channel. A dim's padding may be
+    (before, after)."""
+
+@overload
+def conv(
+    x: Operand,
+    weight: Operand,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    out_dtype: DTypeLike | None = None,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    relu: bool = False,
+) -> Any: ...
+@overload
+def max_pool(
+    x: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+) -> Tensor:
+    """The largest of each window of [N, C, ...], in 1 to 3 dims. NaN propagates."""
+
+@overload
+def max_pool(
+    x: Operand,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+) -> Any: ...
+@overload
+def to_blocked(x: Tensor, block: Integer | Sequence[Integer] | None = None) -> Tensor:
+    """[..., M, N] as [..., ceil(N / c), ceil(M / r), r, c], padded with zeros. The block (r, c)
+    is by default (16, 16), or (16, 32) for bytes."""
+
+@overload
+def to_blocked(x: Operand, block: Integer | Sequence[Integer] | None = None) -> Any: ...
+@overload
+def from_blocked(y: Tensor, shape: Integer | Sequence[Integer]) -> Tensor:
+    """Undoes `to_blocked`; `shape` is (M, N). A matmul reads through it without a copy."""
+
+@overload
+def from_blocked(y: Operand, shape: Integer | Sequence[Integer]) -> Any: ...
 
 class _TensorMethods:
     def full_like(self, value: Operand, *, dtype: DTypeLike | None = None) -> Tensor:
@@ -1532,3 +1703,80 @@ class _TensorMethods:
     def copy_(self, src: Operand) -> Tensor:
         """Writes `src`, broadcast and cast, to `dst`, as if `src` were read first. Returns
         `dst`."""
+    def assemble_(
+        self,
+        src: Any,
+        offsets: Integer | Sequence[Integer] | None = None,
+        *,
+        parallel: bool = False,
+    ) -> Tensor:
+        """Writes the valid box of `src` to `dst` at `offsets`, without any overhang. Or `src` is a
+        list of (src, offsets), of which later ones win; `parallel` promises that they do not
+        overlap. Returns `dst`."""
+    def atomic_(
+        self,
+        src: Operand,
+        offsets: Integer | Sequence[Integer],
+        op: Literal["add", "max", "min"] = "add",
+    ) -> Tensor:
+        """As `assemble_`, but joins each element to what is there, so parallel iterations may
+        overlap. Returns `dst`."""
+    def check(self, message: str) -> Any:
+        """Raises a ValueError unless the scalar, or all of the tensor, holds."""
+    def matmul(
+        self,
+        b: Operand,
+        *,
+        out_dtype: DTypeLike | None = None,
+        trans_a: bool = False,
+        trans_b: bool = False,
+        acc: Operand | None = None,
+        bias: Operand | None = None,
+        scale: Operand | None = None,
+        post_bias: Operand | None = None,
+        relu: bool = False,
+        out_layout: Literal["nd", "nz"] = "nd",
+        allow_tf32: bool = False,
+    ) -> Tensor:
+        """`acc + a @ b`, summed in float32, float64 or int32, and passed through `requantize`.
+        `out_layout='nz'` applies `to_blocked`."""
+    def head_matmul(self, b: Operand, *, out_dtype: DTypeLike | None = None) -> Tensor:
+        """One product for each head: [m, heads, k] by [heads, k, n] gives [m, heads, n]."""
+    def requantize(
+        self,
+        dtype: DTypeLike,
+        *,
+        bias: Operand | None = None,
+        scale: Operand | None = None,
+        post_bias: Operand | None = None,
+        relu: bool = False,
+    ) -> Tensor:
+        """In order: adds `bias`, multiplies by `scale` in float32 (float64 stays), adds
+        `post_bias`, applies relu, and casts to nearest even, saturating to integers."""
+    def conv(
+        self,
+        weight: Operand,
+        *,
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int | Sequence[int]] = 0,
+        dilation: int | Sequence[int] = 1,
+        groups: int = 1,
+        out_dtype: DTypeLike | None = None,
+        bias: Operand | None = None,
+        scale: Operand | None = None,
+        relu: bool = False,
+    ) -> Tensor:
+        """PyTorch's conv1d, conv2d or conv3d, then `requantize` by channel. A dim's padding may be
+        (before, after)."""
+    def max_pool(
+        self,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] | None = None,
+        padding: int | Sequence[int] = 0,
+    ) -> Tensor:
+        """The largest of each window of [N, C, ...], in 1 to 3 dims. NaN propagates."""
+    def to_blocked(self, block: Integer | Sequence[Integer] | None = None) -> Tensor:
+        """[..., M, N] as [..., ceil(N / c), ceil(M / r), r, c], padded with zeros. The block (r, c)
+        is by default (16, 16), or (16, 32) for bytes."""
+    def from_blocked(self, shape: Integer | Sequence[Integer]) -> Tensor:
+        """Undoes `to_blocked`; `shape` is (M, N). A matmul reads through it without a copy."""

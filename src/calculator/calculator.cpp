@@ -4,8 +4,11 @@
 #include <bit>
 #include <map>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 
+#include "calculator/matmul.h"
+#include "calculator/races.h"
 #include "support/fail.h"
 #include "support/float_environment.h"
 
@@ -39,6 +42,17 @@ Bits combine(const Node& node, Bits newcomer, Bits total) {
   return ir::info(node.primitive).meaning[static_cast<size_t>(node.dtype)](newcomer, total, 0);
 }
 
+/// As `combine`, for the narrow dtypes too.
+Bits update(const Node& atomic, Bits newcomer, Bits old) {
+  const DType wide = ir::compute_dtype(atomic.dtype);
+  const auto cast = [](Bits bits, DType from, DType to) {
+    return ir::cast_bits(bits, from, to, Rounding::NearestEven, false);
+  };
+  const auto join = ir::info(atomic.primitive).meaning[static_cast<size_t>(wide)];
+  return cast(join(cast(newcomer, atomic.dtype, wide), cast(old, atomic.dtype, wide), 0), wide,
+              atomic.dtype);
+}
+
 Bits reduce_lanes(const Node& node, std::span<const Bits> row, ir::ReductionTree tree) {
   // Lanes beyond these would hold the identity, which changes no bit.
   const size_t count = std::min<size_t>(tree.lanes, std::bit_ceil(row.size()));
@@ -67,8 +81,18 @@ Bits reduce(const Node& node, std::span<const Bits> row, ir::ReductionTree tree)
 class Interpreter {
  public:
   Interpreter(const ir::Program& program, std::span<const ir::ArrayView> arrays,
-              std::vector<int64_t>& symbols, ir::ReductionTree tree, const Observer& observer)
-      : program_(program), arrays_(arrays), symbols_(symbols), tree_(tree), observer_(observer) {}
+              std::vector<int64_t>& symbols, ir::ReductionTree tree, Races races,
+              const Observer& observer)
+      : program_(program),
+        arrays_(arrays),
+        symbols_(symbols),
+        tree_(tree),
+        finds_races_(races == Races::Find),
+        observer_(observer) {
+    ir::for_each_node(program.body, [&](const Node& node) {
+      if (node.writes()) written_classes_.insert(program.buffers[node.buffer].alias_class);
+    });
+  }
 
   std::vector<Memory> run() {
     run(program_.body);
@@ -84,6 +108,8 @@ class Interpreter {
 
  private:
   using Operands = std::vector<const Elements*>;
+  /// By address, since arguments may overlap.
+  using Histories = std::unordered_map<const char*, RaceFinder::History>;
 
   int64_t evaluate(const ir::Expr& e, const Point& point = {}) const {
     return ir::evaluate(e, symbols_.data(), point.data());
@@ -114,16 +140,18 @@ class Interpreter {
   Memory& memory(int id) {
     const auto [entry, is_new] = memories_.try_emplace(id);
     Memory& memory = entry->second;
-    if (is_new) {
+    const Point shape = evaluate_all(program_.buffers[id].shape);
+    // A buffer that is made in a loop may have another shape in each iteration.
+    if (is_new || shape != memory.shape) {
       memory.dtype = program_.buffers[id].dtype;
-      memory.shape = evaluate_all(program_.buffers[id].shape);
-      memory.written.resize(count_of(memory.shape));
+      memory.shape = shape;
+      memory.written.assign(count_of(memory.shape), false);
       memory.bytes.resize(memory.written.size() * itemsize(memory.dtype));
     }
     return memory;
   }
 
-  /// Calls `visit(address, position)` for each element that a Load, Store or Accumulate touches.
+  /// Calls `visit(address, position)` for each element that a Load or a write touches.
   template <typename Visit>
   void access(const Node& node, const Visit& visit) {
     const Buffer& buffer = program_.buffers[node.buffer];
@@ -132,15 +160,30 @@ class Interpreter {
     Memory* own = buffer.kind == Buffer::Kind::Argument ? nullptr : &memory(node.buffer);
     char* data =
         own != nullptr ? own->bytes.data() : static_cast<char*>(arrays_[buffer.position].data);
+    const bool can_race = races_.is_watching() && written_classes_.contains(buffer.alias_class);
+    Histories* histories = can_race ? &histories_[buffer.alias_class] : nullptr;
     for_each_point(evaluate_all(node.shape), [&](const Point& point, int64_t position) {
       if (!has_source(node.map, point)) return;
       const int64_t offset = offset_of(node.map, point, shape, strides);
-      if (own != nullptr && node.writes()) own->written[offset] = true;
-      if (own != nullptr && !own->written[offset]) {
-        fail(ErrorKind::Value,
-             node.origin->describe("reads an element of tg.empty that was never written"));
+      char* address = data + offset * itemsize(node.dtype);
+      const auto index = [&] {
+        return text(
+            "[", join(node.map.index, ", ", [&](const ir::Expr& e) { return evaluate(e, point); }),
+            "]");
+      };
+      if (histories != nullptr) {
+        if (const Node* earlier = races_.touch((*histories)[address], node))
+          fail(ErrorKind::Value, RaceFinder::describe(node, *earlier, index()));
       }
-      visit(data + offset * itemsize(node.dtype), position);
+      if (own != nullptr && node.op == Op::Store) own->written[offset] = true;
+      if (own != nullptr && !own->written[offset]) {
+        const Node* maker = makers_[node.buffer];
+        fail(ErrorKind::Value,
+             node.origin->describe(
+                 text("reads an element of tg.empty that was never written: ", index())),
+             maker != nullptr ? maker->origin->also() : "");
+      }
+      visit(address, position);
     });
   }
 
@@ -185,6 +228,7 @@ class Interpreter {
         }
         break;
       }
+      case Op::Matmul: out = multiply(node, operands); break;
       case Op::Load:
         access(node, [&](const char* address, int64_t position) {
           out[position] = ir::read_element(address, node.dtype);
@@ -192,7 +236,7 @@ class Interpreter {
         break;
       default: break;
     }
-    if (observer_) observer_(node, operands, result);
+    if (observer_) observer_(node, operands, result, symbols_.data());
     return result;
   }
 
@@ -210,17 +254,26 @@ class Interpreter {
   }
 
   void iterate(const Node& node) {
+    const bool is_kernel = node.op == Op::Parallel && !in_kernel_;
+    const bool is_watched = node.op == Op::Parallel && finds_races_;
+    in_kernel_ |= is_kernel;
+    if (is_watched) races_.begin_parallel();
     for_each_point(evaluate_all(node.shape), [&](const Point& point, int64_t /*position*/) {
       for (size_t i = 0; i < point.size(); ++i) {
         if (const ir::Atom* counter = node.symbols[i].atom()) symbols_[counter->id] = point[i];
       }
-      if (node.op == Op::Parallel) {
+      if (is_watched) races_.begin_iteration();
+      if (is_kernel) {
         std::erase_if(memories_, [&](const auto& entry) {
           return program_.buffers[entry.first].kind == Buffer::Kind::Local;
         });
       }
       run(node.body);
     });
+    if (is_watched) races_.end_parallel();
+    if (!is_kernel) return;
+    in_kernel_ = false;
+    histories_.clear();
   }
 
   void execute(const Node& node, const Operands& operands) {
@@ -230,6 +283,18 @@ class Interpreter {
         access(node, [&](char* address, int64_t position) {
           ir::write_element(address, node.dtype, operands[0]->bits[position]);
         });
+        break;
+      case Op::Atomic:
+        access(node, [&](char* address, int64_t position) {
+          ir::write_element(
+              address, node.dtype,
+              update(node, operands[0]->bits[position], ir::read_element(address, node.dtype)));
+        });
+        break;
+      case Op::Forget:
+        memories_.erase(node.buffer);
+        histories_.erase(program_.buffers[node.buffer].alias_class);
+        makers_[node.buffer] = &node;
         break;
       case Op::Accumulate: accumulate(node, *operands[0]); break;
       case Op::Check:
@@ -274,18 +339,26 @@ class Interpreter {
   std::span<const ir::ArrayView> arrays_;
   std::vector<int64_t>& symbols_;
   ir::ReductionTree tree_;
+  bool finds_races_;
   const Observer& observer_;
   std::map<int, Memory> memories_;
+  /// By buffer, its last Forget.
+  std::map<int, const Node*> makers_;
+  bool in_kernel_ = false;
+  RaceFinder races_;
+  std::set<int> written_classes_;
+  /// By alias class.
+  std::map<int, Histories> histories_;
 };
 
 }  // namespace
 
 std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayView> arrays,
-                        std::vector<int64_t>& symbols, ir::ReductionTree tree,
+                        std::vector<int64_t>& symbols, ir::ReductionTree tree, Races races,
                         const Observer& observer) {
   const DefaultFloatEnvironment rounding;
   symbols.resize(std::max<size_t>(symbols.size(), program.symbol_count));
-  return Interpreter(program, arrays, symbols, tree, observer).run();
+  return Interpreter(program, arrays, symbols, tree, races, observer).run();
 }
 
 }  // namespace tegula::calculator

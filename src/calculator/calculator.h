@@ -25,13 +25,17 @@ struct Memory {
 };
 
 /// Sees each value as it is made, and may replace its elements.
-using Observer = std::function<void(
-    const ir::Node& node, const std::vector<const Elements*>& operands, Elements& result)>;
+using Observer =
+    std::function<void(const ir::Node& node, const std::vector<const Elements*>& operands,
+                       Elements& result, const int64_t* symbols)>;
+
+/// Only a traced program says which buffers are private to an iteration.
+enum class Races : uint8_t { Find, Ignore };
 
 /// Runs `program`, writing to `arrays` where it does, and returns its outputs by position.
 /// `symbols` holds the bound arguments, and receives those that the program binds.
 std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayView> arrays,
-                        std::vector<int64_t>& symbols, ir::ReductionTree tree,
+                        std::vector<int64_t>& symbols, ir::ReductionTree tree, Races races,
                         const Observer& observer = {});
 
 }  // namespace tegula::calculator

@@ -23,6 +23,9 @@ struct KernelCode {
   std::vector<const ir::Node*> checks;
   /// On a GPU, the threads that share one iteration.
   int block_threads = 1;
+  /// Whether iterations may differ in cost, and whether their order can change a float's bits.
+  bool is_uneven = false;
+  bool depends_on_order = false;
 };
 
 inline std::vector<std::string> sources_of(const std::vector<KernelCode>& codes) {
@@ -41,6 +44,9 @@ struct Launch {
   Stream stream = {};
   /// Of the size that the kernel asked for.
   void* workspace = nullptr;
+  /// The bits must be those of the kernel's own code with its iterations in order: atomic adds of
+  /// floats do not overtake each other, and no library stands in.
+  bool repeatable = false;
 };
 
 class Kernel {

@@ -24,18 +24,29 @@ std::string Names::buffer(int id) { return text("b", number_of(code_.buffers, id
 std::string Names::expr(const Expr& e, const std::map<int, std::string>& axis_names) {
   return to_string(e, [&](const Atom& atom) -> std::optional<std::string> {
     using Kind = Atom::Kind;
-    if (atom.kind == Kind::Counter) return text("i", number_of(counters_, atom.id));
+    if (atom.kind == Kind::Counter || atom.kind == Kind::Loaded)
+      return text("i", number_of(counters_, atom.id));
     if (atom.kind == Kind::Axis)
       return axis_names.contains(atom.id) ? axis_names.at(atom.id) : text("j", atom.id);
     // What is the same throughout the kernel is worked out once, on the host.
     const Expr part(atom);
-    if (contains(part, Kind::Axis) || contains(part, Kind::Counter)) return std::nullopt;
-    return text("p", number_of(code_.parameters, part));
+    if (!contains(part, Kind::Axis) && !varies_in_kernel(part))
+      return text("p", number_of(code_.parameters, part));
+    if (atom.kind != Kind::Real) return std::nullopt;
+    const std::string first = expr(atom.operands[0], axis_names);
+    return spell_real(static_cast<RealOp>(atom.id), first, expr(atom.operands[1], axis_names));
   });
 }
 
 int Names::status_of(const Node& check) {
   return static_cast<int>(number_of(code_.checks, &check)) + 1;
+}
+
+KernelWriter::KernelWriter(const Program& kernel_program, const Node& kernel, KernelCode& code)
+    : program(kernel_program), parallel(kernel), names(code) {
+  code.is_uneven = kernel.is_uneven;
+  code.depends_on_order = any_node(
+      kernel.body, [](const Node& node) { return node.op == Op::Atomic && is_float(node.dtype); });
 }
 
 void KernelWriter::count_up(const Expr& counter, const Expr& extent,
@@ -66,6 +77,10 @@ void KernelWriter::declare_local(int buffer, const std::string& address) {
   out.line(type, "* const ", name, " = reinterpret_cast<", type, "*>(", address, ");");
 }
 
+void KernelWriter::bind(const Node& bind, const std::string& value) {
+  out.line("const int64_t ", print(bind.symbols[0]), " = ", value, ";");
+}
+
 std::string KernelWriter::pointer_type(int buffer) const {
   bool is_written = false;
   for_each_node(parallel.body,
@@ -80,8 +95,7 @@ Expr alignment_condition(const Expr& offset, const Expr& coordinate, int count) 
     Expr factor = term.coefficient;
     for (const AtomRef& atom : term.factors) {
       const Expr part(atom);
-      if (!contains(part, Atom::Kind::Axis) && !contains(part, Atom::Kind::Counter))
-        factor = factor * part;
+      if (!contains(part, Atom::Kind::Axis) && !varies_in_kernel(part)) factor = factor * part;
     }
     condition = condition * equals(mod(factor, count), 0);
   }

@@ -56,8 +56,7 @@ class Names {
 /// The state and the steps that every emitter needs for one kernel.
 class KernelWriter {
  public:
-  KernelWriter(const ir::Program& kernel_program, const ir::Node& kernel, KernelCode& code)
-      : program(kernel_program), parallel(kernel), names(code) {}
+  KernelWriter(const ir::Program& kernel_program, const ir::Node& kernel, KernelCode& code);
 
   std::string print(const ir::Expr& e) { return names.expr(e); }
   std::string pointer(int buffer) {
@@ -74,6 +73,9 @@ class KernelWriter {
                  const ir::Shape& shape);
   /// Names a Local buffer, which lies at `address`.
   void declare_local(int buffer, const std::string& address);
+
+  /// Defines the symbol of a Bind.
+  void bind(const ir::Node& bind, const std::string& value);
 
   /// The pointer type of a buffer: const unless the kernel writes it.
   std::string pointer_type(int buffer) const;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "support/text.h"
+#include "support/fail.h"
 
 namespace tegula::codegen {
 
@@ -78,6 +78,24 @@ std::string spell_elementwise(const Node& node, const std::vector<std::string>& 
   if (node.is(Primitive::Cast)) return spell_cast(from, node.dtype, operands[0]);
   if (node.is(Primitive::Bitcast)) return spell_bitcast(from, node.dtype, operands[0]);
   return text(info(node.primitive).name, "(", join(operands), ")");
+}
+
+std::string spell_real(RealOp op, const std::string& a, const std::string& b) {
+  const auto infix = [&](std::string_view result, std::string_view sign) {
+    return text(result, "(real_of(", a, ") ", sign, " real_of(", b, "))");
+  };
+  switch (op) {
+    case RealOp::FromInteger: return text("bits_of_real(double(", a, "))");
+    case RealOp::Abs: return text("((", a, ") & ", INT64_MAX, ")");
+    case RealOp::Add: return infix("bits_of_real", "+");
+    case RealOp::Subtract: return infix("bits_of_real", "-");
+    case RealOp::Multiply: return infix("bits_of_real", "*");
+    case RealOp::Divide: return infix("bits_of_real", "/");
+    case RealOp::Less: return infix("int64_t", "<");
+    case RealOp::LessEqual: return infix("int64_t", "<=");
+    case RealOp::Equal: return infix("int64_t", "==");
+    default: bug("a kernel was left float arithmetic that only the host has");
+  }
 }
 
 }  // namespace tegula::codegen

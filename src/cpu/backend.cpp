@@ -6,6 +6,7 @@
 #include "cpu/compiler.h"
 #include "cpu/emit.h"
 #include "cpu/layout.h"
+#include "cpu/matmul.h"
 #include "cpu/threads.h"
 #include "runtime/allocator.h"
 #include "support/fail.h"
@@ -27,7 +28,8 @@ constexpr passes::Target kTarget = {
     .column_block = 256,
     .enough_iterations = 16,
     // 1 MB of f32, which one thread reads in some tens of microseconds.
-    .short_reduction = 1 << 18};
+    .short_reduction = 1 << 18,
+    .matmul_tile = matmul_tile};
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that
 /// when it gets this much work, which is about two microseconds of AVX-512.
@@ -35,13 +37,14 @@ constexpr double kWorkPerThread = 100'000;
 
 class CpuKernel final : public codegen::Kernel {
  public:
-  explicit CpuKernel(KernelFunction function) : function_(function) {}
+  CpuKernel(KernelFunction function, const codegen::KernelCode& code)
+      : function_(function), is_uneven_(code.is_uneven), depends_on_order_(code.depends_on_order) {}
 
   int launch(const codegen::Launch& launch) const override {
     const double wanted = static_cast<double>(launch.iteration_work) *
                           static_cast<double>(launch.iterations) / kWorkPerThread;
     const int threads =
-        wanted < 2
+        wanted < 2 || (launch.repeatable && depends_on_order_)
             ? 1
             : static_cast<int>(std::min<double>({wanted, static_cast<double>(launch.iterations),
                                                  static_cast<double>(get_num_threads())}));
@@ -52,7 +55,7 @@ class CpuKernel final : public codegen::Kernel {
     const HostBlock scratch = launch.scratch_bytes > 0 ? HostBlock(pitch * threads) : HostBlock();
     Job job{function_, launch, static_cast<char*>(scratch.data()),
             launch.scratch_bytes > 0 ? pitch : 0};
-    run_on_threads(threads, run_share, &job);
+    run_on_threads(threads, is_uneven_ && threads > 1 ? run_as_they_come : run_share, &job);
     return job.status.load(std::memory_order_relaxed);
   }
 
@@ -63,6 +66,16 @@ class CpuKernel final : public codegen::Kernel {
     char* scratch;
     int64_t scratch_pitch;
     std::atomic<int> status = 0;
+    std::atomic<int64_t> next_iteration = 0;
+
+    void run(int thread, int64_t begin, int64_t end) {
+      const int result =
+          function(launch.buffers, launch.parameters, begin, end, scratch + thread * scratch_pitch);
+#ifdef __x86_64__
+      __builtin_ia32_sfence();  // streamed stores are not ordered by anything else
+#endif
+      if (result != 0) status.store(result, std::memory_order_relaxed);
+    }
   };
 
   static void run_share(void* context, int thread, int thread_count) {
@@ -70,16 +83,24 @@ class CpuKernel final : public codegen::Kernel {
     const int64_t share = job.launch.iterations / thread_count;
     const int64_t extra = job.launch.iterations % thread_count;
     const int64_t begin = thread * share + std::min<int64_t>(thread, extra);
-    const int status = job.function(job.launch.buffers, job.launch.parameters, begin,
-                                    begin + share + (thread < extra ? 1 : 0),
-                                    job.scratch + thread * job.scratch_pitch);
-#ifdef __x86_64__
-    __builtin_ia32_sfence();  // streamed stores are not ordered by anything else
-#endif
-    if (status != 0) job.status.store(status, std::memory_order_relaxed);
+    job.run(thread, begin, begin + share + (thread < extra ? 1 : 0));
+  }
+
+  /// Each thread takes the next few iterations whenever it is free.
+  static void run_as_they_come(void* context, int thread, int thread_count) {
+    // The last turn then holds up the others for a small part of the whole time.
+    constexpr int64_t kTurnsPerThread = 64;
+    Job& job = *static_cast<Job*>(context);
+    const int64_t count = job.launch.iterations;
+    const int64_t turn = std::max<int64_t>(count / (kTurnsPerThread * thread_count), 1);
+    for (int64_t begin = 0;
+         (begin = job.next_iteration.fetch_add(turn, std::memory_order_relaxed)) < count;)
+      job.run(thread, begin, std::min(begin + turn, count));
   }
 
   KernelFunction function_;
+  bool is_uneven_;
+  bool depends_on_order_;
 };
 
 class CpuBackend final : public codegen::Backend {
@@ -98,7 +119,7 @@ class CpuBackend final : public codegen::Backend {
       const std::vector<codegen::KernelCode>& codes) const override {
     std::vector<std::unique_ptr<codegen::Kernel>> kernels;
     for (const KernelFunction function : build_kernels(codegen::sources_of(codes), isa_)) {
-      kernels.push_back(std::make_unique<CpuKernel>(function));
+      kernels.push_back(std::make_unique<CpuKernel>(function, codes[kernels.size()]));
     }
     return kernels;
   }

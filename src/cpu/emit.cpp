@@ -7,6 +7,7 @@
 
 #include "codegen/spelling.h"
 #include "cpu/layout.h"
+#include "cpu/matmul.h"
 #include "cpu/memory_hints.h"
 #include "cpu/vector_access.h"
 #include "passes/sweeps.h"
@@ -42,6 +43,15 @@ struct Span {
   Expr extent;
   bool is_chunk = false;
 };
+
+/// Whether the node puts zeros where a load has no source, which such lanes hold anyway.
+bool is_zero_padding(const Node& node) {
+  if (!node.is(Primitive::Select)) return false;
+  const Node& mask = *node.operands[0];
+  const Node& load = *node.operands[1];
+  return mask.op == Op::Mask && load.op == Op::Load && mask.map.conditions == load.map.conditions &&
+         node.operands[2]->op == Op::Constant && node.operands[2]->bits == 0;
+}
 
 class SweepEmitter {
  public:
@@ -104,6 +114,7 @@ class SweepEmitter {
     if (node.is(Primitive::Cast) && node.dtype == int32 && node.operands[0]->op == Op::Index) {
       return access.index(node.operands[0]->map.index[0], int32);
     }
+    if (is_zero_padding(node)) return name(node.operands[1]);
     std::vector<std::string> operands;
     for (const Value operand : node.operands) operands.push_back(name(operand));
     return spell_elementwise(node, operands);
@@ -136,6 +147,10 @@ class SweepEmitter {
         c_.out.line("const ", register_type(node->dtype), " ", name(node), " = ", value, ";");
       } else if (node->op == Op::Store) {
         store(*node, access, name(node->operands[0]));
+      } else if (node->op == Op::Atomic) {
+        c_.out.line(access.atomic(c_.pointer(node->buffer), node->dtype, c_.offset_of(*node),
+                                  name(node->operands[0]), text("by_", info(node->primitive).name)),
+                    ";");
       } else {
         const std::string failed =
             access.inside_or(text("bit_not(", name(node->operands[0]), ")"), "Mask{}");
@@ -306,41 +321,59 @@ struct Needs {
   Expr work;
 };
 
-void declare_locals(Context& c, const Node& sweep) {
-  for (const Node* node : sweep.body) {
-    if (node->op != Op::Store || c.program.buffers[node->buffer].kind != Buffer::Kind::Local)
-      continue;
-    c.declare_local(node->buffer,
-                    c.take_scratch(passes::local_bytes(c.program.buffers[node->buffer])));
+/// State may cross any loop, so all locals are declared at the start of the kernel; except that
+/// those of one of its Whens cost nothing unless it runs.
+void declare_locals(Context& c, const Block& block, bool defers_to_whens) {
+  std::map<int, int> users;
+  for (const Node* node : block) {
+    for (const int buffer : passes::locals_in(c.program, {node}))
+      users[buffer] += defers_to_whens && node->op == Op::When ? 1 : 2;
+  }
+  for (const int buffer : passes::locals_in(c.program, block)) {
+    if (users[buffer] > 1 && !c.locals.contains(buffer))
+      c.declare_local(buffer, c.take_scratch(passes::local_bytes(c.program.buffers[buffer])));
   }
 }
 
-Needs emit_block(Context& c, const Block& block) {
+/// For weighing work: how often a loop runs, if its bounds give no hint.
+constexpr int64_t kTypicalTrips = 64;
+
+/// `counter` is that of the innermost loop around the block.
+Needs emit_block(Context& c, const Block& block, const Expr& counter, bool is_outermost) {
   const Expr start = c.scratch_top;
+  declare_locals(c, block, is_outermost);
+  const Expr top = c.scratch_top;
   Needs needs;
   for (const Node* node : block) {
-    if (node->op == Op::Sweep) declare_locals(c, *node);
-    const Expr top = c.scratch_top;
     Needs inner;
-    const auto body = [&] { inner = emit_block(c, node->body); };
-    if (node->op == Op::Sweep) {
+    const auto body = [&] {
+      inner = emit_block(c, node->body, node->op == Op::Loop ? node->symbols[0] : counter, false);
+    };
+    if (const Value matmul = passes::matmul_in(*node)) {
+      print_matmul(c, *node, counter, c.take_scratch(0));
+      inner = {matmul_scratch_bytes(*matmul), matmul_work(*matmul)};
+    } else if (node->op == Op::Sweep) {
       SweepEmitter(c, *node).run();
-      inner = {c.scratch_top - top, capacity_of(element_count(node->shape)) * vector_cost(*node)};
+      inner = {c.scratch_top - top, element_count(capacity_of(node->shape)) * vector_cost(*node)};
+    } else if (node->op == Op::Bind) {
+      const Node& load = *node->operands[0];
+      c.bind(*node, text("first_lane(load_splat(", c.pointer(load.buffer), " + (",
+                         c.print(c.offset_of(load)), ")))"));
+    } else if (node->op == Op::Require) {
+      c.out.line("if ((", c.print(node->condition), ") == 0) return ", c.names.status_of(*node),
+                 ";");
     } else if (node->op == Op::When) {
-      c.out.block(text("if (", c.print(node->condition), ")"), body);
-      inner = {inner.scratch_bytes * node->condition, inner.work * node->condition};
-    } else {
+      c.out.block(text("if ((", c.print(node->condition), ") != 0)"), body);
+      const Expr runs = varies_in_kernel(node->condition) ? 1 : node->condition;
+      inner = {inner.scratch_bytes * runs, inner.work * runs};
+    } else if (node->op == Op::Loop) {
       c.out.block("", [&] { c.count_up(node->symbols[0], node->shape[0], body); });
-      // The first iteration of the loops around it is the longest.
-      inner.work =
-          inner.work * substitute(node->shape[0], [](const Atom& atom) {
-            return atom.kind == Atom::Kind::Counter ? std::optional<Expr>(0) : std::nullopt;
-          });
+      inner.work = inner.work * max(upper_bound(node->shape[0]).value_or(kTypicalTrips), 0);
     }
     c.scratch_top = top;
-    needs = {max(needs.scratch_bytes, top - start + inner.scratch_bytes), needs.work + inner.work};
+    needs = {max(needs.scratch_bytes, inner.scratch_bytes), needs.work + inner.work};
   }
-  return needs;
+  return {top - start + needs.scratch_bytes, needs.work};
 }
 
 }  // namespace
@@ -355,7 +388,7 @@ codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes
   }
   c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
     c.unflatten("iteration", parallel.symbols, parallel.shape);
-    const Needs needs = emit_block(c, parallel.body);
+    const Needs needs = emit_block(c, parallel.body, 0, true);
     code.scratch_bytes = needs.scratch_bytes;
     code.iteration_work = needs.work;
   });

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "cpu/matmul.h"
 #include "passes/rows.h"
 #include "passes/sweeps.h"
 
@@ -44,13 +45,15 @@ double cost_along(const Sweep& sweep, std::span<const Expr> offsets, size_t dim,
 }
 
 Block choose_schedule(Builder& builder, const Block& body, int lanes) {
-  const SweepRules rules = {[lanes](const Sweep& sweep, std::span<const Expr> offsets, size_t dim) {
-    return cost_along(sweep, offsets, dim, lanes);
-  }};
+  const SweepRules rules = {
+      .cost_along = [lanes](const Sweep& sweep, std::span<const Expr> offsets,
+                            size_t dim) { return cost_along(sweep, offsets, dim, lanes); },
+      .matmul = matmul_rules()};
   const Block keep = make_sweeps(builder, body, kKeep, rules);
   const Expr bytes = local_bytes(builder.program(), keep);
   const Expr fits = at_least(kMostKeptBytes, bytes);
-  if (fits == 1) return keep;
+  // A product is cut to fit the cache already.
+  if (fits == 1 || any_node(body, Op::Matmul)) return keep;
   const Block stream = make_sweeps(builder, body, kStream, rules);
   if (local_bytes(builder.program(), stream) == bytes) return keep;
   if (fits == 0) return stream;

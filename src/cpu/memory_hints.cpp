@@ -4,7 +4,7 @@
 
 #include "codegen/source.h"
 #include "cpu/layout.h"
-#include "passes/materialize.h"
+#include "passes/sweeps.h"
 
 namespace tegula::cpu {
 
@@ -20,7 +20,8 @@ constexpr int64_t kLargestPrefetchedBytes = int64_t{128} << 10;
 
 /// The offset of a load or store of memory that is contiguous along the sweep's vector axis.
 std::optional<Expr> contiguous_offset(const Program& program, const Node& sweep, const Node& node) {
-  if (node.buffer < 0 || node.shape != sweep.shape) return std::nullopt;
+  if (node.buffer < 0 || node.shape != sweep.shape || passes::matmul_in(sweep) != nullptr)
+    return std::nullopt;
   const Buffer& buffer = program.buffers[node.buffer];
   const Expr offset = dot(node.map.index, buffer.strides);
   const bool is_contiguous = slope(offset, axes_of(sweep.shape)[sweep.vector_axis]) == 1;
@@ -40,7 +41,8 @@ void plan_prefetches(const Program& program, const Block& block, const Expr& cou
     }
     for (const Node* node : sweep->body) {
       const std::optional<Expr> offset = contiguous_offset(program, *sweep, *node);
-      if (!offset || !depends_on(*offset, counter) ||
+      // The sweep that prefetches may come before a Bind.
+      if (!offset || !depends_on(*offset, counter) || contains(*offset, Atom::Kind::Loaded) ||
           std::ranges::count(seen, std::pair(node->buffer, *offset)) > 0)
         continue;
       seen.emplace_back(node->buffer, *offset);
@@ -52,7 +54,8 @@ void plan_prefetches(const Program& program, const Block& block, const Expr& cou
       const Node* host = nullptr;
       for (const Node* other : block) {
         const bool alike = other->op == Op::Sweep && other->shape == sweep->shape &&
-                           other->vector_axis == sweep->vector_axis;
+                           other->vector_axis == sweep->vector_axis &&
+                           passes::matmul_in(*other) == nullptr;
         if (alike && other != sweep && (host == nullptr || load_of(other) < load_of(host)))
           host = other;
       }

@@ -43,7 +43,8 @@ std::optional<VectorAccess::LaneRange> VectorAccess::lanes_where(
   LaneRange range{0, count_.value_or(lanes_), 1};
   for (const Expr& condition : conditions) {
     const std::optional<Linear> form = linear(condition);
-    if (!form || !form->provided.empty() || !form->step.is_constant()) return std::nullopt;
+    if (!form || !form->step.is_constant()) return std::nullopt;
+    range.provided.insert(range.provided.end(), form->provided.begin(), form->provided.end());
     const int64_t step = form->step.constant_term();
     if (step == 0) range.uniform = range.uniform * at_least(condition, 0);
     if (step > 0) range.first = max(range.first, ceil_div(-condition, step));
@@ -59,6 +60,20 @@ std::string VectorAccess::for_lane(const std::string& body) {
 std::string VectorAccess::in_lane(const Expr& e) const {
   if (coordinate_.is_constant()) return print(e);
   return names_.expr(e, {{coordinate_.atom()->id, text("(", print(coordinate_), " + lane)")}});
+}
+
+std::string VectorAccess::address_in_lane(const std::string& pointer, const Expr& offset) const {
+  return text(pointer, " + (", in_lane(offset), ")");
+}
+
+std::string VectorAccess::piece_at_lane(const LaneRange& range) const {
+  // Each of `provided` counts the lanes to spare before a quotient changes.
+  Expr spare = range.provided[0];
+  for (const Expr& other : range.provided) spare = min(spare, other);
+  std::string fields;
+  for (const Expr& e : {spare + lanes_, range.first, range.last * range.uniform})
+    fields += (fields.empty() ? "" : ", ") + in_lane(e);
+  return for_lane(text("Piece{", fields, "}"));
 }
 
 std::string VectorAccess::all_hold_in_lane(const std::vector<Expr>& conditions) const {
@@ -81,7 +96,7 @@ std::string VectorAccess::guarded(const Linear& form, const std::string& fast,
 std::string VectorAccess::load(const std::string& pointer, DType dtype, const Expr& offset,
                                const std::vector<Expr>& conditions) const {
   const auto by_lane = [&] {
-    std::string place = text(pointer, " + (", in_lane(offset), ")");
+    std::string place = address_in_lane(pointer, offset);
     if (!conditions.empty()) place = text(all_hold_in_lane(conditions), " ? ", place, " : nullptr");
     return text("gather<", storage_type(dtype), ">(", print(count_.value_or(lanes_)), ", ",
                 for_lane(place), ")");
@@ -89,6 +104,16 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Ex
   const std::optional<Linear> form = linear(offset);
   const std::optional<LaneRange> range = lanes_where(conditions);
   if (!form || !range) return by_lane();
+  const auto by_pieces = [&] {
+    LaneRange all = *range;
+    all.provided.insert(all.provided.end(), form->provided.begin(), form->provided.end());
+    if (all.provided.empty()) return std::string();
+    return text("load_pieces<", storage_type(dtype), ">(", print(count_.value_or(lanes_)), ", ",
+                print(form->step), ", ", piece_at_lane(all), ", ",
+                for_lane(address_in_lane(pointer, offset)), ")");
+  };
+  if (!range->provided.empty())
+    return depends_on(form->step, coordinate_) ? by_lane() : by_pieces();
 
   const std::string start = address(pointer, offset);
   const bool unconditional = range->first == 0 && range->last == count_.value_or(lanes_);
@@ -99,7 +124,7 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Ex
   if (form->step == 0 && unconditional) fast = text("load_splat(", start, ")");
   if (range->uniform != 1)
     fast = text("(", print(range->uniform), " != 0 ? ", fast, " : ", register_type(dtype), "{})");
-  return guarded(*form, fast, by_lane());
+  return guarded(*form, fast, depends_on(form->step, coordinate_) ? by_lane() : by_pieces());
 }
 
 std::string VectorAccess::store(const std::string& pointer, DType dtype, const Expr& offset,
@@ -110,7 +135,7 @@ std::string VectorAccess::store(const std::string& pointer, DType dtype, const E
   if (count_ == 1) return text("store_first(", start, ", ", value, ")");
   const std::string by_lane =
       text("scatter<", storage_type(dtype), ">(", value, ", ", print(count_.value_or(lanes_)), ", ",
-           for_lane(text(pointer, " + (", in_lane(offset), ")")), ")");
+           for_lane(address_in_lane(pointer, offset)), ")");
   const std::optional<Linear> form = linear(offset);
   if (!form) return by_lane;
   const std::string rest = text(", ", value, count_ ? text(", ", print(*count_)) : "", ")");
@@ -118,6 +143,13 @@ std::string VectorAccess::store(const std::string& pointer, DType dtype, const E
                  form->step == 1 ? text("store(", start, rest)
                                  : text("store_strided(", start, ", ", print(form->step), rest),
                  by_lane);
+}
+
+std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const Expr& offset,
+                                 const std::string& value, const std::string& combiner) const {
+  return text("atomic_scatter<", combiner, ", ", storage_type(dtype), ">(", value, ", ",
+              print(count_.value_or(lanes_)), ", ", for_lane(address_in_lane(pointer, offset)),
+              ")");
 }
 
 std::string VectorAccess::index(const Expr& value, DType dtype) const {
@@ -141,6 +173,8 @@ std::string VectorAccess::mask(const std::vector<Expr>& conditions) const {
       VectorAccess(names_, coordinate_, lanes_, std::nullopt).lanes_where(conditions);
   if (!range)
     return text("generate<Bool>(", for_lane(text("Bool{", all_hold_in_lane(conditions), "}")), ")");
+  if (!range->provided.empty())
+    return text("mask_of_pieces(", lanes_, ", ", piece_at_lane(*range), ")");
   return text("lanes_between(", print(range->first), ", ", print(range->last * range->uniform),
               ")");
 }

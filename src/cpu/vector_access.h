@@ -1,5 +1,5 @@
 // Loads, stores, indices and masks for one vector of a sweep, each in the cheapest form that its
-// index allows: contiguous, broadcast, strided, or lane by lane.
+// index allows: contiguous, broadcast, strided, in pieces, or lane by lane.
 #pragma once
 
 #include "codegen/source.h"
@@ -23,6 +23,9 @@ class VectorAccess {
   /// `streams`, unless empty, is the flag under which a whole vector bypasses the cache.
   std::string store(const std::string& pointer, DType dtype, const ir::Expr& offset,
                     const std::string& value, const std::string& streams) const;
+  /// Joins `value` to what is there by `combiner`, as one of the prelude's `by_add` and the like.
+  std::string atomic(const std::string& pointer, DType dtype, const ir::Expr& offset,
+                     const std::string& value, const std::string& combiner) const;
   /// `value` as int64, or as its low bits in int32.
   std::string index(const ir::Expr& value, DType dtype) const;
   std::string mask(const std::vector<ir::Expr>& conditions) const;
@@ -41,6 +44,8 @@ class VectorAccess {
     ir::Expr last;
     /// The part that is the same for all lanes: 0 or 1.
     ir::Expr uniform;
+    /// As in Linear.
+    std::vector<ir::Expr> provided = {};
   };
 
   std::optional<Linear> linear(const ir::Expr& e) const;
@@ -49,6 +54,9 @@ class VectorAccess {
   /// A lambda from the lane to `body`.
   static std::string for_lane(const std::string& body);
   std::string in_lane(const ir::Expr& e) const;
+  std::string address_in_lane(const std::string& pointer, const ir::Expr& offset) const;
+  /// A lambda from a lane to the prelude's Piece that starts there.
+  std::string piece_at_lane(const LaneRange& range) const;
   std::string all_hold_in_lane(const std::vector<ir::Expr>& conditions) const;
   std::string address(const std::string& pointer, const ir::Expr& offset) const;
   /// `fast` where the assumptions of `form` hold, else `slow`.

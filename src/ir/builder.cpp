@@ -9,8 +9,9 @@ namespace tegula::ir {
 namespace {
 
 auto identity_of_value(const Node& node) {
-  return std::tie(node.op, node.dtype, node.primitive, node.rounding, node.saturate, node.order,
-                  node.bits, node.buffer, node.operands, node.shape, node.map);
+  return std::tie(node.op, node.dtype, node.primitive, node.rounding, node.saturate,
+                  node.allows_tf32, node.order, node.bits, node.buffer, node.operands, node.shape,
+                  node.map);
 }
 
 size_t hash_of_value(const Node& node) {
@@ -46,8 +47,8 @@ bool Builder::is_stale(const Node& load) const {
   return found != last_write.end() && found->second > load.id;
 }
 
-Value Builder::add(Node node) {
-  Scope& scope = scopes_.back();
+Value Builder::add_at(size_t depth, Node node) {
+  Scope& scope = scopes_[depth];
   const size_t hash = hash_of_value(node);
   if (node.is_value()) {
     for (auto [it, end] = scope.values.equal_range(hash); it != end; ++it) {
@@ -76,8 +77,12 @@ Value Builder::copy(const Node& model, std::vector<Value> operands) {
 }
 
 Block Builder::build_block(const std::function<void()>& fill) {
-  scopes_.emplace_back();
+  open_block();
   fill();
+  return close_block();
+}
+
+Block Builder::close_block() {
   Block block = without_dead_values(scopes_.back().nodes);
   scopes_.pop_back();
   return block;
@@ -163,6 +168,14 @@ Value Builder::reduce(Primitive primitive, Value value, Order order) {
               .order = order});
 }
 
+Value Builder::matmul(Value a, Value b, Value start, bool allows_tf32) {
+  return add({.op = Op::Matmul,
+              .dtype = start->dtype,
+              .shape = start->shape,
+              .operands = {a, b, start},
+              .allows_tf32 = allows_tf32});
+}
+
 Value Builder::load(int buffer, const IndexMap& map) {
   const DType dtype = program_.buffers[buffer].dtype;
   return add({.op = Op::Load, .dtype = dtype, .shape = map.domain, .map = map, .buffer = buffer});
@@ -185,6 +198,22 @@ void rewrite_block(Builder& builder, const Block& block, const Rewrite& rewrite)
     builder.set_origin(original->origin);
     replaced[original] = rewrite(*original, std::move(node));
   }
+}
+
+void rewrite_nested(Builder& builder, const Block& block, const Rewrite& rewrite) {
+  rewrite_block(builder, block, [&](const Node& original, Node node) {
+    if (node.is_region())
+      node.body = builder.build_block([&] { rewrite_nested(builder, original.body, rewrite); });
+    return rewrite(original, std::move(node));
+  });
+}
+
+void rewrite_steps(Builder& builder, const Block& block, const Rewrite& rewrite) {
+  rewrite_block(builder, block, [&](const Node& original, Node node) {
+    if (node.op != Op::Loop && node.op != Op::When) return rewrite(original, std::move(node));
+    return builder.add_region(std::move(node),
+                              [&] { rewrite_steps(builder, original.body, rewrite); });
+  });
 }
 
 }  // namespace tegula::ir

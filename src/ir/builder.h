@@ -18,11 +18,16 @@ class Builder {
 
   /// The origin of the nodes added from now on, unless they bring their own.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
-  const std::shared_ptr<const Origin>& origin() const { return origin_; }
+
   /// While tracing it is not known yet which arguments alias, so no load may be reused.
   void never_reuse_loads() { reuse_loads_ = false; }
 
-  Value add(Node node);
+  Value add(Node node) { return add_at(scopes_.size() - 1, std::move(node)); }
+  /// Adds to an enclosing block, so before the regions that are open. The body is at depth 0.
+  Value add_at(size_t depth, Node node);
+  /// The two halves of `build_block`, for callers that cannot wrap what lies between.
+  void open_block() { scopes_.emplace_back(); }
+  Block close_block();
   /// Adds a node like `model` on other operands, from which an Elementwise takes its shape.
   Value copy(const Node& model, std::vector<Value> operands);
   /// What `fill` adds, as a block that stands apart from the current one.
@@ -44,6 +49,7 @@ class Builder {
   /// As `reindex`, with `fill` where the map has no source.
   Value reindex_or(Value value, const IndexMap& map, Value fill);
   Value reduce(Primitive primitive, Value value, Order order = Order::Tree);
+  Value matmul(Value a, Value b, Value start, bool allows_tf32);
   Value load(int buffer, const IndexMap& map);
   const Node* store(int buffer, const IndexMap& map, Value value);
 
@@ -67,5 +73,9 @@ class Builder {
 /// gets each node with its operands already replaced and returns what stands for it.
 using Rewrite = std::function<Value(const Node& original, Node node)>;
 void rewrite_block(Builder& builder, const Block& block, const Rewrite& rewrite);
+/// The same at every depth: a region reaches `rewrite` after its body.
+void rewrite_nested(Builder& builder, const Block& block, const Rewrite& rewrite);
+/// The same for what the host runs: Loops and Whens are copied, and kernels are not entered.
+void rewrite_steps(Builder& builder, const Block& block, const Rewrite& rewrite);
 
 }  // namespace tegula::ir

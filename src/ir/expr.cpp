@@ -114,6 +114,7 @@ std::string spell(const Atom& atom, const Namer& name) {
           : join(atom.operands, ", ", [&](const Expr& e) { return to_string(e, name); });
   switch (atom.kind) {
     case Kind::Scalar:
+    case Kind::Loaded:
     case Kind::Size: return text("s", atom.id);
     case Kind::Counter: return text("i", atom.id);
     case Kind::Axis: return text("a", atom.id);
@@ -192,6 +193,7 @@ int compare(const Expr& a, const Expr& b) {
 
 Expr scalar_symbol(int id) { return Expr(Atom{Kind::Scalar, id}); }
 Expr size_symbol(int id) { return Expr(Atom{Kind::Size, id}); }
+Expr loaded_symbol(int id) { return Expr(Atom{Kind::Loaded, id}); }
 
 Expr counter_symbol(int id, const Expr& extent) {
   return extent == 1 ? Expr(0) : Expr(Atom{Kind::Counter, id, {extent}});
@@ -291,6 +293,11 @@ bool contains(const Expr& e, Atom::Kind kind) {
 bool depends_on(const Expr& e, const Expr& variable) {
   if (variable.is_constant()) return false;
   return contains(e, [&](const Atom& atom) { return same_variable(atom, *variable.atom()); });
+}
+
+bool varies_in_kernel(const Expr& e) {
+  return contains(e,
+                  [](const Atom& a) { return a.kind == Kind::Counter || a.kind == Kind::Loaded; });
 }
 
 std::optional<Expr> slope(const Expr& e, const Expr& variable) {

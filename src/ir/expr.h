@@ -72,7 +72,8 @@ struct Atom {
   enum class Kind {
     Scalar,    ///< a symbol with any value
     Size,      ///< a symbol that is at least 0
-    Counter,   ///< a loop's symbol, in [0, operands[0])
+    Loaded,    ///< a symbol with any value, which a kernel reads from memory
+    Counter,   ///< a kernel's loop's symbol, in [0, operands[0])
     Axis,      ///< coordinate `id` of an index map's domain, in [0, operands[0])
     FloorDiv,  ///< of operands[0] by operands[1] > 0; evaluates to 0 if the divisor is not
     Min,
@@ -101,6 +102,7 @@ struct ExprOrder {
 
 Expr scalar_symbol(int id);
 Expr size_symbol(int id);
+Expr loaded_symbol(int id);
 /// These two are the constant 0 when `extent` is the constant 1.
 Expr counter_symbol(int id, const Expr& extent);
 Expr axis(int position, const Expr& extent);
@@ -141,6 +143,12 @@ Expr substitute(const Expr& e, const Expr& variable, const Expr& value);
 bool contains(const Expr& e, const std::function<bool(const Atom&)>& test);
 bool contains(const Expr& e, Atom::Kind kind);
 bool depends_on(const Expr& e, const Expr& variable);
+/// Whether `e` depends on a Counter or a Loaded symbol, so that the host cannot evaluate it.
+bool varies_in_kernel(const Expr& e);
+
+/// At least `e` throughout a kernel, and known to the host. A tile's `min(64, n - 64 * i)`
+/// gives 64.
+std::optional<Expr> upper_bound(const Expr& e);
 
 /// `s` where `e = s * variable + rest` and neither part depends on the variable.
 std::optional<Expr> slope(const Expr& e, const Expr& variable);

@@ -84,6 +84,7 @@ class Prover {
   bool is_nonnegative(const Atom& atom) {
     switch (atom.kind) {
       case Kind::Scalar:
+      case Kind::Loaded:
       case Kind::Real: return false;
       case Kind::FloorDiv: return proves(atom.operands[0]);
       case Kind::Min: return proves(atom.operands[0]) && proves(atom.operands[1]);
@@ -234,8 +235,9 @@ Expr floor_div(const Expr& a, const Expr& b) {
   if (const Atom* inner = variable_part.atom(); inner != nullptr && inner->kind == Kind::FloorDiv) {
     const Expr& c = inner->operands[1];
     // A coordinate is divided by real sizes. Otherwise c may be any integer, and c * b may wrap.
-    const bool is_modest = !contains(c, Kind::Scalar) || contains(inner->operands[0], Kind::Axis) ||
-                           contains(inner->operands[0], Kind::Counter);
+    const bool is_modest = (!contains(c, Kind::Scalar) && !contains(c, Kind::Loaded)) ||
+                           contains(inner->operands[0], Kind::Axis) ||
+                           (contains(inner->operands[0], Kind::Counter) && proves_nonnegative(c));
     if (is_modest &&
         largest_coefficient(c) * (largest_coefficient(b) + largest_coefficient(rest)) < 0x1p62) {
       return quotient + floor_div(inner->operands[0] + c * rest.constant_term(), c * b);

@@ -58,12 +58,16 @@ class Printer {
       case Op::Reindex: return text(operands, node.map);
       case Op::Reduce:
         return text("reduce ", primitive, node.order == Order::Lanes ? " lanes " : " ", operands);
+      case Op::Matmul: return text("matmul ", operands);
       case Op::Load: return place;
       case Op::Store: return text(place, " = ", operands);
+      case Op::Atomic: return text("atomic ", place, " ", primitive, "= ", operands);
       case Op::Accumulate: return text(place, " ", primitive, "= ", operands);
       case Op::Check: return text("check ", operands);
       case Op::Bind: return text(node.symbols[0], " = ", operands);
       case Op::Require: return text("require ", node.condition);
+      case Op::Forget: return text("forget b", node.buffer);
+      case Op::Barrier: return text("barrier on b", node.buffer);
       case Op::Group:
         return text("group with row axes ", join(node.row_axes, " ", [](const auto& axes) {
                       return text("(", join(axes), ")");

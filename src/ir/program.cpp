@@ -1,5 +1,6 @@
 #include "ir/program.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "support/fail.h"
@@ -24,6 +25,15 @@ void validate_elementwise(const Node& node) {
   }
 }
 
+void validate_matmul(const Node& node) {
+  Shape left = node.shape;
+  Shape right = node.shape;
+  left.back() = right[right.size() - 2] = node.operands[0]->shape.back();
+  ensure(node.operands[0]->shape == left && node.operands[1]->shape == right &&
+             node.operands[2]->shape == node.shape && node.operands[2]->dtype == node.dtype,
+         "the operands of a matmul do not fit");
+}
+
 void validate_block(const Program& program, const Block& block) {
   std::unordered_set<Value> defined;
   for (const Node* node : block) {
@@ -32,6 +42,7 @@ void validate_block(const Program& program, const Block& block) {
     }
     if (node->is_value()) defined.insert(node);
     if (node->op == Op::Elementwise) validate_elementwise(*node);
+    if (node->op == Op::Matmul) validate_matmul(*node);
     if (node->op == Op::Reindex) {
       ensure(node->map.index.size() == node->operands[0]->shape.size(), "a map has the wrong rank");
     }
@@ -56,6 +67,8 @@ std::string Origin::describe(std::string_view message) const {
   return out;
 }
 
+std::string Origin::also() const { return file.empty() ? "" : text("\n  and ", file, ":", line); }
+
 int Program::add_buffer(Buffer::Kind kind, DType dtype, const Shape& shape) {
   const int id = static_cast<int>(buffers.size());
   buffers.push_back({kind, dtype, shape, contiguous_strides(shape), -1, id});
@@ -73,6 +86,15 @@ void for_each_node(const Block& block, const std::function<void(const Node&)>& v
     visit(*node);
     for_each_node(node->body, visit);
   }
+}
+
+bool any_node(const Block& block, const std::function<bool(const Node&)>& test) {
+  return std::ranges::any_of(
+      block, [&](const Node* node) { return test(*node) || any_node(node->body, test); });
+}
+
+bool any_node(const Block& block, Op op) {
+  return any_node(block, [op](const Node& node) { return node.op == op; });
 }
 
 Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c) {

@@ -2,6 +2,7 @@
 //
 // Values are immutable tensors in SSA form. Buffers are memory, reached only by Load and Store,
 // which take effect in program order. Values do not cross the edge of a region; buffers do.
+// Outside kernels, a Loop or a When is run by the host, and its symbol is a Size, not a Counter.
 #pragma once
 
 #include <deque>
@@ -23,20 +24,25 @@ enum class Op : uint8_t {
   Elementwise,  ///< `primitive` of operands of this shape
   Reindex,      ///< the operand read through `map`
   Reduce,       ///< the operand's last dim combined by `primitive`, in `order`
+  Matmul,       ///< a [..., M, K] times b [..., K, N], added to a third operand [..., M, N] of this
+                ///< dtype: a fused multiply-add for each k in turn. Targets may round otherwise.
   Load,         ///< `buffer` read through `map`
   // Effects.
   Store,       ///< writes the operand to `buffer` through `map`, which is one-to-one
+  Atomic,      ///< as Store, but joins each element to the old one by `primitive`, indivisibly
   Accumulate,  ///< fills `buffer` with the identity of `primitive`, then combines the operand
                ///< into it through `map`, in row-major order
   Check,       ///< raises `fault` unless all of the operand is true
   Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
   Require,     ///< raises `fault` unless `condition` holds, before anything later runs
+  Forget,      ///< `buffer` is new from here on: unwritten, and shared with no earlier iteration
+  Barrier,     ///< `buffer` is complete in memory before anything later starts
   // Regions.
   Group,     ///< statements that will be one kernel; see passes/fuse.h
-  Parallel,  ///< independent iterations of `symbols` over `shape`
-  Loop,      ///< sequential iterations of `symbols` over `shape`
+  Parallel,  ///< independent iterations of `symbols` over `shape`; the outermost is a kernel
+  Loop,      ///< sequential iterations of one symbol over `shape`, which may be negative
   When,      ///< runs if `condition` holds
-  Sweep,     ///< statements over `shape` that share one loop nest; see cpu/layout.h
+  Sweep,     ///< statements over `shape` that share one loop nest; see passes/sweeps.h
 };
 
 /// The order of a Reduce, given the target's ReductionTree.
@@ -66,6 +72,8 @@ struct Origin {
 
   /// "[op] message", then the user's line.
   std::string describe(std::string_view message) const;
+  /// The line alone, to follow another origin's description.
+  std::string also() const;
 };
 
 struct Fault {
@@ -88,6 +96,7 @@ struct Node {
   Primitive primitive = Primitive::Add;
   Rounding rounding = Rounding::NearestEven;  ///< of a Cast
   bool saturate = false;                      ///< of a Cast
+  bool allows_tf32 = false;                   ///< of a Matmul
   Order order = Order::Tree;
   Bits bits = 0;
   IndexMap map = {};
@@ -99,6 +108,8 @@ struct Node {
   Block body = {};
   /// Of a Group: for each statement, the dims of its domain that number the group's rows.
   std::vector<std::vector<int>> row_axes = {};
+  /// Of a Parallel: its iterations may differ in cost.
+  bool is_uneven = false;
   /// Of a Sweep: the dim that lies across SIMD lanes.
   int vector_axis = -1;
 
@@ -107,7 +118,9 @@ struct Node {
 
   bool is_value() const { return op <= Op::Load; }
   bool is_region() const { return op >= Op::Group; }
-  bool writes() const { return op == Op::Store || op == Op::Accumulate; }
+  bool writes() const { return op >= Op::Store && op <= Op::Accumulate; }
+  /// Whether this is an effect that, with the values behind it, makes a passes::Statement.
+  bool is_statement() const { return writes() || op == Op::Check; }
   bool is(Primitive which) const { return op == Op::Elementwise && primitive == which; }
 };
 
@@ -153,6 +166,9 @@ struct Program {
 
 /// Calls `visit` on every node of `block` and of the regions in it, in order.
 void for_each_node(const Block& block, const std::function<void(const Node&)>& visit);
+
+bool any_node(const Block& block, const std::function<bool(const Node&)>& test);
+bool any_node(const Block& block, Op op);
 
 /// One element of an Elementwise node, from the elements of its operands.
 Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c);

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <map>
 
-#include "calculator/calculator.h"
-#include "ir/builder.h"
+#include "calculator/matmul.h"
+#include "jit/taps.h"
 #include "runtime/array_copies.h"
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
@@ -64,12 +64,14 @@ int nan_revealing_operand(const Node& node) {
 }
 
 bool is_inexact(const Node& node) {
+  if (node.op == Op::Matmul) return is_float(node.dtype);
   return node.op == Op::Elementwise && !info(node.primitive).exact;
 }
 
 bool is_acceptable(const Node& node, const std::vector<const Elements*>& operands, size_t i,
                    Bits expected, Bits got) {
   if (same(expected, got, node.dtype)) return true;
+  if (node.op == Op::Matmul) return calculator::is_within_sum_bound(node, operands, i, got);
   if (const int k = nan_revealing_operand(node); k >= 0)
     return is_nan(operands[k]->bits[i], node.operands[k]->dtype);
   if (!is_inexact(node) || is_nan(expected, node.dtype) || is_nan(got, node.dtype)) return false;
@@ -85,6 +87,12 @@ std::string format_position(size_t position, const std::vector<int64_t>& shape) 
   return text("[", join(index), "]");
 }
 
+class RepeatableHost final : public ArrayHost {
+ public:
+  using ArrayHost::ArrayHost;
+  bool wants_repeatable() const override { return true; }
+};
+
 class Verifier {
  public:
   /// Takes a traced program to what one stage makes of it on the arguments.
@@ -96,14 +104,17 @@ class Verifier {
 
   Outcome calculate(const Program& program, const calculator::Observer& observer = {}) const {
     return call(Device(), [&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
-      return calculator::run(program, arrays, symbols, tree_, observer);
+      const bool is_traced = &program == &traced_.program;
+      return calculator::run(program, arrays, symbols, tree_,
+                             is_traced ? calculator::Races::Find : calculator::Races::Ignore,
+                             observer);
     });
   }
 
   Outcome execute(const Executable& executable) const {
     return call(stream_.device,
                 [&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
-                  ArrayHost host(stream_);
+                  RepeatableHost host(stream_);
                   executable.run(arrays, symbols.data(), host);
                   std::vector<Memory> outputs;
                   for (const Array& output : host.outputs()) {
@@ -120,8 +131,7 @@ class Verifier {
   void check(const std::string& stage, const Outcome& plain, const std::function<Outcome()>& real,
              const Runner& runner, Filter may_differ) const {
     try {
-      const bool needs_taps = std::ranges::any_of(
-          traced_.program.body, [&](const Node* node) { return may_differ(*node); });
+      const bool needs_taps = any_node(traced_.program.body, may_differ);
       const std::optional<Outcome> followed =
           needs_taps ? std::optional(follow(stage, runner, may_differ)) : std::nullopt;
       const std::optional<std::string> difference =
@@ -146,6 +156,7 @@ class Verifier {
     const ArrayCopies copies(traced_.signature, arguments_.arrays, device, stream_);
     std::vector<int64_t> symbols(traced_.program.symbol_count);
     ensure(traced_.signature.bind(arguments_, symbols.data()), "verify got the wrong arguments");
+    symbols.insert(symbols.end(), tap_sizes_.begin(), tap_sizes_.end());
     Outcome outcome{run(copies.arrays(), symbols), {}};
     std::optional<ArrayCopies> on_host;
     if (device.is_cuda()) on_host.emplace(traced_.signature, copies.arrays(), Device(), stream_);
@@ -160,34 +171,34 @@ class Verifier {
   /// Runs the stage with the chosen values as extra outputs, then the calculator, which checks each
   /// of those and carries on from it.
   Outcome follow(const std::string& stage, const Runner& runner, Filter chosen) const {
-    Builder builder(traced_.program.fork().empty_copy());
-    std::map<const Node*, int> taps;
-    int position = static_cast<int>(
-        std::ranges::count(traced_.program.buffers, Buffer::Kind::Output, &Buffer::kind));
-    rewrite_block(builder, traced_.program.body, [&](const Node& original, Node node) {
-      const Value value = builder.add(std::move(node));
-      if (!chosen(original)) return value;
-      const int buffer =
-          builder.program().add_buffer(Buffer::Kind::Output, value->dtype, value->shape);
-      builder.program().buffers[buffer].position = taps[&original] = position++;
-      builder.store(buffer, IndexMap::identity(value->shape), value);
-      return value;
-    });
-    const Outcome tapped = runner(builder.finish());
-
-    return calculate(
-        traced_.program,
-        [&](const Node& node, const std::vector<const Elements*>& operands, Elements& result) {
-          const auto tap = taps.find(&node);
-          for (size_t i = 0; tap != taps.end() && i < result.bits.size(); ++i) {
-            const Bits got = element_of(tapped.outputs[tap->second], i);
-            if (!is_acceptable(node, operands, i, result.bits[i], got)) {
-              fail(ErrorKind::Verify, mismatch(stage, &node, format_position(i, result.shape),
-                                               node.dtype, result.bits[i], got));
+    Taps taps(traced_.program, chosen);
+    if (taps.reach_into_regions()) {
+      calculate(
+          traced_.program,
+          [&](const Node& node, const std::vector<const Elements*>& /*operands*/, Elements& result,
+              const int64_t* symbols) { taps.make_room(node, result.shape, symbols); });
+    }
+    // A rounding may change a loop's bounds, and the taps must then grow.
+    for (;;) {
+      tap_sizes_ = taps.sizes();
+      const Outcome tapped = runner(taps.program());
+      bool has_room = true;
+      Outcome outcome = calculate(
+          traced_.program, [&](const Node& node, const std::vector<const Elements*>& operands,
+                               Elements& result, const int64_t* symbols) {
+            has_room = taps.make_room(node, result.shape, symbols) && has_room;
+            if (!has_room || !taps.has(node)) return;
+            const std::vector<Bits> values = taps.read(node, result.shape, symbols, tapped.outputs);
+            for (size_t i = 0; i < values.size(); ++i) {
+              if (!is_acceptable(node, operands, i, result.bits[i], values[i])) {
+                fail(ErrorKind::Verify, mismatch(stage, &node, format_position(i, result.shape),
+                                                 node.dtype, result.bits[i], values[i]));
+              }
             }
-            result.bits[i] = got;
-          }
-        });
+            result.bits = values;
+          });
+      if (has_room) return outcome;
+    }
   }
 
   static std::string mismatch(const std::string& stage, const Node* node, const std::string& place,
@@ -200,10 +211,14 @@ class Verifier {
 
   std::optional<std::string> compare(const std::string& stage, const Outcome& expected,
                                      const Outcome& got) const {
-    for (const Node* node : traced_.program.body) {
-      if (node->op != Op::Store) continue;
+    Block writes;
+    for_each_node(traced_.program.body, [&](const Node& node) {
+      if (node.writes() && std::ranges::count(writes, node.buffer, &Node::buffer) == 0)
+        writes.push_back(&node);
+    });
+    for (const Node* node : writes) {
       const Buffer& buffer = traced_.program.buffers[node->buffer];
-      if (buffer.kind == Buffer::Kind::Temporary) continue;
+      if (buffer.kind == Buffer::Kind::Temporary || buffer.kind == Buffer::Kind::Local) continue;
       const bool is_output = buffer.kind == Buffer::Kind::Output;
       const auto memory_in = [&](const Outcome& outcome) -> const Memory& {
         return is_output ? outcome.outputs.at(buffer.position)
@@ -230,6 +245,8 @@ class Verifier {
   const Arguments& arguments_;
   ReductionTree tree_;
   Stream stream_;
+  /// The values of the symbols that the current taps added to the program.
+  mutable std::vector<int64_t> tap_sizes_;
 };
 
 }  // namespace

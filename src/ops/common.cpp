@@ -24,7 +24,15 @@ Tensor checked_tensor(TensorState state) {
     count *= static_cast<double>(std::max<int64_t>(trace().example(size).value_or(1), 1));
   }
   if (count > kMostElements) reject(ErrorKind::Value, too_many_elements(state.shape));
+  if (trace().scope()->in_kernel && !std::ranges::all_of(state.valid(), [](const Expr& e) {
+        return ir::upper_bound(e).has_value();
+      })) {
+    reject(ErrorKind::Value,
+           "inside tg.parallel, a size that comes from tensor data needs a bound. Give a fixed "
+           "shape, and the size as its valid_shape");
+  }
   state.trace = trace().shared_from_this();
+  state.scope = trace().scope();
   return Tensor(std::make_shared<const TensorState>(std::move(state)));
 }
 
@@ -49,7 +57,8 @@ std::vector<Tensor*> tensors_in(std::vector<Tensor>& results) {
 Scalar make_scalar(ir::ScalarKind kind, const Expr& value) {
   const std::shared_ptr<Trace> owner = value.is_constant() ? nullptr : trace().shared_from_this();
   return Scalar(std::make_shared<const ScalarState>(
-      ScalarState{kind, owner ? owner->abbreviate(value, false) : value, owner}));
+      ScalarState{kind, owner ? owner->abbreviate(value, false) : value, owner, false,
+                  owner ? owner->scope() : nullptr}));
 }
 
 Expr expr_of(const Scalar& scalar) {
@@ -60,6 +69,7 @@ Expr expr_of(const Scalar& scalar) {
   }
   if (!state.trace) return state.value;
   Trace::require_current(state.trace.get(), "scalar");
+  Trace::require_open(state.scope.get(), "variable");
   return trace().resolve(state.value);
 }
 
@@ -84,9 +94,20 @@ Shape sizes_of(const Sizes& sizes, std::string_view parameter) {
   return shape;
 }
 
+Shape offsets_of(const Sizes& offsets) {
+  Shape starts = integers_of(offsets, "offsets");
+  for (const Expr& start : starts) {
+    trace().expect(ir::at_least(start, 0), ErrorKind::Value, [&] {
+      return text("offsets must not be negative, got ", trace().show(starts));
+    });
+  }
+  return starts;
+}
+
 bool may_be_huge(const Expr& e) {
   const int64_t constant = e.constant_term();
-  return constant < -kReach || constant > kReach || ir::contains(e, ir::Atom::Kind::Scalar);
+  return constant < -kReach || constant > kReach || ir::contains(e, ir::Atom::Kind::Scalar) ||
+         ir::contains(e, ir::Atom::Kind::Loaded);
 }
 
 Expr within_reach(const Expr& e) {
@@ -97,7 +118,8 @@ void require_indexable(const Shape& sizes) {
   using ir::RealOp;
   Expr count = ir::real_constant(1);
   for (const Expr& size : sizes) {
-    count = ir::real(RealOp::Multiply, count, ir::real(RealOp::FromInteger, ir::max(size, 1)));
+    const Expr most = ir::varies_in_kernel(size) ? ir::upper_bound(size).value_or(size) : size;
+    count = ir::real(RealOp::Multiply, count, ir::real(RealOp::FromInteger, ir::max(most, 1)));
   }
   const Expr fits = ir::real(RealOp::LessEqual, count, ir::real_constant(kMostElements));
   // The sizes of real arrays are not worth a guard on every call.
@@ -139,35 +161,61 @@ TensorState traced(const Operand& operand) {
   const Tensor& tensor = *operand.tensor();
   if (!tensor.is_traced()) return trace().adopt(tensor).state();
   Trace::require_current(tensor.state().trace.get(), "tensor");
+  Trace::require_open(tensor.state().scope.get(), "tensor");
   return tensor.state();
+}
+
+int new_buffer(DType dtype, const Shape& shape) {
+  return trace().add_buffer(*trace().scope(), dtype, shape);
+}
+
+int buffer_of(const TensorState& tensor) {
+  Storage& storage = *tensor.storage;
+  if (storage.buffer >= 0) return storage.buffer;
+  const Shape& shape = storage.value->shape;
+  storage.buffer = trace().add_buffer(*storage.scope, tensor.dtype, shape);
+  builder().add_at(storage.scope->depth, {.op = ir::Op::Store,
+                                          .dtype = tensor.dtype,
+                                          .shape = shape,
+                                          .operands = {storage.value},
+                                          .map = IndexMap::identity(shape),
+                                          .buffer = storage.buffer,
+                                          .origin = storage.value->origin});
+  return storage.buffer;
 }
 
 Value read(const TensorState& tensor) {
   const Storage& storage = *tensor.storage;
-  if (storage.buffer >= 0) return builder().load(storage.buffer, tensor.view);
-  return builder().reindex(storage.value, tensor.view);
+  if (storage.buffer < 0 && storage.scope == trace().scope())
+    return builder().reindex(storage.value, tensor.view);
+  return builder().load(buffer_of(tensor), tensor.view);
 }
 
-void write(const TensorState& tensor, Value value) {
-  Storage& storage = *tensor.storage;
-  if (storage.is_plain_reshape) {
+void write(const TensorState& tensor, Value value, std::optional<Primitive> atomic) {
+  if (tensor.storage->is_plain_reshape) {
     reject(ErrorKind::Value,
            "cannot write to a reshape: it is a new value, so the write would not reach its source. "
            "Use reshape(..., alias=True) to share storage, or clone() for a copy");
   }
-  ir::Builder& b = builder();
-  if (storage.buffer < 0) {
-    const Shape& shape = storage.value->shape;
-    storage.buffer = b.program().add_buffer(ir::Buffer::Kind::Temporary, tensor.dtype, shape);
-    b.store(storage.buffer, IndexMap::identity(shape), storage.value);
-  }
-  trace().note_write(storage.buffer);
-  b.store(storage.buffer, compose(IndexMap::identity(value->shape), tensor.view), value);
+  const int buffer = buffer_of(tensor);
+  trace().note_write(buffer);
+  builder().add({.op = atomic ? ir::Op::Atomic : ir::Op::Store,
+                 .dtype = value->dtype,
+                 .shape = value->shape,
+                 .operands = {value},
+                 .primitive = atomic.value_or(Primitive::Add),
+                 .map = compose(IndexMap::identity(value->shape), tensor.view),
+                 .buffer = buffer});
+}
+
+Tensor written(const Operand& dst) {
+  if (dst.tensor() == nullptr) reject(ErrorKind::Type, "dst must be a tensor, got a scalar");
+  return dst.tensor()->is_traced() ? *dst.tensor() : trace().adopt(*dst.tensor());
 }
 
 Tensor make_tensor(Value value, const Shape& shape) {
   return checked_tensor({value->dtype, shape, IndexMap::identity(value->shape),
-                         std::make_shared<Storage>(Storage{value})});
+                         std::make_shared<Storage>(Storage{value, -1, trace().scope()})});
 }
 
 Tensor buffer_tensor(int buffer, const Shape& shape) {
@@ -178,6 +226,17 @@ Tensor buffer_tensor(int buffer, const Shape& shape) {
 
 Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape) {
   return checked_tensor({source.dtype, shape, compose(map, source.view), source.storage});
+}
+
+Tensor window_onto(const TensorState& source, const Shape& shape, const Shape& offsets,
+                   const Shape& limit) {
+  IndexMap map;
+  for (int dim = 0; dim < source.rank(); ++dim) {
+    const Expr left = ir::max(trace().resolve(source.valid()[dim]) - offsets[dim], 0);
+    map.domain.push_back(ir::min(left, trace().resolve(ir::min(shape[dim], limit[dim]))));
+    map.index.push_back(offsets[dim] + ir::axis(dim, map.domain.back()));
+  }
+  return make_view(source, map, shape);
 }
 
 Value extend(Value value, const Shape& shape, Value fill, const std::vector<Expr>& offsets) {

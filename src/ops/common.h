@@ -48,6 +48,8 @@ Expr integer_of(const Scalar& scalar, std::string_view parameter);
 Shape integers_of(const Sizes& sizes, std::string_view parameter);
 /// As `integers_of`, and each must be at least 0.
 Shape sizes_of(const Sizes& sizes, std::string_view parameter);
+/// As `sizes_of`, for the place of a window.
+Shape offsets_of(const Sizes& offsets);
 /// Whether `e` could be near the limits of int64, as a user's integer can and a real size cannot.
 bool may_be_huge(const Expr& e);
 /// `e` held to a range that is beyond every size, yet cannot overflow a sum.
@@ -63,14 +65,25 @@ DType default_dtype(const Scalar& scalar);
 TensorState traced(const Operand& operand);
 /// The valid box of the tensor, as it is now.
 Value read(const TensorState& tensor);
-/// Stores `value`, whose shape is a leading box of the tensor's valid box.
-void write(const TensorState& tensor, Value value);
+/// Stores `value`, whose shape is a leading box of the tensor's valid box; or with `atomic`, joins
+/// it to what is there.
+void write(const TensorState& tensor, Value value, std::optional<Primitive> atomic = {});
+/// What an op that wrote to `dst` returns.
+Tensor written(const Operand& dst);
+/// The tensor's storage, which becomes a buffer if it is not one yet.
+int buffer_of(const TensorState& tensor);
+/// An unwritten buffer of the current scope.
+int new_buffer(DType dtype, const Shape& shape);
 
 /// A new tensor whose valid box is `value`.
 Tensor make_tensor(Value value, const Shape& shape);
 Tensor buffer_tensor(int buffer, const Shape& shape);
 /// An alias of `source`. `map` goes from the new valid box into the old.
 Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape);
+
+/// The window of `shape` at `offsets`, of which at most `limit` is valid.
+Tensor window_onto(const TensorState& source, const Shape& shape, const Shape& offsets,
+                   const Shape& limit);
 
 /// `value` placed at `offsets` (by default 0) within `shape`, with `fill` around it.
 Value extend(Value value, const Shape& shape, Value fill, const std::vector<Expr>& offsets = {});

@@ -14,11 +14,7 @@ Box box_from(const Sizes& shape, const OptionalSizes& valid_shape) {
 
 /// Unwritten if there is no `value`.
 Tensor create(const Box& box, const std::optional<Operand>& value, DType dtype) {
-  if (!value) {
-    const int buffer =
-        builder().program().add_buffer(ir::Buffer::Kind::Temporary, dtype, box.valid);
-    return buffer_tensor(buffer, box.shape);
-  }
+  if (!value) return buffer_tensor(new_buffer(dtype, box.valid), box.shape);
   if (value->tensor() != nullptr && value->tensor()->ndim() > 0) {
     reject(ErrorKind::Type, "value must be a scalar or a 0-d tensor, got ",
            describe(traced(*value)));

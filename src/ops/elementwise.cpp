@@ -35,20 +35,26 @@ bool is_wide_unsigned(DType dtype) { return is_unsigned(dtype) && dtype != uint8
 }  // namespace
 
 Box broadcast(const std::vector<Operand>& operands) {
-  std::vector<TensorState> tensors;
+  std::vector<Box> boxes;
   for (const Operand& operand : operands) {
-    if (operand.tensor() != nullptr) tensors.push_back(traced(operand));
+    if (operand.tensor() == nullptr) continue;
+    const TensorState tensor = traced(operand);
+    boxes.push_back({tensor.shape, tensor.valid()});
   }
+  return broadcast_boxes(boxes);
+}
+
+Box broadcast_boxes(const std::vector<Box>& boxes) {
   Shape shape;
-  for (const TensorState& tensor : tensors) {
-    if (tensor.shape.size() > shape.size()) {
-      shape.insert(shape.begin(), tensor.shape.size() - shape.size(), 1);
+  for (const Box& box : boxes) {
+    if (box.shape.size() > shape.size()) {
+      shape.insert(shape.begin(), box.shape.size() - shape.size(), 1);
     }
-    const size_t lead = shape.size() - tensor.shape.size();
-    for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
-      shape[lead + dim] = broadcast_size(shape[lead + dim], tensor.shape[dim], [&] {
-        const auto show = [](const TensorState& other) { return trace().show(other.shape); };
-        return text("shapes ", join(tensors, " and ", show),
+    const size_t lead = shape.size() - box.shape.size();
+    for (size_t dim = 0; dim < box.shape.size(); ++dim) {
+      shape[lead + dim] = broadcast_size(shape[lead + dim], box.shape[dim], [&] {
+        const auto show = [](const Box& other) { return trace().show(other.shape); };
+        return text("shapes ", join(boxes, " and ", show),
                     " do not broadcast: counted from the end, sizes must be equal or 1");
       });
     }
@@ -56,13 +62,13 @@ Box broadcast(const std::vector<Operand>& operands) {
   for (Expr& size : shape) size = trace().resolve(size);
 
   Shape valid = shape;
-  for (const TensorState& tensor : tensors) {
-    const size_t lead = shape.size() - tensor.shape.size();
-    for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
-      const Expr extent = trace().resolve(tensor.valid()[dim]);
-      if (extent == trace().resolve(tensor.shape[dim])) continue;
+  for (const Box& box : boxes) {
+    const size_t lead = shape.size() - box.shape.size();
+    for (size_t dim = 0; dim < box.shape.size(); ++dim) {
+      const Expr extent = trace().resolve(box.valid[dim]);
+      if (extent == trace().resolve(box.shape[dim])) continue;
       // A stretched dim has one valid element or none.
-      const bool stretched = is_stretched(tensor.shape[dim], shape[lead + dim]);
+      const bool stretched = is_stretched(box.shape[dim], shape[lead + dim]);
       valid[lead + dim] =
           ir::min(valid[lead + dim], stretched ? extent * shape[lead + dim] : extent);
     }

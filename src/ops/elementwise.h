@@ -12,6 +12,7 @@ struct Box {
 };
 
 Box broadcast(const std::vector<Operand>& operands);
+Box broadcast_boxes(const std::vector<Box>& boxes);
 /// The tensor's elements over `box.valid`. It must broadcast to `box.shape`.
 Value spread(const TensorState& tensor, const Box& box);
 /// As above, converted to `dtype`. A scalar must fit it.

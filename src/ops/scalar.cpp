@@ -23,7 +23,15 @@ Expr real_of(const Scalar& a) {
 }
 
 Expr real_op(RealOp op, const Scalar& a, const Scalar& b) {
-  return ir::real(op, real_of(a), real_of(b));
+  Expr result = ir::real(op, real_of(a), real_of(b));
+  const bool needs_library =
+      op == RealOp::FloorDivide || op == RealOp::Remainder || op == RealOp::Power;
+  if (needs_library && ir::varies_in_kernel(result)) {
+    reject(ErrorKind::Trace,
+           "inside tg.parallel, //, % and ** cannot give a float from a loop variable or tensor "
+           "data. Make it a tensor first, with tg.cast(i, tg.float64)");
+  }
+  return result;
 }
 
 int64_t specialize(const Expr& e) {
@@ -34,7 +42,7 @@ void require_nonzero(const Scalar& divisor) {
   const Expr nonzero = expr_of(divisor != 0);
   const auto message = [] { return std::string("division by zero"); };
   if (nonzero == 0) reject(ErrorKind::ZeroDivision, message());
-  if (nonzero != 1) trace().require(nonzero, ErrorKind::ZeroDivision, message);
+  if (nonzero != 1) trace().expect(nonzero, ErrorKind::ZeroDivision, message);
 }
 
 /// `on_bools` serves two bools without a guard.
@@ -44,6 +52,18 @@ Scalar bitwise(const Scalar& a, const Scalar& b, Expr (*on_bools)(const Expr&, c
   const Expr right = integer_of(b, "an operand");
   if (a.is_bool() && b.is_bool()) return truth(on_bools(left, right));
   return on_integers(specialize(left), specialize(right));
+}
+
+/// A 0-d int64 value that owes nothing to memory, such as `tg.minimum(i + 64, n)`.
+std::optional<Expr> as_expr(Value value, int depth = 4) {
+  if (value->op == ir::Op::Constant) return static_cast<int64_t>(value->bits);
+  if (value->op == ir::Op::Index) return value->map.index[0];
+  if (depth == 0 || (!value->is(Primitive::Minimum) && !value->is(Primitive::Maximum)))
+    return std::nullopt;
+  const std::optional<Expr> a = as_expr(value->operands[0], depth - 1);
+  const std::optional<Expr> b = as_expr(value->operands[1], depth - 1);
+  if (!a || !b) return std::nullopt;
+  return value->is(Primitive::Minimum) ? ir::min(*a, *b) : ir::max(*a, *b);
 }
 
 }  // namespace
@@ -63,7 +83,9 @@ Scalar::Scalar(const Tensor& tensor) {
     *this = static_cast<int64_t>(ir::cast_bits(bits, tensor.dtype(), int64, Rounding::Trunc, true));
     return;
   }
-  *this = integer(trace().bind(builder().cast(read(traced(tensor)), int64, Rounding::Trunc, true)));
+  const Value value = builder().cast(read(traced(tensor)), int64, Rounding::Trunc, true);
+  const std::optional<Expr> known = as_expr(value);
+  *this = integer(known ? *known : trace().bind(value));
 }
 
 Scalar Scalar::of_bool(bool value) { return truth(value ? 1 : 0); }

@@ -335,9 +335,7 @@ Tensor cat(const std::vector<Operand>& tensors, int64_t dim) {
     // Selecting among the parts fuses with anything, but costs each element a step per part.
     constexpr size_t kMostSelects = 4;
     const bool selects = parts.size() <= kMostSelects;
-    const int buffer =
-        selects ? -1
-                : builder().program().add_buffer(ir::Buffer::Kind::Temporary, dtype, box.valid);
+    const int buffer = selects ? -1 : new_buffer(dtype, box.valid);
     Value joined = builder().constant(dtype, box.valid, 0);
     std::vector<Expr> offsets(box.valid.size());
     for (const TensorState& part : parts) {

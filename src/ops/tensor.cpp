@@ -15,7 +15,8 @@ Sizes scalars_of(const TensorState& tensor, const Shape& shape) {
   for (const Expr& size : shape) {
     const Expr value = tensor.trace ? tensor.trace->resolve(size) : size;
     sizes.emplace_back(std::make_shared<const ScalarState>(
-        ScalarState{ir::ScalarKind::Integer, value, value.is_constant() ? nullptr : tensor.trace}));
+        ScalarState{ir::ScalarKind::Integer, value, value.is_constant() ? nullptr : tensor.trace,
+                    false, tensor.scope}));
   }
   return sizes;
 }

@@ -30,6 +30,8 @@ std::string OpScope::describe(std::string_view message) {
   return current_origin ? current_origin->describe(message) : std::string(message);
 }
 
+std::shared_ptr<const ir::Origin> OpScope::origin() { return current_origin; }
+
 Trace::Active::Active(bool takes_arrays)
     : trace_(std::make_shared<Trace>()), outer_(current_trace) {
   trace_->takes_arrays_ = takes_arrays;
@@ -55,6 +57,62 @@ void Trace::require_current(const Trace* owner, std::string_view what) {
       ErrorKind::Trace, "a traced ", what,
       " was used after its trace had ended, or from another thread. It stands for an argument "
       "of one jit function and holds no data: return it from that function instead of storing it");
+}
+
+void Trace::require_open(const Scope* scope, std::string_view what) {
+  if (scope == nullptr || scope->is_open) return;
+  const std::string& region = scope->origin->op;
+  fail(ErrorKind::Trace,
+       OpScope::describe(text("this ", what, " got its value in the body of a tg.", region,
+                              ", and is used outside it",
+                              region == "when" ? "" : " or in a later iteration",
+                              ". Make a tensor before the body, and update it in place: `x[...] = "
+                              "...`, not `x = ...`")),
+       scope->origin->also());
+}
+
+void Trace::enter(std::shared_ptr<Scope> scope) {
+  scope_ = std::move(scope);
+  builder_.open_block();
+}
+
+void Trace::require_innermost(const Scope* scope) const {
+  if (scope_.get() == scope) return;
+  fail(ErrorKind::Trace,
+       scope_->origin->describe(
+           "the body was left early, by break, return or an exception. It is compiled once, and "
+           "must run "
+           "to its end: put what should be skipped under tg.when, or shorten the loop's bounds"));
+}
+
+ir::Block Trace::leave(const Scope& scope) {
+  require_innermost(&scope);
+  scope_->is_open = false;
+  scope_ = scope_->outer;
+  return builder_.close_block();
+}
+
+int Trace::take_symbol() {
+  std::vector<int>& taken = scope_->slots->symbols;
+  if (scope_->symbols_taken == taken.size())
+    taken.push_back(new_symbol(false, std::nullopt).atom()->id);
+  return taken[scope_->symbols_taken++];
+}
+
+int Trace::add_buffer(Scope& owner, DType dtype, const ir::Shape& shape) {
+  ir::Program& program = builder_.program();
+  std::vector<int>& taken = owner.slots->buffers;
+  if (owner.buffers_taken == taken.size())
+    taken.push_back(program.add_buffer(
+        owner.in_kernel ? Buffer::Kind::Local : Buffer::Kind::Temporary, dtype, shape));
+  const int id = taken[owner.buffers_taken++];
+  Buffer& buffer = program.buffers[id];
+  buffer.dtype = dtype;
+  buffer.shape = shape;
+  buffer.strides = ir::contiguous_strides(shape);
+  builder_.add_at(owner.depth,
+                  {.op = ir::Op::Forget, .dtype = dtype, .shape = shape, .buffer = id});
+  return id;
 }
 
 Expr Trace::new_symbol(bool is_size, std::optional<int64_t> example) {
@@ -119,7 +177,8 @@ Tensor Trace::adopt(const Tensor& real) {
 }
 
 Expr Trace::bind(ir::Value value) {
-  Expr symbol = new_symbol(false, std::nullopt);
+  const int id = take_symbol();
+  Expr symbol = scope_->in_kernel ? ir::loaded_symbol(id) : ir::scalar_symbol(id);
   builder_.add({.op = ir::Op::Bind, .operands = {value}, .symbols = {symbol}});
   return symbol;
 }
@@ -171,7 +230,7 @@ std::optional<int64_t> Trace::example(const Expr& e) const {
 }
 
 std::string Trace::show(const Expr& e) const {
-  const std::optional<int64_t> value = example(e);
+  const std::optional<int64_t> value = hides_examples_ ? e.constant() : example(e);
   return value ? text(*value) : "?";
 }
 
@@ -189,9 +248,12 @@ void Trace::guard(const Expr& condition) {
 int64_t Trace::specialize(const Expr& e) {
   const std::optional<int64_t> value = example(e);
   if (!value) {
-    reject(ErrorKind::Trace,
-           "needs the value of an integer that comes from tensor data, which is not known while "
-           "tracing. Use tg.where to choose by data");
+    reject(
+        ErrorKind::Trace,
+        "needs the value of a number that comes from tensor data or a loop variable, which is not "
+        "known while tracing. So Python's if, while, range, min and max cannot use it: use "
+        "tg.when, "
+        "tg.loop, tg.where, tg.minimum or tg.maximum");
   }
   decide_equal(e, *value);
   return *value;
@@ -230,6 +292,18 @@ void Trace::require(const Expr& condition, ErrorKind kind,
   } else {
     builder_.add({.op = ir::Op::Require, .condition = resolved, .fault = {kind, message()}});
   }
+}
+
+void Trace::expect(const Expr& condition, ErrorKind kind,
+                   const std::function<std::string()>& message) {
+  const Expr resolved = resolve(condition);
+  const std::optional<int64_t> holds = example(resolved);
+  if (holds == 1 || (scope_->surely_runs && (holds || scope_->depth == 0)))
+    return require(resolved, kind, message);
+  hides_examples_ = true;
+  std::string words = message();
+  hides_examples_ = false;
+  builder_.add({.op = ir::Op::Require, .condition = resolved, .fault = {kind, std::move(words)}});
 }
 
 void Trace::require_equal(const Expr& a, const Expr& b,
@@ -285,7 +359,34 @@ std::vector<int> Trace::settle_aliasing() {
   return canonical;
 }
 
+ir::Replacement Trace::resolver() const {
+  return [this](const ir::Atom& atom) {
+    return atom.is_symbol() ? std::optional(resolve(Expr(atom))) : std::nullopt;
+  };
+}
+
+/// Nodes recorded before two sizes were found equal still hold both symbols.
+void Trace::add_resolved(ir::Builder& builder, const ir::Block& block,
+                         std::span<const int> buffers) const {
+  const ir::Replacement resolved = resolver();
+  ir::rewrite_nested(builder, block, [&](const ir::Node& /*original*/, ir::Node node) -> ir::Value {
+    node.shape = ir::substitute(node.shape, resolved);
+    node.symbols = ir::substitute(node.symbols, resolved);
+    node.map = ir::substitute(node.map, resolved);
+    node.condition = resolve(node.condition);
+    if (node.buffer >= 0 && !buffers.empty()) node.buffer = buffers[node.buffer];
+    switch (node.op) {
+      case ir::Op::Index: return builder.index(node.shape, node.map.index[0]);
+      case ir::Op::Mask: return builder.mask(node.map);
+      case ir::Op::Reindex: return builder.reindex(node.operands[0], node.map);
+      case ir::Op::Require: return node.condition == 1 ? nullptr : builder.add(std::move(node));
+      default: return builder.add(std::move(node));
+    }
+  });
+}
+
 ir::Traced Trace::finish(const std::vector<Operand>& returned) {
+  if (scope_->depth > 0) require_innermost(nullptr);
   std::vector<ir::Result> results;
   std::map<const TensorState*, ir::Result> seen;
   int output_count = 0;
@@ -301,23 +402,13 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned) {
   }
   const std::vector<int> canonical = settle_aliasing();
 
-  // Nodes recorded before two sizes were found equal still hold both symbols.
-  const ir::Replacement resolved = [&](const ir::Atom& atom) {
-    return atom.is_symbol() ? std::optional(resolve(Expr(atom))) : std::nullopt;
-  };
   const ir::Program recorded = builder_.finish();
   ir::Builder builder(recorded.empty_copy());
   for (Buffer& buffer : builder.program().buffers) {
-    buffer.shape = ir::substitute(buffer.shape, resolved);
-    buffer.strides = ir::substitute(buffer.strides, resolved);
+    buffer.shape = ir::substitute(buffer.shape, resolver());
+    buffer.strides = ir::substitute(buffer.strides, resolver());
   }
-  ir::rewrite_block(builder, recorded.body, [&](const ir::Node& /*original*/, ir::Node node) {
-    node.shape = ir::substitute(node.shape, resolved);
-    node.map = ir::substitute(node.map, resolved);
-    node.condition = resolve(node.condition);
-    if (node.buffer >= 0) node.buffer = canonical[node.buffer];
-    return builder.add(std::move(node));
-  });
+  add_resolved(builder, recorded.body, canonical);
   return {builder.finish(), std::move(signature_), std::move(results)};
 }
 

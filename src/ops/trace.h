@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/signature.h"
+#include "ops/scope.h"
 #include "support/fail.h"
 #include "tegula/tensor.h"
 
@@ -21,12 +22,15 @@ struct ScalarState {
   std::shared_ptr<Trace> trace = {};
   /// A constant of 2^63 or more, which only uint64 and floats can take.
   bool beyond_int64 = false;
+  std::shared_ptr<const Scope> scope = {};
 };
 
-/// What a tensor and its views share: a value until the first write, a buffer from then on.
+/// What a tensor and its views share: a value until it is written or used inside a region, and a
+/// buffer from then on.
 struct Storage {
   ir::Value value = nullptr;
   int buffer = -1;
+  std::shared_ptr<Scope> scope = {};
   bool is_plain_reshape = false;
 };
 
@@ -39,6 +43,7 @@ struct TensorState {
   std::shared_ptr<Trace> trace = {};
   /// Set instead of `storage` and `trace` for a real array.
   std::optional<Array> array = {};
+  std::shared_ptr<const Scope> scope = {};
 
   const ir::Shape& valid() const { return view.domain; }
   int rank() const { return static_cast<int>(shape.size()); }
@@ -57,6 +62,7 @@ class OpScope {
 
   /// `message` with the current op and line.
   static std::string describe(std::string_view message);
+  static std::shared_ptr<const ir::Origin> origin();
 
  private:
   bool outermost_;
@@ -90,7 +96,19 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// Rejects a tensor or scalar of any trace but the current one.
   static void require_current(const Trace* owner, std::string_view what);
 
+  /// Rejects one that was made in the body of a region that has ended.
+  static void require_open(const Scope* scope, std::string_view what);
+
   ir::Builder& builder() { return builder_; }
+
+  const std::shared_ptr<Scope>& scope() const { return scope_; }
+  void enter(std::shared_ptr<Scope> scope);
+  /// Ends `scope`, which must be the innermost, and returns its nodes.
+  ir::Block leave(const Scope& scope);
+  /// An id for a symbol that has no example value.
+  int take_symbol();
+  /// An unwritten buffer that belongs to `owner`, which is open.
+  int add_buffer(Scope& owner, DType dtype, const ir::Shape& shape);
 
   /// Bit d of `constant_dims` specialises the program on size d.
   Tensor add_array(const ir::ArrayView& array, unsigned constant_dims);
@@ -121,18 +139,28 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// Rejects with `message()` unless `condition` holds: now if it can be known, else at run time.
   void require(const ir::Expr& condition, ErrorKind kind,
                const std::function<std::string()>& message);
+  /// As `require`, for a condition that later ops do not rely on while they are traced. In a body
+  /// that may not run, it fails only when reached.
+  void expect(const ir::Expr& condition, ErrorKind kind,
+              const std::function<std::string()>& message);
   void require_equal(const ir::Expr& a, const ir::Expr& b,
                      const std::function<std::string()>& message);
 
+  /// Adds `block` to `builder` with its sizes resolved, and buffer k replaced by `buffers[k]`.
+  void add_resolved(ir::Builder& builder, const ir::Block& block,
+                    std::span<const int> buffers) const;
   ir::Traced finish(const std::vector<Operand>& returned);
 
  private:
   ir::Expr new_symbol(bool is_size, std::optional<int64_t> example);
   void guard(const ir::Expr& condition);
+  void require_innermost(const Scope* scope) const;
+  ir::Replacement resolver() const;
   ir::Result result_for(const TensorState& tensor, int& output_count);
   std::vector<int> settle_aliasing();
 
   ir::Builder builder_{ir::Program{}};
+  std::shared_ptr<Scope> scope_ = std::make_shared<Scope>();
   ir::Signature signature_;
   std::vector<ir::ArrayView> arrays_;
   std::vector<int> argument_buffers_;
@@ -141,6 +169,8 @@ class Trace : public std::enable_shared_from_this<Trace> {
 
   std::vector<int64_t> examples_;
   std::vector<bool> has_example_;
+  /// Set while writing a message that later calls, with other sizes, may raise.
+  bool hides_examples_ = false;
   std::map<int, ir::Expr> unified_;
   std::map<ir::Expr, ir::Expr, ir::ExprOrder> abbreviations_;
 };

@@ -1,6 +1,7 @@
 // Ops whose result aliases their source, and writing through them.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ops/elementwise.h"
 
@@ -88,11 +89,12 @@ class Indexer {
     const Expr index = integer_of(given, "an index");
     const Expr size = next_extent();
     const Expr in_range = ir::at_least(index, -size) * (1 - ir::at_least(index, size));
-    trace().require(in_range, ErrorKind::Index, [&] {
-      const std::string which = trace().example(index) ? text("index ", trace().show(index))
-                                                       : "an index read from a tensor";
-      return text(which, " is out of range for dim ", map_.index.size(), " of size ",
-                  trace().show(size));
+    trace().expect(in_range, ErrorKind::Index, [&] {
+      const std::string number = trace().show(index);
+      const std::string extent = trace().show(size);
+      const char* unknown = may_be_huge(index) ? "an index read from a tensor" : "an index";
+      return text(number == "?" ? unknown : "index " + number, " is out of range for dim ",
+                  map_.index.size(), extent == "?" ? "" : " of size " + extent);
     });
     map_.index.push_back(index + size * (1 - ir::at_least(index, 0)));
   }
@@ -220,21 +222,19 @@ Tensor subscript(In x, const std::vector<Subscript>& subscripts) {
 Tensor view(In x, const Sizes& shape, const Sizes& offsets, const OptionalSizes& valid_shape) {
   return record("view", x.where(), [&] {
     const TensorState source = traced(x);
-    const Shape window = sizes_of(shape, "shape");
-    const Shape starts = sizes_of(offsets, "offsets");
+    Shape window = sizes_of(shape, "shape");
+    // A tile's size decides where it lives, so it must be known.
+    for (Expr& size : window) {
+      if (trace().scope()->in_kernel && trace().example(size)) size = trace().specialize(size);
+    }
+    const Shape starts = offsets_of(offsets);
     const Shape limit = valid_shape ? sizes_of(*valid_shape, "valid_shape") : window;
-    for (const Shape* given : {&window, &starts, &limit}) {
+    for (const Shape* given : {&std::as_const(window), &starts, &limit}) {
       if (given->size() == source.shape.size()) continue;
       reject(ErrorKind::Value, "shape, offsets and valid_shape need one entry for each dim of ",
              describe(source), ", got ", trace().show(*given));
     }
-    IndexMap map;
-    for (int dim = 0; dim < source.rank(); ++dim) {
-      const Expr left = ir::max(trace().resolve(source.valid()[dim]) - starts[dim], 0);
-      map.domain.push_back(ir::min(left, ir::min(window[dim], limit[dim])));
-      map.index.push_back(starts[dim] + ir::axis(dim, map.domain.back()));
-    }
-    return make_view(source, map, window);
+    return window_onto(source, window, starts, limit);
   });
 }
 
@@ -276,8 +276,8 @@ std::vector<Tensor> chunk(In x, int64_t chunks, int64_t dim) {
 
 Tensor copy_(In dst, In src) {
   return record("copy_", dst.where(), [&] {
-    if (dst.tensor() == nullptr) reject(ErrorKind::Type, "dst must be a tensor, got a scalar");
-    const TensorState target = traced(dst);
+    Tensor result = written(dst);
+    const TensorState target = traced(result);
     const Box box = broadcast({dst, src});
     const auto message = [&] {
       return text("cannot write shape ", trace().show(box.shape), " to ", describe(target));
@@ -287,7 +287,7 @@ Tensor copy_(In dst, In src) {
       trace().require_equal(box.shape[dim], target.shape[dim], message);
     }
     write(target, spread(src, box, target.dtype));
-    return dst.tensor()->is_traced() ? *dst.tensor() : trace().adopt(*dst.tensor());
+    return result;
   });
 }
 

@@ -110,7 +110,7 @@ Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate) 
 
 Program expand_casts(const Program& program) {
   Builder builder(program.empty_copy());
-  rewrite_block(builder, program.body, [&](const Node& /*original*/, Node node) {
+  rewrite_nested(builder, program.body, [&](const Node& /*original*/, Node node) {
     if (!node.is(Primitive::Cast)) return builder.add(std::move(node));
     return expand({builder, node.operands[0]}, node.dtype, node.rounding, node.saturate).value();
   });

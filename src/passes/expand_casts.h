@@ -1,7 +1,6 @@
 // Spells every cast with the few conversions that hardware has, so that a back end needs no code
 // for rounding modes, and `verify` checks the expansion against the calculator.
 //
-// Needs: a program without regions.
 // Guarantees: no cast is to or from bool, and each is one of
 //   - integer to integer, keeping the low bits;
 //   - integer to f32 or f64, f32 to or from f64, f16 or bf16: to nearest even, not saturating;

@@ -63,7 +63,7 @@ bool reduces_columns(const Program& program, const Statement& statement) {
   return votes > 0;
 }
 
-/// Greedy fusion of the statements between two Binds or Requires.
+/// Greedy fusion of the statements between two Binds, Requires, Barriers or regions.
 class Grouper {
  public:
   Grouper(Builder& scratch, const Target& target) : scratch_(scratch), target_(target) {}
@@ -242,6 +242,8 @@ class Grouper {
       rows_are_fixed |= member.statement.root->op == Op::Accumulate;
     }
     if (members.size() >= kMostStatements || cost > kLargestGroupCost) return std::nullopt;
+    if (statement.matmul != nullptr) return std::nullopt;
+    if (members[0].statement.matmul != nullptr) return find_epilogue_fit(group, statement, saved);
 
     for (Shape rows = finest_rows(members);; rows.pop_back()) {
       const Expr count = element_count(rows);
@@ -253,6 +255,22 @@ class Grouper {
         return Fit{group, count, *axes, saved};
       if (rows.empty() || rows_are_fixed) return std::nullopt;
     }
+  }
+
+  /// A statement joins a matmul if it uses the group's results point by point.
+  std::optional<Fit> find_epilogue_fit(int group, const Statement& statement, double saved) const {
+    const std::vector<Member>& members = groups_[group].members;
+    const bool depends = std::ranges::any_of(members, [&](const Member& member) {
+      return !conflicts(program(), member.statement, statement).empty();
+    });
+    if (!depends || statement.reduce != nullptr) return std::nullopt;
+    const Shape rows = members[0].row_shape();
+    const std::optional<std::vector<int>> axes =
+        matching_row_axes(program(), members, statement, element_count(rows));
+    if (!axes || axes->size() != sole_member(statement).row_axes.size() ||
+        Member{statement, *axes}.row_shape() != rows)
+      return std::nullopt;
+    return Fit{group, element_count(rows), *axes, saved};
   }
 
   /// Coarser rows leave less to share among threads and more to keep in cache. That is accepted
@@ -301,13 +319,7 @@ void add_group(Builder& builder, const Group& group) {
   });
 }
 
-}  // namespace
-
-Program fuse(const Program& program, const Target& target) {
-  Builder builder(program.empty_copy());
-  const Block block =
-      builder.build_block([&] { materialize(builder, program.body, kBetweenKernels); });
-
+void add_fused(Builder& builder, const Block& body, const Target& target) {
   std::vector<Statement> pending;
   const auto flush = [&] {
     std::vector<Group> groups;
@@ -315,17 +327,28 @@ Program fuse(const Program& program, const Target& target) {
     for (const Group& group : groups) add_group(builder, group);
     pending.clear();
   };
-  for (const Node* node : block) {
-    if (node->op == Op::Bind || node->op == Op::Require) {
-      flush();
-      Node step = *node;
-      for (Value& load : step.operands) load = builder.add(*load);
-      builder.add(std::move(step));
-    } else if (!node->is_value()) {
+  for (const Node* node :
+       builder.build_block([&] { materialize(builder, body, kBetweenKernels); })) {
+    if (node->is_value()) continue;
+    if (node->is_statement()) {
       pending.emplace_back(*node);
+      continue;
+    }
+    flush();
+    if (node->op == Op::Loop || node->op == Op::When) {
+      builder.add_region(*node, [&] { add_fused(builder, node->body, target); });
+    } else {
+      add_step(builder, *node);
     }
   }
   flush();
+}
+
+}  // namespace
+
+Program fuse(const Program& program, const Target& target) {
+  Builder builder(program.empty_copy());
+  add_fused(builder, program.body, target);
   return builder.finish();
 }
 

@@ -25,6 +25,8 @@ struct Facts {
   bool repeated = false;
   /// A broadcast lies somewhere between the value and a user.
   bool feeds_broadcast = false;
+  int uses = 0;
+  const Node* user = nullptr;
 
   // From the operands, back to loads and stored values.
   int cost = 0;
@@ -48,7 +50,8 @@ class Materializer {
     for (auto it = block.rbegin(); it != block.rend(); ++it) note_uses(**it);
     for (const Node* node : block) decide(*node);
     rewrite_block(builder_, block, [&](const Node& original, Node node) {
-      if (node.op == Op::Store) return add_store(original, std::move(node));
+      if (node.op == Op::Store || node.op == Op::Atomic)
+        return add_store(original, std::move(node));
       const Value value = builder_.add(std::move(node));
       const Facts& facts = facts_[&original];
       return facts.stored ? spill(value, *facts.natural_shape) : value;
@@ -61,13 +64,18 @@ class Materializer {
   void note_uses(const Node& user) {
     const Facts above = facts_[&user];
     const bool is_reindex = user.op == Op::Reindex;
-    const bool broadcasts = is_reindex && user.map.broadcasts();
+    // Each tile of a product reads whole rows and columns, so it computes them anew.
+    const bool is_tiled = user.op == Op::Matmul && policy_.kind == Buffer::Kind::Temporary;
+    const bool broadcasts = is_tiled || (is_reindex && user.map.broadcasts());
     const int context = user.op == Op::Elementwise && !above.repeated ? above.context : user.id;
     for (const Value operand : user.operands) {
       Facts& facts = facts_[operand];
+      ++facts.uses;
+      facts.user = &user;
       facts.repeated |= facts.context >= 0 && facts.context != context;
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
-      facts.feeds_broadcast |= broadcasts || (user.op != Op::Reduce && above.feeds_broadcast);
+      facts.feeds_broadcast |=
+          broadcasts || (user.op != Op::Reduce && user.op != Op::Matmul && above.feeds_broadcast);
       facts.context = context;
     }
   }
@@ -83,7 +91,27 @@ class Materializer {
     });
   }
 
-  bool is_worth_storing(const Node& node, const Facts& facts) const {
+  /// Whether the Matmul can add up in the window of a Local buffer that it is assigned to.
+  bool sums_in_place(const Node& matmul, const Facts& facts) {
+    const Node& store = *facts.user;
+    if (facts.uses > 1 || store.op != Op::Store ||
+        builder_.program().buffers[store.buffer].kind != Buffer::Kind::Local)
+      return false;
+    std::vector<Expr> corner = store.map.index;
+    const std::vector<Expr> axes = axes_of(store.shape);
+    if (corner.size() < axes.size()) return false;
+    std::transform(axes.rbegin(), axes.rend(), corner.rbegin(), corner.rbegin(),
+                   [](const Expr& a, const Expr& i) { return i - a; });
+    const auto reads_target = [&](Value operand) {
+      return facts_[operand].classes_read.contains(alias_class(store.buffer));
+    };
+    return std::ranges::none_of(corner,
+                                [](const Expr& e) { return contains(e, Atom::Kind::Axis); }) &&
+           !reads_target(matmul.operands[0]) && !reads_target(matmul.operands[1]);
+  }
+
+  bool is_worth_storing(const Node& node, const Facts& facts) {
+    if (node.op == Op::Matmul) return !sums_in_place(node, facts);
     if (node.op == Op::Reduce || facts.cost > kLargestStatementCost) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     if (facts.newest_reduction >= 0) {
@@ -125,8 +153,10 @@ class Materializer {
     }
 
     if (node.op == Op::Reindex && node.map.divides()) ++facts.division_depth;
-    if (node.op == Op::Reduce) facts.newest_reduction = node.id;
-    if (node.writes()) last_write_[alias_class(node.buffer)] = position;
+    if (node.op == Op::Reduce || node.op == Op::Matmul) facts.newest_reduction = node.id;
+    for_each_node({&node}, [&](const Node& inner) {
+      if (inner.writes()) last_write_[alias_class(inner.buffer)] = position;
+    });
     facts.stored = facts.stored || (node.is_value() && is_worth_storing(node, facts));
   }
 
@@ -138,9 +168,9 @@ class Materializer {
   }
 
   Value spill(Value value, const Shape& shape) {
-    Shape capacity;
-    for (const Expr& extent : shape) capacity.push_back(capacity_of(extent));
-    const int buffer = builder_.program().add_buffer(policy_.kind, value->dtype, capacity);
+    const bool is_local = policy_.kind == Buffer::Kind::Local;
+    const int buffer = builder_.program().add_buffer(policy_.kind, value->dtype,
+                                                     is_local ? capacity_of(shape) : shape);
     builder_.store(buffer, IndexMap::identity(shape), in_shape(value, shape));
     return in_shape(builder_.load(buffer, IndexMap::identity(shape)), value->shape);
   }
@@ -157,9 +187,12 @@ class Materializer {
       if (std::ranges::any_of(statement.reads, is_elsewhere))
         store.operands = {spill(store.operands[0], shape)};
     }
-    if (shape == store.shape) return builder_.add(std::move(store));
-    return builder_.store(store.buffer, compose(IndexMap::reshape(shape, store.shape), store.map),
-                          in_shape(store.operands[0], shape));
+    if (shape != store.shape) {
+      store.map = compose(IndexMap::reshape(shape, store.shape), store.map);
+      store.operands = {in_shape(store.operands[0], shape)};
+      store.shape = shape;
+    }
+    return builder_.add(std::move(store));
   }
 
   Builder& builder_;
@@ -177,15 +210,14 @@ void materialize(Builder& builder, const Block& block, const StoragePolicy& poli
 }
 
 Expr capacity_of(const Expr& extent) {
-  const auto varies = [](const Expr& e) { return contains(e, Atom::Kind::Counter); };
-  if (!varies(extent)) return extent;
-  // Tile extents are products of min(block, what is left).
-  Expr capacity = substitute(extent, [&](const Atom& atom) -> std::optional<Expr> {
-    if (atom.kind != Atom::Kind::Min || varies(atom.operands[0]) == varies(atom.operands[1]))
-      return std::nullopt;
-    return atom.operands[varies(atom.operands[0]) ? 1 : 0];
-  });
-  ensure(!varies(capacity), "a tile's extent has no bound");
+  const std::optional<Expr> bound = upper_bound(extent);
+  ensure(bound.has_value(), "a tile's extent has no bound");
+  return *bound == extent ? extent : max(*bound, 0);
+}
+
+Shape capacity_of(const Shape& shape) {
+  Shape capacity;
+  for (const Expr& extent : shape) capacity.push_back(capacity_of(extent));
   return capacity;
 }
 

@@ -1,7 +1,7 @@
 // Decides which values are stored, and which are recomputed wherever they are used.
 //
-// Needs: a block without regions.
-// Guarantees: the block is a list of statements (see statement.h). Each Reduce is stored at once;
+// Guarantees: the block is a list of statements (see statement.h), regions, Binds, Requires and
+// Barriers; the bodies of regions are not touched. Each Reduce and Matmul goes straight to a Store;
 // a value is stored before any write that could change what it read; no Store reads its own
 // buffer at another index; a Bind takes a Load.
 #pragma once
@@ -26,7 +26,8 @@ struct StoragePolicy {
 void materialize(ir::Builder& builder, const ir::Block& block, const StoragePolicy& policy,
                  const std::set<ir::Value>& always_stored = {});
 
-/// The least extent that holds `extent` in every iteration of the loops around it.
+/// An extent that holds `extent` in every iteration of the loops around it.
 ir::Expr capacity_of(const ir::Expr& extent);
+ir::Shape capacity_of(const ir::Shape& shape);
 
 }  // namespace tegula::passes

@@ -2,6 +2,7 @@
 
 #include "passes/expand_casts.h"
 #include "passes/fuse.h"
+#include "passes/lower_regions.h"
 #include "passes/simplify.h"
 #include "passes/tile.h"
 #include "support/debug.h"
@@ -12,7 +13,8 @@ namespace tegula::passes {
 
 std::vector<Pass> pipeline(const Target& target, Pass layout) {
   return {
-      // First, while each cast is still one node and constants can be folded through it.
+      {"lower_regions", lower_regions},
+      // Early, while each cast is still one node and constants can be folded through it.
       {"simplify", simplify},
       // Before fuse, which weighs recomputing against storing by the real instructions.
       {"expand_casts", expand_casts},

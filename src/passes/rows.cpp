@@ -110,11 +110,13 @@ std::optional<std::vector<int>> matching_row_axes(const Program& program,
 double nominal_count(std::span<const Expr> shape) {
   double count = 1;
   for (const Expr& extent : shape) {
-    const Expr nominal = substitute(extent, [](const Atom& atom) -> std::optional<Expr> {
-      if (atom.kind == Atom::Kind::Counter) return 0;
-      return atom.is_symbol() || atom.kind == Atom::Kind::Real ? std::optional<Expr>(1024)
-                                                               : std::nullopt;
-    });
+    const Expr nominal = substitute(
+        varies_in_kernel(extent) ? upper_bound(extent).value_or(extent) : extent,
+        [](const Atom& atom) -> std::optional<Expr> {
+          if (atom.kind == Atom::Kind::Counter) return 0;
+          return atom.is_symbol() || atom.kind == Atom::Kind::Real ? std::optional<Expr>(1024)
+                                                                   : std::nullopt;
+        });
     count *= std::max(static_cast<double>(nominal.constant_term()), 1.0);
   }
   return count;

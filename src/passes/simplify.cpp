@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "ir/builder.h"
 
@@ -38,17 +39,56 @@ bool already_fits(Value value, DType dtype, int depth = 4) {
   return (keeps_magnitude || value->op == Op::Reindex) && fit(value->operands);
 }
 
+/// Whether `value` reads no memory, and is as cheap to compute as to load.
+bool is_short_formula(Value value, int depth = 5) {
+  if (value->op == Op::Constant || value->op == Op::Index || value->op == Op::Mask) return true;
+  const bool is_cheap = value->op == Op::Reindex ||
+                        (value->op == Op::Elementwise && info(value->primitive).cost <= 2);
+  return is_cheap && depth > 0 && std::ranges::all_of(value->operands, [&](Value v) {
+           return is_short_formula(v, depth - 1);
+         });
+}
+
 class Simplifier {
  public:
   explicit Simplifier(const Program& program) : builder_(program.empty_copy()) {}
 
   Program run(const Block& block) {
-    rewrite_block(builder_, block,
-                  [&](const Node& /*original*/, Node node) { return add(std::move(node)); });
+    for_each_node(block, [&](const Node& node) {
+      if (node.writes() || node.op == Op::Barrier) ++write_counts_[buffer(node).alias_class];
+    });
+    add_block(block);
     return builder_.finish();
   }
 
  private:
+  void add_block(const Block& block) {
+    rewrite_block(builder_, block,
+                  [&](const Node& /*original*/, Node node) { return add(std::move(node)); });
+  }
+
+  Value add_region(Node region) {
+    const auto is_empty = [](const Expr& extent) { return proves_nonnegative(-extent); };
+    if (region.op == Op::When ? region.condition == 0 : std::ranges::any_of(region.shape, is_empty))
+      return nullptr;
+    auto outer_stores = std::exchange(last_store_, {});
+    auto outer_formulas = formulas_;
+    const Block body = std::move(region.body);
+    region.body = builder_.build_block([&] { add_block(body); });
+    formulas_ = std::move(outer_formulas);
+    last_store_ = std::move(outer_stores);
+    for_each_node(region.body, [&](const Node& node) {
+      if (node.writes() || node.op == Op::Barrier) last_store_.erase(buffer(node).alias_class);
+    });
+    return region.body.empty() ? nullptr : builder_.add(std::move(region));
+  }
+
+  /// A copy of a value of an enclosing block.
+  Value recompute(Value value) {
+    std::vector<Value> operands;
+    for (const Value operand : value->operands) operands.push_back(recompute(operand));
+    return builder_.copy(*value, std::move(operands));
+  }
   Value add(Node node) {
     Value simpler = nullptr;
     switch (node.op) {
@@ -57,13 +97,26 @@ class Simplifier {
       case Op::Reindex: return reindex(node.operands[0], node.map);
       case Op::Elementwise: simpler = simplify_elementwise(node); break;
       case Op::Reduce: simpler = largest_magnitude(node); break;
-      case Op::Load: simpler = stored_value(node); break;
+      case Op::Load:
+        simpler = stored_value(node);
+        if (simpler == nullptr && formulas_.contains(node.buffer))
+          simpler = reindex(recompute(formulas_.at(node.buffer)), node.map);
+        break;
       case Op::Store: {
         // The copy in `x[i] += 1` stores what is there already.
         if (stored_value(node) == node.operands[0]) return nullptr;
         const Node* store = builder_.add(std::move(node));
-        return last_store_[buffer(*store).alias_class] = store;
+        const Buffer& target = buffer(*store);
+        if (write_counts_[target.alias_class] == 1 && store->map.is_identity_of(target.shape) &&
+            is_short_formula(store->operands[0]))
+          formulas_[store->buffer] = store->operands[0];
+        return last_store_[target.alias_class] = store;
       }
+      case Op::Atomic:
+      case Op::Barrier: last_store_.erase(buffer(node).alias_class); break;
+      case Op::Parallel:
+      case Op::Loop:
+      case Op::When: return add_region(std::move(node));
       case Op::Check:
         if (is_constant(node.operands[0]) && node.operands[0]->bits != 0) return nullptr;
         break;
@@ -171,45 +224,73 @@ class Simplifier {
   }
 
   Builder builder_;
+  /// These two by alias class.
   std::unordered_map<int, const Node*> last_store_;
+  std::unordered_map<int, int> write_counts_;
+  /// The buffers that only carry a constant, an `arange` or the like into a region.
+  std::unordered_map<int, Value> formulas_;
 };
 
-/// A store is dead if its buffer is a temporary that is not read again, or is wholly overwritten
+/// A store is dead if its buffer is workspace that is not read again, or is wholly overwritten
 /// before the next read.
-Program without_dead_stores(const Program& program) {
-  std::set<int> dead;
-  std::multimap<int, int> by_class;
-  for (int id = 0; id < static_cast<int>(program.buffers.size()); ++id) {
-    if (program.buffers[id].kind == Buffer::Kind::Temporary) dead.insert(id);
-    by_class.emplace(program.buffers[id].alias_class, id);
-  }
-  std::set<Value> used;
-  Program result = program.empty_copy();
-  for (auto it = program.body.rbegin(); it != program.body.rend(); ++it) {
-    const Node& node = **it;
-    if (node.is_value() ? !used.contains(&node)
-                        : node.op == Op::Store && dead.contains(node.buffer))
-      continue;
-    if (node.op == Op::Store && node.map.is_identity_of(program.buffers[node.buffer].shape)) {
-      dead.insert(node.buffer);
+class DeadStores {
+ public:
+  explicit DeadStores(const Program& program) : program_(program) {
+    std::set<int> unread;
+    for (int id = 0; id < static_cast<int>(program.buffers.size()); ++id) {
+      const Buffer::Kind kind = program.buffers[id].kind;
+      if (kind == Buffer::Kind::Temporary || kind == Buffer::Kind::Local) unread.insert(id);
+      by_class_.emplace(program.buffers[id].alias_class, id);
     }
-    if (node.op == Op::Load) {
-      for (auto [alias, end] = by_class.equal_range(program.buffers[node.buffer].alias_class);
-           alias != end; ++alias) {
-        dead.erase(alias->second);
+    find(program.body, unread);
+  }
+
+  Program removed() const {
+    if (dead_.empty()) return program_;
+    Builder builder(program_.empty_copy());
+    rewrite_nested(builder, program_.body, [&](const Node& original, Node node) {
+      return dead_.contains(&original) ? nullptr : builder.add(std::move(node));
+    });
+    return builder.finish();
+  }
+
+ private:
+  void note_read(const Node& node, std::set<int>& unread) const {
+    if (node.op != Op::Load && node.op != Op::Atomic && node.op != Op::Barrier) return;
+    for (auto [alias, end] = by_class_.equal_range(program_.buffers[node.buffer].alias_class);
+         alias != end; ++alias)
+      unread.erase(alias->second);
+  }
+
+  /// `unread` holds the buffers whose contents at the end of `block` do not matter.
+  void find(const Block& block, std::set<int> unread) {
+    std::set<Value> used;
+    for (auto it = block.rbegin(); it != block.rend(); ++it) {
+      const Node& node = **it;
+      if (node.is_value() && !used.contains(&node)) continue;
+      if (node.op == Op::Store && unread.contains(node.buffer)) {
+        dead_.insert(&node);
+        continue;
       }
+      if (node.op == Op::Store && node.map.is_identity_of(program_.buffers[node.buffer].shape))
+        unread.insert(node.buffer);
+      // A body may run again, or not at all.
+      for_each_node({&node}, [&](const Node& inner) { note_read(inner, unread); });
+      if (node.is_region()) find(node.body, unread);
+      used.insert(node.operands.begin(), node.operands.end());
     }
-    used.insert(node.operands.begin(), node.operands.end());
-    result.body.push_back(&node);
   }
-  std::ranges::reverse(result.body);
-  return result;
-}
+
+  const Program& program_;
+  std::multimap<int, int> by_class_;
+  std::set<const Node*> dead_;
+};
 
 }  // namespace
 
 Program simplify(const Program& program) {
-  return without_dead_stores(Simplifier(program).run(program.body));
+  const Program simpler = Simplifier(program).run(program.body);
+  return DeadStores(simpler).removed();
 }
 
 }  // namespace tegula::passes

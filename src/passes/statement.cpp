@@ -26,7 +26,7 @@ class Collector {
       return;
     }
     if (value->op == Op::Constant) return;
-    ensure(value->op != Op::Reduce, "a reduction was not materialized");
+    ensure(value->op != Op::Reduce && value->op != Op::Matmul, "a reduction was not materialized");
     const IndexMap composed = compose(map, value->map);
     if (value->op == Op::Reindex) return visit(value->operands[0], composed);
 
@@ -51,7 +51,24 @@ Statement::Statement(const Node& root_node) : root(&root_node), source(root_node
   }
   if (root->writes()) write = Access{root->buffer, root->map};
   cost = 1;
-  Collector(*this).visit(source, IndexMap::identity(domain()));
+  domain_ = source->shape;
+  Collector collector(*this);
+  if (source->op != Op::Matmul) {
+    collector.visit(source, IndexMap::identity(domain_));
+    return;
+  }
+  matmul = source;
+  domain_.push_back(matmul->operands[0]->shape.back());
+  const std::vector<Expr> axes = axes_of(domain_);
+  const size_t m = axes.size() - 3;
+  const auto visit = [&](Value operand, size_t rows, size_t columns) {
+    IndexMap map{domain_, {axes.begin(), axes.end() - 3}};
+    map.index.insert(map.index.end(), {axes[rows], axes[columns]});
+    collector.visit(operand, map);
+  };
+  visit(matmul->operands[0], m, m + 2);
+  visit(matmul->operands[1], m + 2, m + 1);
+  visit(matmul->operands[2], m, m + 1);
 }
 
 std::vector<Access> Statement::accesses() const {
@@ -63,9 +80,16 @@ std::vector<Access> Statement::accesses() const {
 std::vector<Statement> statements_of(const Block& block) {
   std::vector<Statement> statements;
   for (const Node* node : block) {
-    if (!node->is_value()) statements.emplace_back(*node);
+    if (node->is_statement()) statements.emplace_back(*node);
   }
   return statements;
+}
+
+void add_step(Builder& builder, const Node& step) {
+  if (step.op == Op::Barrier) return;
+  Node copy = step;
+  for (Value& load : copy.operands) load = builder.add(*load);
+  builder.add(std::move(copy));
 }
 
 Expr offset_of(const Program& program, const Access& access) {
@@ -101,12 +125,29 @@ bool can_merge_dims(std::span<const Expr> values, const Shape& domain, size_t di
   });
 }
 
+Value Rebuilder::product(const IndexMap& kept) {
+  const Node& matmul = *statement_.matmul;
+  const auto with_depth_at = [&](size_t from_end) {
+    IndexMap map = kept;
+    const size_t dim = map.domain.size() - from_end;
+    map.domain[dim] = statement_.domain().back();
+    map.index[map.index.size() - from_end] = axis(static_cast<int>(dim), map.domain[dim]);
+    return map;
+  };
+  const Value a = at(matmul.operands[0], with_depth_at(1));
+  const Value b = at(matmul.operands[1], with_depth_at(2));
+  const Value start = at(matmul.operands[2], kept);
+  builder_.set_origin(matmul.origin);
+  return builder_.matmul(a, b, start, matmul.allows_tf32);
+}
+
 Value Rebuilder::operand(const IndexMap& kept) {
-  if (statement_.reduce == nullptr) return source(kept);
+  if (statement_.matmul != nullptr) return product(kept);
+  if (statement_.reduce == nullptr) return at(statement_.source, kept);
   IndexMap map = kept;
   map.index.push_back(axis(static_cast<int>(map.domain.size()), statement_.domain().back()));
   map.domain.push_back(statement_.domain().back());
-  const Value rows = source(map);
+  const Value rows = at(statement_.source, map);
   builder_.set_origin(statement_.reduce->origin);
   return builder_.reduce(statement_.reduce->primitive, rows, statement_.reduce->order);
 }

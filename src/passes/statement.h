@@ -2,7 +2,8 @@
 //
 // After `materialize`, each effect of a block together with the values behind it, back to loads,
 // is a statement: for every point of a domain it reads some buffers, computes, perhaps reduces over
-// the last dim, and writes or checks. Statements depend on each other only through buffers, and
+// the last dim, and writes or checks. A Matmul's domain is [..., M, N, K].
+// Statements depend on each other only through buffers, and
 // may be rebuilt anywhere that keeps those dependences.
 #pragma once
 
@@ -21,12 +22,14 @@ struct Access {
 };
 
 struct Statement {
-  /// `root` is a Store, an Accumulate or a Check.
+  /// `root` is a write or a Check.
   explicit Statement(const ir::Node& root);
 
   const ir::Node* root;
   /// The Reduce between `source` and `root`, if there is one.
   ir::Value reduce = nullptr;
+  /// The Matmul, if `source` is one.
+  ir::Value matmul = nullptr;
   ir::Value source;
 
   std::vector<Access> reads;
@@ -36,13 +39,20 @@ struct Statement {
   std::vector<ir::Expr> index_values;
   int cost = 0;
 
-  const ir::Shape& domain() const { return source->shape; }
+  const ir::Shape& domain() const { return domain_; }
   /// The domain without the reduced dim.
   const ir::Shape& kept() const { return reduce != nullptr ? reduce->shape : source->shape; }
   std::vector<Access> accesses() const;
+
+ private:
+  ir::Shape domain_;
 };
 
 std::vector<Statement> statements_of(const ir::Block& block);
+
+/// Copies what `materialize` leaves between statements: a Bind with its Load, a Require or a
+/// kernel. A Barrier has done its work by then.
+void add_step(ir::Builder& builder, const ir::Node& step);
 
 /// The element offset that `access` reaches, in terms of the coordinates of its domain.
 ir::Expr offset_of(const ir::Program& program, const Access& access);
@@ -72,16 +82,17 @@ class Rebuilder {
         broadcasts_(broadcasts),
         forward_(std::move(forward)) {}
 
-  /// The statement's source read through `map`, which indexes its whole domain.
-  ir::Value source(const ir::IndexMap& map) { return at(statement_.source, map); }
-  /// What the root takes, at the points that `kept` picks. The reduced dim stays whole.
+  /// One of the statement's values, read through `map`.
+  ir::Value at(ir::Value value, const ir::IndexMap& map);
+  /// What the root takes, at the points that `kept` picks. The reduced dim stays whole. For a
+  /// Matmul, the last two dims of `kept` must pick rows and columns.
   ir::Value operand(const ir::IndexMap& kept);
   /// Adds the root, on the result of `operand(kept)`.
   const ir::Node* root(const ir::IndexMap& kept, ir::Value operand);
   const ir::Node* whole(const ir::IndexMap& kept) { return root(kept, operand(kept)); }
 
  private:
-  ir::Value at(ir::Value value, const ir::IndexMap& map);
+  ir::Value product(const ir::IndexMap& kept);
   ir::Value build(const ir::Node& node, const ir::IndexMap& map);
 
   ir::Builder& builder_;

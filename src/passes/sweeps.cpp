@@ -29,7 +29,7 @@ std::set<Value> transposed_loads(const Program& program, const Block& block) {
   std::set<Value> loads;
   bool stores_rows = false;
   for (const Node* node : block) {
-    if (node->op == Op::Reduce) return {};
+    if (node->op == Op::Reduce || node->op == Op::Matmul) return {};
     if (node->buffer < 0 || node->shape.size() < 2 || !node->map.conditions.empty()) continue;
     const std::optional<size_t> dim = contiguous_dim(*node);
     const bool along_rows = dim == node->shape.size() - 1;
@@ -44,34 +44,69 @@ std::set<Value> transposed_loads(const Program& program, const Block& block) {
 
 class BlockLayout {
  public:
-  BlockLayout(Builder& builder, const SweepRules& rules) : builder_(builder), rules_(rules) {}
+  BlockLayout(Builder& builder, const StoragePolicy& policy, const SweepRules& rules)
+      : builder_(builder), policy_(policy), rules_(rules) {}
 
-  void run(const Block& block, const StoragePolicy& policy) {
+  void run(const Block& block, bool may_cut) {
     const std::set<Value> transposed = transposed_loads(program(), block);
-    for (Statement& statement : statements_of(
-             builder_.build_block([&] { materialize(builder_, block, policy, transposed); }))) {
-      const auto is_source = [&](Value load) {
-        return statement.source->op == Op::Load &&
-               statement.reads[0] == Access{load->buffer, load->map};
-      };
-      if (std::ranges::any_of(transposed, is_source) && is_local(statement.root->buffer))
-        staged_.insert(statement.root->buffer);
-      place(std::move(statement));
-    }
-    for (const Sweep& sweep : sweeps_) {
-      for (const Statement& statement : sweep) {
-        for (const Access& read : statement.reads) {
-          if (!is_written_in(sweep, read.buffer)) read_across_sweeps_.insert(read.buffer);
+    const int first_new = static_cast<int>(program().buffers.size());
+    Block steps = builder_.build_block([&] { materialize(builder_, block, policy_, transposed); });
+    for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
+
+    std::set<const Node*> cut_loops;
+    if (std::ranges::count(steps, Op::Matmul, &Node::op) > 0) {
+      // A product's matrices stay as they are laid out now.
+      for (const Statement& statement : statements_of(steps)) {
+        for (const Access& access : statement.accesses()) {
+          if (statement.matmul != nullptr) own_.erase(access.buffer);
         }
       }
+      steps = builder_.build_block(
+          [&] { cut_loops = stage_matmuls(builder_, steps, rules_.matmul, may_cut); });
     }
-    for (const Sweep& sweep : sweeps_) add_sweep(sweep);
+
+    for (const Node* node : steps) {
+      if (node->is_statement()) place(Statement(*node), transposed);
+      if (node->is_statement() || node->is_value()) continue;
+      stretches_.back().end = node;
+      stretches_.emplace_back();
+    }
+    find_reads_across_sweeps();
+    for (const Stretch& stretch : stretches_) {
+      for (const Sweep& sweep : stretch.sweeps) add_sweep(sweep);
+      const Node* end = stretch.end;
+      if (end == nullptr) continue;
+      if (!end->is_region()) {
+        add_step(builder_, *end);
+        continue;
+      }
+      builder_.add_region(*end, [&] {
+        BlockLayout(builder_, policy_, rules_).run(end->body, may_cut && !cut_loops.contains(end));
+      });
+    }
   }
 
  private:
+  /// The sweeps before a node that no statement may cross.
+  struct Stretch {
+    std::vector<Sweep> sweeps;
+    const Node* end = nullptr;
+  };
+
   Program& program() { return builder_.program(); }
-  bool is_local(int buffer) {
-    return buffer >= 0 && program().buffers[buffer].kind == Buffer::Kind::Local;
+
+  void find_reads_across_sweeps() {
+    for (const Stretch& stretch : stretches_) {
+      for (const Sweep& sweep : stretch.sweeps) {
+        for (const Statement& statement : sweep) {
+          for (const Access& read : statement.reads) {
+            if (!is_written_in(sweep, read.buffer)) read_across_sweeps_.insert(read.buffer);
+          }
+        }
+      }
+      if (stretch.end != nullptr && stretch.end->op == Op::Bind)
+        read_across_sweeps_.insert(stretch.end->operands[0]->buffer);
+    }
   }
 
   static bool is_written_in(const Sweep& sweep, int buffer) {
@@ -79,11 +114,20 @@ class BlockLayout {
   }
 
   /// Puts the statement in the earliest sweep that its dependences allow.
-  void place(Statement statement) {
+  void place(Statement statement, const std::set<Value>& transposed) {
+    const auto is_source = [&](Value load) {
+      return statement.source->op == Op::Load &&
+             statement.reads[0] == Access{load->buffer, load->map};
+    };
+    if (std::ranges::any_of(transposed, is_source) && own_.contains(statement.root->buffer))
+      staged_.insert(statement.root->buffer);
+
+    std::vector<Sweep>& sweeps = stretches_.back().sweeps;
     Sweep* earliest = nullptr;
-    for (auto sweep = sweeps_.rbegin(); sweep != sweeps_.rend(); ++sweep) {
+    for (auto sweep = sweeps.rbegin(); sweep != sweeps.rend() && statement.matmul == nullptr;
+         ++sweep) {
       bool joins =
-          sweep->front().domain() == statement.domain() &&
+          sweep->front().matmul == nullptr && sweep->front().domain() == statement.domain() &&
           staged_.contains(sweep->front().root->buffer) == staged_.contains(statement.root->buffer);
       bool depends = false;
       for (const Statement& other : *sweep) {
@@ -98,7 +142,7 @@ class BlockLayout {
       if (joins) earliest = &*sweep;
       if (depends) break;
     }
-    (earliest != nullptr ? *earliest : sweeps_.emplace_back()).push_back(std::move(statement));
+    (earliest != nullptr ? *earliest : sweeps.emplace_back()).push_back(std::move(statement));
   }
 
   /// The offsets that the sweep reaches at each point. Its own local buffers come last, once they
@@ -107,7 +151,7 @@ class BlockLayout {
     std::vector<Expr> offsets;
     for (const Statement& statement : sweep) {
       for (const Access& access : statement.accesses()) {
-        const bool is_own = is_local(access.buffer) && is_written_in(sweep, access.buffer);
+        const bool is_own = own_.contains(access.buffer) && is_written_in(sweep, access.buffer);
         if (is_own && !(with_own_locals && read_across_sweeps_.contains(access.buffer))) continue;
         offsets.push_back(offset_of(program(), access));
       }
@@ -122,7 +166,7 @@ class BlockLayout {
     std::vector<int> order(rank);
     std::iota(order.begin(), order.end(), 0);
     int best = rank - 1;
-    for (int dim = rank - 2; dim >= 0; --dim) {
+    for (int dim = rank - 2; dim >= 0 && !rules_.keeps_dims; --dim) {
       if (rules_.cost_along(sweep, offsets, dim) < rules_.cost_along(sweep, offsets, best))
         best = dim;
     }
@@ -135,7 +179,7 @@ class BlockLayout {
   /// A local buffer is laid out in the order of the loops that write it.
   void set_local_strides(const Sweep& sweep, const std::vector<int>& order) {
     for (const Statement& statement : sweep) {
-      if (!statement.write || !is_local(statement.write->buffer)) continue;
+      if (!statement.write || !own_.contains(statement.write->buffer)) continue;
       Buffer& buffer = program().buffers[statement.write->buffer];
       if (staged_.contains(statement.write->buffer))
         buffer.shape[order.back()] = buffer.shape[order.back()] + rules_.staging_padding;
@@ -161,7 +205,8 @@ class BlockLayout {
     Shape merged;
     for (size_t dim = 0; dim < domain.size(); ++dim) {
       const bool has_extent_one = dim > 0 && (domain[dim - 1] == 1 || domain[dim] == 1);
-      if (dim == 0 || dim >= kept_rank || has_extent_one ||
+      if (rules_.keeps_dims && dim < kept_rank && domain[dim] == 1) continue;
+      if (dim == 0 || dim >= kept_rank || has_extent_one || rules_.keeps_dims ||
           !can_merge_dims(values, domain, dim - 1)) {
         merged.emplace_back(1);
       }
@@ -179,6 +224,13 @@ class BlockLayout {
   }
 
   void add_sweep(const Sweep& sweep) {
+    if (const Statement& first = sweep.front(); first.matmul != nullptr) {
+      builder_.add_region({.op = Op::Sweep, .shape = first.kept(), .vector_axis = 1}, [&] {
+        Rebuilder(builder_, first, Rebuilder::Broadcasts::Flatten)
+            .whole(IndexMap::identity(first.kept()));
+      });
+      return;
+    }
     const auto [order, vector_place] = choose_order(sweep);
     set_local_strides(sweep, order);
     const IndexMap nest = loop_nest(sweep, order);
@@ -204,8 +256,11 @@ class BlockLayout {
         Rebuilder rebuilder(builder_, statement, Rebuilder::Broadcasts::Flatten, forward);
         const Value result = rebuilder.operand(kept);
         const std::optional<Access>& write = statement.write;
-        if (write) stored.push_back({{write->buffer, compose(kept, write->map)}, result});
-        if (!write || !is_local(write->buffer) || read_across_sweeps_.contains(write->buffer)) {
+        if (write)
+          stored.push_back({{write->buffer, compose(kept, write->map)},
+                            statement.root->op == Op::Store ? result : nullptr});
+        if (!write || !own_.contains(write->buffer) ||
+            read_across_sweeps_.contains(write->buffer)) {
           rebuilder.root(kept, result);
         }
       }
@@ -213,25 +268,14 @@ class BlockLayout {
   }
 
   Builder& builder_;
+  const StoragePolicy& policy_;
   const SweepRules& rules_;
+  /// The Local buffers that pass one value from sweep to sweep, laid out as this class sees fit.
+  std::set<int> own_;
   std::set<int> staged_;
-  std::vector<Sweep> sweeps_;
+  std::vector<Stretch> stretches_{1};
   std::set<int> read_across_sweeps_;
 };
-
-void add_block(Builder& builder, const Block& block, const StoragePolicy& policy,
-               const SweepRules& rules) {
-  Block straight;
-  for (const Node* node : block) {
-    if (!node->is_region()) {
-      straight.push_back(node);
-      continue;
-    }
-    BlockLayout(builder, rules).run(std::exchange(straight, {}), policy);
-    builder.add_region(*node, [&] { add_block(builder, node->body, policy, rules); });
-  }
-  BlockLayout(builder, rules).run(straight, policy);
-}
 
 }  // namespace
 
@@ -241,7 +285,22 @@ bool reduces(const Sweep& sweep) {
 
 Block make_sweeps(Builder& builder, const Block& body, const StoragePolicy& policy,
                   const SweepRules& rules) {
-  return builder.build_block([&] { add_block(builder, body, policy, rules); });
+  return builder.build_block([&] { BlockLayout(builder, policy, rules).run(body, true); });
+}
+
+Value matmul_in(const Node& sweep) {
+  const auto found = std::ranges::find(sweep.body, Op::Matmul, &Node::op);
+  return sweep.op == Op::Sweep && found != sweep.body.end() ? *found : nullptr;
+}
+
+std::vector<int> locals_in(const Program& program, const Block& block) {
+  std::vector<int> locals;
+  for_each_node(block, [&](const Node& node) {
+    const bool is_local =
+        node.buffer >= 0 && program.buffers[node.buffer].kind == Buffer::Kind::Local;
+    if (is_local && std::ranges::count(locals, node.buffer) == 0) locals.push_back(node.buffer);
+  });
+  return locals;
 }
 
 Expr local_bytes(const Buffer& buffer) {
@@ -251,17 +310,20 @@ Expr local_bytes(const Buffer& buffer) {
 
 Expr local_bytes(const Program& program, const Block& sweeps) {
   Expr bytes;
-  for_each_node(sweeps, [&](const Node& node) {
-    if (node.op != Op::Store || program.buffers[node.buffer].kind != Buffer::Kind::Local) return;
-    bytes = bytes + local_bytes(program.buffers[node.buffer]);
-  });
+  for (const int buffer : locals_in(program, sweeps))
+    bytes = bytes + local_bytes(program.buffers[buffer]);
   return bytes;
 }
 
 Program rewrite_kernels(const Program& program,
                         const std::function<Block(Builder&, const Block&)>& schedule) {
   Builder builder(program.empty_copy());
-  rewrite_block(builder, program.body, [&](const Node& /*original*/, Node node) {
+  for (const int id : locals_in(program, program.body)) {
+    Buffer& buffer = builder.program().buffers[id];
+    buffer.shape = capacity_of(buffer.shape);
+    buffer.strides = contiguous_strides(buffer.shape);
+  }
+  rewrite_steps(builder, program.body, [&](const Node& /*original*/, Node node) {
     if (node.op == Op::Parallel) node.body = schedule(builder, node.body);
     return builder.add(std::move(node));
   });

@@ -1,13 +1,16 @@
 // The part of layout that all targets share: from a tile's values to loop nests.
 //
 // Needs: the body of a Parallel, from tile.
-// Guarantees: the result holds only Sweeps, and Loops around them. A Sweep is a list of statements
+// Guarantees: the result holds only Sweeps, Binds (each after its Load), Requires, and Loops and
+// Whens around those. A Matmul is a Sweep of its own, over its result; see stage_matmuls.h.
+// Any other Sweep is a list of statements
 // over one domain, with no Reindex, that may run together point by point. Its vector axis, the dim
 // that neighbouring lanes or threads run along, is the last or, in a sweep that reduces, may be the
 // one before. What a later sweep needs is kept in a Local buffer or recomputed, as `policy` says.
 #pragma once
 
 #include "passes/materialize.h"
+#include "passes/stage_matmuls.h"
 #include "passes/statement.h"
 
 namespace tegula::passes {
@@ -22,17 +25,26 @@ struct SweepRules {
       cost_along;
   /// Added to each row of a tile that is staged in local memory to be transposed.
   int64_t staging_padding = 0;
+  MatmulRules matmul = {};
+  /// Sweeps keep their dims in order and apart, and drop only those of extent 1.
+  bool keeps_dims = false;
 };
 
 ir::Block make_sweeps(ir::Builder& builder, const ir::Block& body, const StoragePolicy& policy,
                       const SweepRules& rules);
 
+/// The Matmul of a Sweep that is one, else null.
+ir::Value matmul_in(const ir::Node& sweep);
+
+/// The Local buffers that `block` uses, in order of first use.
+std::vector<int> locals_in(const ir::Program& program, const ir::Block& block);
 /// The bytes of a Local buffer, rounded up to whole cache lines.
 ir::Expr local_bytes(const ir::Buffer& buffer);
-/// The same for all that `sweeps` write.
+/// The same for all that `sweeps` use.
 ir::Expr local_bytes(const ir::Program& program, const ir::Block& sweeps);
 
-/// `program`, with the body of each Parallel replaced by what `schedule` makes of it.
+/// `program`, with the body of each Parallel replaced by what `schedule` makes of it, and each
+/// Local buffer large enough for every iteration.
 ir::Program rewrite_kernels(
     const ir::Program& program,
     const std::function<ir::Block(ir::Builder&, const ir::Block&)>& schedule);

@@ -13,10 +13,12 @@ using namespace ir;
 
 namespace {
 
-/// Who touches each buffer, by node of the program's body.
+/// Who touches each buffer, by step of the program.
 struct Uses {
   std::set<const Node*> readers;
   int writes = 0;
+  /// In a loop, such a read gets what the last iteration wrote.
+  bool is_read_before_written = false;
 };
 
 /// The kept dims that one row holds whole.
@@ -42,6 +44,7 @@ class GroupTiler {
       return member.statement.root->op == Op::Accumulate;
     };
     if (std::ranges::any_of(members_, accumulates)) return tile_by_lanes();
+    if (members_[0].statement.matmul != nullptr) return tile_product();
     merge_row_dims();
     tile_by_blocks(choose_blocks());
   }
@@ -64,7 +67,8 @@ class GroupTiler {
   /// Whether the member's result can be handed to later members as a value.
   bool is_forwarded(const Member& member) const {
     const Node& root = *member.statement.root;
-    if (root.op != Op::Store || uses_[root.buffer].writes != 1) return false;
+    const Uses& uses = uses_[root.buffer];
+    if (root.op != Op::Store || uses.writes != 1 || uses.is_read_before_written) return false;
     const Buffer& buffer = builder_.program().buffers[root.buffer];
     return buffer.kind == Buffer::Kind::Temporary && root.map.is_identity_of(buffer.shape);
   }
@@ -159,23 +163,46 @@ class GroupTiler {
     return blocks;
   }
 
+  /// Adds a dim to `parallel`, and returns where its iteration starts.
+  Expr add_grid_dim(Node& parallel, const Expr& extent, const Expr& block) {
+    parallel.shape.push_back(ceil_div(extent, block));
+    parallel.symbols.push_back(builder_.program().add_counter(parallel.shape.back()));
+    return parallel.symbols.back() * block;
+  }
+
+  /// The same for a dim that `window` gets too; returns the position of each of its points.
+  Expr add_tile_dim(Node& parallel, IndexMap& window, const Expr& extent, const Expr& block) {
+    const Expr start = add_grid_dim(parallel, extent, block);
+    window.domain.push_back(min(block, extent - start));
+    return start + axis(static_cast<int>(window.domain.size()) - 1, window.domain.back());
+  }
+
   void tile_by_blocks(const std::vector<int64_t>& blocks) {
     Node parallel{.op = Op::Parallel};
     IndexMap window;
     for (size_t dim = 0; dim < rows_.size(); ++dim) {
-      parallel.shape.push_back(ceil_div(rows_[dim], blocks[dim]));
-      parallel.symbols.push_back(builder_.program().add_counter(parallel.shape.back()));
-      Expr position = parallel.symbols.back() * blocks[dim];
-      if (blocks[dim] > 1) {
-        const Expr left = rows_[dim] - position;
-        // The prover could reduce the min to `left`, but an extent's bound is read off the min.
-        Expr extent = min(blocks[dim], left);
-        if (extent == left && contains(left, Atom::Kind::Counter))
-          extent = Expr(Atom{Atom::Kind::Min, 0, {blocks[dim], left}});
-        position = position + axis(static_cast<int>(window.domain.size()), extent);
-        window.domain.push_back(extent);
-      }
+      const Expr position = blocks[dim] > 1
+                                ? add_tile_dim(parallel, window, rows_[dim], blocks[dim])
+                                : add_grid_dim(parallel, rows_[dim], 1);
       window.index.push_back(position);
+    }
+    builder_.add_region(std::move(parallel), [&] { add_members(window, {}); });
+  }
+
+  /// A tile is a block of one matrix of the result, over all of K.
+  void tile_product() {
+    const Statement& product = members_[0].statement;
+    const Shape& domain = product.domain();
+    const size_t batch_rank = domain.size() - 3;
+    const Shape blocks =
+        target_.matmul_tile({domain.end() - 3, domain.end()}, product.matmul->operands[0]->dtype);
+    Node parallel{.op = Op::Parallel, .is_uneven = true};
+    IndexMap window;
+    for (size_t dim = 0; dim < batch_rank + 2; ++dim) {
+      const Expr position =
+          dim < batch_rank ? add_grid_dim(parallel, domain[dim], 1)
+                           : add_tile_dim(parallel, window, domain[dim], blocks[dim - batch_rank]);
+      if (domain[dim] != 1) window.index.push_back(position);
     }
     builder_.add_region(std::move(parallel), [&] { add_members(window, {}); });
   }
@@ -254,18 +281,29 @@ class GroupTiler {
   Shape rows_;
 };
 
+void find_uses(const Block& steps, std::map<int, Uses>& uses) {
+  for (const Node* step : steps) {
+    if (step->op == Op::Loop || step->op == Op::When) {
+      find_uses(step->body, uses);
+      continue;
+    }
+    for_each_node({step}, [&](const Node& node) {
+      if (node.op == Op::Load) {
+        uses[node.buffer].readers.insert(step);
+        uses[node.buffer].is_read_before_written |= uses[node.buffer].writes == 0;
+      }
+      if (node.writes()) ++uses[node.buffer].writes;
+    });
+  }
+}
+
 }  // namespace
 
 Program tile(const Program& program, const Target& target) {
   std::map<int, Uses> uses;
-  for (const Node* step : program.body) {
-    for_each_node({step}, [&](const Node& node) {
-      if (node.op == Op::Load) uses[node.buffer].readers.insert(step);
-      if (node.writes()) ++uses[node.buffer].writes;
-    });
-  }
+  find_uses(program.body, uses);
   Builder builder(program.empty_copy());
-  rewrite_block(builder, program.body, [&](const Node& original, Node node) -> Value {
+  rewrite_steps(builder, program.body, [&](const Node& original, Node node) -> Value {
     if (node.op != Op::Group) return builder.add(std::move(node));
     GroupTiler(builder, target, original, uses).run();
     return nullptr;

@@ -13,7 +13,7 @@ ir::ArrayView view_of(const Array& array);
 Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape);
 
 /// A Host whose outputs are Arrays.
-class ArrayHost final : public Host {
+class ArrayHost : public Host {
  public:
   using Host::Host;
 

@@ -62,6 +62,87 @@ size_t byte_count(DType dtype, std::span<const int64_t> shape) {
   return bytes;
 }
 
+/// Workspace lives from its first use to its last, and the allocator hands the block on. Outputs
+/// are allocated as early as their sizes are known, while the caller still holds its lock. A buffer
+/// may carry state through a loop, so it is allocated in a body only if its size is made there.
+class Executable::Planner {
+ public:
+  Planner(const ir::Program& program, const std::vector<codegen::KernelCode>& codes)
+      : program_(program), codes_(codes) {}
+
+  std::vector<Step> run() {
+    std::set<int> outer_buffers;
+    return plan(program_.body, nullptr, outer_buffers);
+  }
+
+ private:
+  /// Adds the buffers that `block` uses but does not own to `outer_buffers`.
+  std::vector<Step> plan(const ir::Block& block, const Node* region, std::set<int>& outer_buffers) {
+    std::set<int> symbols;
+    if (region != nullptr && region->op == Op::Loop && region->symbols[0].atom() != nullptr)
+      symbols.insert(region->symbols[0].atom()->id);
+    std::vector<Step> work;
+    std::map<int, std::pair<size_t, size_t>> lifetimes;
+    for (const Node* node : block) {
+      if (node->is_value()) continue;
+      if (node->op == Op::Bind) symbols.insert(node->symbols[0].atom()->id);
+      std::set<int> used;
+      work.push_back(step_for(*node, used));
+      for (const int buffer : used)
+        lifetimes.try_emplace(buffer, work.size() - 1, 0).first->second.second = work.size() - 1;
+    }
+    const auto is_sized_here = [&](const Buffer& buffer) {
+      return std::ranges::any_of(buffer.shape, [&](const ir::Expr& size) {
+        return ir::contains(size, [&](const ir::Atom& atom) {
+          return atom.is_symbol() && symbols.contains(atom.id);
+        });
+      });
+    };
+
+    std::vector<std::vector<Step>> before(work.size() + 1);
+    for (int id = 0; region == nullptr && id < static_cast<int>(program_.buffers.size()); ++id) {
+      if (program_.buffers[id].kind != Buffer::Kind::Output) continue;
+      const size_t first_use = lifetimes.contains(id) ? lifetimes[id].first : work.size();
+      before[is_sized_here(program_.buffers[id]) ? first_use : 0].push_back(
+          {Step::Kind::Allocate, id});
+    }
+    for (const auto& [id, life] : lifetimes) {
+      const Buffer& buffer = program_.buffers[id];
+      if (region != nullptr && !is_sized_here(buffer)) {
+        outer_buffers.insert(id);
+      } else if (buffer.kind == Buffer::Kind::Temporary) {
+        before[life.first].push_back({Step::Kind::Allocate, id});
+        before[life.second + 1].insert(before[life.second + 1].begin(), {Step::Kind::Release, id});
+      }
+    }
+    std::vector<Step> steps;
+    for (size_t i = 0; i < before.size(); ++i) {
+      steps.insert(steps.end(), before[i].begin(), before[i].end());
+      if (i < work.size()) steps.push_back(std::move(work[i]));
+    }
+    return steps;
+  }
+
+  Step step_for(const Node& node, std::set<int>& used) {
+    switch (node.op) {
+      case Op::Parallel:
+        used.insert(codes_[next_kernel_].buffers.begin(), codes_[next_kernel_].buffers.end());
+        return {Step::Kind::Launch, next_kernel_++, &node};
+      case Op::Bind:
+        used.insert(node.operands[0]->buffer);
+        return {Step::Kind::Bind, node.operands[0]->buffer, &node};
+      case Op::Require: return {Step::Kind::Require, -1, &node};
+      default:
+        return {node.op == Op::Loop ? Step::Kind::Loop : Step::Kind::When, -1, &node,
+                plan(node.body, &node, used)};
+    }
+  }
+
+  const ir::Program& program_;
+  const std::vector<codegen::KernelCode>& codes_;
+  int next_kernel_ = 0;
+};
+
 Executable::Executable(const ir::Program& traced, const codegen::Backend& backend)
     : Executable(traced, backend, backend.pipeline()) {}
 
@@ -70,65 +151,17 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
     : target_(backend.name()), program_(passes::run_passes(traced.fork(), passes)) {
   {
     const DebugTimer timer("emit");
-    for (const Node* node : program_.body) {
-      if (node->op != Op::Parallel) continue;
-      codes_.push_back(backend.emit(program_, *node));
+    ir::for_each_node(program_.body, [&](const Node& node) {
+      if (node.op != Op::Parallel) return;
+      codes_.push_back(backend.emit(program_, node));
       if (debug_enabled(DebugLevel::Source))
         debug_print(text("kernel ", codes_.size() - 1, ":\n", codes_.back().source));
-    }
+    });
   }
   kernels_ = backend.build(codes_);
-  plan_steps();
-}
-
-/// Workspace lives from its first use to its last, and the allocator hands the block on. Outputs
-/// are allocated as early as their sizes are known, while the caller still holds its lock.
-void Executable::plan_steps() {
-  std::vector<Step> work;
-  std::map<int, std::pair<size_t, size_t>> lifetimes;
-  std::set<int> unbound;
-  int kernel = 0;
-  for (const Node* node : program_.body) {
-    if (node->is_value()) continue;
-    std::vector<int> used;
-    if (node->op == Op::Parallel) {
-      used = codes_[kernel].buffers;
-      work.push_back({Step::Kind::Launch, kernel++, node});
-    } else if (node->op == Op::Bind) {
-      used = {node->operands[0]->buffer};
-      unbound.insert(node->symbols[0].atom()->id);
-      work.push_back({Step::Kind::Bind, used[0], node});
-    } else {
-      work.push_back({Step::Kind::Require, -1, node});
-    }
-    for (const int buffer : used) {
-      lifetimes.try_emplace(buffer, work.size() - 1, 0).first->second.second = work.size() - 1;
-    }
-  }
-
-  std::vector<std::vector<Step>> before(work.size() + 1);
+  steps_ = Planner(program_, codes_).run();
   for (int id = 0; id < static_cast<int>(program_.buffers.size()); ++id) {
-    const Buffer& buffer = program_.buffers[id];
-    const auto life = lifetimes.find(id);
-    if (buffer.kind == Buffer::Kind::Argument) argument_buffers_.push_back(id);
-    if (buffer.kind == Buffer::Kind::Output) {
-      const bool waits = std::ranges::any_of(buffer.shape, [&](const ir::Expr& size) {
-        return ir::contains(size, [&](const ir::Atom& atom) {
-          return atom.is_symbol() && unbound.contains(atom.id);
-        });
-      });
-      const size_t first_use = life == lifetimes.end() ? work.size() : life->second.first;
-      before[waits ? first_use : 0].push_back({Step::Kind::Allocate, id});
-    }
-    if (buffer.kind == Buffer::Kind::Temporary && life != lifetimes.end()) {
-      before[life->second.first].push_back({Step::Kind::Allocate, id});
-      std::vector<Step>& after = before[life->second.second + 1];
-      after.insert(after.begin(), {Step::Kind::Release, id});
-    }
-  }
-  for (size_t i = 0; i < before.size(); ++i) {
-    steps_.insert(steps_.end(), before[i].begin(), before[i].end());
-    if (i < work.size()) steps_.push_back(work[i]);
+    if (program_.buffers[id].kind == Buffer::Kind::Argument) argument_buffers_.push_back(id);
   }
 }
 
@@ -148,6 +181,7 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
                          ir::evaluate(code.scratch_bytes, symbols),
                          ir::evaluate(code.iteration_work, symbols),
                          host.stream()};
+  launch.repeatable = host.wants_repeatable();
   const size_t bytes = launch.scratch_bytes > 0 ? kernels_[kernel]->workspace_bytes(launch) : 0;
   if (bytes > 0) launch.workspace = host.allocate_workspace(bytes);
   const auto release = [&](void* block) { host.release_workspace(block); };
@@ -159,13 +193,16 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
 }
 
 void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
-  const bool on_gpu = host.stream().device.is_cuda();
-  if (on_gpu) cuda::begin_call(host.stream(), arrays);
+  if (host.stream().device.is_cuda()) cuda::begin_call(host.stream(), arrays);
   const Pointers owner(program_, host);
   void** pointers = owner.data();
   for (size_t i = 0; i < arrays.size(); ++i) pointers[argument_buffers_[i]] = arrays[i].data;
+  run_steps(steps_, pointers, symbols, host);
+}
 
-  for (const Step& step : steps_) {
+void Executable::run_steps(const std::vector<Step>& steps, void** pointers, int64_t* symbols,
+                           Host& host) const {
+  for (const Step& step : steps) {
     switch (step.kind) {
       case Step::Kind::Allocate: {
         const Buffer& buffer = program_.buffers[step.index];
@@ -188,7 +225,7 @@ void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Ho
         const char* address = static_cast<char*>(pointers[step.index]) +
                               ir::evaluate(offset, symbols) * itemsize(int64);
         int64_t& value = symbols[step.node->symbols[0].atom()->id];
-        if (on_gpu) {
+        if (host.stream().device.is_cuda()) {
           host.before_launch();
           cuda::copy(host.stream(), &value, address, sizeof value);
         } else {
@@ -199,11 +236,26 @@ void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Ho
       case Step::Kind::Require:
         if (ir::evaluate(step.node->condition, symbols) == 0) raise_fault(*step.node);
         break;
+      case Step::Kind::Loop:
+        for (int64_t i = 0, count = ir::evaluate(step.node->shape[0], symbols); i < count; ++i) {
+          if (const ir::Atom* counter = step.node->symbols[0].atom()) symbols[counter->id] = i;
+          run_steps(step.body, pointers, symbols, host);
+        }
+        break;
+      case Step::Kind::When:
+        if (ir::evaluate(step.node->condition, symbols) != 0)
+          run_steps(step.body, pointers, symbols, host);
+        break;
     }
   }
 }
 
 std::string Executable::explain() const {
+  return text(codes_.size(), codes_.size() == 1 ? " kernel" : " kernels", " for ", target_, "\n",
+              explain(steps_, ""));
+}
+
+std::string Executable::explain(const std::vector<Step>& steps, const std::string& indent) const {
   const auto describe = [&](int id) {
     const Buffer& buffer = program_.buffers[id];
     const std::string name =
@@ -212,12 +264,15 @@ std::string Executable::explain() const {
             : text(buffer.kind == Buffer::Kind::Output ? "output " : "argument ", buffer.position);
     return text(name, " (", buffer.dtype, ir::format_shape(buffer.shape), ")");
   };
-  std::string out =
-      text(codes_.size(), codes_.size() == 1 ? " kernel" : " kernels", " for ", target_, "\n");
-  for (const Step& step : steps_) {
+  std::string out;
+  const auto line = [&](const auto&... parts) { out += text(indent, parts..., "\n"); };
+  for (const Step& step : steps) {
     if (step.kind == Step::Kind::Bind)
-      out += text("read ", step.node->symbols[0], " from ", describe(step.index), "\n");
-    if (step.kind == Step::Kind::Require) out += text("check: ", step.node->fault.message, "\n");
+      line("read ", step.node->symbols[0], " from ", describe(step.index));
+    if (step.kind == Step::Kind::Require) line("check: ", step.node->fault.message);
+    if (step.kind == Step::Kind::Loop) line("repeat ", step.node->shape[0], " times:");
+    if (step.kind == Step::Kind::When) line("when ", step.node->condition, ":");
+    out += explain(step.body, indent + "  ");
     if (step.kind != Step::Kind::Launch) continue;
     std::set<int> reads;
     std::set<int> writes;
@@ -226,15 +281,16 @@ std::string Executable::explain() const {
       if (node.buffer >= 0 && program_.buffers[node.buffer].kind != Buffer::Kind::Local) {
         (node.writes() ? writes : reads).insert(node.buffer);
       }
-      if (!node.origin || (node.op != Op::Elementwise && node.op != Op::Reduce)) return;
+      if (!node.origin ||
+          (node.op != Op::Elementwise && node.op != Op::Reduce && node.op != Op::Matmul))
+        return;
       std::vector<std::string>& ops = ops_by_line[node.origin->line];
       if (std::ranges::count(ops, node.origin->op) == 0) ops.push_back(node.origin->op);
     });
-    out +=
-        text("kernel ", step.index, ": ", codes_[step.index].iterations, " parallel iterations\n");
-    if (!reads.empty()) out += text("  reads ", join(reads, ", ", describe), "\n");
-    for (const auto& [line, ops] : ops_by_line) out += text("  line ", line, ": ", join(ops), "\n");
-    if (!writes.empty()) out += text("  writes ", join(writes, ", ", describe), "\n");
+    line("kernel ", step.index, ": ", codes_[step.index].iterations, " parallel iterations");
+    if (!reads.empty()) line("  reads ", join(reads, ", ", describe));
+    for (const auto& [number, ops] : ops_by_line) line("  line ", number, ": ", join(ops));
+    if (!writes.empty()) line("  writes ", join(writes, ", ", describe));
   }
   return out;
 }

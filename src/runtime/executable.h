@@ -28,15 +28,20 @@ class Executable {
 
  private:
   struct Step {
-    enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require };
+    enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require, Loop, When };
 
     Kind kind;
     /// The buffer, or the kernel.
     int index = -1;
     const ir::Node* node = nullptr;
+    std::vector<Step> body = {};
   };
 
-  void plan_steps();
+  class Planner;
+
+  void run_steps(const std::vector<Step>& steps, void** pointers, int64_t* symbols,
+                 Host& host) const;
+  std::string explain(const std::vector<Step>& steps, const std::string& indent) const;
   void launch(int kernel, void* const* pointers, const int64_t* symbols, Host& host) const;
 
   std::string target_;

@@ -23,6 +23,8 @@ class Host {
   virtual void release_workspace(void* block) noexcept;
   /// Called before each kernel, and before waiting for a GPU. Python releases its lock here.
   virtual void before_launch() {}
+  /// See codegen::Launch.
+  virtual bool wants_repeatable() const { return false; }
 
  private:
   Stream stream_;

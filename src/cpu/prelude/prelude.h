@@ -21,4 +21,5 @@
 // Last, since they build on all of the above.
 #include "atomic.h"
 #include "matmul.h"
+#include "pieces.h"
 #include "reduce.h"

@@ -1,0 +1,104 @@
+#include "cpu/matmul.h"
+
+#include "codegen/spelling.h"
+#include "passes/sweeps.h"
+
+namespace tegula::cpu {
+
+using namespace ir;
+using passes::capacity_of;
+
+namespace {
+
+constexpr int64_t kTileRows = 384;
+constexpr int64_t kTileColumns = 256;
+constexpr int64_t kDepthBytes = 1024;
+constexpr int64_t kWidestBlock = 1024;
+
+/// The prelude's Matrix.
+struct Steps {
+  Expr start;
+  Expr row;
+  Expr column;
+  int64_t block_width = 0;
+  Expr block = {};
+};
+
+std::optional<Steps> steps_of(const Program& program, const Node& access) {
+  const Expr offset = dot(access.map.index, program.buffers[access.buffer].strides);
+  const std::vector<Expr> axes = axes_of(access.shape);
+  const auto at_column = [&](const Expr& column) {
+    return substitute_axes(offset, std::vector<Expr>{0, column});
+  };
+  const std::optional<Expr> row = slope(offset, axes[0]);
+  if (!row || contains(*row, Atom::Kind::Axis)) return std::nullopt;
+  // A lone column may have any step, and the prelude is fastest with 1.
+  if (const std::optional<Expr> column = slope(offset, axes[1]))
+    return Steps{at_column(0), *row, axes[1] == 0 ? 1 : *column};
+  for (const int64_t width : {16, 32, 64}) {
+    const Steps steps{at_column(0), *row, 1, width, at_column(width) - at_column(0)};
+    if (offset == steps.start + axes[0] * *row + floor_div(axes[1], width) * steps.block +
+                      mod(axes[1], width))
+      return steps;
+  }
+  return std::nullopt;
+}
+
+bool reads_in_place(const Program& program, const Node& load, int operand) {
+  const std::optional<Steps> steps = steps_of(program, load);
+  return steps && (operand == 1 || steps->block_width == 0);
+}
+
+Shape block_of(const Shape& capacity, DType operand) {
+  return {capacity[0], kWidestBlock, kDepthBytes / itemsize(operand)};
+}
+
+}  // namespace
+
+Shape matmul_tile(const Shape& /*sizes*/, DType /*operand*/) { return {kTileRows, kTileColumns}; }
+
+passes::MatmulRules matmul_rules() { return {block_of, reads_in_place}; }
+
+Expr matmul_scratch_bytes(const Node& matmul) {
+  const Shape b = capacity_of(matmul.operands[1]->shape);
+  return ceil_div((b[0] + 64) * (b[1] + 80) * itemsize(matmul.dtype), 64) * 64;
+}
+
+Expr matmul_work(const Node& matmul) {
+  // Reading and packing an element of b takes as long as some rows of products.
+  constexpr int64_t kRowsOfOverhead = 4;
+  return (capacity_of(matmul.shape[0]) + kRowsOfOverhead) *
+         element_count(capacity_of(matmul.operands[1]->shape));
+}
+
+void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const Expr& counter,
+                  const std::string& scratch) {
+  const Node& matmul = *passes::matmul_in(sweep);
+  const auto address = [&](const Node& access, const Expr& offset) {
+    return text(writer.pointer(access.buffer), " + (", writer.print(offset), ")");
+  };
+  const auto matrix = [&](const Node& load) {
+    const Steps steps = steps_of(writer.program, load).value();
+    std::string fields = address(load, steps.start);
+    for (const Expr& step : {steps.row, steps.column}) fields += ", " + writer.print(step);
+    if (steps.block_width > 0)
+      fields += text(", ", steps.block_width, ", ", writer.print(steps.block));
+    return text("Matrix<", codegen::storage_type(load.dtype), ">{", fields, "}");
+  };
+  const Node& b = *matmul.operands[1];
+  const Node& store = *sweep.body.back();
+  const Steps sums = steps_of(writer.program, store).value();
+  const Expr b_start = steps_of(writer.program, b).value().start;
+  const bool b_moves =
+      writer.program.buffers[b.buffer].kind != Buffer::Kind::Local && depends_on(b_start, counter);
+  writer.out.line(
+      "multiply(",
+      join(std::vector<std::string>{
+          writer.print(matmul.shape[0]), writer.print(matmul.shape[1]), writer.print(b.shape[0]),
+          matrix(*matmul.operands[0]), matrix(b), address(store, sums.start),
+          writer.print(sums.row), matmul.operands[2]->op == Op::Load ? "true" : "false",
+          b_moves ? address(b, substitute(b_start, counter, counter + 1)) : "nullptr", scratch}),
+      ");");
+}
+
+}  // namespace tegula::cpu

@@ -1,0 +1,21 @@
+// How the CPU cuts a matmul into blocks, and the call of the prelude's `multiply` on one of them.
+#pragma once
+
+#include "codegen/source.h"
+#include "passes/stage_matmuls.h"
+
+namespace tegula::cpu {
+
+/// For passes::Target.
+ir::Shape matmul_tile(const ir::Shape& sizes, DType operand);
+passes::MatmulRules matmul_rules();
+
+ir::Expr matmul_scratch_bytes(const ir::Node& matmul);
+/// As KernelCode::iteration_work counts it.
+ir::Expr matmul_work(const ir::Node& matmul);
+
+/// Prints a Sweep that is a Matmul. `counter` is what changes before it runs again.
+void print_matmul(codegen::KernelWriter& writer, const ir::Node& sweep, const ir::Expr& counter,
+                  const std::string& scratch);
+
+}  // namespace tegula::cpu

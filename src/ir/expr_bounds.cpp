@@ -1,0 +1,95 @@
+// Bounds that hold throughout a kernel, by interval arithmetic over the atoms of an Expr.
+#include <algorithm>
+
+#include "ir/expr.h"
+
+namespace tegula::ir {
+namespace {
+
+using Kind = Atom::Kind;
+using Bound = std::optional<Expr>;
+
+/// A constant bound up to this is a tile's size. It is worth more than a tighter one that is known
+/// only at run time, since it lets a tile live in registers.
+constexpr int64_t kLargestTileExtent = int64_t{1} << 16;
+/// A constant bound from here on only says that a user's integer was kept from overflowing.
+constexpr int64_t kNoRealBound = int64_t{1} << 40;
+
+Bound bound_of(const Expr& e, bool upper);
+
+/// Of a Min from above or a Max from below, where either operand's bound is one.
+Bound tighter(const Bound& a, const Bound& b, bool upper) {
+  if (!a || !b) return a ? a : b;
+  for (const Bound* side : {&a, &b}) {
+    const std::optional<int64_t> value = (*side)->constant();
+    const bool wins = value && *value >= -kLargestTileExtent && *value <= kLargestTileExtent;
+    if (wins && a->is_constant() != b->is_constant()) return *side;
+  }
+  return upper ? min(*a, *b) : max(*a, *b);
+}
+
+Bound bound_of(const Atom& atom, bool upper) {
+  const Expr whole(atom);
+  if (atom.kind == Kind::Loaded) return std::nullopt;
+  if (atom.kind == Kind::Counter) {
+    const Bound extent = upper ? bound_of(atom.operands[0], true) : Bound(1);
+    return extent ? Bound(*extent - 1) : std::nullopt;
+  }
+  if (atom.kind == Kind::Min || atom.kind == Kind::Max) {
+    const Bound a = bound_of(atom.operands[0], upper);
+    const Bound b = bound_of(atom.operands[1], upper);
+    if (upper == (atom.kind == Kind::Min)) return tighter(a, b, upper);
+    return a && b ? Bound(upper ? max(*a, *b) : min(*a, *b)) : std::nullopt;
+  }
+  if (atom.kind == Kind::FloorDiv && !varies_in_kernel(atom.operands[1])) {
+    const Bound dividend = bound_of(atom.operands[0], upper);
+    return dividend ? Bound(floor_div(*dividend, atom.operands[1])) : std::nullopt;
+  }
+  if (!varies_in_kernel(whole)) return whole;
+  if (atom.kind == Kind::NonNegative || atom.kind == Kind::IsZero) return upper ? 1 : 0;
+  if (atom.kind != Kind::FloorDiv || !proves_nonnegative(atom.operands[0])) return std::nullopt;
+  return upper ? bound_of(atom.operands[0], true) : Bound(0);
+}
+
+Bound bound_of(const Term& term, bool upper) {
+  const bool rises = (term.coefficient > 0) == upper;
+  const bool is_monotonic =
+      term.factors.size() == 1 || std::ranges::all_of(term.factors, [](const AtomRef& factor) {
+        return proves_nonnegative(Expr(factor));
+      });
+  Expr product = term.coefficient;
+  for (const AtomRef& factor : term.factors) {
+    if (!is_monotonic && varies_in_kernel(Expr(factor))) return std::nullopt;
+    const Bound bound = is_monotonic ? bound_of(*factor, rises) : Bound(Expr(factor));
+    if (term.factors.size() > 1 && is_monotonic && !rises) {
+      product = product * max(bound.value_or(0), 0);
+      continue;
+    }
+    if (!bound) return std::nullopt;
+    product = product * *bound;
+  }
+  return product;
+}
+
+Bound bound_of(const Expr& e, bool upper) {
+  Expr sum = e.constant_term();
+  for (const Term& term : e.terms()) {
+    const Bound bound = bound_of(term, upper);
+    if (!bound) return std::nullopt;
+    sum = sum + *bound;
+  }
+  const bool is_vacuous =
+      upper ? sum.constant_term() >= kNoRealBound : sum.constant_term() <= -kNoRealBound;
+  if (!is_vacuous) return sum;
+  return e.is_constant() || varies_in_kernel(e) ? std::nullopt : Bound(e);
+}
+
+}  // namespace
+
+std::optional<Expr> upper_bound(const Expr& e) {
+  const Bound bound = bound_of(e, true);
+  if (varies_in_kernel(e)) return bound;
+  return bound && bound->is_constant() && bound->constant_term() <= kLargestTileExtent ? *bound : e;
+}
+
+}  // namespace tegula::ir

@@ -1,0 +1,37 @@
+// Where in the traced function a tensor or scalar was made.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "ir/program.h"
+
+namespace tegula {
+
+/// The ids that the body of a region has taken, in order. A body that is traced again gets the same
+/// ones, so that equal traces have equal nodes.
+struct Slots {
+  std::vector<int> buffers;
+  std::vector<int> symbols;
+  std::vector<std::shared_ptr<Slots>> regions;
+};
+
+/// One trace of the body of a region, or of the function itself.
+struct Scope {
+  std::shared_ptr<Scope> outer = {};
+  /// The `parallel`, `loop` or `when` that the user wrote.
+  std::shared_ptr<const ir::Origin> origin = {};
+  std::shared_ptr<Slots> slots = std::make_shared<Slots>();
+  size_t depth = 0;
+  /// Inside some `parallel`.
+  bool in_kernel = false;
+  /// The call being traced is known to run the body.
+  bool surely_runs = true;
+  bool is_open = true;
+
+  size_t buffers_taken = 0;
+  size_t symbols_taken = 0;
+  size_t regions_taken = 0;
+};
+
+}  // namespace tegula
