@@ -10,10 +10,21 @@ using passes::capacity_of;
 
 namespace {
 
-constexpr int64_t kTileRows = 384;
-constexpr int64_t kTileColumns = 256;
-constexpr int64_t kDepthBytes = 1024;
-constexpr int64_t kWidestBlock = 1024;
+// The sizes here were measured on Zen 4, at 1536^3 and at 1 to 128 rows by 4096x4096.
+
+/// The columns of the prelude's widest register tile, and its rows.
+constexpr int64_t kPanel = 64;
+constexpr int64_t kStrip = 6;
+/// Each block of rows packs b again. Twice as many rows gained 3%, but halve the blocks to share.
+constexpr int64_t kMostRows = 384;
+/// With fewer rows to a block, packing takes more than a tenth of the time.
+constexpr int64_t kLeastRows = 48;
+/// Up to here a product waits for memory, which is read fastest in long runs.
+constexpr int64_t kFewRows = 32;
+/// Up to here the prelude streams a transposed b, over all of K.
+constexpr int64_t kStreamedRows = 4;
+/// Blocks shrink until there are about this many for the threads.
+constexpr int64_t kWantedBlocks = 16;
 
 /// The prelude's Matrix.
 struct Steps {
@@ -49,13 +60,30 @@ bool reads_in_place(const Program& program, const Node& load, int operand) {
   return steps && (operand == 1 || steps->block_width == 0);
 }
 
-Shape block_of(const Shape& capacity, DType operand) {
-  return {capacity[0], kWidestBlock, kDepthBytes / itemsize(operand)};
+/// With many rows, a packed block of b takes 384 KB, which leaves room in the L2 cache for the
+/// sums. With few, the next block is prefetched while this one is used, so both are small.
+Shape block_of(const Shape& capacity, DType operand, bool b_is_transposed) {
+  const Expr few = at_least(kFewRows, capacity[0]);
+  const int64_t per_word = std::max(4 / itemsize(operand), 1) / (operand == float16 ? 2 : 1);
+  const Expr deep = 384 * per_word / (operand == float64 ? 2 : 1);
+  if (!b_is_transposed) return {capacity[0], 8 * kPanel, choose(few, 64 * per_word, deep)};
+  const Expr streams = at_least(kStreamedRows, capacity[0]);
+  return {capacity[0], choose(few, kPanel, 8 * kPanel),
+          choose(few, choose(streams, 8192, 256) * per_word, deep)};
 }
 
 }  // namespace
 
-Shape matmul_tile(const Shape& /*sizes*/, DType /*operand*/) { return {kTileRows, kTileColumns}; }
+Shape matmul_tile(const Shape& sizes, DType /*operand*/) {
+  const Expr rows = max(sizes[0], 1);
+  const Expr panels = max(ceil_div(sizes[1], kPanel), 1);
+  const Expr row_blocks = max(ceil_div(rows, kMostRows), min(max(floor_div(rows, kLeastRows), 1),
+                                                             ceil_div(kWantedBlocks, panels)));
+  const Expr most_panels = choose(at_least(kFewRows, rows), 8, 4);
+  const Expr shares = choose(at_least(kFewRows, rows), kWantedBlocks / 2, kWantedBlocks);
+  return {kStrip * max(ceil_div(rows, kStrip * row_blocks), 1),
+          kPanel * max(min(floor_div(panels * row_blocks, shares), most_panels), 1)};
+}
 
 passes::MatmulRules matmul_rules() { return {block_of, reads_in_place}; }
 

@@ -17,19 +17,20 @@ constexpr int64_t kNoRealBound = int64_t{1} << 40;
 
 Bound bound_of(const Expr& e, bool upper);
 
+bool is_tile_extent(const Bound& bound) {
+  return bound && bound->is_constant() && bound->constant_term() >= -kLargestTileExtent &&
+         bound->constant_term() <= kLargestTileExtent;
+}
+
 /// Of a Min from above or a Max from below, where either operand's bound is one.
 Bound tighter(const Bound& a, const Bound& b, bool upper) {
   if (!a || !b) return a ? a : b;
-  for (const Bound* side : {&a, &b}) {
-    const std::optional<int64_t> value = (*side)->constant();
-    const bool wins = value && *value >= -kLargestTileExtent && *value <= kLargestTileExtent;
-    if (wins && a->is_constant() != b->is_constant()) return *side;
-  }
+  if (is_tile_extent(a) != is_tile_extent(b) && a->is_constant() != b->is_constant())
+    return is_tile_extent(a) ? a : b;
   return upper ? min(*a, *b) : max(*a, *b);
 }
 
-Bound bound_of(const Atom& atom, bool upper) {
-  const Expr whole(atom);
+Bound bound_from_operands(const Atom& atom, bool upper) {
   if (atom.kind == Kind::Loaded) return std::nullopt;
   if (atom.kind == Kind::Counter) {
     const Bound extent = upper ? bound_of(atom.operands[0], true) : Bound(1);
@@ -45,10 +46,19 @@ Bound bound_of(const Atom& atom, bool upper) {
     const Bound dividend = bound_of(atom.operands[0], upper);
     return dividend ? Bound(floor_div(*dividend, atom.operands[1])) : std::nullopt;
   }
-  if (!varies_in_kernel(whole)) return whole;
+
   if (atom.kind == Kind::NonNegative || atom.kind == Kind::IsZero) return upper ? 1 : 0;
   if (atom.kind != Kind::FloorDiv || !proves_nonnegative(atom.operands[0])) return std::nullopt;
   return upper ? bound_of(atom.operands[0], true) : Bound(0);
+}
+
+Bound bound_of(const Atom& atom, bool upper) {
+  const Expr whole(atom);
+  if (varies_in_kernel(whole)) return bound_from_operands(atom, upper);
+  const Bound bound = atom.kind == Kind::Min || atom.kind == Kind::Max
+                          ? bound_from_operands(atom, upper)
+                          : std::nullopt;
+  return is_tile_extent(bound) ? bound : whole;
 }
 
 Bound bound_of(const Term& term, bool upper) {
@@ -88,8 +98,7 @@ Bound bound_of(const Expr& e, bool upper) {
 
 std::optional<Expr> upper_bound(const Expr& e) {
   const Bound bound = bound_of(e, true);
-  if (varies_in_kernel(e)) return bound;
-  return bound && bound->is_constant() && bound->constant_term() <= kLargestTileExtent ? *bound : e;
+  return varies_in_kernel(e) || is_tile_extent(bound) ? bound : e;
 }
 
 }  // namespace tegula::ir

@@ -21,7 +21,8 @@ class Stager {
     Shape capacity;
     for (size_t dim = batch_rank; dim < domain.size(); ++dim)
       capacity.push_back(capacity_of(domain[dim]));
-    const Shape largest = may_cut ? rules_.block(capacity, matmul_.operands[0]->dtype) : capacity;
+    const Shape largest =
+        may_cut ? rules_.block(capacity, matmul_.operands[0]->dtype, b_is_transposed()) : capacity;
     for (size_t dim = 0; dim < domain.size(); ++dim) {
       const Expr block = dim < batch_rank ? 1 : largest[dim - batch_rank];
       const bool fits = dim < batch_rank ? domain[dim] == 1
@@ -45,6 +46,12 @@ class Stager {
   Value operand(int which, const IndexMap& map) {
     return Rebuilder(builder_, statement_, Rebuilder::Broadcasts::Flatten)
         .at(matmul_.operands[which], map);
+  }
+
+  bool b_is_transposed() {
+    const Value b = operand(1, IndexMap::identity(matmul_.operands[1]->shape));
+    return b->op == Op::Load && slope(offset_of(builder_.program(), {b->buffer, b->map}),
+                                      axes_of(b->shape).rbegin()[1]) == 1;
   }
 
   const Node* add_loops() {

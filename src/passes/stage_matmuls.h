@@ -14,8 +14,8 @@ namespace tegula::passes {
 
 struct MatmulRules {
   /// The largest [M, N, K] to multiply at once, given the most that these can be. An extent that is
-  /// returned as it came is not cut.
-  std::function<ir::Shape(const ir::Shape& capacity, DType operand)> block;
+  /// returned as it came is not cut. A transposed b is contiguous along K.
+  std::function<ir::Shape(const ir::Shape& capacity, DType operand, bool b_is_transposed)> block;
   /// Whether this Load, which has no conditions, can be operand 0 or 1 as it is.
   std::function<bool(const ir::Program&, const ir::Node& load, int operand)> reads_in_place;
   /// May pad or transpose the row-major Local buffer that `source` is copied to otherwise.
