@@ -1,12 +1,24 @@
 // What a target must provide. Everything before `layout` and after `build` is shared.
 #pragma once
 
+#include <array>
 #include <memory>
+#include <optional>
 
 #include "passes/pipeline.h"
 #include "support/stream.h"
 
 namespace tegula::codegen {
+
+/// A kernel that is nothing but a matmul of strided matrices, which a library may stand in for.
+struct PlainMatmul {
+  DType operand_dtype, result_dtype;
+  bool allows_tf32;
+  /// Where its sizes and strides start among the kernel's parameters.
+  size_t first_parameter;
+  /// The places of the two operands and the result among the kernel's buffers.
+  std::array<size_t, 3> buffers = {};
+};
 
 /// One kernel as source, with all that a launch must supply. Expressions are over the program's
 /// symbols.
@@ -21,8 +33,11 @@ struct KernelCode {
   ir::Expr iteration_work;
   /// A launch that returns status k > 0 raises the fault of `checks[k - 1]`.
   std::vector<const ir::Node*> checks;
-  /// On a GPU, the threads that share one iteration.
+  /// On a GPU, the threads that share one iteration, and their shared memory.
   int block_threads = 1;
+  int64_t shared_bytes = 0;
+  bool uses_tensor_cores = false;
+  std::optional<PlainMatmul> plain_matmul;
   /// Whether iterations may differ in cost, and whether their order can change a float's bits.
   bool is_uneven = false;
   bool depends_on_order = false;

@@ -182,7 +182,8 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
                          ir::evaluate(code.iteration_work, symbols),
                          host.stream()};
   launch.repeatable = host.wants_repeatable();
-  const size_t bytes = launch.scratch_bytes > 0 ? kernels_[kernel]->workspace_bytes(launch) : 0;
+  const bool may_need_memory = launch.scratch_bytes > 0 || code.plain_matmul;
+  const size_t bytes = may_need_memory ? kernels_[kernel]->workspace_bytes(launch) : 0;
   if (bytes > 0) launch.workspace = host.allocate_workspace(bytes);
   const auto release = [&](void* block) { host.release_workspace(block); };
   const std::unique_ptr<void, decltype(release)> owner(launch.workspace, release);
@@ -288,6 +289,8 @@ std::string Executable::explain(const std::vector<Step>& steps, const std::strin
       if (std::ranges::count(ops, node.origin->op) == 0) ops.push_back(node.origin->op);
     });
     line("kernel ", step.index, ": ", codes_[step.index].iterations, " parallel iterations");
+    if (codes_[step.index].plain_matmul)
+      line("  cuBLASLt stands in for it when the matmul is large");
     if (!reads.empty()) line("  reads ", join(reads, ", ", describe));
     for (const auto& [number, ops] : ops_by_line) line("  line ", number, ": ", join(ops));
     if (!writes.empty()) line("  writes ", join(writes, ", ", describe));
