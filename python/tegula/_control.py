@@ -42,7 +42,7 @@ def loop(start: "Integer", stop: "Integer | None" = None, step: "Integer" = 1) -
     return _iterate(Region.loop(frame.f_code.co_filename, frame.f_lineno, *bounds, step), frame)
 
 
-class when:
+class when:  # noqa: N801
     """`with when(cond):` runs the block if the scalar or 0-d tensor `cond` holds at run time."""
 
     def __init__(self, cond: "Operand") -> None:
@@ -92,8 +92,8 @@ def _iterate(region: Region, frame: FrameType) -> Iterator[Any]:
 def _spend_changed(region: Region, frame: FrameType, earlier: list[dict[str, object]]) -> None:
     """Makes any use of a variable that the body rebound an error.
 
-    After `count += 1` or `y = other` in a body, the variable holds what tracing left in it,
-    whatever the body will do at run time. A tensor that the body made is refused without this.
+    After `count += 1` or `y = other` in a body, the variable holds what tracing left in it, whatever
+    the body will do at run time. A tensor that the body made is refused without this.
     """
     changed = [
         name

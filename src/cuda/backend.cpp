@@ -4,6 +4,8 @@
 
 #include "cuda/compiler.h"
 #include "cuda/faults.h"
+#include "cuda/plain_matmul.h"
+#include "cuda/self_check.h"
 #include "cuda/target.h"
 #include "support/fail.h"
 #include "support/small_buffer.h"
@@ -20,17 +22,15 @@ int64_t scratch_pitch(const codegen::Launch& launch) {
   return (launch.scratch_bytes + kScratchAlignmentBytes - 1) & -kScratchAlignmentBytes;
 }
 
-/// Kernels loop over the iterations by the size of the grid, so any count is right.
-int64_t block_count(const codegen::Launch& launch, const Gpu& on) {
-  return std::min(launch.iterations, launch.scratch_bytes > 0
-                                         ? kScratchBlocksPerMultiprocessor * on.multiprocessors
-                                         : kMostBlocks);
-}
-
 class CudaKernel final : public codegen::Kernel {
  public:
-  CudaKernel(const codegen::KernelCode& code, Cubin& cubin)
+  /// `self_check` is null unless the kernel uses tensor cores.
+  CudaKernel(const codegen::KernelCode& code, Cubin& cubin, Cubin* self_check)
       : cubin_(cubin),
+        self_check_(self_check),
+        plain_matmul_(code.plain_matmul),
+        depends_on_order_(code.depends_on_order),
+        shared_bytes_(code.shared_bytes),
         block_threads_(code.block_threads),
         buffer_count_(code.buffers.size()),
         parameter_count_(code.parameters.size()),
@@ -43,10 +43,14 @@ class CudaKernel final : public codegen::Kernel {
     const int64_t blocks = block_count(launch, gpu(launch.stream.device));
     if (__builtin_mul_overflow(blocks, scratch_pitch(launch), &bytes) || bytes < 0)
       fail(ErrorKind::Memory, "a kernel's scratch memory does not fit an address space");
-    return bytes;
+    return std::max<size_t>(bytes, library_bytes(launch));
   }
 
   int launch(const codegen::Launch& launch) const override {
+    if (library_bytes(launch) > 0 && multiply_in_library(library_matmul(*plain_matmul_, launch),
+                                                         launch.stream, launch.workspace))
+      return 0;
+    if (self_check_ != nullptr) check_tensor_cores(*self_check_, launch.stream.device);
     const Gpu& on = gpu(launch.stream.device);
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
     // The kernel's one parameter is a struct of these.
@@ -59,15 +63,33 @@ class CudaKernel final : public codegen::Kernel {
 
     void* parameter = words.data();
     const ContextScope scope(on);
-    on.api.check(on.api.launch(cubin_.function(launch.stream.device, 0),
+    on.api.check(on.api.launch(cubin_.function(launch.stream.device, shared_bytes_),
                                static_cast<unsigned>(block_count(launch, on)), 1, 1, block_threads_,
-                               1, 1, 0, launch.stream.handle, &parameter, nullptr),
+                               1, 1, shared_bytes_, launch.stream.handle, &parameter, nullptr),
                  "launch a kernel");
     return 0;
   }
 
  private:
+  /// Kernels loop over the iterations by the size of the grid, so any count is right.
+  int64_t block_count(const codegen::Launch& launch, const Gpu& on) const {
+    if (depends_on_order_ && launch.repeatable) return 1;
+    return std::min(launch.iterations, launch.scratch_bytes > 0
+                                           ? kScratchBlocksPerMultiprocessor * on.multiprocessors
+                                           : kMostBlocks);
+  }
+
+  /// The workspace that cuBLASLt needs if it is to be tried, and otherwise zero.
+  size_t library_bytes(const codegen::Launch& launch) const {
+    if (!plain_matmul_ || launch.repeatable) return 0;
+    return library_workspace_bytes(library_matmul(*plain_matmul_, launch), launch.stream.device);
+  }
+
   Cubin& cubin_;
+  Cubin* self_check_;
+  std::optional<codegen::PlainMatmul> plain_matmul_;
+  bool depends_on_order_;
+  unsigned shared_bytes_;
   unsigned block_threads_;
   size_t buffer_count_;
   size_t parameter_count_;
@@ -80,17 +102,21 @@ class CudaBackend final : public codegen::Backend {
 
   std::string name() const override { return text("cuda (sm_", platform_.architecture, ")"); }
   const passes::Target& target() const override { return cuda::target(); }
-  ir::Program layout(const ir::Program& tiled) const override { return cuda::layout(tiled); }
+  ir::Program layout(const ir::Program& tiled) const override {
+    return cuda::layout(tiled, platform_.architecture);
+  }
 
   codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel) const override {
-    return cuda::emit(program, parallel);
+    return cuda::emit(program, parallel, platform_.architecture);
   }
 
   std::vector<std::unique_ptr<codegen::Kernel>> build(
       const std::vector<codegen::KernelCode>& codes) const override {
     std::vector<std::unique_ptr<codegen::Kernel>> kernels;
     for (Cubin* cubin : build_kernels(codegen::sources_of(codes), platform_)) {
-      kernels.push_back(std::make_unique<CudaKernel>(codes[kernels.size()], *cubin));
+      const codegen::KernelCode& code = codes[kernels.size()];
+      kernels.push_back(std::make_unique<CudaKernel>(
+          code, *cubin, code.uses_tensor_cores ? &build_self_check(platform_) : nullptr));
     }
     return kernels;
   }

@@ -1,11 +1,11 @@
-// Prints one Parallel as a CUDA kernel over the prelude. A block runs whole iterations. The body is
-// compiled twice: once for whole aligned packs, and once element by element for all else.
-#include <algorithm>
-#include <set>
-
+// Prints one Parallel as a CUDA kernel over the prelude. A block runs whole iterations. Each run of
+// sweeps is compiled twice: once for whole tiles and whole aligned packs, and once element by
+// element for all else.
 #include "codegen/spelling.h"
-#include "cuda/sweep_emitter.h"
+#include "cuda/kernel_context.h"
+#include "cuda/plain_matmul.h"
 #include "cuda/target.h"
+#include "passes/sweeps.h"
 
 namespace tegula::cuda {
 
@@ -17,57 +17,118 @@ namespace {
 /// The words of a launch before the buffers; see cuda/backend.cpp.
 constexpr size_t kFixedWords = 5;
 
-/// Whether other threads must see what the sweep did before they go on: it touches memory that the
-/// kernel writes and another sweep touches too. That covers the next iteration's reuse of locals.
-bool needs_barrier(const KernelContext& c, const Node& sweep) {
-  bool needed = false;
-  for_each_node(c.parallel.body, [&](const Node& other) {
-    if (other.op != Op::Sweep || &other == &sweep) return;
-    for (const Node* own : sweep.body) {
-      if (own->buffer < 0 || c.is_in_registers(own->buffer)) continue;
-      needed = needed || std::ranges::any_of(other.body, [&](const Node* theirs) {
-                 return theirs->buffer >= 0 && (own->writes() || theirs->writes()) &&
-                        c.program.buffers[own->buffer].alias_class ==
-                            c.program.buffers[theirs->buffer].alias_class;
-               });
-    }
-  });
-  return needed;
-}
+class BodyEmitter {
+ public:
+  explicit BodyEmitter(KernelContext& context) : c_(context), schedule_(context.schedule) {}
 
-void emit_block(KernelContext& c, const Block& block) {
-  for (const Node* node : block) {
-    if (node->op == Op::Loop) {
-      c.count_up(node->symbols[0], node->shape[0], [&] { emit_block(c, node->body); });
-      continue;
+  void run() {
+    for (const auto& [id, placement] : schedule_.memory.buffers) {
+      if (placement.kind == Placement::Kind::Registers) {
+        declare_registers(id, c_.program.buffers[id].dtype, text("[", placement.where, "]"));
+        continue;
+      }
+      c_.declare_local(id, text(placement.kind == Placement::Kind::Shared ? "shared" : "scratch",
+                                " + (", c_.print(placement.where), ")"));
     }
-    emit_sweep(c, *node);
-    if (needs_barrier(c, *node)) c.out.line("sync_block();");
+    declare_fragments(nullptr);
+    emit_block(c_.parallel.body);
   }
-}
 
-void declare_locals(KernelContext& c) {
-  for (const auto& [id, placement] : c.memory.buffers) {
-    if (placement.kind != Placement::Kind::Registers) {
-      c.declare_local(id, text(placement.kind == Placement::Kind::Shared ? "shared" : "scratch",
-                               " + (", c.print(placement.where), ")"));
-      continue;
+ private:
+  void declare_registers(int buffer, DType dtype, const std::string& dims) {
+    const std::string& name =
+        c_.locals.emplace(buffer, text("kept", c_.locals.size())).first->second;
+    c_.out.line(register_type(dtype), " ", name, dims, " = {};");
+  }
+
+  /// A buffer that is declared where its life starts takes no registers before that.
+  void declare_fragments(const Node* first_sweep) {
+    for (const auto& [id, buffer] : schedule_.fragments.buffers) {
+      if (buffer.first_sweep != first_sweep) continue;
+      declare_registers(id, buffer.is_rounded_late ? float32 : c_.program.buffers[id].dtype,
+                        text("[", buffer.slots.rows, "][", buffer.slots.columns, "]"));
     }
-    const std::string& name = c.locals.emplace(id, text("kept", c.locals.size())).first->second;
-    c.out.line(register_type(c.program.buffers[id].dtype), " ", name, "[", c.print(placement.where),
-               "] = {};");
   }
-}
 
-void call_body(KernelContext& c) {
-  std::vector<std::string> conditions;
-  for (const Expr& condition : c.packing_conditions) conditions.push_back(c.print(condition));
-  for (const auto& [buffer, bytes] : c.packing_alignments) {
-    if (bytes > 0) conditions.push_back(text("is_aligned(", c.pointer(buffer), ", ", bytes, ")"));
+  bool is_copy(const Node* step) const { return schedule_.copies.tiles.contains(step); }
+  bool is_pointwise(const Node* step) const {
+    return step->op == Op::Sweep && !is_copy(step) && passes::matmul_in(*step) == nullptr;
   }
-  if (conditions.empty()) return c.out.line("body(Flag<true>());");
-  c.out.line(join(conditions, " && "), " ? body(Flag<true>()) : body(Flag<false>());");
-}
+
+  void wait_before(const Node* step) {
+    if (schedule_.barriers.contains(step)) c_.out.line("sync_block();");
+  }
+
+  void emit_block(Block block) {
+    std::erase_if(block,
+                  [&](const Node* step) { return schedule_.copies.prefetched.contains(step); });
+    for (auto step = block.begin(); step != block.end();) {
+      const auto is_other = [&](const Node* next) {
+        return is_copy(*step) ? !is_copy(next) || schedule_.barriers.contains(next)
+                              : !is_pointwise(*step) || !is_pointwise(next);
+      };
+      const Block run(step, std::find_if(step + 1, block.end(), is_other));
+      for (const Node* each : run) declare_fragments(each);
+      if (is_pointwise(*step)) {
+        emit_sweeps(run);
+      } else {
+        wait_before(*step);
+        for (const Node* each : run) emit_step(*each);
+        if (is_copy(*step)) finish_copies(c_);
+      }
+      step += std::ssize(run);
+    }
+  }
+
+  void emit_sweeps(const Block& sweeps) {
+    c_.packing = {};
+    const std::string name = text("sweeps", runs_++);
+    c_.out.block(
+        text("const auto ", name, " = [&](auto packed)"),
+        [&] {
+          c_.out.line("[[maybe_unused]] constexpr bool kPacked = decltype(packed)::value;");
+          for (const Node* sweep : sweeps) {
+            wait_before(sweep);
+            (schedule_.fragments.sweeps.contains(sweep) ? emit_fragment_sweep : emit_sweep)(c_,
+                                                                                            *sweep);
+          }
+        },
+        ";");
+    std::vector<std::string> conditions;
+    for (const Expr& condition : c_.packing.conditions) conditions.push_back(c_.print(condition));
+    for (const auto& [buffer, bytes] : c_.packing.alignments)
+      conditions.push_back(text("is_aligned(", c_.pointer(buffer), ", ", bytes, ")"));
+    if (conditions.empty()) return c_.out.line(name, "(Flag<true>());");
+    c_.out.line(join(conditions, " && "), " ? ", name, "(Flag<true>()) : ", name,
+                "(Flag<false>());");
+  }
+
+  void emit_step(const Node& step) {
+    const auto emit_body = [&] { emit_block(step.body); };
+    switch (step.op) {
+      case Op::Sweep: return is_copy(&step) ? start_copy(c_, step) : emit_matmul(c_, step);
+      case Op::Loop: return emit_loop(c_, step, emit_body);
+      case Op::When: return c_.out.block(text("if (", c_.print(step.condition), ")"), emit_body);
+      case Op::Bind: {
+        const Node& load = *step.operands[0];
+        const std::string pointer = c_.pointer(load.buffer);
+        return c_.bind(step, text("load(", pointer, " + (", c_.print(c_.offset_of(load)), "))"));
+      }
+      case Op::Require:
+        // The outputs are unspecified after a fault, so the block's other iterations can go too.
+        return c_.out.block(text("if (!(", c_.print(step.condition), "))"), [&] {
+          c_.out.line(c_.report(step));
+          if (!schedule_.copies.pipelines.empty()) finish_copies(c_);
+          c_.out.line("return;");
+        });
+      default: return;  // a Bind's Load
+    }
+  }
+
+  KernelContext& c_;
+  const Schedule& schedule_;
+  int runs_ = 0;
+};
 
 /// The names that stand for the words of the launch, and the shared memory.
 std::string head_of(const KernelContext& c, const KernelCode& code) {
@@ -93,37 +154,37 @@ std::string head_of(const KernelContext& c, const KernelCode& code) {
   }
   for (size_t k = 0; k < code.parameters.size(); ++k)
     head.line("const int64_t p", k, " = ", word(position++), ";");
-  if (!c.memory.buffers.empty())
-    head.line("TEGULA_SHARED(shared, ", std::max<int64_t>(c.memory.shared_bytes, 16), ");");
-  if (c.exchanges) head.line("TEGULA_SHARED(exchange, ", kBlockThreads * itemsize(float64), ");");
+  if (code.shared_bytes > 0) head.line("TEGULA_DYNAMIC_SHARED(shared, ", code.shared_bytes, ");");
+  if (c.exchanges)
+    head.line("TEGULA_SHARED(exchange, ", code.block_threads * itemsize(float64), ");");
   head.line("const int thread = thread_index();");
-  return text("TEGULA_KERNEL(", kBlockThreads, ", ", position, ") {\n", head.str());
+  if (const Fragments& fragments = c.schedule.fragments; !fragments.sweeps.empty())
+    head.line("const Warps<", fragments.grid.down, ", ", fragments.grid.across, "> warps(thread);");
+  return text("TEGULA_KERNEL(", code.block_threads, ", ", position, ") {\n", head.str());
 }
 
 }  // namespace
 
-KernelCode emit(const Program& program, const Node& parallel) {
+KernelCode emit(const Program& program, const Node& parallel, int architecture) {
   KernelCode code;
-  KernelContext c{{program, parallel, code}, place_locals(program, parallel.body)};
+  KernelContext c{{program, parallel, code}, Schedule(program, parallel.body, architecture)};
   c.out.block(
       "for (int64_t iteration = block_index(); iteration < arguments.word[0]; iteration += "
       "block_count())",
       [&] {
         c.unflatten("iteration", parallel.symbols, parallel.shape);
-        c.out.block(
-            "const auto body = [&](auto packed)",
-            [&] {
-              c.out.line("constexpr bool kPacked = decltype(packed)::value;");
-              declare_locals(c);
-              emit_block(c, parallel.body);
-            },
-            ";");
-        call_body(c);
+        BodyEmitter(c).run();
       });
   code.iterations = element_count(parallel.shape);
-  code.scratch_bytes = c.memory.scratch_bytes;
-  code.block_threads = kBlockThreads;
+  code.scratch_bytes = c.schedule.memory.scratch_bytes;
+  code.shared_bytes = c.schedule.memory.shared_bytes;
+  code.block_threads = c.schedule.threads();
+  for_each_node(parallel.body, [&](const Node& node) {
+    code.depends_on_order |= node.op == Op::Atomic && is_float(node.dtype);
+    code.uses_tensor_cores |= node.op == Op::Matmul && itemsize(node.operands[0]->dtype) <= 2;
+  });
   code.source = text(head_of(c, code), c.out.str(), "}\n");
+  note_plain_matmul(program, parallel, c.schedule, code);
   return code;
 }
 

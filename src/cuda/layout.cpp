@@ -2,6 +2,7 @@
 // A row is kept on chip while it fits in registers and shared memory, and streamed when it does
 // not.
 #include "cuda/schedule.h"
+#include "cuda/staging.h"
 #include "cuda/target.h"
 #include "passes/rows.h"
 #include "passes/sweeps.h"
@@ -30,11 +31,14 @@ double cost_along(const Sweep& sweep, std::span<const Expr> offsets, size_t dim)
   return nominal_count({&domain[dim], 1}) == 1 ? cost + static_cast<double>(offsets.size()) : cost;
 }
 
-Block choose_schedule(Builder& builder, const Block& body) {
-  // An odd pitch spreads a column of a staged tile over all the banks of shared memory.
-  const SweepRules rules = {cost_along, 1};
+Block choose_schedule(Builder& builder, const Block& body, int architecture) {
+  // An odd pitch spreads a column of a staged tile over all the banks of shared memory. Fragments
+  // can spread only to sweeps whose dims are still rows and columns.
+  const bool multiplies = any_node(body, Op::Matmul);
+  const SweepRules rules = {cost_along, 1, matmul_rules(), multiplies};
   Block keep = make_sweeps(builder, body, kKeep, rules);
-  if (place_locals(builder.program(), keep).scratch_bytes == 0) return keep;
+  if (multiplies) return separate_staging(builder, keep);
+  if (Schedule(builder.program(), keep, architecture).memory.scratch_bytes == 0) return keep;
   return make_sweeps(builder, body, kStream, rules);
 }
 
@@ -47,10 +51,15 @@ const Target& target() {
                                      .transpose_block = 64,
                                      .column_block = 32,
                                      .enough_iterations = 32,
-                                     .short_reduction = kTree.chunk};
+                                     .short_reduction = kTree.chunk,
+                                     .matmul_tile = matmul_tile};
   return kTarget;
 }
 
-Program layout(const Program& tiled) { return rewrite_kernels(tiled, choose_schedule); }
+Program layout(const Program& tiled, int architecture) {
+  return rewrite_kernels(tiled, [&](Builder& builder, const Block& body) {
+    return choose_schedule(builder, body, architecture);
+  });
+}
 
 }  // namespace tegula::cuda

@@ -1,60 +1,23 @@
-// How the threads of a block share a sweep, and where its local buffers live.
-//
-// Every thread works on packs: runs of neighbouring elements along the sweep's last dim, which move
-// in 16-byte accesses where they are aligned. `threads_along` threads share that dim, and the rest
-// of the block takes other points of the outer dims. So a short row takes part of a warp, a long
-// one the whole block, and no schedule needs tuning.
+// All that is decided about how one block runs a kernel's body, before any of it is printed.
 #pragma once
 
-#include <map>
-
-#include "ir/program.h"
+#include "cuda/copies.h"
 
 namespace tegula::cuda {
 
-inline constexpr int kBlockThreads = 256;
-/// 16 bytes of the 16-bit floats. The prelude's reduce.h has this number and the lane count too.
-inline constexpr int kPackSize = 8;
-/// One lane for each element that a block holds at once. A chunk is 16 loads for each thread.
-inline constexpr ir::ReductionTree kTree = {int64_t{kBlockThreads} * kPackSize, 32768,
-                                            ir::Fold::Neighbours};
-/// How many registers of each thread may hold values between sweeps.
-inline constexpr int kMostKeptRegisters = 64;
+struct Schedule {
+  Schedule(const ir::Program& program, const ir::Block& body, int architecture);
 
-struct ThreadMap {
-  explicit ThreadMap(const ir::Node& sweep);
+  int threads() const { return fragments.grid.threads(); }
+  bool is_in_registers(int buffer) const {
+    return fragments.buffers.contains(buffer) || memory.is_in(Placement::Kind::Registers, buffer);
+  }
 
-  /// A reduction whose neighbouring threads take neighbouring columns, not neighbouring packs.
-  bool across_columns;
-  int pack;
-  int threads_along;
-  /// The most that the outer dims can be.
-  ir::Shape outer;
-  /// How many turns a thread takes over the outer dims, and along the last, at the most.
-  ir::Expr outer_steps;
-  ir::Expr inner_steps;
-
-  int threads_across() const { return kBlockThreads / threads_along; }
-  /// How many elements one thread sees in all.
-  ir::Expr slots() const { return outer_steps * inner_steps * pack; }
+  Fragments fragments;
+  LocalMemory memory;
+  Copies copies;
+  /// The steps that a barrier precedes.
+  std::set<const ir::Node*> barriers;
 };
-
-struct Placement {
-  enum class Kind : uint8_t { Registers, Shared, Scratch };
-
-  Kind kind;
-  /// For registers, how many elements each thread holds; otherwise the offset in bytes.
-  ir::Expr where;
-};
-
-struct LocalMemory {
-  std::map<int, Placement> buffers;
-  int64_t shared_bytes = 0;
-  ir::Expr scratch_bytes;
-};
-
-/// A buffer whose every element is read by the thread that wrote it goes in registers; else in
-/// shared memory; and what fits neither in the block's piece of device memory.
-LocalMemory place_locals(const ir::Program& program, const ir::Block& sweeps);
 
 }  // namespace tegula::cuda

@@ -8,10 +8,10 @@ namespace tegula::cuda {
 /// The same for every architecture.
 const passes::Target& target();
 
-ir::Program layout(const ir::Program& tiled);
+ir::Program layout(const ir::Program& tiled, int architecture);
 
 /// Prints one Parallel of a program that went through `layout`. See cuda/compiler.h for the form of
 /// the source, and cuda/backend.cpp for what a launch passes to it.
-codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel);
+codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel, int architecture);
 
 }  // namespace tegula::cuda

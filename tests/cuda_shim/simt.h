@@ -184,6 +184,11 @@ inline T compare_and_swap(T* address, T expected, T value) {
   return expected;
 }
 
+template <class T>
+inline T* opaque(T* address) {
+  return address;
+}
+
 inline void copy_async(void* to, const void* from, int bytes) {
   tegula_simt_copy_async(to, from, bytes);
 }

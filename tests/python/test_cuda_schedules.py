@@ -1,16 +1,13 @@
 """Each CUDA schedule gives the right answer and the same bits, and compiles to good code."""
 
-import ctypes
-import functools
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import row_kernels
 import tegula as tg
-from cuda_device import real_nvrtc
+from cuda_assembly import NO_SPILLS, assemble
 from fuzz.arrays import in_layout
 from gpu_calls import on_gpu
 from test_row_kernels import (
@@ -25,8 +22,6 @@ from test_row_kernels import (
 )
 
 pytestmark = pytest.mark.cuda
-
-PRELUDE = Path(__file__).parents[2] / "src/cuda/prelude"
 
 
 @pytest.mark.parametrize("job", JOBS)
@@ -107,27 +102,6 @@ def test_exact_ops_give_the_cpus_bits():
     assert bits(on_gpu(exact, x, y)) == bits(exact(x, y))
 
 
-@functools.cache
-def assemble(source, architecture):
-    """The PTX of a kernel, and what the assembler says of it."""
-    nvrtc, program = ctypes.CDLL(real_nvrtc()), ctypes.c_void_p()
-    unit = f'#include "prelude.h"\nnamespace tegula::simt {{{source}}}'
-    flags = ["-std=c++17", "--fmad=false", "-default-device", f"-arch={architecture}"]
-    flags += [f"-I{PRELUDE}", "-DTEGULA_KERNEL_NAME=kernel", "--ptxas-options=-v"]
-    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), unit.encode(), None, 0, None, None) == 0
-    options = (ctypes.c_char_p * len(flags))(*(flag.encode() for flag in flags))
-    assert nvrtc.nvrtcCompileProgram(program, len(flags), options) == 0
-    texts = []
-    for what in ("PTX", "ProgramLog"):
-        size = ctypes.c_size_t()
-        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
-        buffer = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
-        texts.append(buffer.value.decode())
-    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    return texts
-
-
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("width", [128, 4096, 16384, 131072])
 def test_row_kernels_load_16_bytes_at_a_time_and_do_not_spill(job, width):
@@ -139,7 +113,7 @@ def test_row_kernels_load_16_bytes_at_a_time_and_do_not_spill(job, width):
     assert kernel.binary.startswith(b"\x7fELF")
     assert re.search(r"ld\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
     assert re.search(r"st\.global\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
-    assert "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads" in report
+    assert NO_SPILLS in report
     assert "scratch" not in kernel.source
     if width <= 4096:
         assert re.search(r"F32 kept\d+\[\d+\]", kernel.source), "the row is not in registers"

@@ -30,11 +30,15 @@ TEGULA_DEVICE void copy_tile(T* tile, const T* source, int64_t row_stride, int64
   const int left = columns - column;
   const int bytes = left < kRun ? left * int(sizeof(T)) : 16;
   T* const to = tile + first_row * Pitch + column;
-  const T* from = source + first_row * row_stride + column;
-  TEGULA_UNROLL
-  for (int row = 0; row < Rows; row += kAcross, from += kAcross * row_stride) {
-    if (first_row < rows - row) ptx::copy_async(to + row * Pitch, from, bytes);
-  }
+  const T* const from = ptx::opaque(source + first_row * row_stride + column);
+  const auto copy_rows = [&](int count) {
+    TEGULA_UNROLL
+    for (int row = 0; row < Rows; row += kAcross) {
+      if (count - row >= kAcross || first_row < count - row)
+        ptx::copy_async(to + row * Pitch, from + row * row_stride, bytes);
+    }
+  };
+  rows == Rows ? copy_rows(Rows) : copy_rows(rows);
 }
 
 }  // namespace tegula::simt

@@ -164,6 +164,14 @@ TEGULA_DEVICE uint32_t shared_address(const void* address) {
   return uint32_t(__cvta_generic_to_shared(address));
 }
 
+// The same address, which the compiler cannot take apart. It would otherwise work out each of its
+// neighbours afresh from the indices, at several 64-bit instructions each.
+template <class T>
+TEGULA_DEVICE T* opaque(T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 // Starts to fill 16 aligned bytes with `bytes` from an aligned source, and then zeros.
 TEGULA_DEVICE void copy_async(void* to, const void* from, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"

@@ -14,7 +14,7 @@
 
 namespace tegula::simt {
 
-// The compiler's side of these is in cuda/schedule.h.
+// The compiler's side of these is in cuda/thread_map.h.
 constexpr int kTreeLanes = 2048;
 constexpr int kPackSize = 8;
 

@@ -1,0 +1,56 @@
+// What the emitters of one kernel share. Their code may use `thread`, `warps`, `shared` and
+// `exchange`, and within a run of sweeps the constant `kPacked`.
+#pragma once
+
+#include <algorithm>
+
+#include "codegen/source.h"
+#include "cuda/schedule.h"
+
+namespace tegula::cuda {
+
+/// What must hold for a run of sweeps to take whole tiles and whole, aligned packs.
+struct Packing {
+  std::vector<ir::Expr> conditions;
+  /// In bytes, of each buffer's start.
+  std::map<int, int> alignments;
+
+  void require(const ir::Expr& condition) {
+    if (condition != 1 && std::ranges::count(conditions, condition) == 0)
+      conditions.push_back(condition);
+  }
+};
+
+struct KernelContext : codegen::KernelWriter {
+  Schedule schedule;
+  Packing packing = {};
+  /// Whether some reduction passes values between warps.
+  bool exchanges = false;
+
+  /// A loop, after one of the prelude's macros for unrolling.
+  void loop(std::string_view unrolling, const std::string& head,
+            const std::function<void()>& body) {
+    out.line(unrolling);
+    out.block(text("for (", head, ")"), body);
+  }
+
+  /// The statement that reports the fault of a Check or a Require.
+  std::string report(const ir::Node& check) {
+    return text("report_fault(fault_address, fault_base + ", names.status_of(check), ");");
+  }
+};
+
+/// An ordinary sweep; see cuda/thread_map.h for who does what.
+void emit_sweep(KernelContext& context, const ir::Node& sweep);
+
+// Sweeps in fragments; see cuda/fragments.h.
+void emit_fragment_sweep(KernelContext& context, const ir::Node& sweep);
+void emit_matmul(KernelContext& context, const ir::Node& sweep);
+
+/// Starts a copy. Its tile is ready after `finish_copies` and a barrier.
+void start_copy(KernelContext& context, const ir::Node& sweep);
+void finish_copies(KernelContext& context);
+/// A Loop, with its pipeline if it has one.
+void emit_loop(KernelContext& context, const ir::Node& loop, const std::function<void()>& body);
+
+}  // namespace tegula::cuda
