@@ -17,6 +17,7 @@ harness.restart_without_page_faults()
 import torch  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
+import products  # noqa: E402
 import tegula as tg  # noqa: E402
 import workloads  # noqa: E402
 from harness import duration, print_table, race, verdict  # noqa: E402
@@ -95,6 +96,27 @@ def softmax() -> None:
     print_table("Softmax, f32", HEADER, rows)
 
 
+def matmul_f32() -> None:
+    products.cpu_matmul("Matmul, f32", torch.float32, 0.9)
+
+
+def matmul_bf16() -> None:
+    products.cpu_matmul("Matmul, bf16", torch.bfloat16, 1)
+
+
+def matmul_int8() -> None:
+    products.cpu_matmul("Matmul, int8", torch.int8, 1)
+
+
+def attention() -> None:
+    title = "Tile attention, f32, 8 heads x 2048 x 64"
+    products.attention_table(title, (8, 2048, 64), torch.float32, "cpu", 1)
+
+
+def convolution() -> None:
+    products.convolution_table("3x3 convolution, f32", torch.float32, "cpu", 0.6)
+
+
 def warm_call() -> None:
     x, y = torch.randn(2, 8).bfloat16()
     assert torch.equal(workloads.add(x, y), x + y)
@@ -170,7 +192,8 @@ def main() -> None:
         f"{harness.processor_name()}, {tg.get_num_threads()} threads. Tegula on {target}; ", end=""
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
-    harness.run_chosen([add_rms_quant, softmax, warm_call, first_call])
+    matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
+    harness.run_chosen([add_rms_quant, softmax, *matrices, warm_call, first_call])
 
 
 if __name__ == "__main__":

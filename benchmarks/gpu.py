@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import harness
+import products
 import workloads
 from harness import duration, print_table, verdict
 
@@ -87,6 +88,19 @@ def softmax() -> None:
     print_table("Softmax", HEADER, rows)
 
 
+def matmul() -> None:
+    products.gpu_matmul()
+
+
+def attention() -> None:
+    title = "Tile attention against FlashAttention-2, 128 heads x 4096 x 128"
+    products.attention_table(title, (128, 4096, 128), torch.bfloat16, "cuda", 0.8)
+
+
+def convolution() -> None:
+    products.convolution_table("3x3 convolution", torch.bfloat16, "cuda", None)
+
+
 def warm_call() -> None:
     arguments = random((8, 4096), (8, 4096), (4096,))
     times = race(contenders_for(workloads.add_rms_quant, workloads.torch_add_rms_quant, arguments))
@@ -103,7 +117,8 @@ def main() -> None:
         sys.exit("PyTorch finds no GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
-    harness.run_chosen([add_rms_norm, add_rms_quant, layer_norm, softmax, warm_call])
+    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax]
+    harness.run_chosen([*rows, matmul, attention, convolution, warm_call])
 
 
 if __name__ == "__main__":

@@ -60,16 +60,26 @@ bool reads_in_place(const Program& program, const Node& load, int operand) {
   return steps && (operand == 1 || steps->block_width == 0);
 }
 
+/// `max(e, 1)` as one atom, so that a size which the host works out is one name in every index.
+Expr positive(const Expr& e) {
+  return e.is_constant() ? max(e, 1) : Expr(Atom{Atom::Kind::Max, 0, {1, e}});
+}
+
+/// `multiple` times one of two counts.
+Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t multiple) {
+  return positive(choose(condition, if_true / multiple, if_false / multiple)) * multiple;
+}
+
 /// With many rows, a packed block of b takes 384 KB, which leaves room in the L2 cache for the
 /// sums. With few, the next block is prefetched while this one is used, so both are small.
 Shape block_of(const Shape& capacity, DType operand, bool b_is_transposed) {
   const Expr few = at_least(kFewRows, capacity[0]);
   const int64_t per_word = std::max(4 / itemsize(operand), 1) / (operand == float16 ? 2 : 1);
-  const Expr deep = 384 * per_word / (operand == float64 ? 2 : 1);
-  if (!b_is_transposed) return {capacity[0], 8 * kPanel, choose(few, 64 * per_word, deep)};
+  const int64_t deep = 384 * per_word / (operand == float64 ? 2 : 1);
+  if (!b_is_transposed) return {capacity[0], 8 * kPanel, either(few, 64 * per_word, deep, kPanel)};
   const Expr streams = at_least(kStreamedRows, capacity[0]);
-  return {capacity[0], choose(few, kPanel, 8 * kPanel),
-          choose(few, choose(streams, 8192, 256) * per_word, deep)};
+  return {capacity[0], either(few, kPanel, 8 * kPanel, kPanel),
+          positive(choose(few, choose(streams, 128, 4) * per_word, deep / kPanel)) * kPanel};
 }
 
 }  // namespace
@@ -81,8 +91,8 @@ Shape matmul_tile(const Shape& sizes, DType /*operand*/) {
                                                              ceil_div(kWantedBlocks, panels)));
   const Expr most_panels = choose(at_least(kFewRows, rows), 8, 4);
   const Expr shares = choose(at_least(kFewRows, rows), kWantedBlocks / 2, kWantedBlocks);
-  return {kStrip * max(ceil_div(rows, kStrip * row_blocks), 1),
-          kPanel * max(min(floor_div(panels * row_blocks, shares), most_panels), 1)};
+  return {kStrip * positive(ceil_div(rows, kStrip * row_blocks)),
+          kPanel * positive(min(floor_div(panels * row_blocks, shares), most_panels))};
 }
 
 passes::MatmulRules matmul_rules() { return {block_of, reads_in_place}; }

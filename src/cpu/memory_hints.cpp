@@ -4,7 +4,7 @@
 
 #include "codegen/source.h"
 #include "cpu/layout.h"
-#include "passes/sweeps.h"
+#include "passes/materialize.h"
 
 namespace tegula::cpu {
 
@@ -20,8 +20,7 @@ constexpr int64_t kLargestPrefetchedBytes = int64_t{128} << 10;
 
 /// The offset of a load or store of memory that is contiguous along the sweep's vector axis.
 std::optional<Expr> contiguous_offset(const Program& program, const Node& sweep, const Node& node) {
-  if (node.buffer < 0 || node.shape != sweep.shape || passes::matmul_in(sweep) != nullptr)
-    return std::nullopt;
+  if (node.buffer < 0 || node.shape != sweep.shape) return std::nullopt;
   const Buffer& buffer = program.buffers[node.buffer];
   const Expr offset = dot(node.map.index, buffer.strides);
   const bool is_contiguous = slope(offset, axes_of(sweep.shape)[sweep.vector_axis]) == 1;
@@ -54,12 +53,11 @@ void plan_prefetches(const Program& program, const Block& block, const Expr& cou
       const Node* host = nullptr;
       for (const Node* other : block) {
         const bool alike = other->op == Op::Sweep && other->shape == sweep->shape &&
-                           other->vector_axis == sweep->vector_axis &&
-                           passes::matmul_in(*other) == nullptr;
+                           other->vector_axis == sweep->vector_axis;
         if (alike && other != sweep && (host == nullptr || load_of(other) < load_of(host)))
           host = other;
       }
-      const Expr bytes = passes::capacity_of(element_count(sweep->shape)) * itemsize(node->dtype);
+      const Expr bytes = element_count(passes::capacity_of(sweep->shape)) * itemsize(node->dtype);
       const Expr fits = at_least(kLargestPrefetchedBytes, bytes);
       if (host == nullptr || fits == 0) continue;
       bytes_issued[host] += itemsize(node->dtype);
@@ -96,7 +94,8 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int 
   MemoryHints hints;
   Expr fastest;
   for (const Expr& symbol : parallel.symbols) fastest = symbol.is_constant() ? fastest : symbol;
-  plan_prefetches(program, parallel.body, fastest, hints);
+  // A product prefetches for itself.
+  if (!any_node(parallel.body, Op::Matmul)) plan_prefetches(program, parallel.body, fastest, hints);
   plan_streams(program, parallel, lanes, hints);
   return hints;
 }

@@ -23,10 +23,12 @@ bool is_tile_extent(const Bound& bound) {
 }
 
 /// Of a Min from above or a Max from below, where either operand's bound is one.
-Bound tighter(const Bound& a, const Bound& b, bool upper) {
+Bound tighter(const Atom& atom, const Bound& a, const Bound& b, bool upper) {
   if (!a || !b) return a ? a : b;
-  if (is_tile_extent(a) != is_tile_extent(b) && a->is_constant() != b->is_constant())
-    return is_tile_extent(a) ? a : b;
+  // What is left of a constant size, `1536 - 64 * i`, is no tile's size.
+  const auto is_clamp = [](const Expr& e) { return e.is_constant() || e.atom() != nullptr; };
+  if (is_tile_extent(a) && !b->is_constant() && is_clamp(atom.operands[0])) return a;
+  if (is_tile_extent(b) && !a->is_constant() && is_clamp(atom.operands[1])) return b;
   return upper ? min(*a, *b) : max(*a, *b);
 }
 
@@ -39,7 +41,7 @@ Bound bound_from_operands(const Atom& atom, bool upper) {
   if (atom.kind == Kind::Min || atom.kind == Kind::Max) {
     const Bound a = bound_of(atom.operands[0], upper);
     const Bound b = bound_of(atom.operands[1], upper);
-    if (upper == (atom.kind == Kind::Min)) return tighter(a, b, upper);
+    if (upper == (atom.kind == Kind::Min)) return tighter(atom, a, b, upper);
     return a && b ? Bound(upper ? max(*a, *b) : min(*a, *b)) : std::nullopt;
   }
   if (atom.kind == Kind::FloorDiv && !varies_in_kernel(atom.operands[1])) {
@@ -61,22 +63,31 @@ Bound bound_of(const Atom& atom, bool upper) {
   return is_tile_extent(bound) ? bound : whole;
 }
 
+/// Of the size of a factor whose sign is not known.
+Bound magnitude_of(const Atom& atom) {
+  const Bound most = bound_of(atom, true);
+  const Bound least = bound_of(atom, false);
+  return most && least ? Bound(max(*most, -*least)) : std::nullopt;
+}
+
 Bound bound_of(const Term& term, bool upper) {
+  const Expr whole({term}, 0);
   const bool rises = (term.coefficient > 0) == upper;
-  const bool is_monotonic =
-      term.factors.size() == 1 || std::ranges::all_of(term.factors, [](const AtomRef& factor) {
-        return proves_nonnegative(Expr(factor));
-      });
-  Expr product = term.coefficient;
+  if (term.factors.size() == 1) {
+    const Bound bound = bound_of(*term.factors[0], rises);
+    return bound ? Bound(*bound * term.coefficient) : std::nullopt;
+  }
+  const auto is_nonnegative = [](const AtomRef& factor) {
+    return proves_nonnegative(Expr(factor));
+  };
+  const bool keeps_sign = std::ranges::all_of(term.factors, is_nonnegative);
+  if (!varies_in_kernel(whole) && (!keeps_sign || !rises)) return whole;
+  if (keeps_sign && !rises) return 0;
+  Expr product = rises ? term.coefficient : -term.coefficient;
   for (const AtomRef& factor : term.factors) {
-    if (!is_monotonic && varies_in_kernel(Expr(factor))) return std::nullopt;
-    const Bound bound = is_monotonic ? bound_of(*factor, rises) : Bound(Expr(factor));
-    if (term.factors.size() > 1 && is_monotonic && !rises) {
-      product = product * max(bound.value_or(0), 0);
-      continue;
-    }
+    const Bound bound = is_nonnegative(factor) ? bound_of(*factor, true) : magnitude_of(*factor);
     if (!bound) return std::nullopt;
-    product = product * *bound;
+    product = product * max(*bound, 0);
   }
   return product;
 }

@@ -211,7 +211,7 @@ void materialize(Builder& builder, const Block& block, const StoragePolicy& poli
 
 Expr capacity_of(const Expr& extent) {
   const std::optional<Expr> bound = upper_bound(extent);
-  ensure(bound.has_value(), "a tile's extent has no bound");
+  if (!bound) bug(text("the extent ", extent, " has no bound"));
   return *bound == extent ? extent : max(*bound, 0);
 }
 

@@ -34,7 +34,7 @@ std::set<Value> transposed_loads(const Program& program, const Block& block) {
     const std::optional<size_t> dim = contiguous_dim(*node);
     const bool along_rows = dim == node->shape.size() - 1;
     const bool is_small =
-        proves_nonnegative(kLargestTile - capacity_of(element_count(node->shape)));
+        proves_nonnegative(kLargestTile - element_count(capacity_of(node->shape)));
     if (node->op == Op::Store) stores_rows = stores_rows || along_rows;
     if (node->op == Op::Load && dim && !along_rows && is_small && !node->map.broadcasts())
       loads.insert(node);

@@ -24,6 +24,19 @@ def test_the_first_example_is_one_verified_kernel():
     assert "match the calculator" in output
 
 
+@pytest.mark.parametrize(
+    ("example", "claim", "count"),
+    [
+        ("03_tiled_matmul.py", "1 kernel, and it matches NumPy", 3),
+        ("04_flash_attention.py", "1 kernel for cpu", 1),
+        ("05_split_k.py", "It matches NumPy", 1),
+        ("06_grouped_matmul.py", "1 kernel for cpu", 1),
+    ],
+)
+def test_the_tile_examples_match_numpy(example, claim, count):
+    assert output_of(f"examples/{example}").count(claim) == count
+
+
 def test_distilgpt2_writes_the_same_text_with_swapped_layers():
     from huggingface_hub import hf_hub_download
 
@@ -39,7 +52,9 @@ def test_the_stubs_and_the_table_of_operations_are_current():
     assert output_of("tools/describe_ops.py", "--check") == ""
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/architecture.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/tiles.md", "docs/architecture.md"]
+)
 def test_the_manuals_python_runs(page):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text())
     assert blocks
