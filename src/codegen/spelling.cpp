@@ -85,6 +85,7 @@ std::string spell_real(RealOp op, const std::string& a, const std::string& b) {
     return text(result, "(real_of(", a, ") ", sign, " real_of(", b, "))");
   };
   switch (op) {
+    case RealOp::Opaque: return text("(", a, ")");
     case RealOp::FromInteger: return text("bits_of_real(double(", a, "))");
     case RealOp::Abs: return text("((", a, ") & ", INT64_MAX, ")");
     case RealOp::Add: return infix("bits_of_real", "+");

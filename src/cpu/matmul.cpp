@@ -60,6 +60,15 @@ bool reads_in_place(const Program& program, const Node& load, int operand) {
   return steps && (operand == 1 || steps->block_width == 0);
 }
 
+/// The prelude transposes far faster than a sweep does, so a computed operand is staged the way its
+/// source lies. The rows of a transposed one are padded, so that they spread over the cache's sets.
+void arrange(const Program& program, Buffer& staged, Value source, int /*operand*/) {
+  if (!passes::is_read_down_columns(program, source)) return;
+  const int64_t per_line = 64 / itemsize(staged.dtype);
+  staged.shape[0] = (2 * ceil_div(staged.shape[0], 2 * per_line) + 1) * per_line;
+  staged.strides = {1, staged.shape[0]};
+}
+
 /// `max(e, 1)` as one atom, so that a size which the host works out is one name in every index.
 Expr positive(const Expr& e) {
   return e.is_constant() ? max(e, 1) : Expr(Atom{Atom::Kind::Max, 0, {1, e}});
@@ -87,19 +96,21 @@ Shape block_of(const Shape& capacity, DType operand, bool b_is_transposed) {
 Shape matmul_tile(const Shape& sizes, DType /*operand*/) {
   const Expr rows = max(sizes[0], 1);
   const Expr panels = max(ceil_div(sizes[1], kPanel), 1);
-  const Expr row_blocks = max(ceil_div(rows, kMostRows), min(max(floor_div(rows, kLeastRows), 1),
-                                                             ceil_div(kWantedBlocks, panels)));
+  const Expr matrices = max(sizes[3], 1);
+  const Expr row_blocks =
+      max(ceil_div(rows, kMostRows),
+          min(max(floor_div(rows, kLeastRows), 1), ceil_div(kWantedBlocks, panels * matrices)));
   const Expr most_panels = choose(at_least(kFewRows, rows), 8, 4);
   const Expr shares = choose(at_least(kFewRows, rows), kWantedBlocks / 2, kWantedBlocks);
   return {kStrip * positive(ceil_div(rows, kStrip * row_blocks)),
-          kPanel * positive(min(floor_div(panels * row_blocks, shares), most_panels))};
+          kPanel * positive(min(floor_div(panels * row_blocks * matrices, shares), most_panels))};
 }
 
-passes::MatmulRules matmul_rules() { return {block_of, reads_in_place}; }
+passes::MatmulRules matmul_rules() { return {block_of, reads_in_place, arrange}; }
 
 Expr matmul_scratch_bytes(const Node& matmul) {
   const Shape b = capacity_of(matmul.operands[1]->shape);
-  return ceil_div((b[0] + 64) * (b[1] + 80) * itemsize(matmul.dtype), 64) * 64;
+  return ceil_div((b[0] + 64) * (b[1] + 112) * itemsize(matmul.dtype), 64) * 64;
 }
 
 Expr matmul_work(const Node& matmul) {

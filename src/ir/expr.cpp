@@ -40,6 +40,7 @@ int64_t evaluate_real(RealOp op, int64_t a_bits, int64_t b_bits) {
   const double a = as_real(a_bits);
   const double b = as_real(b_bits);
   switch (op) {
+    case RealOp::Opaque: return a_bits;
     case RealOp::FromInteger: return as_bits(static_cast<double>(a_bits));
     case RealOp::ToInteger: return static_cast<int64_t>(encode(a, int64, Rounding::Trunc));
     case RealOp::Add: return as_bits(a + b);

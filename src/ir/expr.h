@@ -49,9 +49,10 @@ class Expr {
   int64_t constant_ = 0;
 };
 
-/// Host arithmetic on run-time floats, whose Exprs hold the bits of a double. Kernels receive the
-/// results as parameters, so every target sees the same bits.
+/// Arithmetic on run-time floats, whose Exprs hold the bits of a double. The host does all that it
+/// can, and kernels do only exact operations, so every target sees the same bits.
 enum class RealOp {
+  Opaque,  ///< an integer as it is, about which nothing may be proved since it may have wrapped
   FromInteger,
   ToInteger,  ///< truncates; saturates; NaN gives 0
   Add,

@@ -92,7 +92,7 @@ Bound bound_of(const Term& term, bool upper) {
   return product;
 }
 
-Bound bound_of(const Expr& e, bool upper) {
+Bound sum_of_bounds(const Expr& e, bool upper) {
   Expr sum = e.constant_term();
   for (const Term& term : e.terms()) {
     const Bound bound = bound_of(term, upper);
@@ -103,6 +103,23 @@ Bound bound_of(const Expr& e, bool upper) {
       upper ? sum.constant_term() >= kNoRealBound : sum.constant_term() <= -kNoRealBound;
   if (!is_vacuous) return sum;
   return e.is_constant() || varies_in_kernel(e) ? std::nullopt : Bound(e);
+}
+
+/// The terms of a remainder, `i - 7 * (i / 7)`, cancel, which only the prover sees.
+Bound bound_of(const Expr& e, bool upper) {
+  const Bound sum = sum_of_bounds(e, upper);
+  const auto is_quotient = [](const Term& term) {
+    return term.factors[0]->kind == Kind::FloorDiv && varies_in_kernel(Expr(term.factors[0]));
+  };
+  if (e.terms().size() < 2 || std::ranges::none_of(e.terms(), is_quotient)) return sum;
+  const int64_t sign = upper ? 1 : -1;
+  const auto holds = [&](int64_t most) { return proves_nonnegative(most - sign * e); };
+  int64_t proved = is_tile_extent(sum) ? sign * sum->constant_term() - 1 : kLargestTileExtent;
+  if (!holds(proved)) return sum;
+  for (int64_t step = 2 * kLargestTileExtent; step > 0; step /= 2) {
+    if (holds(proved - step)) proved -= step;
+  }
+  return sign * proved;
 }
 
 }  // namespace

@@ -14,6 +14,14 @@ std::string too_many_elements(const Shape& sizes) {
   return text("sizes ", trace().show(sizes), " give too many elements to index");
 }
 
+/// The prover takes `i * 2^62` to be positive, and would leave out the check of such an index.
+bool may_wrap(const Expr& e) {
+  constexpr int64_t kLargestFactor = int64_t{1} << 28;
+  return std::ranges::any_of(e.terms(), [](const ir::Term& term) {
+    return term.coefficient > kLargestFactor || term.coefficient < -kLargestFactor;
+  });
+}
+
 Tensor checked_tensor(TensorState state) {
   if (state.rank() > ir::kMaxRank) {
     reject(ErrorKind::Value, "the result would have ", state.rank(), " dims; the limit is ",
@@ -55,6 +63,7 @@ std::vector<Tensor*> tensors_in(std::vector<Tensor>& results) {
 }
 
 Scalar make_scalar(ir::ScalarKind kind, const Expr& value) {
+  if (may_wrap(value)) return make_scalar(kind, ir::real(ir::RealOp::Opaque, value));
   const std::shared_ptr<Trace> owner = value.is_constant() ? nullptr : trace().shared_from_this();
   return Scalar(std::make_shared<const ScalarState>(
       ScalarState{kind, owner ? owner->abbreviate(value, false) : value, owner, false,
@@ -106,8 +115,10 @@ Shape offsets_of(const Sizes& offsets) {
 
 bool may_be_huge(const Expr& e) {
   const int64_t constant = e.constant_term();
-  return constant < -kReach || constant > kReach || ir::contains(e, ir::Atom::Kind::Scalar) ||
-         ir::contains(e, ir::Atom::Kind::Loaded);
+  return constant < -kReach || constant > kReach || ir::contains(e, [](const ir::Atom& atom) {
+           using Kind = ir::Atom::Kind;
+           return atom.kind == Kind::Scalar || atom.kind == Kind::Loaded || atom.kind == Kind::Real;
+         });
 }
 
 Expr within_reach(const Expr& e) {

@@ -1,5 +1,6 @@
 // Matrix products, their epilogue, and the blocked layout.
 #include <algorithm>
+#include <numeric>
 
 #include "ops/product.h"
 
@@ -25,6 +26,30 @@ Expr from_end(const Shape& shape, size_t count) {
 
 Value reshaped(Value value, const Shape& shape) {
   return builder().reindex(value, IndexMap::reshape(shape, value->shape));
+}
+
+Value transposed(Value matrices) {
+  std::vector<int> order(matrices->shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.rbegin()[0], order.rbegin()[1]);
+  return builder().reindex(matrices, IndexMap::permutation(matrices->shape, order));
+}
+
+/// Targets spread a product's columns over their lanes, so one that has a single column is turned
+/// on its side, or if it has a single row too, into a sum.
+Value product(Value a, Value b, Value start, bool allow_tf32) {
+  const Shape& shape = start->shape;
+  if (shape.back() != 1) return builder().matmul(a, b, start, allow_tf32);
+  if (shape.rbegin()[1] != 1) {
+    Shape row = shape;
+    std::swap(row.rbegin()[0], row.rbegin()[1]);
+    return reshaped(
+        builder().matmul(transposed(b), transposed(a), reshaped(start, row), allow_tf32), shape);
+  }
+  const Formula terms = formula(a).to(start->dtype) * formula(transposed(b)).to(start->dtype);
+  return (formula(start) +
+          formula(reshaped(builder().reduce(Primitive::Add, terms.value()), shape)))
+      .value();
 }
 
 /// `start + a @ b`, for operands of two or more dims.
@@ -54,13 +79,12 @@ Tensor multiply(const TensorState& a, const TensorState& b, const std::optional<
   const Value first = start ? spread(*start, box) : builder().constant(dtype, box.valid, 0);
   if (b.rank() > 2 || a.rank() == 2) {
     const Value right = operand(b, batch.shape, leading, depth, columns);
-    return make_tensor(builder().matmul(left, right, first, allow_tf32), box.shape);
+    return make_tensor(product(left, right, first, allow_tf32), box.shape);
   }
   // Batches that share `b` are one tall matrix, whose tiles read it far less often.
   const Expr all_rows = ir::element_count(leading) * rows;
-  const Value sums =
-      builder().matmul(reshaped(left, {all_rows, depth}), operand(b, {}, {}, depth, columns),
-                       reshaped(first, {all_rows, columns}), allow_tf32);
+  const Value sums = product(reshaped(left, {all_rows, depth}), operand(b, {}, {}, depth, columns),
+                             reshaped(first, {all_rows, columns}), allow_tf32);
   return make_tensor(reshaped(sums, box.valid), box.shape);
 }
 

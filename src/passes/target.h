@@ -17,7 +17,8 @@ struct Target {
   int64_t enough_iterations;
   /// A reduction known to be no longer than this is not worth a second kernel.
   int64_t short_reduction;
-  /// The rows and columns that one iteration takes of a matmul whose [M, N, K] are `sizes`.
+  /// The rows and columns that one iteration takes of a matmul. `sizes` are M, N, K and
+  /// the number of matrices.
   ir::Shape (*matmul_tile)(const ir::Shape& sizes, DType operand);
 };
 

@@ -194,8 +194,9 @@ class GroupTiler {
     const Statement& product = members_[0].statement;
     const Shape& domain = product.domain();
     const size_t batch_rank = domain.size() - 3;
-    const Shape blocks =
-        target_.matmul_tile({domain.end() - 3, domain.end()}, product.matmul->operands[0]->dtype);
+    Shape sizes(domain.end() - 3, domain.end());
+    sizes.push_back(element_count(std::span(domain).first(batch_rank)));
+    const Shape blocks = target_.matmul_tile(sizes, product.matmul->operands[0]->dtype);
     Node parallel{.op = Op::Parallel, .is_uneven = true};
     IndexMap window;
     for (size_t dim = 0; dim < batch_rank + 2; ++dim) {

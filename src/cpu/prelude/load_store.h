@@ -205,7 +205,15 @@ TEGULA_INLINE detail::Register<T> load_strided(const T* p, int64_t stride) {
 template <class T>
 TEGULA_INLINE detail::Register<T> load_strided(const T* p, int64_t stride, int64_t first,
                                                int64_t last) {
-  return detail::Storage<T>::unpack(detail::read_lanes<detail::Bits<T>>(p, stride, first, last));
+  using namespace detail;
+  if constexpr (sizeof(T) == 4 && kHasMaskedAccess<T>) {
+    if (__builtin_constant_p(stride) && stride == 2) {
+      const int begin = 2 * clamp_lane(first), end = 2 * clamp_lane(last) - 1;
+      const T* second = static_cast<const T*>(lane_address<T>(p, kLanes));
+      return pick<0, 2>(load(p, begin, end), load(second, begin - kLanes, end - kLanes));
+    }
+  }
+  return Storage<T>::unpack(read_lanes<Bits<T>>(p, stride, first, last));
 }
 
 // Narrow integers keep the low bits of each lane.

@@ -27,6 +27,11 @@ constexpr int kPieceWords = 64;
 // cache's sets. At 64 rows and this distance that reached 96% of the peak, and packing 89%.
 constexpr int kNearRowBytes = 2048;
 
+// A transposed a is packed this many rows at a time: whole strips, and whole vectors. Row by row,
+// 1024^3 took 1.8 times as long.
+constexpr int kBandRows = 48;
+static_assert(kBandRows % kTileRows == 0);
+
 // `multiply` is inline and only names the functions that a product needs, so that constant sizes
 // and steps keep the others from being compiled. One that is not needed is null.
 template <class A, class B, class C>
@@ -38,25 +43,31 @@ struct Product {
   bool reads_b_in_place;
   PackFunction<C, B> pack_b;
   void (*pack_a)(const A*, int64_t, int64_t, C*);
+  void (*pack_band)(const A*, int64_t, int64_t, int64_t, C*, int64_t);
   TileFunction<C> whole_tile, last_rows_tile, two_vector_tile, one_vector_tile;
   void (*ragged_tile)(TileFunction<C>, Tile<C>&, int64_t, C*, int64_t);
 };
 
-// Points the tile at a strip of a, from `first` on.
+// Points the tile at the strip of a that starts at `first`, in row `start`.
 template <class A, class B, class C>
 TEGULA_INLINE void prepare_strip(const Product<A, B, C>& product, Tile<C>& tile, const A* first,
-                                 int64_t depth) {
+                                 int64_t start, int64_t depth) {
   // An odd number of lines, so that the rows fall into different sets of the cache.
   const int64_t pitch_bytes = (ceil_div(tile.words * sizeof(C), 64) | 1) * 64;
+  const int64_t in_band = product.pack_band ? start % kBandRows : 0;
+  if (product.pack_band && in_band == 0) {
+    product.pack_band(first, product.a.column_step, min(product.rows - start, kBandRows), depth,
+                      reinterpret_cast<C*>(product.scratch), pitch_bytes / sizeof(C));
+  }
   const C* words = nullptr;
   int32_t correction = 0;
 #pragma GCC unroll 1
   for (int64_t i = 0; i < kTileRows; ++i) {
     if (i < tile.rows) {
       const A* row = first + i * product.a.row_step;
-      C* packed = reinterpret_cast<C*>(product.scratch + i * pitch_bytes);
+      C* packed = reinterpret_cast<C*>(product.scratch + (in_band + i) * pitch_bytes);
       if (product.pack_a) product.pack_a(row, product.a.column_step, depth, packed);
-      words = product.pack_a ? packed : reinterpret_cast<const C*>(row);
+      words = product.pack_a || product.pack_band ? packed : reinterpret_cast<const C*>(row);
       if constexpr (kFlipsB<A, B>) correction = flip_correction<A>(words, tile.words);
     }
     tile.a[i] = words, tile.corrections[i] = correction;
@@ -96,8 +107,9 @@ TEGULA_OUTLINE void multiply_pieces(const Product<A, B, C>& product, int64_t col
   const bool in_small_pieces = rows <= kFewRows && !product.reads_b_in_place;
   const int64_t piece_words = rows <= kTileRows ? kPieceWords / 2 : kPieceWords;
   const int64_t piece_depth = in_small_pieces ? piece_words * kGroup<B> : depth;
-  // The strip of a comes first in the scratch memory, at a pitch of under words + 32.
-  C* packed = reinterpret_cast<C*>(product.scratch) + kTileRows * ((words + 32) & -16);
+  // The strip or band of a comes first in the scratch memory, at a pitch of under words + 32.
+  C* packed = reinterpret_cast<C*>(product.scratch) +
+              (product.pack_band ? kBandRows : kTileRows) * ((words + 32) & -16);
 
   Tile<C> tile;
   if (next_b) {
@@ -128,7 +140,7 @@ TEGULA_OUTLINE void multiply_pieces(const Product<A, B, C>& product, int64_t col
       for (int64_t i = 0; i < rows; i += kTileRows) {
         tile.rows = min(rows - i, kTileRows);
         const A* strip = product.a.data + (i * product.a.row_step + k * product.a.column_step);
-        prepare_strip(product, tile, strip, height);
+        prepare_strip(product, tile, strip, i, height);
         multiply_strip(product, tile, panels, width, c + i * product.c_row_step + j);
       }
     }
@@ -148,7 +160,9 @@ TEGULA_INLINE void choose_packing(Product<A, B, C>& product, int64_t columns, in
                      : b.row_step == 1 && b.column_step != 1 ? pack_columns<C, B, kFlips>
                                                              : pack_strided<C, B, kFlips>;
   }
-  if (!kFillsWords<A> || product.a.column_step != 1 || depth % kGroup<A> != 0) {
+  if (product.a.row_step == 1 && product.a.column_step != 1) {
+    product.pack_band = pack_transposed_rows<C, A>;
+  } else if (!kFillsWords<A> || product.a.column_step != 1 || depth % kGroup<A> != 0) {
     product.pack_a = pack_row<C, A>;
   }
 }
@@ -180,7 +194,7 @@ TEGULA_INLINE void choose_tiles(Product<A, B, C>& product, int64_t columns) {
 //
 // `next_b` is null, or the data of the next call's b, if that has the same steps and sizes. It is
 // only prefetched, so it may point anywhere. `scratch` is aligned to 64 bytes and holds
-// (depth + 64) * (columns + 80) elements of C.
+// (depth + 64) * (columns + 112) elements of C.
 template <class A, class B, class C>
 TEGULA_INLINE void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<A> a, Matrix<B> b,
                             C* c, int64_t c_row_step, bool accumulates,

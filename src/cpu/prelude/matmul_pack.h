@@ -123,4 +123,30 @@ TEGULA_OUTLINE void pack_row(const A* row, int64_t step, int64_t depth, C* packe
   }
 }
 
+template <class C, class A, int... I>
+TEGULA_INLINE void pack_square_of_rows(const A* in, int64_t step, C* out, int64_t pitch,
+                                       Indices<I...> indices) {
+  Vector<C> square[] = {read_words_across<C>(in + I * kGroup<A> * step, step)...};
+  transpose(square, indices);
+  (write(out + I * pitch, square[I].v), ...);
+}
+
+// As pack_row, for `rows` rows of an a whose row step is 1. They are `pitch` words apart.
+template <class C, class A>
+TEGULA_OUTLINE void pack_transposed_rows(const A* first, int64_t step, int64_t rows, int64_t depth,
+                                         C* packed, int64_t pitch) {
+  constexpr int kSize = Vector<C>::kSize, kElements = kSize * kGroup<A>;
+  const int64_t whole_rows = rows & -kSize, whole_depth = depth & -kElements;
+  for (int64_t k = 0; k < whole_depth; k += kElements) {
+    for (int64_t i = 0; i < whole_rows; i += kSize)
+      pack_square_of_rows(first + (k * step + i), step, packed + (i * pitch + k / kGroup<A>), pitch,
+                          IndicesOf<C>{});
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    const int64_t done = i < whole_rows ? whole_depth : 0;
+    pack_row(first + (done * step + i), step, depth - done,
+             packed + (i * pitch + done / kGroup<A>));
+  }
+}
+
 }  // namespace tegula::simd::detail

@@ -197,7 +197,7 @@ class Multiply : public ::testing::TestWithParam<Types> {
 
   void run(int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
            bool accumulates) {
-    const int64_t scratch_bytes = (depth + 64) * (columns + 80) * c.element_bytes / 64 * 64;
+    const int64_t scratch_bytes = (depth + 64) * (columns + 112) * c.element_bytes / 64 * 64;
     const void* wild = reinterpret_cast<const void*>(random_() % 2 ? random_() : 0);
     GetParam().multiply(rows, columns, depth, a, b, c, accumulates, wild,
                         memory(6).place(scratch_bytes, random_() % 4));
