@@ -46,6 +46,21 @@ Tensor empty_like(In x, OptionalDType dtype = {});
 Tensor arange(const Scalar& start, const std::optional<Scalar>& end = {}, const Scalar& step = 1,
               OptionalDType dtype = {}, Location where = Location());
 
+// Random numbers. A key, and each half of a counter, is an integer, or an int64 tensor with one
+// number in all or one for each row.
+struct Counter {
+  Operand low = 0;
+  Operand high = 0;
+};
+struct UniformOptions {
+  int64_t rounds = 10;
+  OptionalDType dtype = {};
+  OptionalSizes within = {};
+  OptionalSizes offsets = {};
+};
+Tensor uniform(const Sizes& shape, In key, const Counter& counter = {},
+               const UniformOptions& options = {});
+
 // Casts.
 Tensor cast(In x, DType dtype, std::optional<Rounding> rounding = {}, bool saturate = false);
 Tensor bitcast(In x, DType dtype);

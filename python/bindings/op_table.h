@@ -46,4 +46,6 @@ class OpTable {
   nb::dict literals_;
 };
 
+void def_random(OpTable& table);
+
 }  // namespace tegula::python

@@ -340,6 +340,7 @@ void def_products(OpTable& t) {
 void bind_ops(nb::module_& module) {
   OpTable table;
   def_creation(table);
+  def_random(table);
   def_unary(table);
   def_binary(table);
   def_selection(table);

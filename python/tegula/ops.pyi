@@ -116,6 +116,19 @@ def bitcast(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 @overload
 def bitcast(x: Operand, dtype: DTypeLike) -> Any: ...
+def uniform(
+    shape: Integer | Sequence[Integer],
+    key: Operand,
+    counter: Operand | Sequence[Operand] = (0, 0),
+    *,
+    rounds: int = 10,
+    dtype: DTypeLike | None = None,
+    within: Integer | Sequence[Integer] | None = None,
+    offsets: Integer | Sequence[Integer] | None = None,
+) -> Any:
+    """Philox4x32 values in [0, 1), by default float32. With `within`, the window at `offsets`
+    of a tensor of that shape."""
+
 @overload
 def exp(x: Tensor, *, precision: Precision = "high") -> Tensor:
     """e to the power x. Integers give float32."""

@@ -10,6 +10,7 @@ from .harness import check, check_twins
 from .numbers import random
 
 TAKE_NO_TENSOR_FIRST = {"full", "zeros", "ones", "empty", "arange", "cat", "stack", "combine"}
+TAKE_NO_TENSOR_FIRST |= {"uniform"}
 
 
 def test_every_op_has_a_test_of_its_values():
