@@ -105,13 +105,13 @@ Bound sum_of_bounds(const Expr& e, bool upper) {
   return e.is_constant() || varies_in_kernel(e) ? std::nullopt : Bound(e);
 }
 
-/// The terms of a remainder, `i - 7 * (i / 7)`, cancel, which only the prover sees.
+/// The prover sees terms cancel, as in `i - 7 * (i / 7)`, and has dropped any clamp that it could.
 Bound bound_of(const Expr& e, bool upper) {
   const Bound sum = sum_of_bounds(e, upper);
   const auto is_quotient = [](const Term& term) {
     return term.factors[0]->kind == Kind::FloorDiv && varies_in_kernel(Expr(term.factors[0]));
   };
-  if (e.terms().size() < 2 || std::ranges::none_of(e.terms(), is_quotient)) return sum;
+  if (sum && (e.terms().size() < 2 || std::ranges::none_of(e.terms(), is_quotient))) return sum;
   const int64_t sign = upper ? 1 : -1;
   const auto holds = [&](int64_t most) { return proves_nonnegative(most - sign * e); };
   int64_t proved = is_tile_extent(sum) ? sign * sum->constant_term() - 1 : kLargestTileExtent;

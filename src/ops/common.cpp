@@ -100,6 +100,10 @@ Shape sizes_of(const Sizes& sizes, std::string_view parameter) {
       return text(parameter, " must not be negative, got ", trace().show(shape));
     });
   }
+  // The prover does not see the check, and needs the sign to bound a product of sizes.
+  for (Expr& size : shape) {
+    if (ir::varies_in_kernel(size)) size = ir::max(size, 0);
+  }
   return shape;
 }
 

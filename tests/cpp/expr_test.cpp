@@ -114,5 +114,13 @@ TEST(Expr, ARaggedTileStaysInBounds) {
   EXPECT_FALSE(proves_nonnegative(n - 1 - start - axis(0, 64)));
 }
 
+TEST(Expr, ARemainderIsBoundedWhateverItsDividend) {
+  for (const Expr& i : {loaded_symbol(0), counter_symbol(1, 50000)}) {
+    EXPECT_EQ(upper_bound(mod(i, 7)), Expr(6));
+    EXPECT_EQ(upper_bound(min(17, max(16 - mod(i, 3), 0))), Expr(16));
+    EXPECT_EQ(upper_bound(mod(floor_div(i, 2), 36)), Expr(35));
+  }
+}
+
 }  // namespace
 }  // namespace tegula::ir
