@@ -73,7 +73,7 @@ void def_refusals(nb::class_<Tensor>& type) {
   };
   refuse("__bool__", "bool",
          "Python's if, while, and, or, not, min and max cannot use it. Use tg.where, &, |, ~, "
-         "tg.minimum or tg.maximum");
+         "tg.minimum, tg.maximum or `with tg.when(cond):`");
   for (const char* method : {"__int__", "__float__", "__index__", "item", "tolist"}) {
     refuse(method, "item", "it cannot become a Python number. Use tg ops on it, or return it");
   }

@@ -1,7 +1,7 @@
 """`parallel`, `loop` and `when` as Python statements."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 
 @overload
-def parallel(sizes: "Integer", step: "Integer" = 1) -> Iterator[Scalar]: ...
+def parallel(sizes: "Integer", step: "Integer" = 1) -> Iterable[Scalar]: ...
 @overload
 def parallel(
     sizes: "Sequence[Integer]", step: "Integer | Sequence[Integer]" = 1
-) -> Iterator[Any]: ...
+) -> Iterable[Any]: ...
 def parallel(
     sizes: "Integer | Sequence[Integer]", step: "Integer | Sequence[Integer]" = 1
-) -> Iterator[Any]:
+) -> Iterable[Any]:
     """`for i, j in parallel((m, n), step=(1, 64))`: independent iterations, as one kernel.
 
     Each index runs from 0 to its size, by its step. One size gives one index. No iteration may
@@ -29,20 +29,21 @@ def parallel(
     """
     frame = sys._getframe(1)
     region = Region.parallel(frame.f_code.co_filename, frame.f_lineno, sizes, step)
-    return _iterate(region, frame)
+    return _Iterations("parallel", region, frame)
 
 
-def loop(start: "Integer", stop: "Integer | None" = None, step: "Integer" = 1) -> Iterator[Scalar]:
+def loop(start: "Integer", stop: "Integer | None" = None, step: "Integer" = 1) -> Iterable[Scalar]:
     """`for i in loop(start, stop, step)`: as `range`, but compiled, so bounds may come from data.
 
     State crosses iterations in tensors that are updated in place.
     """
     frame = sys._getframe(1)
     bounds = (0, start) if stop is None else (start, stop)
-    return _iterate(Region.loop(frame.f_code.co_filename, frame.f_lineno, *bounds, step), frame)
+    region = Region.loop(frame.f_code.co_filename, frame.f_lineno, *bounds, step)
+    return _Iterations("loop", region, frame)
 
 
-class when:  # noqa: N801
+class when:
     """`with when(cond):` runs the block if the scalar or 0-d tensor `cond` holds at run time."""
 
     def __init__(self, cond: "Operand") -> None:
@@ -52,7 +53,7 @@ class when:  # noqa: N801
         self._before: dict[str, object] = {}
 
     def __bool__(self) -> bool:
-        raise self._error("must stand in a with statement: `with tg.when(cond):`")
+        raise _error("when", self._place, "must stand in a with statement: `with tg.when(cond):`")
 
     def __enter__(self) -> None:
         self._before = _frames.own_variables(sys._getframe(1))
@@ -68,38 +69,70 @@ class when:  # noqa: N801
             return
         frame = sys._getframe(1)
         if (line := _frames.early_exit(frame, self._place[1])) is not None:
-            self._place = (self._place[0], line)
-            raise self._error(
+            raise _error(
+                "when",
+                (self._place[0], line),
                 "the body cannot be left by break, continue or return, which would be taken "
-                "whatever the condition. Put what should be skipped under the opposite condition"
+                "whatever the condition. Put what should be skipped under the opposite condition",
             )
         self._region.next()
         _spend_changed(self._region, frame, [self._before])
 
-    def _error(self, message: str) -> TraceError:
-        return TraceError(f"[when] {message}\n  at {self._place[0]}:{self._place[1]}")
+
+class _Iterations:
+    """Not a generator, which a second `for` would silently find empty."""
+
+    def __init__(self, op: str, region: Region, frame: FrameType) -> None:
+        self._op, self._region, self._frame = op, region, frame
+        self._place = (frame.f_code.co_filename, frame.f_lineno)
+
+    def __iter__(self) -> Iterator[Any]:
+        earlier = [_frames.own_variables(self._frame)]
+        while self._region.next():
+            indices = self._region.indices()
+            yield indices[0] if len(indices) == 1 else indices
+            earlier.append(_frames.own_variables(self._frame))
+        self._require_settled(*earlier[1:])
+        _spend_changed(self._region, self._frame, earlier)
+
+    def _require_settled(self, first: dict[str, object], second: dict[str, object]) -> None:
+        """Equal traces are not enough: `count // 2` first differs in the third iteration."""
+        for name, value in second.items():
+            if name in first and _keeps_changing(first[name], value):
+                raise _error(
+                    self._op,
+                    self._place,
+                    f"the Python variable `{name}` differs from one iteration to the next, but "
+                    "the body is compiled once. Compute such numbers from the loop variable, and "
+                    "keep other state in a tensor that you update in place, `x[...] = ...`",
+                )
 
 
-def _iterate(region: Region, frame: FrameType) -> Iterator[Any]:
-    earlier = [_frames.own_variables(frame)]
-    while region.next():
-        indices = region.indices()
-        yield indices[0] if len(indices) == 1 else indices
-        earlier.append(_frames.own_variables(frame))
-    _spend_changed(region, frame, earlier)
+def _error(op: str, place: tuple[str, int], message: str) -> TraceError:
+    return TraceError(f"[{op}] {message}\n  at {place[0]}:{place[1]}")
+
+
+def _keeps_changing(first: object, second: object) -> bool:
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) != len(second) or any(map(_keeps_changing, first, second))
+    return _is_followed(second) and not _is_same(first, second)
+
+
+def _is_followed(value: object) -> bool:
+    """Whether this is a number or tensor whose later use would not be refused anyway."""
+    return isinstance(value, (int, float, Scalar, Tensor)) and not Region.is_spent(value)
 
 
 def _spend_changed(region: Region, frame: FrameType, earlier: list[dict[str, object]]) -> None:
     """Makes any use of a variable that the body rebound an error.
 
-    After `count += 1` or `y = other` in a body, the variable holds what tracing left in it, whatever
-    the body will do at run time. A tensor that the body made is refused without this.
+    After `count += 1` or `y = other` in a body, the variable holds what tracing left in it,
+    whatever the body will do at run time. A tensor that the body made is refused without this.
     """
     changed = [
         name
         for name, value in _frames.own_variables(frame).items()
-        if isinstance(value, (int, float, Scalar, Tensor))
-        and not Region.is_spent(value)
+        if _is_followed(value)
         and any(name in old and not _is_same(old[name], value) for old in earlier)
     ]
     _frames.assign(frame, dict.fromkeys(changed, region.spent()))

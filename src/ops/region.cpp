@@ -126,6 +126,9 @@ bool Region::next() {
   }
   if (scope_) bodies_.push_back(trace_->leave(*scope_));
   if (bodies_.size() < (node_.op == Op::When ? 1 : 2)) {
+    // Knowing what the first trace found out, the second could spell the same sizes differently.
+    if (scope_) trace_->set_equal_sizes(equal_sizes_);
+    equal_sizes_ = trace_->equal_sizes();
     scope_ = std::make_shared<Scope>(model_);
     trace_->enter(scope_);
     return true;
@@ -148,13 +151,7 @@ Scalar Region::spent() const {
 }
 
 void Region::require_equal(const ir::Block& first, const ir::Block& second) const {
-  if (first_difference(first, second) == nullptr) return;
-  // The first trace may have found sizes to be equal, which the second knew from its start.
-  ir::Builder& b = trace_->builder();
-  const auto resolved = [&](const ir::Block& body) {
-    return b.build_block([&] { trace_->add_resolved(b, body, {}); });
-  };
-  const Node* different = first_difference(resolved(first), resolved(second));
+  const Node* different = first_difference(first, second);
   if (different == nullptr) return;
   fail(ErrorKind::Trace,
        different->origin->describe(text(

@@ -33,6 +33,7 @@ class Region {
   std::vector<ir::Expr> indices_;
   /// What each trace of the body starts from.
   Scope model_;
+  Trace::EqualSizes equal_sizes_;
   std::shared_ptr<Scope> scope_;
   std::vector<ir::Block> bodies_;
 };

@@ -374,7 +374,7 @@ void Trace::add_resolved(ir::Builder& builder, const ir::Block& block,
     node.symbols = ir::substitute(node.symbols, resolved);
     node.map = ir::substitute(node.map, resolved);
     node.condition = resolve(node.condition);
-    if (node.buffer >= 0 && !buffers.empty()) node.buffer = buffers[node.buffer];
+    if (node.buffer >= 0) node.buffer = buffers[node.buffer];
     switch (node.op) {
       case ir::Op::Index: return builder.index(node.shape, node.map.index[0]);
       case ir::Op::Mask: return builder.mask(node.map);

@@ -124,6 +124,11 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// Rejects a write to an argument that cannot take it.
   void note_write(int buffer);
 
+  /// By symbol, the size that it was found to equal.
+  using EqualSizes = std::map<int, ir::Expr>;
+  const EqualSizes& equal_sizes() const { return unified_; }
+  /// Goes back to what was known earlier. The guards stay.
+  void set_equal_sizes(EqualSizes earlier) { unified_ = std::move(earlier); }
   /// `e` in terms of the symbols left after unifying equal sizes.
   ir::Expr resolve(const ir::Expr& e) const;
   /// The value of `e` in the call being traced, unless it depends on tensor data.
@@ -146,9 +151,6 @@ class Trace : public std::enable_shared_from_this<Trace> {
   void require_equal(const ir::Expr& a, const ir::Expr& b,
                      const std::function<std::string()>& message);
 
-  /// Adds `block` to `builder` with its sizes resolved, and buffer k replaced by `buffers[k]`.
-  void add_resolved(ir::Builder& builder, const ir::Block& block,
-                    std::span<const int> buffers) const;
   ir::Traced finish(const std::vector<Operand>& returned);
 
  private:
@@ -156,6 +158,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   void guard(const ir::Expr& condition);
   void require_innermost(const Scope* scope) const;
   ir::Replacement resolver() const;
+  /// Adds `block` to `builder` with its sizes resolved, and buffer k replaced by `buffers[k]`.
+  void add_resolved(ir::Builder& builder, const ir::Block& block,
+                    std::span<const int> buffers) const;
   ir::Result result_for(const TensorState& tensor, int& output_count);
   std::vector<int> settle_aliasing();
 
@@ -171,7 +176,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   std::vector<bool> has_example_;
   /// Set while writing a message that later calls, with other sizes, may raise.
   bool hides_examples_ = false;
-  std::map<int, ir::Expr> unified_;
+  EqualSizes unified_;
   std::map<ir::Expr, ir::Expr, ir::ExprOrder> abbreviations_;
 };
 
