@@ -41,6 +41,15 @@ def write_halves(x):
     return out
 
 
+def convolve(x, w, **options):
+    return (tg.conv if isinstance(x, tg.Tensor) else torch.conv2d)(x, w, **options)
+
+
+def multiply_then_add_in_place(a, b, residual):
+    residual += (a @ b).tanh()
+    return residual
+
+
 def many_norms(x):
     for _ in range(12):
         x = x + rms(x).tanh()
@@ -76,6 +85,12 @@ CASES = {
     "in-place residual": (1, add_in_place_then_norm, (9, 70), (9, 70)),
     "partial writes": (1, write_halves, (9, 70)),
     "a chain of norms": (1, many_norms, (9, 70)),
+    "two matmuls with an activation between": (
+        2,
+        lambda x, w: (x @ w).relu() @ w.T + x,
+        (9, 70),
+        (70, 33),
+    ),
     "a whole-tensor sum": (2, lambda x: x.exp().sum(), (9, 70)),
     "a result and its column sum": (2, lambda x: (x.tanh(), x.tanh().sum(0)), (9, 70)),
     "a transpose between row norms": (2, lambda x: rms(rms(x).transpose(0, 2)), (300, 9, 70)),
@@ -95,6 +110,54 @@ def test_kernel_count_and_values(case):
     torch.testing.assert_close(
         results, (body(*doubles), doubles), rtol=1e-4, atol=1e-4, check_dtype=False
     )
+
+
+PRODUCTS = {
+    "an epilogue": (lambda a, b, c: (a @ b + c[0]).sigmoid() * c, (9, 70), (70, 33), (9, 33)),
+    "two results": (lambda a, b: (a @ b, (a @ b).relu()), (9, 70), (70, 33)),
+    "prologues": (lambda a, b: (a * 2 + 1) @ (b.T - a[0, :33]), (9, 70), (33, 70)),
+    "batches that share b": (lambda a, b, c: (a @ b + c).tanh(), (2, 9, 70), (70, 33), (33,)),
+    "heads": (lambda q, k: q.transpose(0, 1) @ k.permute(1, 2, 0) / 8, (9, 2, 16), (7, 2, 16)),
+    "a residual in place": (multiply_then_add_in_place, (9, 70), (70, 33), (9, 33)),
+    "a convolution between elementwise ops": (
+        lambda x, w, gain: (convolve(x * 2, w, padding=1) * gain[:, None, None] + x).relu(),
+        (2, 4, 9, 7),
+        (4, 4, 3, 3),
+        (4,),
+    ),
+    "a grouped, strided convolution": (
+        lambda x, w: convolve(x, w, stride=2, groups=2).tanh(),
+        (2, 4, 9, 7),
+        (6, 2, 3, 3),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PRODUCTS)
+def test_a_product_and_its_neighbours_are_one_kernel_without_temporaries(case):
+    body, *shapes = PRODUCTS[case]
+    generator = torch.Generator().manual_seed(0)
+    arguments = [torch.randn(shape, generator=generator) for shape in shapes]
+    doubles = [argument.double() for argument in arguments]
+    plan = tg.jit(body).compile(*arguments)
+    assert len(plan.kernels) == 1
+    assert "temporary" not in plan.explain()
+    results = (plan(*arguments), arguments)
+    torch.testing.assert_close(
+        results, (body(*doubles), doubles), rtol=1e-4, atol=1e-4, check_dtype=False
+    )
+
+
+def test_depend_keeps_a_producer_and_ends_fusion():
+    def body(x):
+        y, unused = x + 1, x.exp()
+        tg.depend(y, unused)
+        return y * 2
+
+    plan = tg.jit(body).compile(torch.ones(3, 4))
+    assert "exp" in "".join(kernel.source for kernel in plan.kernels[:-1])
+    assert "exp" not in plan.kernels[-1].source
+    assert (plan(torch.ones(3, 4)) == 4).all()
 
 
 def test_fusion_keeps_each_rounding_and_adds_no_fma():

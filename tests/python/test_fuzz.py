@@ -1,6 +1,7 @@
 import pytest
 
-from fuzz.check import TARGETS, report, shrink
+from fuzz import tile_programs
+from fuzz.check import TARGETS, check_model, report, shrink
 from fuzz.programs import generate
 
 
@@ -13,6 +14,17 @@ def case(seed):
 def test_a_random_program_is_right(seed, target):
     found = report(generate(seed), target)
     assert found is None, found
+
+
+@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(12)])
+def test_a_random_tile_program_is_right(seed, target):
+    found = report(tile_programs.generate(seed), target)
+    assert found is None, found
+
+
+def test_random_tile_programs_are_traced_faithfully():
+    for seed in range(12, 112):
+        check_model(tile_programs.generate(seed))
 
 
 def test_a_failure_shrinks_to_a_few_lines():

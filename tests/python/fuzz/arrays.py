@@ -55,3 +55,10 @@ def in_layout(data, layout):
 
 def array(seed, shape, dtype, layout):
     return in_layout(values(np.random.default_rng(seed), shape, dtype), layout)
+
+
+def small(seed, shape, dtype, layout="contiguous"):
+    """Integers so small that sums of their products are exact, in any order and any dtype."""
+    least = 0 if dtype.startswith("u") else -4
+    data = np.random.default_rng(seed).integers(least, 5, shape)
+    return in_layout(np.asarray(data).astype(numpy_dtype(dtype)), layout)

@@ -11,6 +11,8 @@ import tegula as tg
 from gpu_calls import on_gpu
 from tegula._core import supported_isas
 
+from . import model
+
 TARGETS = [*supported_isas(), "cuda"]
 
 
@@ -53,10 +55,19 @@ def check_twins(program):
             result = step.reference(*(names[name] for name in used))
         if line.name:
             names[line.name] = np.asarray(result)
+    check_reference(program, [names[name] for name in program.outputs], arguments)
 
+
+def check_model(program):
+    arguments = program.arguments()
+    check_reference(program, model.run(program.function_source(), arguments), arguments)
+
+
+def check_reference(program, expected, arguments):
     again = program.arguments()
-    for name, result in zip(program.outputs, program.function().reference(**again), strict=True):
-        assert_same(result, names[name], name)
+    results = program.function().reference(**again)
+    for name, result, wanted in zip(program.outputs, results, expected, strict=True):
+        assert_same(result, wanted, name)
     for name, argument in again.items():
         assert_same(argument, arguments[name], f"the argument {name}")
 
@@ -70,7 +81,7 @@ def failure(program, target):
             else:
                 with mock.patch.dict(os.environ, TEGULA_ISA=target):
                     program.function().verify(**program.arguments())
-            check_twins(program)
+            (check_model if program.has_model else check_twins)(program)
     except Exception as error:
         return error
     return None
@@ -91,7 +102,7 @@ def simpler_programs(program):
     for output in program.outputs:
         yield replace(program, outputs=[name for name in program.outputs if name != output])
     for dropped in reversed(program.lines):
-        lines = [line for line in program.lines if line is not dropped]
+        lines = program.lines_without(dropped)
         yield replace(program, lines=lines)
         # Or let its users take one of its operands instead.
         for operand in set(re.findall(r"\b[xt]\d+\b", dropped.code)) if dropped.name else ():

@@ -1,5 +1,6 @@
 """Generates programs as lines of Python, each with a NumPy twin where an exact one exists."""
 
+import itertools
 import math
 import random
 import re
@@ -9,7 +10,7 @@ import numpy as np
 
 import tegula as tg
 
-from .arrays import DTYPES, FLOATS, LAYOUTS, array
+from .arrays import DTYPES, FLOATS, LAYOUTS, array, small
 
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 48, 64, 70, 130]
 LONG_SIZES = [257, 1024, 4096, 4097, 9000]
@@ -35,6 +36,11 @@ class Line:
     code: str
     twin: str | None = None
     """The same in NumPy, if that is exact."""
+    depth: int = 0
+    """How many loops and branches it is in."""
+
+    def __str__(self):
+        return "    " * (self.depth + 1) + (f"{self.name} = " if self.name else "") + self.code
 
 
 @dataclass
@@ -44,11 +50,18 @@ class Program:
     lines: list[Line] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     dynamic: bool | None = None
+    has_model: bool = False
+    """Whether the whole of it runs on the NumPy model, so that its lines need no twins."""
 
     def function_source(self):
-        body = [f"{line.name} = {line.code}" if line.name else line.code for line in self.lines]
-        body.append(f"return [{', '.join(self.outputs)}]")
-        return "\n    ".join([f"def f({', '.join(self.inputs)}):", *body])
+        lines = [*self.lines, Line(None, f"return [{', '.join(self.outputs)}]")]
+        return "\n".join([f"def f({', '.join(self.inputs)}):", *map(str, lines)])
+
+    def lines_without(self, dropped):
+        """A loop or branch goes with its body."""
+        at = next(k for k, line in enumerate(self.lines) if line is dropped)
+        rest = itertools.dropwhile(lambda line: line.depth > dropped.depth, self.lines[at + 1 :])
+        return [*self.lines[:at], *rest]
 
     def function(self):
         namespace = {"tg": tg}
@@ -58,7 +71,7 @@ class Program:
     def arguments(self):
         made = {}
         for name, code in self.inputs.items():
-            made[name] = eval(code, {"array": array, **made})
+            made[name] = eval(code, {"array": array, "small": small, **made})
         return made
 
     def __str__(self):
@@ -77,6 +90,7 @@ class Generator:
         makers = [self.unary, self.binary, self.binary, self.binary, self.cast, self.where]
         makers += [self.reduction, self.reduction, self.normalize, self.index, self.permute]
         makers += [self.reshape, self.movement, self.write, self.creation, self.window]
+        makers += [self.matmul, self.matmul, self.sliding, self.blocked]
         wanted = self.random.randint(2, 14)
         for _ in range(wanted * 6):
             if len(self.program.lines) < wanted:
@@ -226,6 +240,48 @@ class Generator:
         offsets = [self.random.choice([0, 0, 1, size]) for size in self.tensors[x]]
         body = self.random.choice(["{}", "{} * 2", "tg.sum({}, -1)", "tg.amax({}, 0, expand=True)"])
         return (f"tg.fill_pad({body.format(f'tg.view({x}, {shape}, {offsets})')}, 1)",)
+
+    def factors(self, *codes):
+        """The operands of a product, in dtypes that it takes."""
+        dtypes = self.random.choice([[name] for name in FLOATS] + [["int8", "uint8"]])
+        return ", ".join(f"tg.cast({code}, tg.{self.random.choice(dtypes)})" for code in codes)
+
+    def matmul(self):
+        pick, x, y = self.random.choice, self.tensor(), self.tensor()
+        tile = f"tg.view({x}, (*{x}.shape[:-1], {y}.shape[-2]), [0] * {x}.ndim)"
+        if len(self.tensors[y]) < 2 or not self.tensors[x]:
+            return (f"tg.matmul({self.factors(x, y)})",)
+        operands, transposes = pick([
+            ((x, y), ""), ((x, y), ", trans_a=True"), ((x, y), ", trans_b=True"),
+            ((y, y), ", trans_a=True"), ((y, y), ", trans_b=True"), ((tile, y), ""),
+            ((y, f"{y}.mT[..., :{pick([1, 5, 70])}]"), ""), ((y, f"tg.amax({y}, -2)"), ""),
+        ])  # fmt: skip
+        epilogue = ["bias=2", "scale=s", "post_bias=1", "relu=True", "out_dtype=tg.float32"]
+        epilogue += ["out_dtype=tg.int8", "out_layout='nz'"]
+        options = self.random.sample(epilogue, pick([0, 0, 1, 2]))
+        options = "".join(f", {o}" for o in {o.split("=")[0]: o for o in options}.values())
+        return (f"tg.fill_pad(tg.matmul({self.factors(*operands)}{transposes}{options}))",)
+
+    def sliding(self):
+        pick, x = self.random.choice, self.tensor()
+        x = pick([x, f"{x}[None]"]) if len(self.tensors[x]) > 2 else f"{x}[None, None]"
+        size = pick([1, 2, 3])
+        options = f"stride={pick([1, 1, 2, 3])}, padding={self.random.randint(0, size // 2)}"
+        corner = f"*[slice({size})] * ({x}.ndim - 2)"
+        dense = self.factors(x, f"tg.cat([{x}] * 3)[(slice(7), slice(None), {corner})]")
+        depthwise = self.factors(x, f"tg.transpose({x}[(slice(1), slice(None), {corner})], 0, 1)")
+        forms = [
+            f"tg.max_pool({x}, {size}, {options})",
+            f"tg.conv({dense}, {options}, dilation={pick([1, 1, 2])})",
+            f"tg.conv({depthwise}, {options}, groups=int({x}.shape[1]), relu=True)",
+        ]
+        return (pick(forms),)
+
+    def blocked(self):
+        x, block = self.tensor(), self.random.choice([None, None, (2, 3), (4, 64)])
+        packed = f"tg.to_blocked({x}, {block})"
+        round_trip = (f"tg.from_blocked({packed}, {x}.shape[-2:])", f"{x}.copy()")
+        return self.random.choice([(packed,), round_trip])
 
     def creation(self):
         x = self.tensor()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tegula as tg
+from cuda_device import ON_REAL_GPU
 from gpu_calls import on_gpu
 
 
@@ -14,6 +15,8 @@ class Cpu:
     """A target. Another needs only these members, and an entry in `TARGETS`."""
 
     isa: str | None = None
+    is_simulated = False
+    """Whether it runs so slowly that large cases must shrink."""
 
     def __str__(self):
         return f"cpu-{self.isa}" if self.isa else "cpu"
@@ -41,6 +44,7 @@ class Cpu:
 @dataclasses.dataclass(frozen=True)
 class Cuda:
     repeats_another = True
+    is_simulated = not ON_REAL_GPU
 
     def __str__(self):
         return "cuda"
