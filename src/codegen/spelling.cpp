@@ -80,6 +80,11 @@ std::string spell_elementwise(const Node& node, const std::vector<std::string>& 
   return text(info(node.primitive).name, "(", join(operands), ")");
 }
 
+bool can_spell(RealOp op) {
+  using enum RealOp;
+  return op != ToInteger && op != FloorDivide && op != Remainder && op != Power && op != Floor;
+}
+
 std::string spell_real(RealOp op, const std::string& a, const std::string& b) {
   const auto infix = [&](std::string_view result, std::string_view sign) {
     return text(result, "(real_of(", a, ") ", sign, " real_of(", b, "))");

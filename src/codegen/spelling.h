@@ -15,7 +15,8 @@ std::string spell_constant(ir::Bits bits, DType dtype);
 /// An Elementwise node, given the names of its operands.
 std::string spell_elementwise(const ir::Node& node, const std::vector<std::string>& operands);
 
-/// Arithmetic on floats that are held as their bits.
+/// Arithmetic on floats that are held as their bits. Kernels have only what needs no library.
+bool can_spell(ir::RealOp op);
 std::string spell_real(ir::RealOp op, const std::string& a, const std::string& b);
 
 }  // namespace tegula::codegen

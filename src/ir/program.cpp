@@ -75,10 +75,11 @@ int Program::add_buffer(Buffer::Kind kind, DType dtype, const Shape& shape) {
   return id;
 }
 
-Program Program::empty_copy() const { return {buffers, {}, symbol_count, arena}; }
+Program Program::empty_copy() const { return {buffers, {}, symbol_count, arena, returned_scalars}; }
 
 Program Program::fork() const {
-  return {buffers, body, symbol_count, std::make_shared<Arena>(Arena{{}, arena->next_id, arena})};
+  return {buffers, body, symbol_count, std::make_shared<Arena>(Arena{{}, arena->next_id, arena}),
+          returned_scalars};
 }
 
 void for_each_node(const Block& block, const std::function<void(const Node&)>& visit) {

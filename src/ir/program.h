@@ -154,6 +154,8 @@ struct Program {
   Block body;
   int symbol_count = 0;
   std::shared_ptr<Arena> arena = std::make_shared<Arena>();
+  /// What the host evaluates after the last step.
+  std::vector<Expr> returned_scalars = {};
 
   /// A contiguous buffer that aliases nothing.
   int add_buffer(Buffer::Kind kind, DType dtype, const Shape& shape);

@@ -394,6 +394,7 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned) {
     if (const Scalar* scalar = operand.scalar()) {
       results.push_back(
           {ir::Result::Kind::Scalar, -1, scalar->state().kind, ops::expr_of(*scalar)});
+      builder_.program().returned_scalars.push_back(results.back().value);
       continue;
     }
     const auto [entry, is_new] = seen.try_emplace(&operand.tensor()->state());
