@@ -20,7 +20,8 @@ std::optional<TileCopy> as_tile_copy(const Program& program, const Block& body, 
   const Node &load = *sweep.body[0], &store = *sweep.body[1];
   const std::optional<Strided> from = as_strided(program, load), to = as_strided(program, store);
   if (!from || !to || to->start != 0 || to->strides.back() != 1 ||
-      !is_read_only(program, body, load.buffer))
+      program.buffers[load.buffer].kind == Buffer::Kind::Local ||
+      is_written_in(program, body, load.buffer))
     return std::nullopt;
   const std::vector<Expr>& strides = program.buffers[store.buffer].strides;
   const bool has_rows = sweep.shape.size() == 2;
@@ -36,7 +37,9 @@ std::optional<TileCopy> as_tile_copy(const Program& program, const Block& body, 
 
 class Pipeliner {
  public:
-  Pipeliner(const Node& loop, const Copies& copies) : loop_(loop), copies_(copies) {
+  Pipeliner(const Program& program, const Node& loop, const std::set<const Node*>& stagings,
+            const Copies& copies)
+      : program_(program), loop_(loop), stagings_(stagings), copies_(copies) {
     find(loop.body, {}, false);
   }
 
@@ -52,20 +55,30 @@ class Pipeliner {
         find(node->body, conditions, may_skip || depends_on(node->condition, loop_.symbols[0]));
         conditions.pop_back();
       }
-      if (!copies_.tiles.contains(node)) continue;
-      const TileCopy& copy = copies_.tiles.at(node);
-      const std::vector<Expr> parts = {copy.start, copy.row_stride, copy.column_stride, copy.rows,
-                                       copy.columns};
+      if (!stagings_.contains(node)) continue;
+      const auto mentions = [&](const auto& test) {
+        return any_node({node}, [&](const Node& part) {
+          return std::ranges::any_of(expressions_of(part), test);
+        });
+      };
       const auto is_loaded = [&](const Expr& e) { return varies_within(loop_.body, e); };
-      if (std::ranges::any_of(conditions, is_loaded) || std::ranges::any_of(parts, is_loaded))
+      const auto is_stale = [&](const Node& read) {
+        return read.op == Op::Load && is_written_in(program_, loop_.body, read.buffer);
+      };
+      if (std::ranges::any_of(conditions, is_loaded) || mentions(is_loaded) ||
+          any_node(node->body, is_stale))
         continue;
-      const auto moves = [&](const Expr& e) { return depends_on(e, loop_.symbols[0]); };
-      (may_skip || std::ranges::any_of(parts, moves) ? pipeline.streamed : pipeline.fixed)
-          .push_back({node, conditions});
+      if (!may_skip && !mentions([&](const Expr& e) { return depends_on(e, loop_.symbols[0]); })) {
+        pipeline.fixed.push_back({node, conditions});
+      } else if (copies_.tiles.contains(node)) {
+        pipeline.streamed.push_back({node, conditions});
+      }
     }
   }
 
+  const Program& program_;
   const Node& loop_;
+  const std::set<const Node*>& stagings_;
   const Copies& copies_;
 };
 
@@ -94,16 +107,20 @@ void add_stages(const Program& program, const Copies& copies, int architecture, 
 Copies plan_copies(const Program& program, const Block& body, const Uses& uses, int architecture,
                    LocalMemory& memory) {
   Copies copies;
+  std::set<const Node*> stagings;
   // A staged buffer is written by one sweep, and then read by a Matmul in the same block.
   for (const int id : staged_buffers(body)) {
     const Node& sweep = *uses.at(id).front().step;
-    if (!memory.is_in(Placement::Kind::Shared, id) || element_count(sweep.shape) == 0) continue;
+    if (!memory.is_in(Placement::Kind::Shared, id) || element_count(sweep.shape) == 0 ||
+        std::ranges::count_if(sweep.body, &Node::is_statement) > 1)
+      continue;
+    stagings.insert(&sweep);
     if (const std::optional<TileCopy> copy = as_tile_copy(program, body, sweep))
       copies.tiles.emplace(&sweep, *copy);
   }
   for_each_node(body, [&](const Node& loop) {
     if (loop.op != Op::Loop || loop.symbols[0].is_constant()) return;
-    Pipeline pipeline = Pipeliner(loop, copies).pipeline;
+    Pipeline pipeline = Pipeliner(program, loop, stagings, copies).pipeline;
     add_stages(program, copies, architecture, pipeline, memory.shared_bytes);
     for (const auto* list : {&pipeline.fixed, &pipeline.streamed}) {
       for (const Prefetch& prefetch : *list) copies.prefetched.insert(prefetch.sweep);

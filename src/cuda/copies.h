@@ -1,5 +1,5 @@
-// The sweeps that only copy an operand from device memory to shared memory. They run
-// asynchronously, and ahead of their Loop's iteration where that is safe and there is room.
+// When a matmul's operands are staged in shared memory. A plain copy from device memory runs
+// asynchronously, and ahead of its Loop's iteration where that is safe and there is room.
 #pragma once
 
 #include "cuda/local_memory.h"
@@ -23,9 +23,9 @@ struct Prefetch {
 };
 
 struct Pipeline {
-  /// These copy the same in every iteration, so they run once, before the first.
+  /// These stage the same in every iteration, so they run once, before the first.
   std::vector<Prefetch> fixed;
-  /// These run `stages - 1` iterations ahead.
+  /// These copies run `stages - 1` iterations ahead.
   std::vector<Prefetch> streamed;
   int stages = 1;
 };

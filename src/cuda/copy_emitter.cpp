@@ -63,8 +63,10 @@ class PipelineEmitter {
             if (!stage.empty()) point_at(prefetch, stage);
             const std::string all =
                 join(prefetch.conditions, " && ", [&](const Expr& e) { return c_.print(e); });
-            c_.out.block(all.empty() ? "" : text("if (", all, ")"),
-                         [&] { start_copy(c_, *prefetch.sweep); });
+            c_.out.block(all.empty() ? "" : text("if (", all, ")"), [&] {
+              c_.schedule.copies.tiles.contains(prefetch.sweep) ? start_copy(c_, *prefetch.sweep)
+                                                                : emit_sweeps(c_, {prefetch.sweep});
+            });
           }
         });
   }

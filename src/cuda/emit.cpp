@@ -55,10 +55,6 @@ class BodyEmitter {
     return step->op == Op::Sweep && !is_copy(step) && passes::matmul_in(*step) == nullptr;
   }
 
-  void wait_before(const Node* step) {
-    if (schedule_.barriers.contains(step)) c_.out.line("sync_block();");
-  }
-
   void emit_block(Block block) {
     std::erase_if(block,
                   [&](const Node* step) { return schedule_.copies.prefetched.contains(step); });
@@ -70,37 +66,14 @@ class BodyEmitter {
       const Block run(step, std::find_if(step + 1, block.end(), is_other));
       for (const Node* each : run) declare_fragments(each);
       if (is_pointwise(*step)) {
-        emit_sweeps(run);
+        emit_sweeps(c_, run);
       } else {
-        wait_before(*step);
+        c_.wait_before(**step);
         for (const Node* each : run) emit_step(*each);
         if (is_copy(*step)) finish_copies(c_);
       }
       step += std::ssize(run);
     }
-  }
-
-  void emit_sweeps(const Block& sweeps) {
-    c_.packing = {};
-    const std::string name = text("sweeps", runs_++);
-    c_.out.block(
-        text("const auto ", name, " = [&](auto packed)"),
-        [&] {
-          c_.out.line("[[maybe_unused]] constexpr bool kPacked = decltype(packed)::value;");
-          for (const Node* sweep : sweeps) {
-            wait_before(sweep);
-            (schedule_.fragments.sweeps.contains(sweep) ? emit_fragment_sweep : emit_sweep)(c_,
-                                                                                            *sweep);
-          }
-        },
-        ";");
-    std::vector<std::string> conditions;
-    for (const Expr& condition : c_.packing.conditions) conditions.push_back(c_.print(condition));
-    for (const auto& [buffer, bytes] : c_.packing.alignments)
-      conditions.push_back(text("is_aligned(", c_.pointer(buffer), ", ", bytes, ")"));
-    if (conditions.empty()) return c_.out.line(name, "(Flag<true>());");
-    c_.out.line(join(conditions, " && "), " ? ", name, "(Flag<true>()) : ", name,
-                "(Flag<false>());");
   }
 
   void emit_step(const Node& step) {
@@ -127,7 +100,6 @@ class BodyEmitter {
 
   KernelContext& c_;
   const Schedule& schedule_;
-  int runs_ = 0;
 };
 
 /// The names that stand for the words of the launch, and the shared memory.
@@ -164,6 +136,28 @@ std::string head_of(const KernelContext& c, const KernelCode& code) {
 }
 
 }  // namespace
+
+void emit_sweeps(KernelContext& c, const Block& sweeps) {
+  c.packing = {};
+  const std::string name = text("sweeps", c.runs_of_sweeps++);
+  c.out.block(
+      text("const auto ", name, " = [&](auto packed)"),
+      [&] {
+        c.out.line("[[maybe_unused]] constexpr bool kPacked = decltype(packed)::value;");
+        for (const Node* sweep : sweeps) {
+          c.wait_before(*sweep);
+          (c.schedule.fragments.sweeps.contains(sweep) ? emit_fragment_sweep : emit_ordinary_sweep)(
+              c, *sweep);
+        }
+      },
+      ";");
+  std::vector<std::string> conditions;
+  for (const Expr& condition : c.packing.conditions) conditions.push_back(c.print(condition));
+  for (const auto& [buffer, bytes] : c.packing.alignments)
+    conditions.push_back(text("is_aligned(", c.pointer(buffer), ", ", bytes, ")"));
+  if (conditions.empty()) return c.out.line(name, "(Flag<true>());");
+  c.out.line(join(conditions, " && "), " ? ", name, "(Flag<true>()) : ", name, "(Flag<false>());");
+}
 
 KernelCode emit(const Program& program, const Node& parallel, int architecture) {
   KernelCode code;

@@ -26,6 +26,7 @@ struct KernelContext : codegen::KernelWriter {
   Packing packing = {};
   /// Whether some reduction passes values between warps.
   bool exchanges = false;
+  int runs_of_sweeps = 0;
 
   /// A loop, after one of the prelude's macros for unrolling.
   void loop(std::string_view unrolling, const std::string& head,
@@ -34,17 +35,23 @@ struct KernelContext : codegen::KernelWriter {
     out.block(text("for (", head, ")"), body);
   }
 
+  void wait_before(const ir::Node& step) {
+    if (schedule.barriers.contains(&step)) out.line("sync_block();");
+  }
+
   /// The statement that reports the fault of a Check or a Require.
   std::string report(const ir::Node& check) {
     return text("report_fault(fault_address, fault_base + ", names.status_of(check), ");");
   }
 };
 
-/// An ordinary sweep; see cuda/thread_map.h for who does what.
-void emit_sweep(KernelContext& context, const ir::Node& sweep);
+/// Neighbouring sweeps that are neither copies nor Matmuls, with the barriers before them.
+void emit_sweeps(KernelContext& context, const ir::Block& sweeps);
 
-// Sweeps in fragments; see cuda/fragments.h.
+/// One of those. See cuda/thread_map.h and cuda/fragments.h for who does what.
+void emit_ordinary_sweep(KernelContext& context, const ir::Node& sweep);
 void emit_fragment_sweep(KernelContext& context, const ir::Node& sweep);
+
 void emit_matmul(KernelContext& context, const ir::Node& sweep);
 
 /// Starts a copy. Its tile is ready after `finish_copies` and a barrier.

@@ -2,6 +2,7 @@
 // A row is kept on chip while it fits in registers and shared memory, and streamed when it does
 // not.
 #include "cuda/schedule.h"
+#include "cuda/sink_binds.h"
 #include "cuda/staging.h"
 #include "cuda/target.h"
 #include "passes/rows.h"
@@ -57,7 +58,7 @@ const Target& target() {
 }
 
 Program layout(const Program& tiled, int architecture) {
-  return rewrite_kernels(tiled, [&](Builder& builder, const Block& body) {
+  return rewrite_kernels(sink_binds(tiled), [&](Builder& builder, const Block& body) {
     return choose_schedule(builder, body, architecture);
   });
 }

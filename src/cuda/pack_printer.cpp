@@ -39,12 +39,20 @@ bool PackPrinter::moves_packs(const Node& node) {
     return other.op == Op::Atomic && other.buffer == node.buffer;
   };
   if (any_node(sweep_.body, is_updated)) return false;
-  const Expr offset = c_.offset_of(node);
-  const Expr along = axes_of(sweep_.shape).back();
-  const auto is_linear = [&](const Expr& e) { return slope(e, along).has_value(); };
-  if (along.is_constant() || slope(offset, along) != 1 ||
-      !std::ranges::all_of(node.map.conditions, is_linear))
-    return false;
+  const Expr last = axes_of(sweep_.shape).back();
+  const auto is_linear = [&](const Expr& e) { return slope(e, last).has_value(); };
+  if (last.is_constant() || !std::ranges::all_of(node.map.conditions, is_linear)) return false;
+  Expr offset = c_.offset_of(node);
+  Expr along = last;
+  if (!is_linear(offset)) {
+    // A blocked layout is contiguous only within its blocks, which may still hold whole packs.
+    const int rank = static_cast<int>(sweep_.shape.size());
+    along = axis(rank + 1, layout_.size);
+    offset =
+        substitute(offset, last,
+                   axis(rank, ceil_div(sweep_.shape.back(), layout_.size)) * layout_.size + along);
+  }
+  if (slope(offset, along) != 1) return false;
   const int bytes = std::min(16, layout_.size * itemsize(node.dtype));
   const Expr is_aligned = alignment_condition(offset, along, bytes / itemsize(node.dtype));
   const Expr is_whole = equals(mod(sweep_.shape.back(), layout_.size), 0);

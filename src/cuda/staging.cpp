@@ -73,14 +73,16 @@ void arrange(const Program& program, Buffer& buffer, Value source, int operand) 
 class Separator {
  public:
   Separator(Builder& builder, const Block& body)
-      : builder_(builder), body_(body), staged_(staged_buffers(body)) {}
+      : builder_(builder), staged_(staged_buffers(body)) {}
 
-  void add(const Block& block) {
+  /// `scope` is the body of the nearest Loop, or of the kernel.
+  void add(const Block& block, const Block& scope) {
     for (const Node* step : block) {
       if (step->op == Op::Sweep) {
-        add_sweep(*step);
+        add_sweep(*step, scope);
       } else if (step->is_region()) {
-        builder_.add_region(*step, [&] { add(step->body); });
+        builder_.add_region(*step,
+                            [&] { add(step->body, step->op == Op::Loop ? step->body : scope); });
       } else if (!step->is_value()) {
         add_step(builder_, *step);
       }
@@ -88,18 +90,18 @@ class Separator {
   }
 
  private:
-  bool stands_alone(const Statement& statement) const {
+  bool stands_alone(const Statement& statement, const Block& scope) const {
     return staged_.contains(statement.root->buffer) &&
-           std::ranges::all_of(statement.reads, [&](const Access& read) {
-             return is_read_only(builder_.program(), body_, read.buffer);
+           std::ranges::none_of(statement.reads, [&](const Access& read) {
+             return is_written_in(builder_.program(), scope, read.buffer);
            });
   }
 
-  void add_sweep(const Node& sweep) {
+  void add_sweep(const Node& sweep, const Block& scope) {
     std::set<const Node*> moved;
     const std::vector<Statement> statements = statements_of(sweep.body);
     for (const Statement& statement : statements) {
-      if (!stands_alone(statement)) continue;
+      if (!stands_alone(statement, scope)) continue;
       moved.insert(statement.root);
       const bool turns = sweep.shape.size() == 2 &&
                          builder_.program().buffers[statement.root->buffer].strides[0] == 1;
@@ -118,7 +120,6 @@ class Separator {
   }
 
   Builder& builder_;
-  const Block& body_;
   std::set<int> staged_;
 };
 
@@ -135,7 +136,7 @@ MatmulRules matmul_rules() {
 }
 
 Block separate_staging(Builder& builder, const Block& sweeps) {
-  return builder.build_block([&] { Separator(builder, sweeps).add(sweeps); });
+  return builder.build_block([&] { Separator(builder, sweeps).add(sweeps, sweeps); });
 }
 
 }  // namespace tegula::cuda

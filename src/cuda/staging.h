@@ -11,8 +11,8 @@ ir::Shape matmul_tile(const ir::Shape& sizes, DType operand);
 /// Every operand is staged, in a buffer that the prelude's Staged can read.
 passes::MatmulRules matmul_rules();
 
-/// Gives a sweep of its own to each statement that stages an operand from memory that the kernel
-/// does not write. Its last dim is the one along which the operand is contiguous.
+/// Gives a sweep of its own to each statement that stages an operand from memory that its Loop does
+/// not write. Its last dim is the one along which the operand is contiguous.
 ir::Block separate_staging(ir::Builder& builder, const ir::Block& sweeps);
 
 }  // namespace tegula::cuda

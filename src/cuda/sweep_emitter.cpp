@@ -188,6 +188,8 @@ class SweepEmitter {
 
 }  // namespace
 
-void emit_sweep(KernelContext& context, const Node& sweep) { SweepEmitter(context, sweep).run(); }
+void emit_ordinary_sweep(KernelContext& context, const Node& sweep) {
+  SweepEmitter(context, sweep).run();
+}
 
 }  // namespace tegula::cuda

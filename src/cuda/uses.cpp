@@ -46,12 +46,18 @@ bool varies_within(const Block& block, const Expr& e) {
   });
 }
 
-bool is_read_only(const Program& program, const Block& body, int buffer) {
-  return program.buffers[buffer].kind != Buffer::Kind::Local &&
-         !any_node(body, [&](const Node& node) {
-           return node.writes() &&
-                  program.buffers[node.buffer].alias_class == program.buffers[buffer].alias_class;
-         });
+bool is_written_in(const Program& program, const Block& block, int buffer) {
+  return any_node(block, [&](const Node& node) {
+    return node.writes() &&
+           program.buffers[node.buffer].alias_class == program.buffers[buffer].alias_class;
+  });
+}
+
+std::vector<Expr> expressions_of(const Node& node) {
+  std::vector<Expr> all = {node.condition};
+  for (const auto* list : {&node.shape, &node.map.index, &node.map.conditions})
+    all.insert(all.end(), list->begin(), list->end());
+  return all;
 }
 
 std::set<int> staged_buffers(const Block& body) {

@@ -26,8 +26,11 @@ Uses local_uses(const ir::Program& program, const ir::Block& body);
 /// Whether `e` depends on a symbol that a Loop or a Bind in `block` defines, at any depth.
 bool varies_within(const ir::Block& block, const ir::Expr& e);
 
-/// Whether `buffer` is in device memory and nothing in `body` may write to it.
-bool is_read_only(const ir::Program& program, const ir::Block& body, int buffer);
+/// Whether anything in `block` may write to `buffer`.
+bool is_written_in(const ir::Program& program, const ir::Block& block, int buffer);
+
+/// All that a node itself computes from symbols and coordinates.
+std::vector<ir::Expr> expressions_of(const ir::Node& node);
 
 /// The buffers that the Matmuls in `body` take as their two factors.
 std::set<int> staged_buffers(const ir::Block& body);

@@ -265,12 +265,19 @@ class TestStreams:
         """
         assert run_fresh(code) == "1.0"
 
-    def test_a_read_back_refuses_a_capture(self, fake_cupy):
+    def test_an_index_from_a_tensor_needs_no_read_back(self, fake_cupy):
         x, index = fake_cupy.asarray(X), fake_cupy.asarray(np.array(2))
-        np.testing.assert_array_equal(to_host(row_at(x, index)), X[2] + 1)
+        with mock_setting("capturing_stream", fake_cupy.STREAM):
+            result = row_at(x, index)
+        np.testing.assert_array_equal(to_host(result), X[2] + 1)
+
+    def test_a_read_back_refuses_a_capture(self, fake_cupy):
+        first_rows = tg.jit(lambda x, count: x[:count] + 1)
+        x, count = fake_cupy.asarray(X), fake_cupy.asarray(np.array(2))
+        np.testing.assert_array_equal(to_host(first_rows(x, count)), X[:2] + 1)
         with mock_setting("capturing_stream", fake_cupy.STREAM):
             with pytest.raises(tg.DeviceError, match="cannot be captured"):
-                row_at(x, index)
+                first_rows(x, count)
             with pytest.raises(tg.DeviceError, match="cannot be captured"):
                 increment.reference(x)
 

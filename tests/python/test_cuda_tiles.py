@@ -278,6 +278,26 @@ class TestPipelines:
         check_exactly(function, (self.A, self.B, np.array([4]), pages), expected)
 
 
+def test_a_computed_operand_is_staged_once_and_a_blocked_one_in_packs():
+    @tg.jit
+    def repeated(a, blocked):
+        out = tg.empty((32, 64), dtype=tg.float32)
+        for _ in tg.parallel(1):
+            left, acc = a[:32] * 2, tg.zeros((32, 64))
+            for j in tg.loop(3):
+                right = tg.view(tg.from_blocked(blocked, (48, 64)), (16, 64), (16 * j, 0))
+                acc[...] = tg.matmul(left, right, acc=acc, out_dtype=tg.float32)
+            out[...] = acc
+        return out
+
+    a, b = small_integers(0, (32, 16), "float16"), small_integers(1, (48, 64), "float16")
+    arguments = (a, tg.to_blocked(b))
+    source = source_of(repeated, *arguments)
+    loop = source[source.index("for (int64_t i0") :]
+    assert loop.count("load_pack") == loop.count("store_pack(kept") == 1
+    check_exactly(repeated, arguments, 2 * wide(a) @ wide(b).reshape(3, 16, 64).sum(0))
+
+
 def test_state_that_other_threads_wrote_in_the_last_iteration():
     @tg.jit
     def churn(x, count):
