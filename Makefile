@@ -39,7 +39,8 @@ bench: build
 # On a machine with a GPU. These install nothing, so they work offline: they use $(PYTHON) with the
 # packages that it has.
 GPU := PYTHONPATH="$(CURDIR)/build/gpu/site:$$PYTHONPATH" TEGULA_TEST_GPU=1
-SCHEDULES := tests/python/test_cuda_schedules.py -k "one_kernel or summation or backward or transpose"
+SCHEDULES := tests/python/test_cuda_schedules.py tests/python/test_cuda_tiles.py \
+  -k "one_kernel or summation or backward or transpose or test_cuda_tiles"
 
 test-gpu: build/gpu/.installed
 	$(GPU) $(PYTHON) -m pytest --quiet -m cuda

@@ -36,7 +36,9 @@ class BarrierPlacer {
         pending.merge(walk(step->body, pending));
       } else if (step->op == Op::Loop) {
         walk_loop(*step, pending);
-      } else if (!copies_.prefetched.contains(step)) {
+      } else if (step->op == Op::Bind) {
+        perform(*step, step->operands, pending);
+      } else if (step->op == Op::Sweep && !copies_.prefetched.contains(step)) {
         perform(*step, {step}, pending);
       }
     }

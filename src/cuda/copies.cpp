@@ -110,8 +110,10 @@ Copies plan_copies(const Program& program, const Block& body, const Uses& uses, 
   std::set<const Node*> stagings;
   // A staged buffer is written by one sweep, and then read by a Matmul in the same block.
   for (const int id : staged_buffers(body)) {
-    const Node& sweep = *uses.at(id).front().step;
-    if (!memory.is_in(Placement::Kind::Shared, id) || element_count(sweep.shape) == 0 ||
+    const Use& first = uses.at(id).front();
+    const Node& sweep = *first.step;
+    if (!first.access->writes() || !memory.is_in(Placement::Kind::Shared, id) ||
+        element_count(sweep.shape) == 0 ||
         std::ranges::count_if(sweep.body, &Node::is_statement) > 1)
       continue;
     stagings.insert(&sweep);

@@ -82,6 +82,8 @@ TEGULA_KERNEL(64, 1) {
   all &= agrees<F32>(warps, stage<BFloat, false>(left, 0), stage<BFloat, true>(right, 5));
   all &= agrees<F32>(warps, held<Half>(slots), stage<Half, true>(right, 5));
   all &= agrees<F32>(warps, held<BFloat>(slots), stage<BFloat, false>(right, 5));
+  all &= agrees<I32>(warps, stage<int8_t, true>(left, 0), stage<int8_t, false>(right, 5));
+  all &= agrees<I32>(warps, stage<uint8_t, true>(left, 0), stage<uint8_t, true>(right, 5));
   all &= agrees<I32>(warps, stage<int8_t, true>(left, 0), stage<uint8_t, true>(right, 5));
   all &= agrees<I32>(warps, stage<uint8_t, false>(left, 0), stage<int8_t, false>(right, 5));
   if (!all) report_fault(arguments.word[0], 1);
