@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/sweeps.h"
+#include "support/fail.h"
 
 namespace tegula::cuda {
 
@@ -199,6 +200,9 @@ Fragments plan_fragments(const Program& program, const Block& body, const Uses& 
     if (sweep.op != Op::Sweep) return;
     const Shape capacity = passes::capacity_of(sweep.shape);
     if (const Value matmul = matmul_in(sweep)) {
+      const Expr depth = passes::capacity_of(matmul->operands[0]->shape[1]);
+      ensure(capacity[0].is_constant() && capacity[1].is_constant() && depth.is_constant(),
+             "a matmul was not cut to a constant size");
       matmuls.push_back(&sweep);
       most_rows = std::max(most_rows, *capacity[0].constant());
       // Without tensor cores, operands take as many registers again as the sums.

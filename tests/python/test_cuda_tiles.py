@@ -224,6 +224,12 @@ def test_what_does_not_fit_fragments_goes_through_memory():
     check_exactly(mixed, arguments, s + s.max(0) + 1 - s.sum(-1, keepdims=True))
 
 
+def test_sizes_that_are_remainders():
+    function = tg.jit(lambda a, b: a[: a.shape[0] % 16, : b.shape[0] % 32] @ b[: b.shape[0] % 32])
+    a, b = small_integers(0, (43, 40), "float16"), small_integers(1, (41, 8), "float16")
+    check_exactly(function, (a, b), wide(a[:11, :9]) @ wide(b[:9]))
+
+
 def test_operands_that_do_not_fit_shared_memory_are_spilled():
     @tg.jit
     def many(a, b):
