@@ -211,6 +211,15 @@ void materialize(Builder& builder, const Block& block, const StoragePolicy& poli
 
 Expr capacity_of(const Expr& extent) {
   const std::optional<Expr> bound = upper_bound(extent);
+  // A matmul is not cut where the prover finds it small, as in `n % 16`, so its capacity must then
+  // be a constant.
+  const auto is_within = [&](int64_t limit) {
+    return proves_nonnegative(limit - extent) || (bound && proves_nonnegative(limit - *bound));
+  };
+  if (int64_t limit = 256; (!bound || !bound->is_constant()) && is_within(limit)) {
+    while (limit > 1 && is_within(limit / 2)) limit /= 2;
+    return limit;
+  }
   if (!bound) bug(text("the extent ", extent, " has no bound"));
   return *bound == extent ? extent : max(*bound, 0);
 }
