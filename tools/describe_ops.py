@@ -47,7 +47,11 @@ def parameters_of(op: _core.Function, spread: bool = False) -> list[str]:
                 f"{ALIASES[parameter.name]}: {op.__annotations__[parameter.name]} = ..."
             )
     if spread:
-        return [*parts[False][:-1], "*" + parts[False][-1].split(" | ")[0], *parts[True]]
+        return [
+            *parts[False][:-1],
+            "*" + parts[False][-1].split(" | ")[0].split(" = ")[0],
+            *parts[True],
+        ]
     return [*parts[False], *(["*", *parts[True]] if parts[True] else [])]
 
 

@@ -235,6 +235,14 @@ Tensor assemble_(In dst, In src, const Sizes& offsets);
 Tensor assemble_(In dst, const std::vector<Placed>& pieces, bool parallel = false);
 Tensor atomic_(In dst, In src, const Sizes& offsets, Atomic op = Atomic::Add);
 
+// Debugging. Each `{}` in `format` or `path` takes one of `arguments`.
+void print_if(In cond, const std::string& format, const std::vector<Operand>& arguments = {});
+void dump(In x, const std::string& path, const std::vector<Operand>& arguments = {},
+          In cond = true);
+/// A constant outside `jit`, so it can be tested with `if`.
+Scalar allclose(In a, In b, const Scalar& rtol = 1e-5, const Scalar& atol = 1e-8,
+                bool equal_nan = false);
+
 // Matmul, convolution and pooling. Options go by name: `matmul(a, b, {.trans_b = true})`.
 struct Epilogue {
   std::optional<Operand> bias = {};

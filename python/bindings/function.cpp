@@ -19,6 +19,19 @@ struct PlanKernel {
   nb::bytes binary;
 };
 
+/// `seeds`, with each int of 2^63 or more replaced by the int64 that has its bits.
+nb::object as_signed(nb::handle seeds) {
+  if (is_sequence(seeds)) {
+    nb::list items;
+    for (const nb::handle item : seeds)
+      items.append(is_sequence(item) ? nb::borrow(item) : as_signed(item));
+    return items;
+  }
+  const std::optional<Scalar> number = scalar_from(seeds);
+  if (!number || !number->state().beyond_int64) return nb::borrow(seeds);
+  return nb::int_(number->state().value.constant_term());
+}
+
 }  // namespace
 
 /// One call of a Function.
@@ -114,7 +127,11 @@ class Call {
     }
     for (size_t i = 0; i < slots_.values.size(); ++i) {
       const Parameter& parameter = function_.parameters_.list[i];
-      blaming_caller(parameter, [&] { leaves_.add(slots_.values[i], parameter.is_size); });
+      blaming_caller(parameter, [&] {
+        if (parameter.is_seed)
+          slots_.values[i] = seeds_.emplace_back(as_signed(slots_.values[i])).ptr();
+        leaves_.add(slots_.values[i], parameter.is_size);
+      });
     }
   }
 
@@ -171,6 +188,7 @@ class Call {
   nb::handle self_;
   Function& function_;
   Slots slots_;
+  std::vector<nb::object> seeds_;
   Leaves leaves_;
   Symbols symbols_;
   const Function::Specialization* specialization_ = nullptr;

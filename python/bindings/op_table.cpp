@@ -16,10 +16,13 @@ void OpTable::add(const char* name, std::string_view signature, const std::strin
     const bool ends_positional = entry.starts_with('*');
     if (ends_positional) entry.remove_prefix(1);
     if (!entry.empty()) {
+      const bool is_seed = entry.starts_with('%');
+      if (is_seed) entry.remove_prefix(1);
       const size_t equals = entry.find('=');
       names.emplace_back(entry.substr(0, equals));
       Parameter& parameter = parameters.list.emplace_back(
           Parameter{checked(PyUnicode_InternFromString(names.back().c_str()))});
+      parameter.is_size = parameter.is_seed = is_seed;
       if (equals != std::string_view::npos) {
         const nb::object literal = from_text(entry.substr(equals + 1));
         if (!literals_.contains(literal))

@@ -9,7 +9,8 @@ namespace tegula::python {
 class OpTable {
  public:
   /// `signature` is as in Python, with literal defaults. `*name` marks a list that may also be
-  /// given item by item; the parameters after it, or after a bare `*`, are keyword-only.
+  /// given item by item; the parameters after it, or after a bare `*`, are keyword-only. The ints
+  /// of `%name` are run-time values modulo 2^64, so a new one compiles nothing.
   template <typename Result, typename... Types>
   void def(const char* name, const char* signature, const std::string& doc,
            Result (*op)(Types...)) {
@@ -47,5 +48,6 @@ class OpTable {
 };
 
 void def_random(OpTable& table);
+void def_debugging(OpTable& table);
 
 }  // namespace tegula::python

@@ -347,6 +347,7 @@ void bind_ops(nb::module_& module) {
   def_reductions(table);
   def_shapes(table);
   def_tiles(table);
+  def_debugging(table);
   def_products(table);
   module.attr("ops") = table.ops();
 }

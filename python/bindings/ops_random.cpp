@@ -17,7 +17,7 @@ struct Convert<Counter> {
 
 void def_random(OpTable& table) {
   table.def(
-      "uniform", "shape, key, counter=(0,0), *, rounds=10, dtype=None, within=None, offsets=None",
+      "uniform", "shape, %key, %counter=(0,0), *, rounds=10, dtype=None, within=None, offsets=None",
       "Philox4x32 values in [0, 1), by default float32. With `within`, the window at `offsets` of "
       "a tensor of that shape.",
       +[](const Sizes& shape, In key, const Counter& counter, int64_t rounds, OptionalDType dtype,

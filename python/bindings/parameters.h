@@ -14,6 +14,8 @@ struct Parameter {
   nb::object default_value = {};
   /// Annotated `tg.Size`: its ints are run-time values.
   bool is_size = false;
+  /// Also takes ints up to 2^64, which keep their bits.
+  bool is_seed = false;
 };
 
 /// The value of each parameter, in the order of `Parameters::list`.

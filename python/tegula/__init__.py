@@ -42,6 +42,7 @@ from tegula.errors import CompileError as CompileError
 from tegula.errors import DeviceError as DeviceError
 from tegula.errors import DivisionByZeroError as DivisionByZeroError
 from tegula.errors import Error as Error
+from tegula.errors import FileError as FileError
 from tegula.errors import IntegerOverflowError as IntegerOverflowError
 from tegula.errors import InternalError as InternalError
 from tegula.errors import InvalidTypeError as InvalidTypeError

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import inspect
+import pathlib
 import types
 import typing
 from collections.abc import Callable
@@ -21,6 +22,7 @@ _ATOMS = (
     str,
     bytes,
     enum.Enum,
+    pathlib.PurePath,
     types.EllipsisType,
     types.FunctionType,
     _core.Function,

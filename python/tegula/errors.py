@@ -45,6 +45,10 @@ class DeviceError(Error, RuntimeError):
     """No driver, a GPU that cannot be used, or an error from CUDA."""
 
 
+class FileError(Error, OSError):
+    """A file or standard output cannot be written."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Tegula."""
 
@@ -61,5 +65,6 @@ BY_KIND = (
     VerifyError,
     OutOfMemoryError,
     DeviceError,
+    FileError,
     InternalError,
 )

@@ -1190,6 +1190,26 @@ def depend(tensors: Any) -> Any:
 @overload
 def depend(*tensors: Any) -> Any: ...
 @overload
+def print_if(cond: Operand, fmt: str, args: Any = ()) -> Any:
+    """If the scalar `cond` holds, prints the line `fmt`, with each {} replaced by a scalar or a
+    tensor's valid box."""
+
+@overload
+def print_if(cond: Operand, fmt: str, *args: Any) -> Any: ...
+@overload
+def dump(x: Operand, path: Any, args: Any = (), *, cond: Operand = True) -> Any:
+    """If the scalar `cond` holds, writes the valid box of x as a .npy file. The scalars in
+    `args` fill each {} in `path`."""
+
+@overload
+def dump(x: Operand, path: Any, *args: Any, cond: Operand = True) -> Any: ...
+def allclose(
+    a: Operand, b: Operand, rtol: Number = 1e-05, atol: Number = 1e-08, equal_nan: bool = False
+) -> Any:
+    """Whether every a is within atol + rtol * abs(b) of b: a Python bool, or inside `jit` a
+    run-time scalar."""
+
+@overload
 def matmul(
     a: Tensor,
     b: Operand,
@@ -1736,6 +1756,23 @@ class _TensorMethods:
         overlap. Returns `dst`."""
     def check(self, message: str) -> Any:
         """Raises a ValueError unless the scalar, or all of the tensor, holds."""
+    @overload
+    def print_if(self, fmt: str, args: Any = ()) -> Any:
+        """If the scalar `cond` holds, prints the line `fmt`, with each {} replaced by a scalar or a
+        tensor's valid box."""
+    @overload
+    def print_if(self, fmt: str, *args: Any) -> Any: ...
+    @overload
+    def dump(self, path: Any, args: Any = (), *, cond: Operand = True) -> Any:
+        """If the scalar `cond` holds, writes the valid box of x as a .npy file. The scalars in
+        `args` fill each {} in `path`."""
+    @overload
+    def dump(self, path: Any, *args: Any, cond: Operand = True) -> Any: ...
+    def allclose(
+        self, b: Operand, rtol: Number = 1e-05, atol: Number = 1e-08, equal_nan: bool = False
+    ) -> Any:
+        """Whether every a is within atol + rtol * abs(b) of b: a Python bool, or inside `jit` a
+        run-time scalar."""
     def matmul(
         self,
         b: Operand,

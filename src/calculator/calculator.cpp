@@ -9,6 +9,7 @@
 
 #include "calculator/matmul.h"
 #include "calculator/races.h"
+#include "ir/message.h"
 #include "support/fail.h"
 #include "support/float_environment.h"
 
@@ -78,16 +79,29 @@ Bits reduce(const Node& node, std::span<const Bits> row, ir::ReductionTree tree)
   return reduce_lanes(node, chunks, tree);
 }
 
+void print(const Node& node, const std::vector<const Elements*>& operands) {
+  std::vector<ir::Shown> shown;
+  for (const Elements* elements : operands) {
+    const DType dtype = node.operands[shown.size()]->dtype;
+    std::string bytes(elements->bits.size() * itemsize(dtype), '\0');
+    for (size_t i = 0; i < elements->bits.size(); ++i)
+      ir::write_element(&bytes[i * itemsize(dtype)], dtype, elements->bits[i]);
+    shown.push_back({elements->shape, std::move(bytes)});
+  }
+  ir::deliver(node, shown);
+}
+
 class Interpreter {
  public:
   Interpreter(const ir::Program& program, std::span<const ir::ArrayView> arrays,
               std::vector<int64_t>& symbols, ir::ReductionTree tree, Races races,
-              const Observer& observer)
+              const Observer& observer, Prints prints)
       : program_(program),
         arrays_(arrays),
         symbols_(symbols),
         tree_(tree),
         finds_races_(races == Races::Find),
+        prints_(prints),
         observer_(observer) {
     ir::for_each_node(program.body, [&](const Node& node) {
       if (node.writes()) written_classes_.insert(program.buffers[node.buffer].alias_class);
@@ -306,6 +320,9 @@ class Interpreter {
       case Op::Require:
         if (evaluate(node.condition) == 0) raise();
         break;
+      case Op::Print:
+        if (prints_ == Prints::Deliver) print(node, operands);
+        break;
       case Op::Parallel:
       case Op::Loop: iterate(node); break;
       case Op::When:
@@ -340,6 +357,7 @@ class Interpreter {
   std::vector<int64_t>& symbols_;
   ir::ReductionTree tree_;
   bool finds_races_;
+  Prints prints_;
   const Observer& observer_;
   std::map<int, Memory> memories_;
   /// By buffer, its last Forget.
@@ -355,10 +373,10 @@ class Interpreter {
 
 std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayView> arrays,
                         std::vector<int64_t>& symbols, ir::ReductionTree tree, Races races,
-                        const Observer& observer) {
+                        const Observer& observer, Prints prints) {
   const DefaultFloatEnvironment rounding;
   symbols.resize(std::max<size_t>(symbols.size(), program.symbol_count));
-  return Interpreter(program, arrays, symbols, tree, races, observer).run();
+  return Interpreter(program, arrays, symbols, tree, races, observer, prints).run();
 }
 
 }  // namespace tegula::calculator

@@ -32,10 +32,12 @@ using Observer =
 /// Only a traced program says which buffers are private to an iteration.
 enum class Races : uint8_t { Find, Ignore };
 
+enum class Prints : uint8_t { Deliver, Skip };
+
 /// Runs `program`, writing to `arrays` where it does, and returns its outputs by position.
 /// `symbols` holds the bound arguments, and receives those that the program binds.
 std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayView> arrays,
                         std::vector<int64_t>& symbols, ir::ReductionTree tree, Races races,
-                        const Observer& observer = {});
+                        const Observer& observer = {}, Prints prints = Prints::Skip);
 
 }  // namespace tegula::calculator

@@ -33,6 +33,9 @@ struct KernelCode {
   ir::Expr iteration_work;
   /// A launch that returns status k > 0 raises the fault of `checks[k - 1]`.
   std::vector<const ir::Node*> checks;
+  /// The Prints, and the parameter that takes the address of their log; see codegen/records.h.
+  std::vector<const ir::Node*> prints;
+  std::optional<size_t> log_parameter;
   /// On a GPU, the threads that share one iteration, and their shared memory.
   int block_threads = 1;
   int64_t shared_bytes = 0;

@@ -42,6 +42,16 @@ int Names::status_of(const Node& check) {
   return static_cast<int>(number_of(code_.checks, &check)) + 1;
 }
 
+size_t Names::record_of(const Node& print) { return number_of(code_.prints, &print); }
+
+std::string Names::log() {
+  if (!code_.log_parameter) {
+    code_.log_parameter = code_.parameters.size();
+    code_.parameters.emplace_back(0);
+  }
+  return text("p", *code_.log_parameter);
+}
+
 KernelWriter::KernelWriter(const Program& kernel_program, const Node& kernel, KernelCode& code)
     : program(kernel_program), parallel(kernel), names(code) {
   code.is_uneven = kernel.is_uneven;

@@ -47,6 +47,8 @@ class Names {
   /// Axis k is `jk`, unless `axis_names` says otherwise.
   std::string expr(const ir::Expr& e, const std::map<int, std::string>& axis_names = {});
   int status_of(const ir::Node& check);
+  size_t record_of(const ir::Node& print);
+  std::string log();
 
  private:
   KernelCode& code_;

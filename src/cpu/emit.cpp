@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "codegen/records.h"
 #include "codegen/spelling.h"
 #include "cpu/layout.h"
 #include "cpu/matmul.h"
@@ -362,6 +363,8 @@ Needs emit_block(Context& c, const Block& block, const Expr& counter, bool is_ou
     } else if (node->op == Op::Require) {
       c.out.line("if ((", c.print(node->condition), ") == 0) return ", c.names.status_of(*node),
                  ";");
+    } else if (node->op == Op::Print) {
+      append_record(c, *node);
     } else if (node->op == Op::When) {
       c.out.block(text("if ((", c.print(node->condition), ") != 0)"), body);
       const Expr runs = varies_in_kernel(node->condition) ? 1 : node->condition;

@@ -36,7 +36,7 @@ class BarrierPlacer {
         pending.merge(walk(step->body, pending));
       } else if (step->op == Op::Loop) {
         walk_loop(*step, pending);
-      } else if (step->op == Op::Bind) {
+      } else if (step->op == Op::Bind || step->op == Op::Print) {
         perform(*step, step->operands, pending);
       } else if (step->op == Op::Sweep && !copies_.prefetched.contains(step)) {
         perform(*step, {step}, pending);

@@ -62,12 +62,11 @@ void copy(const Stream& stream, void* to, const void* from, size_t bytes) {
   const Gpu& on = gpu(stream.device);
   const RelaxedScope scope(on);
   if (is_capturing(on.api, stream)) {
-    fail(
-        ErrorKind::Device,
-        "this call must read values back from the GPU, which cannot be captured in a CUDA graph. "
-        "That is so for reference and verify, and where tensor data gives the size of a result, or "
-        "a bound or condition "
-        "outside any parallel loop: pass that as a tg.Size, or make the call outside the capture.");
+    fail(ErrorKind::Device,
+         "this call must read values back from the GPU, which cannot be captured in a CUDA graph. "
+         "That is so for reference, verify, print_if and dump, and where tensor data gives the "
+         "size of a result, or a bound or condition outside any parallel loop: pass that as a "
+         "tg.Size, or make the call outside the capture.");
   }
   if (bytes > 0) on.api.check(on.api.copy_async(to, from, bytes, stream.handle), "copy GPU memory");
   on.api.check(on.api.synchronize_stream(stream.handle), "wait for a stream");

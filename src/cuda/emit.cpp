@@ -1,6 +1,7 @@
 // Prints one Parallel as a CUDA kernel over the prelude. A block runs whole iterations. Each run of
 // sweeps is compiled twice: once for whole tiles and whole aligned packs, and once element by
 // element for all else.
+#include "codegen/records.h"
 #include "codegen/spelling.h"
 #include "cuda/kernel_context.h"
 #include "cuda/plain_matmul.h"
@@ -94,7 +95,11 @@ class BodyEmitter {
           if (!schedule_.copies.pipelines.empty()) finish_copies(c_);
           c_.out.line("return;");
         });
-      default: return;  // a Bind's Load
+      case Op::Print:
+        c_.out.block("if (thread == 0)", [&] { append_record(c_, step); });
+        // No other thread may overwrite the operands meanwhile.
+        return c_.out.line("sync_block();");
+      default: return;  // the Load of a Bind or a Print
     }
   }
 

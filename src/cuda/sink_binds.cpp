@@ -41,6 +41,8 @@ class Sinker {
     const auto is_bound = [&](const Expr& e) { return depends_on_data(e); };
     bool can = !bound_.empty() && std::ranges::none_of(program_.returned_scalars, is_bound);
     for_each_step(program_.body, [&](const Node& step) {
+      // The host needs the integers to print, and waits for the GPU there anyway.
+      can &= step.op != Op::Print;
       if (step.op == Op::Loop || step.op == Op::When)
         can &= std::ranges::none_of(expressions_of(step), is_bound);
     });

@@ -9,7 +9,7 @@
 namespace tegula::cuda {
 
 struct Use {
-  /// The Sweep that holds the access, or the access itself if it is a Bind's Load.
+  /// The Sweep that holds the access, or the access itself if a Bind or a Print takes it.
   const ir::Node* step;
   const ir::Node* access;
   /// The Loops and Whens around the step, outermost first.

@@ -66,6 +66,7 @@ class Printer {
       case Op::Check: return text("check ", operands);
       case Op::Bind: return text(node.symbols[0], " = ", operands);
       case Op::Require: return text("require ", node.condition);
+      case Op::Print: return text(node.message.is_path ? "dump " : "print ", operands);
       case Op::Forget: return text("forget b", node.buffer);
       case Op::Barrier: return text("barrier on b", node.buffer);
       case Op::Group:

@@ -35,6 +35,7 @@ enum class Op : uint8_t {
   Check,       ///< raises `fault` unless all of the operand is true
   Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
   Require,     ///< raises `fault` unless `condition` holds, before anything later runs
+  Print,       ///< shows the operands, as `message` says; see ir/message.h
   Forget,      ///< `buffer` is new from here on: unwritten, and shared with no earlier iteration
   Barrier,     ///< `buffer` is complete in memory before anything later starts
   // Regions.
@@ -83,6 +84,15 @@ struct Fault {
   bool operator==(const Fault&) const = default;
 };
 
+struct Message {
+  /// The text around each operand.
+  std::vector<std::string> pieces;
+  /// The text names a file, to which one more operand is written.
+  bool is_path = false;
+
+  bool operator==(const Message&) const = default;
+};
+
 struct Node;
 using Value = const Node*;
 using Block = std::vector<const Node*>;
@@ -103,6 +113,7 @@ struct Node {
   int buffer = -1;
   Expr condition = {};
   Fault fault = {};
+  Message message = {};
 
   std::vector<Expr> symbols = {};
   Block body = {};

@@ -73,9 +73,9 @@ void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols,
   const Stream& stream = host.stream();
   std::optional<ArrayCopies> on_host;
   if (for_gpu_) on_host.emplace(traced_.signature, arrays, Device(), stream);
-  const std::vector<calculator::Memory> outputs =
-      calculator::run(traced_.program, on_host ? on_host->arrays() : arrays, values,
-                      reduction_tree_for(stream.device), calculator::Races::Find);
+  const std::vector<calculator::Memory> outputs = calculator::run(
+      traced_.program, on_host ? on_host->arrays() : arrays, values,
+      reduction_tree_for(stream.device), calculator::Races::Find, {}, calculator::Prints::Deliver);
   if (on_host) on_host->write_back();
   std::copy_n(values.begin(), symbols.size(), symbols.data());
   for (size_t i = 0; i < outputs.size(); ++i) {

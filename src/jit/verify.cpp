@@ -91,6 +91,7 @@ class RepeatableHost final : public ArrayHost {
  public:
   using ArrayHost::ArrayHost;
   bool wants_repeatable() const override { return true; }
+  bool is_quiet() const override { return true; }
 };
 
 class Verifier {

@@ -19,7 +19,7 @@ constexpr size_t kDeepestNesting = 16;
 auto meaning_of(const Node& node) {
   return std::tie(node.op, node.dtype, node.shape, node.primitive, node.rounding, node.saturate,
                   node.allows_tf32, node.order, node.bits, node.map, node.buffer, node.condition,
-                  node.fault.kind, node.symbols);
+                  node.fault.kind, node.message, node.symbols);
 }
 
 /// The first node of either block that has no equal in the other, or null.

@@ -82,7 +82,7 @@ class Materializer {
 
   bool must_store_operand(const Node& user, const Node& operand) {
     const Facts& facts = facts_[&operand];
-    if (user.op == Op::Bind && operand.op != Op::Load) return true;
+    if (user.op == Op::Print || (user.op == Op::Bind && operand.op != Op::Load)) return true;
     if (user.op == Op::Reindex && facts.division_depth >= kDeepestDivision && user.map.divides())
       return true;
     return std::ranges::any_of(facts.classes_read, [&](int alias_class) {
@@ -136,7 +136,7 @@ class Materializer {
     for (const Value operand : node.operands) {
       Facts& from = facts_[operand];
       from.stored = from.stored || must_store_operand(node, *operand);
-      if (node.op == Op::Bind) from.natural_shape = &operand->shape;
+      if (node.op == Op::Bind || node.op == Op::Print) from.natural_shape = &operand->shape;
       if (from.newest_reduction > facts.newest_reduction) {
         facts.newest_reduction = from.newest_reduction;
         if (node.op == Op::Elementwise || node.map.is_reshape)

@@ -50,8 +50,8 @@ struct Statement {
 
 std::vector<Statement> statements_of(const ir::Block& block);
 
-/// Copies what `materialize` leaves between statements: a Bind with its Load, a Require or a
-/// kernel. A Barrier has done its work by then.
+/// Copies what `materialize` leaves between statements: a Bind or a Print with its Loads, a Require
+/// or a kernel. A Barrier has done its work by then.
 void add_step(ir::Builder& builder, const ir::Node& step);
 
 /// The element offset that `access` reaches, in terms of the coordinates of its domain.

@@ -104,8 +104,8 @@ class BlockLayout {
           }
         }
       }
-      if (stretch.end != nullptr && stretch.end->op == Op::Bind)
-        read_across_sweeps_.insert(stretch.end->operands[0]->buffer);
+      if (stretch.end == nullptr) continue;
+      for (const Value load : stretch.end->operands) read_across_sweeps_.insert(load->buffer);
     }
   }
 

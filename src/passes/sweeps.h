@@ -1,12 +1,12 @@
 // The part of layout that all targets share: from a tile's values to loop nests.
 //
 // Needs: the body of a Parallel, from tile.
-// Guarantees: the result holds only Sweeps, Binds (each after its Load), Requires, and Loops and
-// Whens around those. A Matmul is a Sweep of its own, over its result; see stage_matmuls.h.
-// Any other Sweep is a list of statements
-// over one domain, with no Reindex, that may run together point by point. Its vector axis, the dim
-// that neighbouring lanes or threads run along, is the last or, in a sweep that reduces, may be the
-// one before. What a later sweep needs is kept in a Local buffer or recomputed, as `policy` says.
+// Guarantees: the result holds only Sweeps, Binds and Prints (each after its Loads), Requires, and
+// Loops and Whens around those. A Matmul is a Sweep of its own, over its result; see
+// stage_matmuls.h. Any other Sweep is a list of statements over one domain, with no Reindex, that
+// may run together point by point. Its vector axis, the dim that neighbouring lanes or threads run
+// along, is the last or, in a sweep that reduces, may be the one before. What a later sweep needs
+// is kept in a Local buffer or recomputed, as `policy` says.
 #pragma once
 
 #include "passes/materialize.h"

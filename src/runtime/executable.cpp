@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cuda/device.h"
+#include "runtime/messages.h"
 #include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
@@ -131,6 +132,9 @@ class Executable::Planner {
       case Op::Bind:
         used.insert(node.operands[0]->buffer);
         return {Step::Kind::Bind, node.operands[0]->buffer, &node};
+      case Op::Print:
+        for (const ir::Value load : node.operands) used.insert(load->buffer);
+        return {Step::Kind::Print, -1, &node};
       case Op::Require: return {Step::Kind::Require, -1, &node};
       default:
         return {node.op == Op::Loop ? Step::Kind::Loop : Step::Kind::When, -1, &node,
@@ -175,6 +179,9 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
   for (const int buffer : code.buffers) buffers.append() = pointers[buffer];
   for (const ir::Expr& parameter : code.parameters)
     parameters.append() = ir::evaluate(parameter, symbols);
+  std::optional<MessageLog> log;
+  if (code.log_parameter && !host.is_quiet())
+    parameters[*code.log_parameter] = log.emplace(host).address();
   codegen::Launch launch{buffers.data(),
                          parameters.data(),
                          iterations,
@@ -190,6 +197,7 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
   host.before_launch();
   count_launches(1);
   const int status = kernels_[kernel]->launch(launch);
+  if (log) log->drain(code.prints);
   if (status != 0) raise_fault(*code.checks.at(status - 1));
 }
 
@@ -237,6 +245,7 @@ void Executable::run_steps(const std::vector<Step>& steps, void** pointers, int6
       case Step::Kind::Require:
         if (ir::evaluate(step.node->condition, symbols) == 0) raise_fault(*step.node);
         break;
+      case Step::Kind::Print: print_buffers(*step.node, pointers, symbols, host); break;
       case Step::Kind::Loop:
         for (int64_t i = 0, count = ir::evaluate(step.node->shape[0], symbols); i < count; ++i) {
           if (const ir::Atom* counter = step.node->symbols[0].atom()) symbols[counter->id] = i;
@@ -271,6 +280,7 @@ std::string Executable::explain(const std::vector<Step>& steps, const std::strin
     if (step.kind == Step::Kind::Bind)
       line("read ", step.node->symbols[0], " from ", describe(step.index));
     if (step.kind == Step::Kind::Require) line("check: ", step.node->fault.message);
+    if (step.kind == Step::Kind::Print) line(step.node->origin->op);
     if (step.kind == Step::Kind::Loop) line("repeat ", step.node->shape[0], " times:");
     if (step.kind == Step::Kind::When) line("when ", step.node->condition, ":");
     out += explain(step.body, indent + "  ");

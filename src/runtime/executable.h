@@ -28,7 +28,7 @@ class Executable {
 
  private:
   struct Step {
-    enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require, Loop, When };
+    enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require, Print, Loop, When };
 
     Kind kind;
     /// The buffer, or the kernel.

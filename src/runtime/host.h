@@ -25,6 +25,8 @@ class Host {
   virtual void before_launch() {}
   /// See codegen::Launch.
   virtual bool wants_repeatable() const { return false; }
+  /// Prints and dumps are to do nothing.
+  virtual bool is_quiet() const { return false; }
 
  private:
   Stream stream_;

@@ -52,9 +52,10 @@ def test_the_stubs_and_the_table_of_operations_are_current():
     assert output_of("tools/describe_ops.py", "--check") == ""
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/tiles.md", "docs/architecture.md"]
-)
+PAGES = ["python", "tiles", "random", "debugging", "architecture"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
 def test_the_manuals_python_runs(page):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text())
     assert blocks

@@ -55,4 +55,9 @@ TEGULA_INLINE void atomic_update(T* p, int64_t step, detail::Register<T> x, int6
   });
 }
 
+// Returns the old value.
+TEGULA_INLINE uint64_t fetch_add(uint64_t* counter, uint64_t amount) {
+  return __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
+
 }  // namespace tegula::simd

@@ -59,4 +59,14 @@ TEGULA_DEVICE void atomic(T* address, Register<T> value) {
   }
 }
 
+// Returns the old value.
+TEGULA_DEVICE uint64_t fetch_add(uint64_t* counter, uint64_t amount) {
+  uint64_t seen = 0, expected;
+  do {
+    expected = seen;
+    seen = ptx::compare_and_swap(counter, expected, expected + amount);
+  } while (seen != expected);
+  return seen;
+}
+
 }  // namespace tegula::simt

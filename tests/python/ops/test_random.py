@@ -54,6 +54,15 @@ def test_constants_and_the_carry_between_the_counter_halves(target):
     check(target, expected, {})
 
 
+def test_outside_jit_a_new_seed_compiles_nothing():
+    tg.uniform(5, 1, (2, 3))
+    with tg.no_compile():
+        for key, low in [(4, 5), (2**64 - 1, np.uint64(2**63))]:
+            np.testing.assert_array_equal(
+                tg.uniform(5, key, (low, 3)), uniform((5,), key, (low, 3))
+            )
+
+
 def test_seeds_in_tensors(target):
     keys, counters = np.array([7, -1, 2**40, 7, 0]), np.array([0, 3, -2, 1, 2**32 - 1])
     expected = {

@@ -1,0 +1,25 @@
+// What a Print does with its operands. The calculator and compiled programs share this.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "ir/program.h"
+
+namespace tegula::ir {
+
+/// One operand of a Print.
+struct Shown {
+  std::vector<int64_t> shape;
+  /// In row-major order.
+  std::string bytes;
+};
+
+/// The dtype's name in a .npy file, as "<f4", if NumPy has it.
+std::optional<std::string_view> numpy_name(DType dtype);
+
+/// Writes one whole line to standard output, or one .npy file. Throws if the write fails.
+void deliver(const Node& print, std::span<const Shown> operands);
+
+}  // namespace tegula::ir
