@@ -36,6 +36,7 @@ struct Subscripts {
   Subscripts(std::vector<Subscript> list, Location at = Location())
       : entries(std::move(list)), where(at) {}
   Subscripts(int64_t index, Location at = Location()) : entries{Scalar(index)}, where(at) {}
+  Subscripts(const Scalar& index, Location at = Location()) : entries{index}, where(at) {}
 
   std::vector<Subscript> entries;
   Location where;
