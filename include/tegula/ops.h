@@ -216,6 +216,72 @@ Tensor copy_(In dst, In src);
 /// `dst = result` for an in-place operator: `result` must fit `dst` in shape and kind of dtype.
 Tensor update_(In dst, In result);
 
+// Indexing. An index that `mask` turns off is neither checked nor used.
+struct ReadOptions {
+  std::optional<Operand> mask = {};
+  Scalar fill = 0;
+};
+struct WriteOptions {
+  std::optional<Operand> mask = {};
+  /// A promise that no two indices name one place.
+  bool unique = false;
+};
+struct PagedOptions {
+  int64_t dim = 0;
+  std::optional<Scalar> width = {};
+  bool transpose = false;
+  bool paged = false;
+  std::optional<Operand> mask = {};
+  Scalar fill = 0;
+};
+struct CacheOptions {
+  int64_t dim = -2;
+  bool paged = false;
+  int64_t chunk = 1;
+  std::optional<Operand> mask = {};
+  bool unique = false;
+};
+enum class Join { Add, Multiply };
+Tensor gather(In x, int64_t dim, In index, const ReadOptions& options = {});
+Tensor index_select(In x, int64_t dim, In index, const ReadOptions& options = {});
+Tensor index(In x, const std::vector<Operand>& indices, const ReadOptions& options = {});
+Tensor gather_pattern(In x, const Scalar& period, const Scalar& phase = 0);
+Tensor paged_gather(In pool, In index, In block_table, int64_t block_size,
+                    const PagedOptions& options = {});
+Tensor one_hot(In x, const Scalar& num_classes, OptionalDType dtype = {});
+Tensor searchsorted(In sorted_sequence, In values, bool right = false);
+Tensor scatter(In x, int64_t dim, In index, In src, std::optional<Join> reduce = {},
+               const WriteOptions& options = {});
+Tensor scatter_(In x, int64_t dim, In index, In src, std::optional<Join> reduce = {},
+                const WriteOptions& options = {});
+Tensor index_put(In x, const std::vector<Operand>& indices, In values, bool accumulate = false,
+                 const WriteOptions& options = {});
+Tensor index_put_(In x, const std::vector<Operand>& indices, In values, bool accumulate = false,
+                  const WriteOptions& options = {});
+Tensor index_add(In x, int64_t dim, In index, In source, const Scalar& alpha = 1,
+                 const WriteOptions& options = {});
+Tensor index_add_(In x, int64_t dim, In index, In source, const Scalar& alpha = 1,
+                  const WriteOptions& options = {});
+Tensor scatter_update_(In cache, In index, In src, const CacheOptions& options = {});
+Tensor bincount(In x, const Scalar& length, const std::optional<Operand>& weights = {});
+
+// Scans and sorts.
+enum class TopkAlgorithm { Auto, Merge, Select };
+Tensor cumsum(In x, int64_t dim, OptionalDType dtype = {});
+Tensor cumprod(In x, int64_t dim, OptionalDType dtype = {});
+ValuesAndIndices sort(In x, int64_t dim = -1, bool descending = false);
+Tensor argsort(In x, int64_t dim = -1, bool descending = false);
+ValuesAndIndices topk(In x, int64_t k, int64_t dim = -1, bool largest = true,
+                      const Scalar& index_offset = 0,
+                      TopkAlgorithm algorithm = TopkAlgorithm::Auto);
+ValuesAndIndices sort_runs(In x, int64_t run = 32, int64_t dim = -1, bool descending = true,
+                           const Scalar& index_offset = 0);
+ValuesAndIndices merge_runs(In v, In i, int64_t run, int64_t ways = 2,
+                            std::optional<int64_t> k = {}, int64_t dim = -1,
+                            bool descending = true);
+ValuesAndIndices topk_merge(const std::vector<ValuesAndIndices>& parts, int64_t k, int64_t dim = -1,
+                            bool largest = true, Location where = Location());
+
 // Tiles. A body that repeats is called twice while tracing, and must do the same both times.
 void parallel(const Sizes& sizes, const Sizes& step, const std::function<void(const Sizes&)>& body,
               Location where = Location());

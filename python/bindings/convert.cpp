@@ -132,6 +132,29 @@ Precision Convert<Precision>::from(nb::handle object, std::string_view parameter
   return choice_from<Precision>(object, parameter, {"high", "fast"});
 }
 
+Join Convert<Join>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<Join>(object, parameter, {"add", "multiply"});
+}
+
+TopkAlgorithm Convert<TopkAlgorithm>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<TopkAlgorithm>(object, parameter, {"auto", "merge", "select"});
+}
+
+std::vector<ValuesAndIndices> Convert<std::vector<ValuesAndIndices>>::from(
+    nb::handle object, std::string_view parameter) {
+  constexpr std::string_view kWanted = "a list of (values, indices) pairs of tensors";
+  if (!is_sequence(object)) wrong_type(object, parameter, kWanted);
+  std::vector<ValuesAndIndices> pairs;
+  for (const nb::handle pair : object) {
+    if (!is_sequence(pair) || nb::len(pair) != 2) wrong_type(pair, parameter, kWanted);
+    for (const nb::handle item : pair) {
+      if (!nb::isinstance<Tensor>(item)) wrong_type(item, parameter, kWanted);
+    }
+    pairs.push_back({nb::cast<Tensor>(pair[0]), nb::cast<Tensor>(pair[1])});
+  }
+  return pairs;
+}
+
 Combine Convert<Combine>::from(nb::handle object, std::string_view parameter) {
   return choice_from<Combine>(object, parameter, {"sum", "prod", "max", "min"});
 }
@@ -192,7 +215,9 @@ std::vector<Subscript> subscripts_from(nb::handle object) {
       reject(ErrorKind::Type,
              "only basic indexing is supported: integers, 0-d integer tensors, slices, None and "
              "...; got ",
-             has_dims ? "a tensor with dims. Use tg.where to select by a mask" : class_name(entry));
+             has_dims
+                 ? "a tensor with dims. Use tg.index for integers, or tg.where to select by a mask"
+                 : class_name(entry));
     }
     if (entry.is_none()) {
       entries.emplace_back(NewAxis{});

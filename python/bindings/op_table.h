@@ -49,5 +49,6 @@ class OpTable {
 
 void def_random(OpTable& table);
 void def_debugging(OpTable& table);
+void def_indexing(OpTable& t);
 
 }  // namespace tegula::python

@@ -346,6 +346,7 @@ void bind_ops(nb::module_& module) {
   def_selection(table);
   def_reductions(table);
   def_shapes(table);
+  def_indexing(table);
   def_tiles(table);
   def_debugging(table);
   def_products(table);

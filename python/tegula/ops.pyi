@@ -1143,6 +1143,376 @@ def copy_(dst: Tensor, src: Operand) -> Tensor:
 @overload
 def copy_(dst: Operand, src: Operand) -> Any: ...
 @overload
+def gather(
+    x: Tensor, dim: int, index: Operand, *, mask: Operand | None = None, fill: Number = 0
+) -> Tensor:
+    """x along `dim` at `index`, which has one entry for each element of the result."""
+
+@overload
+def gather(
+    x: Operand, dim: int, index: Operand, *, mask: Operand | None = None, fill: Number = 0
+) -> Any: ...
+@overload
+def index_select(
+    x: Tensor, dim: int, index: Operand, *, mask: Operand | None = None, fill: Number = 0
+) -> Tensor:
+    """The slices of `dim` at `index`, which may have any rank."""
+
+@overload
+def index_select(
+    x: Operand, dim: int, index: Operand, *, mask: Operand | None = None, fill: Number = 0
+) -> Any: ...
+@overload
+def index(
+    x: Tensor, indices: Sequence[Operand], *, mask: Operand | None = None, fill: Number = 0
+) -> Tensor:
+    """NumPy's `x[tuple(indices)]`, for integer tensors that broadcast. Negative ones count from
+    the end."""
+
+@overload
+def index(
+    x: Operand, indices: Sequence[Operand], *, mask: Operand | None = None, fill: Number = 0
+) -> Any: ...
+@overload
+def gather_pattern(x: Tensor, period: Number, phase: Number = 0) -> Tensor:
+    """A copy of `x[..., phase::period]`."""
+
+@overload
+def gather_pattern(x: Operand, period: Number, phase: Number = 0) -> Any: ...
+@overload
+def paged_gather(
+    pool: Tensor,
+    index: Operand,
+    block_table: Operand,
+    block_size: int,
+    *,
+    dim: int = 0,
+    width: Number | None = None,
+    transpose: bool = False,
+    paged: bool = False,
+    mask: Operand | None = None,
+    fill: Number = 0,
+    axis: int = ...,
+) -> Tensor:
+    """`index_select` at `block_table[p // block_size] * block_size + p % block_size` for each p
+    of `index`. With `paged`, `pool` is laid out as `scatter_update_` writes it."""
+
+@overload
+def paged_gather(
+    pool: Operand,
+    index: Operand,
+    block_table: Operand,
+    block_size: int,
+    *,
+    dim: int = 0,
+    width: Number | None = None,
+    transpose: bool = False,
+    paged: bool = False,
+    mask: Operand | None = None,
+    fill: Number = 0,
+    axis: int = ...,
+) -> Any: ...
+@overload
+def one_hot(x: Tensor, num_classes: Number, *, dtype: DTypeLike | None = None) -> Tensor:
+    """A new last dim with 1 at each class and 0 elsewhere, by default in int64."""
+
+@overload
+def one_hot(x: Operand, num_classes: Number, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def searchsorted(sorted_sequence: Tensor, values: Operand, *, right: bool = False) -> Tensor:
+    """Where each value would go in the sorted last dim: before its equals, or with `right`
+    after them."""
+
+@overload
+def searchsorted(sorted_sequence: Operand, values: Operand, *, right: bool = False) -> Any: ...
+@overload
+def scatter(
+    x: Tensor,
+    dim: int,
+    index: Operand,
+    src: Operand,
+    *,
+    reduce: Literal["add", "multiply"] | None = None,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Tensor:
+    """A copy of x with `src` written along `dim` at `index`, or joined to what is there by
+    `reduce`."""
+
+@overload
+def scatter(
+    x: Operand,
+    dim: int,
+    index: Operand,
+    src: Operand,
+    *,
+    reduce: Literal["add", "multiply"] | None = None,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Any: ...
+@overload
+def scatter_(
+    x: Tensor,
+    dim: int,
+    index: Operand,
+    src: Operand,
+    *,
+    reduce: Literal["add", "multiply"] | None = None,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Tensor:
+    """As `scatter`, in place. Returns x."""
+
+@overload
+def scatter_(
+    x: Operand,
+    dim: int,
+    index: Operand,
+    src: Operand,
+    *,
+    reduce: Literal["add", "multiply"] | None = None,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Any: ...
+@overload
+def index_put(
+    x: Tensor,
+    indices: Sequence[Operand],
+    values: Operand,
+    accumulate: bool = False,
+    *,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Tensor:
+    """A copy of x with `values` written, or added, at `x[tuple(indices)]`."""
+
+@overload
+def index_put(
+    x: Operand,
+    indices: Sequence[Operand],
+    values: Operand,
+    accumulate: bool = False,
+    *,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Any: ...
+@overload
+def index_put_(
+    x: Tensor,
+    indices: Sequence[Operand],
+    values: Operand,
+    accumulate: bool = False,
+    *,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Tensor:
+    """As `index_put`, in place. Returns x."""
+
+@overload
+def index_put_(
+    x: Operand,
+    indices: Sequence[Operand],
+    values: Operand,
+    accumulate: bool = False,
+    *,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Any: ...
+@overload
+def index_add(
+    x: Tensor,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    *,
+    alpha: Number = 1,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Tensor:
+    """A copy of x with the slices of `alpha * source` added to those of `dim` at `index`."""
+
+@overload
+def index_add(
+    x: Operand,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    *,
+    alpha: Number = 1,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Any: ...
+@overload
+def index_add_(
+    x: Tensor,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    *,
+    alpha: Number = 1,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Tensor:
+    """As `index_add`, in place. Returns x."""
+
+@overload
+def index_add_(
+    x: Operand,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    *,
+    alpha: Number = 1,
+    mask: Operand | None = None,
+    unique: bool = False,
+) -> Any: ...
+@overload
+def scatter_update_(
+    cache: Tensor,
+    index: Operand,
+    src: Operand,
+    *,
+    dim: int = -2,
+    paged: bool = False,
+    chunk: int = 1,
+    mask: Operand | None = None,
+    unique: bool = False,
+    axis: int = ...,
+) -> Tensor:
+    """Writes token s of `src[b]` to position `p = index[b, s // chunk] + s % chunk` of
+    `cache[b]`, or with `paged` to slot `p % P` of `cache[p // P]`, where P is the size of
+    the token dim, `dim`. An index of -1 skips its tokens. Returns `cache`."""
+
+@overload
+def scatter_update_(
+    cache: Operand,
+    index: Operand,
+    src: Operand,
+    *,
+    dim: int = -2,
+    paged: bool = False,
+    chunk: int = 1,
+    mask: Operand | None = None,
+    unique: bool = False,
+    axis: int = ...,
+) -> Any: ...
+@overload
+def bincount(x: Tensor, length: Number, *, weights: Operand | None = None) -> Tensor:
+    """How often each of 0 to `length - 1` occurs in the 1-D x, or the sum of its weights."""
+
+@overload
+def bincount(x: Operand, length: Number, *, weights: Operand | None = None) -> Any: ...
+@overload
+def cumsum(x: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """The running sum along `dim`, with dtypes as `sum` has them."""
+
+@overload
+def cumsum(x: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def cumprod(x: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+    """The running product along `dim`, with dtypes as `prod` has them."""
+
+@overload
+def cumprod(x: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Any: ...
+@overload
+def sort(
+    x: Tensor, dim: int = -1, descending: bool = False, *, axis: int = ...
+) -> ValuesAndIndices:
+    """The sorted values, and their indices. Always stable."""
+
+@overload
+def sort(x: Operand, dim: int = -1, descending: bool = False, *, axis: int = ...) -> Any: ...
+@overload
+def argsort(x: Tensor, dim: int = -1, descending: bool = False, *, axis: int = ...) -> Tensor:
+    """The indices of `sort`."""
+
+@overload
+def argsort(x: Operand, dim: int = -1, descending: bool = False, *, axis: int = ...) -> Any: ...
+@overload
+def topk(
+    x: Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    *,
+    index_offset: Number = 0,
+    algorithm: Literal["auto", "merge", "select"] = "auto",
+    axis: int = ...,
+) -> ValuesAndIndices:
+    """The best k values in order, and their indices plus `index_offset`. `algorithm` is only a
+    hint for speed."""
+
+@overload
+def topk(
+    x: Operand,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    *,
+    index_offset: Number = 0,
+    algorithm: Literal["auto", "merge", "select"] = "auto",
+    axis: int = ...,
+) -> Any: ...
+@overload
+def sort_runs(
+    x: Tensor,
+    run: int = 32,
+    *,
+    dim: int = -1,
+    descending: bool = True,
+    index_offset: Number = 0,
+    axis: int = ...,
+) -> ValuesAndIndices:
+    """Sorts each `run` neighbours. The indices are positions in x, plus `index_offset`."""
+
+@overload
+def sort_runs(
+    x: Operand,
+    run: int = 32,
+    *,
+    dim: int = -1,
+    descending: bool = True,
+    index_offset: Number = 0,
+    axis: int = ...,
+) -> Any: ...
+@overload
+def merge_runs(
+    v: Tensor,
+    i: Operand,
+    run: int,
+    *,
+    ways: int = 2,
+    k: int | None = None,
+    dim: int = -1,
+    descending: bool = True,
+    axis: int = ...,
+) -> ValuesAndIndices:
+    """Merges each `ways` neighbouring sorted runs of values and indices into one, and keeps the
+    first k of each."""
+
+@overload
+def merge_runs(
+    v: Operand,
+    i: Operand,
+    run: int,
+    *,
+    ways: int = 2,
+    k: int | None = None,
+    dim: int = -1,
+    descending: bool = True,
+    axis: int = ...,
+) -> Any: ...
+def topk_merge(
+    parts: Sequence[Sequence[Operand]],
+    k: int,
+    *,
+    dim: int = -1,
+    largest: bool = True,
+    axis: int = ...,
+) -> Any:
+    """The best k, or all if there are fewer, of a list of sorted (values, indices)."""
+
+@overload
 def assemble_(
     dst: Tensor,
     src: Any,
@@ -1736,6 +2106,167 @@ class _TensorMethods:
     def copy_(self, src: Operand) -> Tensor:
         """Writes `src`, broadcast and cast, to `dst`, as if `src` were read first. Returns
         `dst`."""
+    def gather(
+        self, dim: int, index: Operand, *, mask: Operand | None = None, fill: Number = 0
+    ) -> Tensor:
+        """x along `dim` at `index`, which has one entry for each element of the result."""
+    def index_select(
+        self, dim: int, index: Operand, *, mask: Operand | None = None, fill: Number = 0
+    ) -> Tensor:
+        """The slices of `dim` at `index`, which may have any rank."""
+    def index(
+        self, indices: Sequence[Operand], *, mask: Operand | None = None, fill: Number = 0
+    ) -> Tensor:
+        """NumPy's `x[tuple(indices)]`, for integer tensors that broadcast. Negative ones count from
+        the end."""
+    def gather_pattern(self, period: Number, phase: Number = 0) -> Tensor:
+        """A copy of `x[..., phase::period]`."""
+    def paged_gather(
+        self,
+        index: Operand,
+        block_table: Operand,
+        block_size: int,
+        *,
+        dim: int = 0,
+        width: Number | None = None,
+        transpose: bool = False,
+        paged: bool = False,
+        mask: Operand | None = None,
+        fill: Number = 0,
+        axis: int = ...,
+    ) -> Tensor:
+        """`index_select` at `block_table[p // block_size] * block_size + p % block_size` for each p
+        of `index`. With `paged`, `pool` is laid out as `scatter_update_` writes it."""
+    def one_hot(self, num_classes: Number, *, dtype: DTypeLike | None = None) -> Tensor:
+        """A new last dim with 1 at each class and 0 elsewhere, by default in int64."""
+    def searchsorted(self, values: Operand, *, right: bool = False) -> Tensor:
+        """Where each value would go in the sorted last dim: before its equals, or with `right`
+        after them."""
+    def scatter(
+        self,
+        dim: int,
+        index: Operand,
+        src: Operand,
+        *,
+        reduce: Literal["add", "multiply"] | None = None,
+        mask: Operand | None = None,
+        unique: bool = False,
+    ) -> Tensor:
+        """A copy of x with `src` written along `dim` at `index`, or joined to what is there by
+        `reduce`."""
+    def scatter_(
+        self,
+        dim: int,
+        index: Operand,
+        src: Operand,
+        *,
+        reduce: Literal["add", "multiply"] | None = None,
+        mask: Operand | None = None,
+        unique: bool = False,
+    ) -> Tensor:
+        """As `scatter`, in place. Returns x."""
+    def index_put(
+        self,
+        indices: Sequence[Operand],
+        values: Operand,
+        accumulate: bool = False,
+        *,
+        mask: Operand | None = None,
+        unique: bool = False,
+    ) -> Tensor:
+        """A copy of x with `values` written, or added, at `x[tuple(indices)]`."""
+    def index_put_(
+        self,
+        indices: Sequence[Operand],
+        values: Operand,
+        accumulate: bool = False,
+        *,
+        mask: Operand | None = None,
+        unique: bool = False,
+    ) -> Tensor:
+        """As `index_put`, in place. Returns x."""
+    def index_add(
+        self,
+        dim: int,
+        index: Operand,
+        source: Operand,
+        *,
+        alpha: Number = 1,
+        mask: Operand | None = None,
+        unique: bool = False,
+    ) -> Tensor:
+        """A copy of x with the slices of `alpha * source` added to those of `dim` at `index`."""
+    def index_add_(
+        self,
+        dim: int,
+        index: Operand,
+        source: Operand,
+        *,
+        alpha: Number = 1,
+        mask: Operand | None = None,
+        unique: bool = False,
+    ) -> Tensor:
+        """As `index_add`, in place. Returns x."""
+    def scatter_update_(
+        self,
+        index: Operand,
+        src: Operand,
+        *,
+        dim: int = -2,
+        paged: bool = False,
+        chunk: int = 1,
+        mask: Operand | None = None,
+        unique: bool = False,
+        axis: int = ...,
+    ) -> Tensor:
+        """Writes token s of `src[b]` to position `p = index[b, s // chunk] + s % chunk` of
+        `cache[b]`, or with `paged` to slot `p % P` of `cache[p // P]`, where P is the size of
+        the token dim, `dim`. An index of -1 skips its tokens. Returns `cache`."""
+    def bincount(self, length: Number, *, weights: Operand | None = None) -> Tensor:
+        """How often each of 0 to `length - 1` occurs in the 1-D x, or the sum of its weights."""
+    def cumsum(self, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+        """The running sum along `dim`, with dtypes as `sum` has them."""
+    def cumprod(self, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
+        """The running product along `dim`, with dtypes as `prod` has them."""
+    def sort(self, dim: int = -1, descending: bool = False, *, axis: int = ...) -> ValuesAndIndices:
+        """The sorted values, and their indices. Always stable."""
+    def argsort(self, dim: int = -1, descending: bool = False, *, axis: int = ...) -> Tensor:
+        """The indices of `sort`."""
+    def topk(
+        self,
+        k: int,
+        dim: int = -1,
+        largest: bool = True,
+        *,
+        index_offset: Number = 0,
+        algorithm: Literal["auto", "merge", "select"] = "auto",
+        axis: int = ...,
+    ) -> ValuesAndIndices:
+        """The best k values in order, and their indices plus `index_offset`. `algorithm` is only a
+        hint for speed."""
+    def sort_runs(
+        self,
+        run: int = 32,
+        *,
+        dim: int = -1,
+        descending: bool = True,
+        index_offset: Number = 0,
+        axis: int = ...,
+    ) -> ValuesAndIndices:
+        """Sorts each `run` neighbours. The indices are positions in x, plus `index_offset`."""
+    def merge_runs(
+        self,
+        i: Operand,
+        run: int,
+        *,
+        ways: int = 2,
+        k: int | None = None,
+        dim: int = -1,
+        descending: bool = True,
+        axis: int = ...,
+    ) -> ValuesAndIndices:
+        """Merges each `ways` neighbouring sorted runs of values and indices into one, and keeps the
+        first k of each."""
     def assemble_(
         self,
         src: Any,

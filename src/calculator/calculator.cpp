@@ -91,6 +91,20 @@ void print(const Node& node, const std::vector<const Elements*>& operands) {
   ir::deliver(node, shown);
 }
 
+void scan_row(const Node& node, std::span<const Bits> row, Bits* out) {
+  Bits total = 0;
+  for (size_t i = 0; i < row.size(); ++i) {
+    const size_t start = i - i % ir::kScanChunk;
+    total = i == start ? row[i] : combine(node, row[i], total);
+    out[i] = start == 0 ? total : combine(node, total, out[start - 1]);
+  }
+}
+
+void sort_row(std::span<const Bits> keys, Bits* out) {
+  std::iota(out, out + keys.size(), 0);
+  std::stable_sort(out, out + keys.size(), [&](Bits a, Bits b) { return keys[a] < keys[b]; });
+}
+
 class Interpreter {
  public:
   Interpreter(const ir::Program& program, std::span<const ir::ArrayView> arrays,
@@ -167,7 +181,7 @@ class Interpreter {
 
   /// Calls `visit(address, position)` for each element that a Load or a write touches.
   template <typename Visit>
-  void access(const Node& node, const Visit& visit) {
+  void access(const Node& node, const Operands& operands, const Visit& visit) {
     const Buffer& buffer = program_.buffers[node.buffer];
     const Point shape = evaluate_all(buffer.shape);
     const Point strides = evaluate_all(buffer.strides);
@@ -176,7 +190,14 @@ class Interpreter {
         own != nullptr ? own->bytes.data() : static_cast<char*>(arrays_[buffer.position].data);
     const bool can_race = races_.is_watching() && written_classes_.contains(buffer.alias_class);
     Histories* histories = can_race ? &histories_[buffer.alias_class] : nullptr;
-    for_each_point(evaluate_all(node.shape), [&](const Point& point, int64_t position) {
+    const auto indices = std::span(operands).last(node.indices().size());
+    Point with_indices(indices.empty() ? 0 : ir::kFirstIndexedAxis + indices.size());
+    std::set<int64_t> seen;
+    for_each_point(evaluate_all(node.shape), [&](const Point& plain, int64_t position) {
+      if (!indices.empty()) std::ranges::copy(plain, with_indices.begin());
+      for (size_t k = 0; k < indices.size(); ++k)
+        with_indices[ir::kFirstIndexedAxis + k] = static_cast<int64_t>(indices[k]->bits[position]);
+      const Point& point = indices.empty() ? plain : with_indices;
       if (!has_source(node.map, point)) return;
       const int64_t offset = offset_of(node.map, point, shape, strides);
       char* address = data + offset * itemsize(node.dtype);
@@ -185,6 +206,10 @@ class Interpreter {
             "[", join(node.map.index, ", ", [&](const ir::Expr& e) { return evaluate(e, point); }),
             "]");
       };
+      if (node.is_promise && !seen.insert(offset).second)
+        fail(ErrorKind::Value,
+             node.origin->describe(text(
+                 "unique=True promises no duplicates, but two indices name element ", index())));
       if (histories != nullptr) {
         if (const Node* earlier = races_.touch((*histories)[address], node))
           fail(ErrorKind::Value, RaceFinder::describe(node, *earlier, index()));
@@ -242,9 +267,16 @@ class Interpreter {
         }
         break;
       }
+      case Op::Scan:
+      case Op::Sort:
+        for (size_t start = 0; start < out.size(); start += result.shape.back()) {
+          const auto row = std::span(operands[0]->bits).subspan(start, result.shape.back());
+          node.op == Op::Scan ? scan_row(node, row, &out[start]) : sort_row(row, &out[start]);
+        }
+        break;
       case Op::Matmul: out = multiply(node, operands); break;
       case Op::Load:
-        access(node, [&](const char* address, int64_t position) {
+        access(node, operands, [&](const char* address, int64_t position) {
           out[position] = ir::read_element(address, node.dtype);
         });
         break;
@@ -254,16 +286,16 @@ class Interpreter {
     return result;
   }
 
-  void accumulate(const Node& node, const Elements& source) {
+  void accumulate(const Node& node, const Operands& operands) {
     Memory& totals = memory(node.buffer);
     for (size_t i = 0; i < totals.written.size(); ++i) {
       ir::write_element(&totals.bytes[i * itemsize(node.dtype)], node.dtype,
                         ir::identity_of(node.primitive, node.dtype));
       totals.written[i] = true;
     }
-    access(node, [&](char* address, int64_t position) {
+    access(node, operands, [&](char* address, int64_t position) {
       const Bits total = ir::read_element(address, node.dtype);
-      ir::write_element(address, node.dtype, combine(node, source.bits[position], total));
+      ir::write_element(address, node.dtype, combine(node, operands[0]->bits[position], total));
     });
   }
 
@@ -291,15 +323,18 @@ class Interpreter {
   }
 
   void execute(const Node& node, const Operands& operands) {
-    const auto raise = [&] { fail(node.fault.kind, node.origin->describe(node.fault.message)); };
+    const auto raise = [&](Point values) {
+      for (const ir::Expr& value : node.map.index) values.push_back(evaluate(value));
+      fail(node.fault.kind, node.origin->describe(node.fault.filled(values)));
+    };
     switch (node.op) {
       case Op::Store:
-        access(node, [&](char* address, int64_t position) {
+        access(node, operands, [&](char* address, int64_t position) {
           ir::write_element(address, node.dtype, operands[0]->bits[position]);
         });
         break;
       case Op::Atomic:
-        access(node, [&](char* address, int64_t position) {
+        access(node, operands, [&](char* address, int64_t position) {
           ir::write_element(
               address, node.dtype,
               update(node, operands[0]->bits[position], ir::read_element(address, node.dtype)));
@@ -310,15 +345,19 @@ class Interpreter {
         histories_.erase(program_.buffers[node.buffer].alias_class);
         makers_[node.buffer] = &node;
         break;
-      case Op::Accumulate: accumulate(node, *operands[0]); break;
+      case Op::Accumulate: accumulate(node, operands); break;
       case Op::Check:
-        if (std::ranges::count(operands[0]->bits, 0) > 0) raise();
+        for (const Bits element : operands[0]->bits) {
+          if (node.operands[0]->dtype == bool_ && element == 0) raise({});
+          if (node.operands[0]->dtype == int64 && element != ir::kNoCulprit)
+            raise({static_cast<int64_t>(element)});
+        }
         break;
       case Op::Bind:
         symbols_[node.symbols[0].atom()->id] = static_cast<int64_t>(operands[0]->bits[0]);
         break;
       case Op::Require:
-        if (evaluate(node.condition) == 0) raise();
+        if (evaluate(node.condition) == 0) raise({});
         break;
       case Op::Print:
         if (prints_ == Prints::Deliver) print(node, operands);

@@ -31,7 +31,7 @@ struct KernelCode {
   ir::Expr scratch_bytes;
   /// Roughly the instructions of one iteration, times the lanes of each.
   ir::Expr iteration_work;
-  /// A launch that returns status k > 0 raises the fault of `checks[k - 1]`.
+  /// A launch whose check k > 0 fails raises the fault of `checks[k - 1]`.
   std::vector<const ir::Node*> checks;
   /// The Prints, and the parameter that takes the address of their log; see codegen/records.h.
   std::vector<const ir::Node*> prints;
@@ -67,14 +67,20 @@ struct Launch {
   bool repeatable = false;
 };
 
+struct Status {
+  /// 0, or the number of a failed check.
+  int check = 0;
+  /// What its message shows, if the check has any values.
+  std::array<int64_t, 2> values = {};
+};
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
   /// What the caller must allocate for a launch that has scratch.
   virtual size_t workspace_bytes(const Launch& /*launch*/) const { return 0; }
-  /// Returns the status: 0, or the number of a failed check. A GPU kernel is only queued, and
-  /// reports later; see cuda/faults.h.
-  virtual int launch(const Launch& launch) const = 0;
+  /// A GPU kernel is only queued, and reports later; see cuda/faults.h.
+  virtual Status launch(const Launch& launch) const = 0;
   /// The machine code, where it is the kernel's alone.
   virtual std::string_view binary() const { return {}; }
 };

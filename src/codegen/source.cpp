@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/spelling.h"
+#include "passes/sweeps.h"
 
 namespace tegula::codegen {
 
@@ -89,6 +90,31 @@ void KernelWriter::declare_local(int buffer, const std::string& address) {
 
 void KernelWriter::bind(const Node& bind, const std::string& value) {
   out.line("const int64_t ", print(bind.symbols[0]), " = ", value, ";");
+}
+
+void KernelWriter::run_row_routine(const Node& sweep, const std::vector<std::string>& parameters) {
+  const Node& routine = *passes::row_routine_in(sweep);
+  const int source = routine.operands[0]->buffer;
+  const int result = sweep.body.back()->buffer;
+  std::vector<std::string> types = parameters;
+  std::vector<std::string> arguments;
+  if (routine.op == Op::Scan)
+    types.insert(types.begin(), text("by_", info(routine.primitive).name));
+  if (routine.op == Op::Sort)
+    arguments = {pointer(source), print(program.buffers[source].strides[0])};
+  arguments.push_back(pointer(result));
+  for (const Expr& e : {sweep.shape[0], sweep.shape[1], program.buffers[result].strides[0]})
+    arguments.push_back(print(e));
+  out.line(routine.op == Op::Scan ? "scan_rows" : "sort_rows",
+           types.empty() ? "" : text("<", join(types), ">"), "(", join(arguments), ");");
+}
+
+std::string KernelWriter::fault_values(const Node& check, const std::string& culprit) {
+  std::vector<std::string> values;
+  if (!culprit.empty()) values.push_back(culprit);
+  for (const Expr& value : check.map.index) values.push_back(print(value));
+  values.resize(2, "0");
+  return join(values);
 }
 
 std::string KernelWriter::pointer_type(int buffer) const {

@@ -79,6 +79,11 @@ class KernelWriter {
   /// Defines the symbol of a Bind.
   void bind(const ir::Node& bind, const std::string& value);
 
+  /// Calls the prelude for a Sweep that is a Scan or a Sort. `parameters` end its template's list.
+  void run_row_routine(const ir::Node& sweep, const std::vector<std::string>& parameters);
+  /// The two values that the message of a Check or a Require may show, as arguments.
+  std::string fault_values(const ir::Node& check, const std::string& culprit);
+
   /// The pointer type of a buffer: const unless the kernel writes it.
   std::string pointer_type(int buffer) const;
 

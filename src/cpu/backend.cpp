@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "cpu/compiler.h"
 #include "cpu/emit.h"
@@ -40,7 +41,7 @@ class CpuKernel final : public codegen::Kernel {
   CpuKernel(KernelFunction function, const codegen::KernelCode& code)
       : function_(function), is_uneven_(code.is_uneven), depends_on_order_(code.depends_on_order) {}
 
-  int launch(const codegen::Launch& launch) const override {
+  codegen::Status launch(const codegen::Launch& launch) const override {
     const double wanted = static_cast<double>(launch.iteration_work) *
                           static_cast<double>(launch.iterations) / kWorkPerThread;
     const int threads =
@@ -56,7 +57,7 @@ class CpuKernel final : public codegen::Kernel {
     Job job{function_, launch, static_cast<char*>(scratch.data()),
             launch.scratch_bytes > 0 ? pitch : 0};
     run_on_threads(threads, is_uneven_ && threads > 1 ? run_as_they_come : run_share, &job);
-    return job.status.load(std::memory_order_relaxed);
+    return job.status;
   }
 
  private:
@@ -65,7 +66,8 @@ class CpuKernel final : public codegen::Kernel {
     const codegen::Launch& launch;
     char* scratch;
     int64_t scratch_pitch;
-    std::atomic<int> status = 0;
+    codegen::Status status = {};
+    std::atomic<bool> has_failed = false;
     std::atomic<int64_t> next_iteration = 0;
 
     void run(int thread, int64_t begin, int64_t end) {
@@ -74,7 +76,11 @@ class CpuKernel final : public codegen::Kernel {
 #ifdef __x86_64__
       __builtin_ia32_sfence();  // streamed stores are not ordered by anything else
 #endif
-      if (result != 0) status.store(result, std::memory_order_relaxed);
+      if (result == 0 || has_failed.exchange(true)) return;
+      status.check = result;
+      // The kernel leaves them at the start of its scratch.
+      if (launch.scratch_bytes >= static_cast<int64_t>(sizeof status.values))
+        std::memcpy(status.values.data(), scratch + thread * scratch_pitch, sizeof status.values);
     }
   };
 

@@ -28,10 +28,21 @@ struct Context : KernelWriter {
   MemoryHints hints;
   /// The scratch that is in use at this point of the kernel.
   Expr scratch_top = {};
+  bool shows_values = false;
+  /// How many symbols the emitter has made for indices. Their ids are below any program's.
+  int index_symbols = 0;
 
   /// The flag that says whether the buffer is stored past the cache; empty if it never is.
   std::string streams(int buffer) {
     return hints.streamed.contains(buffer) ? "streams_" + pointer(buffer) : "";
+  }
+
+  /// The statement that ends the kernel when the Check or Require fails.
+  std::string fail(const Node& check, const std::string& culprit = "") {
+    const int status = names.status_of(check);
+    if (check.map.index.empty()) return text("return ", status, ";");
+    shows_values = true;
+    return text("return fault(", status, ", memory, ", fault_values(check, culprit), ");");
   }
 
   std::string take_scratch(const Expr& bytes) {
@@ -102,14 +113,44 @@ class SweepEmitter {
     reduce_columns();
   }
 
+  struct Place {
+    VectorAccess access;
+    Expr offset;
+    std::vector<Expr> conditions;
+  };
+
+  /// An index that is the same in all lanes becomes a scalar, so that the access stays a vector's.
+  Place place_of(const Node& node, const VectorAccess& access) {
+    Expr offset = c_.offset_of(node);
+    std::vector<Expr> conditions = node.map.conditions;
+    std::map<int, std::string> arrays;
+    for (size_t k = 0; k < node.indices().size(); ++k) {
+      const Value index = node.indices()[k];
+      const int number = c_.index_symbols++;
+      if (varying_.contains(index)) {
+        const std::string& array = arrays[indexed_axis(k).atom()->id] = text("at", number);
+        c_.out.line("int64_t ", array, "[kLanes];");
+        c_.out.line("store(", array, ", ", name(index), ");");
+        continue;
+      }
+      const Expr symbol = loaded_symbol(INT32_MIN + number);
+      c_.out.line("const int64_t ", c_.print(symbol), " = first_lane(", name(index), ");");
+      offset = substitute(offset, indexed_axis(k), symbol);
+      for (Expr& condition : conditions) condition = substitute(condition, indexed_axis(k), symbol);
+    }
+    return {access.with_indices(arrays), offset, conditions};
+  }
+
   std::string value_text(const Node& node, const VectorAccess& access) {
     switch (node.op) {
       case Op::Constant: return spell_constant(node.bits, node.dtype);
       case Op::Index: return access.index(node.map.index[0], int64);
       case Op::Mask: return access.mask(node.map.conditions);
-      case Op::Load:
-        return access.load(c_.pointer(node.buffer), node.dtype, c_.offset_of(node),
-                           node.map.conditions);
+      case Op::Load: {
+        const Place place = place_of(node, access);
+        return place.access.load(c_.pointer(node.buffer), node.dtype, place.offset,
+                                 place.conditions);
+      }
       default: break;
     }
     if (node.is(Primitive::Cast) && node.dtype == int32 && node.operands[0]->op == Op::Index) {
@@ -126,9 +167,25 @@ class SweepEmitter {
   }
 
   void store(const Node& node, const VectorAccess& access, const std::string& value) {
-    c_.out.line(access.store(c_.pointer(node.buffer), node.dtype, c_.offset_of(node), value,
-                             c_.streams(node.buffer)),
+    const Place place = place_of(node, access);
+    const std::string pointer = c_.pointer(node.buffer);
+    c_.out.line(node.op == Op::Atomic
+                    ? place.access.atomic(pointer, node.dtype, place.offset, place.conditions,
+                                          value, text("by_", info(node.primitive).name))
+                    : place.access.store(pointer, node.dtype, place.offset, place.conditions, value,
+                                         c_.streams(node.buffer)),
                 ";");
+  }
+
+  void check(const Node& node, const VectorAccess& access) {
+    const std::string value = name(node.operands[0]);
+    const bool has_culprit = node.operands[0]->dtype == int64;
+    const std::string failed = access.inside_or(
+        has_culprit ? text("ne(", value, ", ", spell_constant(kNoCulprit, int64), ")")
+                    : text("bit_not(", value, ")"),
+        "Mask{}");
+    c_.out.line("if (any(", failed, ")) ",
+                c_.fail(node, has_culprit ? text("culprit(", failed, ", ", value, ")") : ""));
   }
 
   void print_prefetches() {
@@ -146,16 +203,10 @@ class SweepEmitter {
       if (node->is_value()) {
         const std::string value = value_text(*node, access);
         c_.out.line("const ", register_type(node->dtype), " ", name(node), " = ", value, ";");
-      } else if (node->op == Op::Store) {
+      } else if (node->writes()) {
         store(*node, access, name(node->operands[0]));
-      } else if (node->op == Op::Atomic) {
-        c_.out.line(access.atomic(c_.pointer(node->buffer), node->dtype, c_.offset_of(*node),
-                                  name(node->operands[0]), text("by_", info(node->primitive).name)),
-                    ";");
       } else {
-        const std::string failed =
-            access.inside_or(text("bit_not(", name(node->operands[0]), ")"), "Mask{}");
-        c_.out.line("if (any(", failed, ")) return ", c_.names.status_of(*node), ";");
+        check(*node, access);
       }
     }
   }
@@ -353,6 +404,11 @@ Needs emit_block(Context& c, const Block& block, const Expr& counter, bool is_ou
     if (const Value matmul = passes::matmul_in(*node)) {
       print_matmul(c, *node, counter, c.take_scratch(0));
       inner = {matmul_scratch_bytes(*matmul), matmul_work(*matmul)};
+    } else if (const Value routine = passes::row_routine_in(*node)) {
+      c.run_row_routine(*node, {});
+      // Both take an element at a time, and a sort takes each several times.
+      inner.work =
+          element_count(capacity_of(node->shape)) * c.lanes * (routine->op == Op::Sort ? 20 : 2);
     } else if (node->op == Op::Sweep) {
       SweepEmitter(c, *node).run();
       inner = {c.scratch_top - top, element_count(capacity_of(node->shape)) * vector_cost(*node)};
@@ -361,8 +417,7 @@ Needs emit_block(Context& c, const Block& block, const Expr& counter, bool is_ou
       c.bind(*node, text("first_lane(load_splat(", c.pointer(load.buffer), " + (",
                          c.print(c.offset_of(load)), ")))"));
     } else if (node->op == Op::Require) {
-      c.out.line("if ((", c.print(node->condition), ") == 0) return ", c.names.status_of(*node),
-                 ";");
+      c.out.line("if ((", c.print(node->condition), ") == 0) ", c.fail(*node));
     } else if (node->op == Op::Print) {
       append_record(c, *node);
     } else if (node->op == Op::When) {
@@ -392,7 +447,7 @@ codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes
   c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
     c.unflatten("iteration", parallel.symbols, parallel.shape);
     const Needs needs = emit_block(c, parallel.body, 0, true);
-    code.scratch_bytes = needs.scratch_bytes;
+    code.scratch_bytes = c.shows_values ? max(needs.scratch_bytes, 64) : needs.scratch_bytes;
     code.iteration_work = needs.work;
   });
   c.out.line("return 0;");

@@ -20,7 +20,7 @@ constexpr int64_t kLargestPrefetchedBytes = int64_t{128} << 10;
 
 /// The offset of a load or store of memory that is contiguous along the sweep's vector axis.
 std::optional<Expr> contiguous_offset(const Program& program, const Node& sweep, const Node& node) {
-  if (node.buffer < 0 || node.shape != sweep.shape) return std::nullopt;
+  if (node.buffer < 0 || node.shape != sweep.shape || !node.indices().empty()) return std::nullopt;
   const Buffer& buffer = program.buffers[node.buffer];
   const Expr offset = dot(node.map.index, buffer.strides);
   const bool is_contiguous = slope(offset, axes_of(sweep.shape)[sweep.vector_axis]) == 1;

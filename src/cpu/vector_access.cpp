@@ -18,6 +18,7 @@ constexpr int kVectorId = -2;
 /// A quotient such as `j / 128` or `j / width` is the same in all lanes unless the vector crosses
 /// a multiple of the divisor. Often that is impossible; otherwise it is checked as the kernel runs.
 std::optional<VectorAccess::Linear> VectorAccess::linear(const Expr& e) const {
+  if (contains(e, &Atom::is_indexed_axis)) return std::nullopt;
   if (const std::optional<Expr> step = slope(e, coordinate_)) return Linear{*step, {}};
   const Expr lane = counter_symbol(kLaneId, lanes_);
   std::vector<Expr> provided;
@@ -53,17 +54,28 @@ std::optional<VectorAccess::LaneRange> VectorAccess::lanes_where(
   return range;
 }
 
+VectorAccess VectorAccess::with_indices(const std::map<int, std::string>& arrays) const {
+  VectorAccess access = *this;
+  for (const auto& [id, array] : arrays) access.lane_names_[id] = array + "[lane]";
+  return access;
+}
+
 std::string VectorAccess::for_lane(const std::string& body) {
   return text("[&](int64_t lane) { return ", body, "; }");
 }
 
 std::string VectorAccess::in_lane(const Expr& e) const {
-  if (coordinate_.is_constant()) return print(e);
-  return names_.expr(e, {{coordinate_.atom()->id, text("(", print(coordinate_), " + lane)")}});
+  std::map<int, std::string> names = lane_names_;
+  if (!coordinate_.is_constant())
+    names[coordinate_.atom()->id] = text("(", print(coordinate_), " + lane)");
+  return names_.expr(e, names);
 }
 
-std::string VectorAccess::address_in_lane(const std::string& pointer, const Expr& offset) const {
-  return text(pointer, " + (", in_lane(offset), ")");
+std::string VectorAccess::address_in_lane(const std::string& pointer, const Expr& offset,
+                                          const std::vector<Expr>& conditions) const {
+  const std::string place = text(pointer, " + (", in_lane(offset), ")");
+  return conditions.empty() ? place
+                            : text(all_hold_in_lane(conditions), " ? ", place, " : nullptr");
 }
 
 std::string VectorAccess::piece_at_lane(const LaneRange& range) const {
@@ -96,8 +108,7 @@ std::string VectorAccess::guarded(const Linear& form, const std::string& fast,
 std::string VectorAccess::load(const std::string& pointer, DType dtype, const Expr& offset,
                                const std::vector<Expr>& conditions) const {
   const auto by_lane = [&] {
-    std::string place = address_in_lane(pointer, offset);
-    if (!conditions.empty()) place = text(all_hold_in_lane(conditions), " ? ", place, " : nullptr");
+    const std::string place = address_in_lane(pointer, offset, conditions);
     return text("gather<", storage_type(dtype), ">(", print(count_.value_or(lanes_)), ", ",
                 for_lane(place), ")");
   };
@@ -128,28 +139,36 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Ex
 }
 
 std::string VectorAccess::store(const std::string& pointer, DType dtype, const Expr& offset,
-                                const std::string& value, const std::string& streams) const {
+                                const std::vector<Expr>& conditions, const std::string& value,
+                                const std::string& streams) const {
+  const auto by_lane = [&] {
+    return text("scatter<", storage_type(dtype), ">(", value, ", ", print(count_.value_or(lanes_)),
+                ", ", for_lane(address_in_lane(pointer, offset, conditions)), ")");
+  };
+  if (!lane_names_.empty()) return by_lane();
+  // Only an indexed store has conditions, and these are the same in all lanes.
+  if (!conditions.empty())
+    return text("if (", all_hold_in_lane(conditions), ") ",
+                store(pointer, dtype, offset, {}, value, streams));
   const std::string start = address(pointer, offset);
   if (is_whole() && !streams.empty())
     return text("store_or_stream(", start, ", ", value, ", ", streams, ")");
   if (count_ == 1) return text("store_first(", start, ", ", value, ")");
-  const std::string by_lane =
-      text("scatter<", storage_type(dtype), ">(", value, ", ", print(count_.value_or(lanes_)), ", ",
-           for_lane(address_in_lane(pointer, offset)), ")");
   const std::optional<Linear> form = linear(offset);
-  if (!form) return by_lane;
+  if (!form) return by_lane();
   const std::string rest = text(", ", value, count_ ? text(", ", print(*count_)) : "", ")");
   return guarded(*form,
                  form->step == 1 ? text("store(", start, rest)
                                  : text("store_strided(", start, ", ", print(form->step), rest),
-                 by_lane);
+                 by_lane());
 }
 
 std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const Expr& offset,
-                                 const std::string& value, const std::string& combiner) const {
+                                 const std::vector<Expr>& conditions, const std::string& value,
+                                 const std::string& combiner) const {
   return text("atomic_scatter<", combiner, ", ", storage_type(dtype), ">(", value, ", ",
-              print(count_.value_or(lanes_)), ", ", for_lane(address_in_lane(pointer, offset)),
-              ")");
+              print(count_.value_or(lanes_)), ", ",
+              for_lane(address_in_lane(pointer, offset, conditions)), ")");
 }
 
 std::string VectorAccess::index(const Expr& value, DType dtype) const {

@@ -16,16 +16,21 @@ class VectorAccess {
         lanes_(lanes),
         count_(std::move(count)) {}
 
+  /// The same vector for an access whose indexed axes differ from lane to lane. `arrays` hold them.
+  VectorAccess with_indices(const std::map<int, std::string>& arrays) const;
+
   bool is_whole() const { return !count_; }
 
   std::string load(const std::string& pointer, DType dtype, const ir::Expr& offset,
                    const std::vector<ir::Expr>& conditions) const;
   /// `streams`, unless empty, is the flag under which a whole vector bypasses the cache.
   std::string store(const std::string& pointer, DType dtype, const ir::Expr& offset,
-                    const std::string& value, const std::string& streams) const;
+                    const std::vector<ir::Expr>& conditions, const std::string& value,
+                    const std::string& streams) const;
   /// Joins `value` to what is there by `combiner`, as one of the prelude's `by_add` and the like.
   std::string atomic(const std::string& pointer, DType dtype, const ir::Expr& offset,
-                     const std::string& value, const std::string& combiner) const;
+                     const std::vector<ir::Expr>& conditions, const std::string& value,
+                     const std::string& combiner) const;
   /// `value` as int64, or as its low bits in int32.
   std::string index(const ir::Expr& value, DType dtype) const;
   std::string mask(const std::vector<ir::Expr>& conditions) const;
@@ -54,7 +59,9 @@ class VectorAccess {
   /// A lambda from the lane to `body`.
   static std::string for_lane(const std::string& body);
   std::string in_lane(const ir::Expr& e) const;
-  std::string address_in_lane(const std::string& pointer, const ir::Expr& offset) const;
+  /// Null where the conditions do not hold.
+  std::string address_in_lane(const std::string& pointer, const ir::Expr& offset,
+                              const std::vector<ir::Expr>& conditions = {}) const;
   /// A lambda from a lane to the prelude's Piece that starts there.
   std::string piece_at_lane(const LaneRange& range) const;
   std::string all_hold_in_lane(const std::vector<ir::Expr>& conditions) const;
@@ -66,6 +73,8 @@ class VectorAccess {
   ir::Expr coordinate_;
   int lanes_;
   std::optional<ir::Expr> count_;
+  /// By the id of an indexed axis, its value in a lane.
+  std::map<int, std::string> lane_names_ = {};
 };
 
 }  // namespace tegula::cpu

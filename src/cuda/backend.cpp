@@ -46,10 +46,10 @@ class CudaKernel final : public codegen::Kernel {
     return std::max<size_t>(bytes, library_bytes(launch));
   }
 
-  int launch(const codegen::Launch& launch) const override {
+  codegen::Status launch(const codegen::Launch& launch) const override {
     if (library_bytes(launch) > 0 && multiply_in_library(library_matmul(*plain_matmul_, launch),
                                                          launch.stream, launch.workspace))
-      return 0;
+      return {};
     if (self_check_ != nullptr) check_tensor_cores(*self_check_, launch.stream.device);
     const Gpu& on = gpu(launch.stream.device);
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
@@ -67,7 +67,7 @@ class CudaKernel final : public codegen::Kernel {
                                static_cast<unsigned>(block_count(launch, on)), 1, 1, block_threads_,
                                1, 1, shared_bytes_, launch.stream.handle, &parameter, nullptr),
                  "launch a kernel");
-    return 0;
+    return {};
   }
 
  private:
@@ -81,7 +81,7 @@ class CudaKernel final : public codegen::Kernel {
 
   /// The workspace that cuBLASLt needs if it is to be tried, and otherwise zero.
   size_t library_bytes(const codegen::Launch& launch) const {
-    if (!plain_matmul_ || launch.repeatable) return 0;
+    if (!plain_matmul_ || launch.repeatable) return {};
     return library_workspace_bytes(library_matmul(*plain_matmul_, launch), launch.stream.device);
   }
 

@@ -53,7 +53,8 @@ class BodyEmitter {
 
   bool is_copy(const Node* step) const { return schedule_.copies.tiles.contains(step); }
   bool is_pointwise(const Node* step) const {
-    return step->op == Op::Sweep && !is_copy(step) && passes::matmul_in(*step) == nullptr;
+    return step->op == Op::Sweep && !is_copy(step) && passes::matmul_in(*step) == nullptr &&
+           passes::row_routine_in(*step) == nullptr;
   }
 
   void emit_block(Block block) {
@@ -80,7 +81,10 @@ class BodyEmitter {
   void emit_step(const Node& step) {
     const auto emit_body = [&] { emit_block(step.body); };
     switch (step.op) {
-      case Op::Sweep: return is_copy(&step) ? start_copy(c_, step) : emit_matmul(c_, step);
+      case Op::Sweep:
+        if (passes::row_routine_in(step) != nullptr)
+          return c_.run_row_routine(step, {text(schedule_.threads())});
+        return is_copy(&step) ? start_copy(c_, step) : emit_matmul(c_, step);
       case Op::Loop: return emit_loop(c_, step, emit_body);
       case Op::When: return c_.out.block(text("if (", c_.print(step.condition), ")"), emit_body);
       case Op::Bind: {

@@ -9,7 +9,8 @@
 namespace tegula::cuda {
 namespace {
 
-using Faults = std::vector<std::pair<ErrorKind, std::string>>;
+/// With whether the message shows values.
+using Faults = std::vector<std::tuple<ErrorKind, std::string, bool>>;
 
 struct Table {
   /// Fault n is at n - 1.
@@ -32,7 +33,8 @@ Table& table() {
 int32_t register_faults(const std::vector<const ir::Node*>& checks) {
   Faults faults;
   for (const ir::Node* check : checks)
-    faults.emplace_back(check->fault.kind, check->origin->describe(check->fault.message));
+    faults.emplace_back(check->fault.kind, check->origin->describe(check->fault.message),
+                        !check->map.index.empty());
   const std::lock_guard lock(mutex);
   Faults& all = table().faults;
   const auto [slot, is_new] = table().bases.try_emplace(faults, static_cast<int32_t>(all.size()));
@@ -44,12 +46,16 @@ bool has_fault(const Gpu& gpu) { return gpu.fault_word.load() != 0; }
 
 void raise_fault(const Gpu& gpu) {
   if (!has_fault(gpu)) return;
-  const int32_t number = std::atomic_ref(*gpu.fault_word.on_host).exchange(0);
+  MappedWord::Memory& memory = *gpu.fault_word.on_host;
+  const int32_t number = std::atomic_ref(memory.word).exchange(0);
   if (number == 0) return;  // another thread is raising it
   const std::lock_guard lock(mutex);
   ensure(number > 0 && number <= std::ssize(table().faults), "a kernel reported an unknown fault");
-  const auto& [kind, message] = table().faults[number - 1];
-  fail(kind, message,
+  const auto& [kind, message, shows_values] = table().faults[number - 1];
+  const std::string words =
+      ir::Fault{kind, message}.filled(std::span(memory.values).first(shows_values ? 2 : 0));
+  std::atomic_ref(memory.has_values).store(0);
+  fail(kind, words,
        "\nA GPU kernel found this after its launch, so it may belong to an earlier call, whose "
        "outputs are unspecified.");
 }

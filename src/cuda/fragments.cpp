@@ -88,7 +88,9 @@ class Planner {
   }
 
   bool can_run(const Node& sweep) const {
-    if (sweep.op != Op::Sweep || sweep.shape.size() > 2 || barred_.contains(&sweep)) return false;
+    if (sweep.op != Op::Sweep || sweep.shape.size() > 2 || barred_.contains(&sweep) ||
+        passes::row_routine_in(sweep) != nullptr)
+      return false;
     if (!std::ranges::all_of(passes::capacity_of(sweep.shape), &Expr::is_constant)) return false;
     if (reduces(sweep) && (sweep.shape.size() != 2 || plan_.grid.across > 1)) return false;
     return plan_.grid.slots_for(sweep.shape).count() <= kMostWords;

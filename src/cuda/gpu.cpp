@@ -36,10 +36,10 @@ Gpu open(const Driver& api, Device device) {
   const RelaxedScope scope(opened);
   for (MappedWord* word : {&opened.fault_word, &opened.self_check_word}) {
     void* memory = nullptr;
-    api.check(api.allocate_pinned(&memory, sizeof(int32_t), kPortable | kDeviceMap),
+    api.check(api.allocate_pinned(&memory, sizeof(MappedWord::Memory), kPortable | kDeviceMap),
               "allocate pinned memory");
     api.check(api.pinned_device_address(&word->on_device, memory, 0), "map pinned memory");
-    word->on_host = new (memory) int32_t(0);
+    word->on_host = new (memory) MappedWord::Memory{};
   }
   return opened;
 }

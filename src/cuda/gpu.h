@@ -1,6 +1,7 @@
 // One GPU as this process has opened it.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <vector>
@@ -22,10 +23,17 @@ constexpr int64_t most_shared_bytes(int architecture) {
 
 /// Pinned host memory that kernels write, so that looking at it waits for nothing.
 struct MappedWord {
-  int32_t* on_host = nullptr;
+  /// The prelude's `report_fault_with` has this layout.
+  struct Memory {
+    int32_t word;
+    int32_t has_values;
+    std::array<int64_t, 2> values;
+  };
+
+  Memory* on_host = nullptr;
   void* on_device = nullptr;
 
-  int32_t load() const { return std::atomic_ref(*on_host).load(std::memory_order_relaxed); }
+  int32_t load() const { return std::atomic_ref(on_host->word).load(std::memory_order_relaxed); }
 };
 
 struct Gpu {

@@ -40,8 +40,11 @@ struct KernelContext : codegen::KernelWriter {
   }
 
   /// The statement that reports the fault of a Check or a Require.
-  std::string report(const ir::Node& check) {
-    return text("report_fault(fault_address, fault_base + ", names.status_of(check), ");");
+  std::string report(const ir::Node& check, const std::string& culprit = "") {
+    const std::string status = text("(fault_address, fault_base + ", names.status_of(check));
+    return check.map.index.empty()
+               ? text("report_fault", status, ");")
+               : text("report_fault_with", status, ", ", fault_values(check, culprit), ");");
   }
 };
 

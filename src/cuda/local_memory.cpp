@@ -21,6 +21,7 @@ std::optional<int64_t> private_slots(const Block& body, const std::vector<Use>& 
                                      const Fragments& fragments) {
   const auto is_ordinary = [&](const Use& use) {
     return use.step->op == Op::Sweep && !fragments.sweeps.contains(use.step) &&
+           passes::row_routine_in(*use.step) == nullptr && use.access->indices().empty() &&
            use.access->op != Op::Atomic && use.access->shape == use.step->shape;
   };
   const auto write =

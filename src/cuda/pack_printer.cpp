@@ -32,7 +32,7 @@ void PackPrinter::for_each_total(const std::function<void(size_t, const Node&)>&
 /// Whether the access can be a whole aligned pack, given conditions that this notes.
 bool PackPrinter::moves_packs(const Node& node) {
   if (node.buffer < 0 || c_.schedule.is_in_registers(node.buffer) || !layout_.moves_together ||
-      layout_.size == 1)
+      layout_.size == 1 || !node.indices().empty())
     return false;
   // Wide accesses would change places with an atomic on the same element.
   const auto is_updated = [&](const Node& other) {
@@ -70,19 +70,23 @@ std::string PackPrinter::name(Value value) {
   return text("v", numbers_.try_emplace(value, numbers_.size()).first->second);
 }
 
-/// `e` at element `k` of the pack.
-std::string PackPrinter::at(const Expr& e, const std::string& k) {
+/// One of the node's expressions, at element `k` of the pack.
+std::string PackPrinter::at(const Node& node, const Expr& e, const std::string& k) {
   const int last = static_cast<int>(sweep_.shape.size()) - 1;
-  return c_.names.expr(e, {{last, k == "0" ? "first" : text("(first + ", k, ")")}});
+  std::map<int, std::string> names = {{last, k == "0" ? "first" : text("(first + ", k, ")")}};
+  for (size_t i = 0; i < node.indices().size(); ++i)
+    names[indexed_axis(i).atom()->id] = name(node.indices()[i]);
+  return c_.names.expr(e, names);
 }
 
 std::string PackPrinter::address(const Node& access, const std::string& k) {
-  return text(c_.pointer(access.buffer), " + (", at(c_.offset_of(access), k), ")");
+  return text(c_.pointer(access.buffer), " + (", at(access, c_.offset_of(access), k), ")");
 }
 
 std::string PackPrinter::holds(const Node& node, const std::string& k) {
   if (node.map.conditions.empty()) return "true";
-  return join(node.map.conditions, " && ", [&](const Expr& e) { return text(at(e, k), " >= 0"); });
+  return join(node.map.conditions, " && ",
+              [&](const Expr& e) { return text(at(node, e, k), " >= 0"); });
 }
 
 std::string PackPrinter::load_one(const Node& load) {
@@ -94,7 +98,7 @@ std::string PackPrinter::load_one(const Node& load) {
 std::string PackPrinter::value_text(const Node& node) {
   switch (node.op) {
     case Op::Constant: return spell_constant(node.bits, node.dtype);
-    case Op::Index: return at(node.map.index[0], "k");
+    case Op::Index: return at(node, node.map.index[0], "k");
     case Op::Mask: return holds(node, "k");
     case Op::Load: {
       if (c_.schedule.is_in_registers(node.buffer)) return layout_.slot(node);
@@ -111,6 +115,8 @@ std::string PackPrinter::value_text(const Node& node) {
 void PackPrinter::print_effect(const Node& node) {
   const Value operand = node.operands[0];
   const std::string value = name(operand);
+  if (node.op == Op::Check && operand->dtype == int64)
+    return c_.out.line("if (", value, " != ", kNoCulprit, ") ", c_.report(node, value));
   if (node.op == Op::Check) return c_.out.line("if (!", value, ") ", c_.report(node));
   if (c_.schedule.is_in_registers(node.buffer)) {
     const auto& fragments = c_.schedule.fragments.buffers;
@@ -120,6 +126,7 @@ void PackPrinter::print_effect(const Node& node) {
                        ";");
   }
   std::string guard = layout_.is_writer.empty() ? "" : text("if (", layout_.is_writer, ") ");
+  if (!node.indices().empty()) guard += text("if (", holds(node, "k"), ") ");
   if (packed_.contains(&node))
     guard = text("if (kPacked) ", name(&node), "_pack[k] = ", value, "; else ");
   c_.out.line(guard, node.op == Op::Atomic ? text("atomic<", combiner(node), ">(") : "store(",

@@ -43,7 +43,7 @@ class PackPrinter {
 
  private:
   bool moves_packs(const ir::Node& node);
-  std::string at(const ir::Expr& e, const std::string& k);
+  std::string at(const ir::Node& node, const ir::Expr& e, const std::string& k);
   std::string holds(const ir::Node& node, const std::string& k);
   std::string load_one(const ir::Node& load);
   std::string value_text(const ir::Node& node);

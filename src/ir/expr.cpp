@@ -204,6 +204,10 @@ Expr axis(int position, const Expr& extent) {
   return extent == 1 ? Expr(0) : Expr(Atom{Kind::Axis, position, {extent}});
 }
 
+Expr indexed_axis(size_t k) {
+  return Expr(Atom{Kind::Axis, kFirstIndexedAxis + static_cast<int>(k)});
+}
+
 Expr operator+(const Expr& a, const Expr& b) {
   if (a == 0) return b;
   if (b == 0) return a;
@@ -261,7 +265,7 @@ Expr substitute(const Expr& e, const Replacement& replace) {
 
 Expr substitute_axes(const Expr& e, std::span<const Expr> index) {
   return substitute(e, [&](const Atom& atom) -> std::optional<Expr> {
-    if (atom.kind != Kind::Axis) return std::nullopt;
+    if (atom.kind != Kind::Axis || atom.is_indexed_axis()) return std::nullopt;
     ensure(static_cast<size_t>(atom.id) < index.size(), "an axis outside its domain");
     return index[atom.id];
   });

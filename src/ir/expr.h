@@ -90,6 +90,7 @@ struct Atom {
 
   bool is_symbol() const { return kind <= Kind::Counter; }
   bool is_variable() const { return kind <= Kind::Axis; }
+  bool is_indexed_axis() const { return kind == Kind::Axis && operands.empty(); }
 };
 
 /// A total order that does not depend on addresses, so that generated source is reproducible.
@@ -107,6 +108,10 @@ Expr loaded_symbol(int id);
 /// These two are the constant 0 when `extent` is the constant 1.
 Expr counter_symbol(int id, const Expr& extent);
 Expr axis(int position, const Expr& extent);
+/// In the map of a load or a write: its index operand k. Like any Axis it differs from point to
+/// point, but it has no range, and composing maps leaves it alone.
+inline constexpr int kFirstIndexedAxis = 64;
+Expr indexed_axis(size_t k);
 
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);

@@ -89,7 +89,7 @@ class Prover {
       case Kind::FloorDiv: return proves(atom.operands[0]);
       case Kind::Min: return proves(atom.operands[0]) && proves(atom.operands[1]);
       case Kind::Max: return proves(atom.operands[0]) || proves(atom.operands[1]);
-      default: return true;
+      default: return !atom.is_indexed_axis();
     }
   }
 

@@ -59,7 +59,9 @@ class Printer {
       case Op::Reduce:
         return text("reduce ", primitive, node.order == Order::Lanes ? " lanes " : " ", operands);
       case Op::Matmul: return text("matmul ", operands);
-      case Op::Load: return place;
+      case Op::Scan: return text("scan ", primitive, " ", operands);
+      case Op::Sort: return text("sort ", operands);
+      case Op::Load: return operands.empty() ? place : text(place, " at ", operands);
       case Op::Store: return text(place, " = ", operands);
       case Op::Atomic: return text("atomic ", place, " ", primitive, "= ", operands);
       case Op::Accumulate: return text(place, " ", primitive, "= ", operands);

@@ -42,6 +42,8 @@ void validate_block(const Program& program, const Block& block) {
     }
     if (node->is_value()) defined.insert(node);
     if (node->op == Op::Elementwise) validate_elementwise(*node);
+    for (const Value index : node->indices())
+      ensure(index->shape == node->shape && index->dtype == int64, "bad indices");
     if (node->op == Op::Matmul) validate_matmul(*node);
     if (node->op == Op::Reindex) {
       ensure(node->map.index.size() == node->operands[0]->shape.size(), "a map has the wrong rank");
@@ -53,7 +55,7 @@ void validate_block(const Program& program, const Block& block) {
     }
     if (node->writes()) {
       ensure(node->operands[0]->shape == node->map.domain, "a store has the wrong shape");
-      ensure(node->map.conditions.empty(), "a store has conditions");
+      ensure(node->map.conditions.size() == node->indices().size(), "a store has conditions");
     }
     validate_block(program, node->body);
   }
@@ -64,6 +66,14 @@ void validate_block(const Program& program, const Block& block) {
 std::string Origin::describe(std::string_view message) const {
   std::string out = text("[", op, "] ", message);
   if (!file.empty()) out += text("\n  at ", file, ":", line);
+  return out;
+}
+
+std::string Fault::filled(std::span<const int64_t> values) const {
+  std::string out = message;
+  for (const int64_t value : values) {
+    if (const size_t at = out.find("{}"); at != std::string::npos) out.replace(at, 2, text(value));
+  }
   return out;
 }
 

@@ -26,13 +26,17 @@ enum class Op : uint8_t {
   Reduce,       ///< the operand's last dim combined by `primitive`, in `order`
   Matmul,       ///< a [..., M, K] times b [..., K, N], added to a third operand [..., M, N] of this
                 ///< dtype: a fused multiply-add for each k in turn. Targets may round otherwise.
-  Load,         ///< `buffer` read through `map`
+  Scan,         ///< the running totals by `primitive` along the last dim; see kScanChunk
+  Sort,         ///< int64: the positions that sort the last dim of a uint64 operand, stably
+  Load,         ///< `buffer` read through `map`; the operands, if any, are its `indices()`
   // Effects.
-  Store,       ///< writes the operand to `buffer` through `map`, which is one-to-one
+  Store,       ///< writes the operand to `buffer` through `map`, which is one-to-one unless the
+               ///< node has `indices()`; elements that then share a place are equal
   Atomic,      ///< as Store, but joins each element to the old one by `primitive`, indivisibly
   Accumulate,  ///< fills `buffer` with the identity of `primitive`, then combines the operand
                ///< into it through `map`, in row-major order
-  Check,       ///< raises `fault` unless all of the operand is true
+  Check,       ///< raises `fault` unless all of the operand is true; or if it is int64, at
+               ///< an element that is not kNoCulprit, which is then the first value shown
   Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
   Require,     ///< raises `fault` unless `condition` holds, before anything later runs
   Print,       ///< shows the operands, as `message` says; see ir/message.h
@@ -65,6 +69,13 @@ struct ReductionTree {
   Fold fold;
 };
 
+/// On every target, a Scan runs through each chunk of this many elements by itself, and then joins
+/// each result to the last of the chunk before.
+inline constexpr int64_t kScanChunk = 32;
+
+/// A bad index that no test of limits would try; that one is reported as the next.
+inline constexpr int64_t kNoCulprit = INT64_MAX - 1;
+
 /// The user's op that a node came from.
 struct Origin {
   std::string op;
@@ -81,6 +92,8 @@ struct Fault {
   ErrorKind kind = ErrorKind::Internal;
   std::string message;
 
+  /// The message, with the first `{}`s showing `values`. A node has two at most, in `map.index`.
+  std::string filled(std::span<const int64_t> values) const;
   bool operator==(const Fault&) const = default;
 };
 
@@ -114,6 +127,8 @@ struct Node {
   Expr condition = {};
   Fault fault = {};
   Message message = {};
+  /// Only the calculator checks this: a Check, or that a write's indices name no place twice.
+  bool is_promise = false;
 
   std::vector<Expr> symbols = {};
   Block body = {};
@@ -132,6 +147,13 @@ struct Node {
   bool writes() const { return op >= Op::Store && op <= Op::Accumulate; }
   /// Whether this is an effect that, with the values behind it, makes a passes::Statement.
   bool is_statement() const { return writes() || op == Op::Check; }
+  bool mixes_elements() const { return op >= Op::Reduce && op <= Op::Sort; }
+  bool takes_whole_rows() const { return op == Op::Scan || op == Op::Sort; }
+  /// The int64 values of the indexed axes in `map`. Where one is negative, there is no access.
+  std::span<const Value> indices() const {
+    return op == Op::Load || writes() ? std::span(operands).subspan(writes() ? 1 : 0)
+                                      : std::span<const Value>();
+  }
   bool is(Primitive which) const { return op == Op::Elementwise && primitive == which; }
 };
 

@@ -110,9 +110,8 @@ Shape sizes_of(const Sizes& sizes, std::string_view parameter) {
 Shape offsets_of(const Sizes& offsets) {
   Shape starts = integers_of(offsets, "offsets");
   for (const Expr& start : starts) {
-    trace().expect(ir::at_least(start, 0), ErrorKind::Value, [&] {
-      return text("offsets must not be negative, got ", trace().show(starts));
-    });
+    trace().expect(ir::at_least(start, 0), ErrorKind::Value, "offsets must not be negative, got {}",
+                   {start});
   }
   return starts;
 }
@@ -206,7 +205,7 @@ Value read(const TensorState& tensor) {
   return builder().load(buffer_of(tensor), tensor.view);
 }
 
-void write(const TensorState& tensor, Value value, std::optional<Primitive> atomic) {
+int writable_buffer_of(const TensorState& tensor) {
   if (tensor.storage->is_plain_reshape) {
     reject(ErrorKind::Value,
            "cannot write to a reshape: it is a new value, so the write would not reach its source. "
@@ -214,6 +213,11 @@ void write(const TensorState& tensor, Value value, std::optional<Primitive> atom
   }
   const int buffer = buffer_of(tensor);
   trace().note_write(buffer);
+  return buffer;
+}
+
+void write(const TensorState& tensor, Value value, std::optional<Primitive> atomic) {
+  const int buffer = writable_buffer_of(tensor);
   builder().add({.op = atomic ? ir::Op::Atomic : ir::Op::Store,
                  .dtype = value->dtype,
                  .shape = value->shape,
@@ -279,6 +283,12 @@ std::vector<TensorState> same_shaped(const std::vector<Operand>& tensors, int fr
     }
   }
   return parts;
+}
+
+void require_same_shape(const Shape& a, const Shape& b,
+                        const std::function<std::string()>& message) {
+  if (a.size() != b.size()) reject(ErrorKind::Value, message());
+  for (size_t dim = 0; dim < a.size(); ++dim) trace().require_equal(a[dim], b[dim], message);
 }
 
 Location where_of(const std::vector<Operand>& tensors) {

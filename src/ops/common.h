@@ -72,6 +72,8 @@ void write(const TensorState& tensor, Value value, std::optional<Primitive> atom
 Tensor written(const Operand& dst);
 /// The tensor's storage, which becomes a buffer if it is not one yet.
 int buffer_of(const TensorState& tensor);
+/// The same, after checking that the tensor may be written.
+int writable_buffer_of(const TensorState& tensor);
 /// An unwritten buffer of the current scope.
 int new_buffer(DType dtype, const Shape& shape);
 
@@ -90,6 +92,8 @@ Value extend(Value value, const Shape& shape, Value fill, const std::vector<Expr
 
 /// One or more tensors, checked to have one shape, except along `free_dim`.
 std::vector<TensorState> same_shaped(const std::vector<Operand>& tensors, int free_dim = -1);
+void require_same_shape(const Shape& a, const Shape& b,
+                        const std::function<std::string()>& message);
 /// Where the first of `tensors` was written.
 Location where_of(const std::vector<Operand>& tensors);
 

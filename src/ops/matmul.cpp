@@ -1,7 +1,7 @@
 // Matrix products, their epilogue, and the blocked layout.
 #include <algorithm>
-#include <numeric>
 
+#include "ops/indexed.h"
 #include "ops/product.h"
 
 namespace tegula {
@@ -24,15 +24,9 @@ Expr from_end(const Shape& shape, size_t count) {
   return trace().resolve(shape[shape.size() - count]);
 }
 
-Value reshaped(Value value, const Shape& shape) {
-  return builder().reindex(value, IndexMap::reshape(shape, value->shape));
-}
-
 Value transposed(Value matrices) {
-  std::vector<int> order(matrices->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order.rbegin()[0], order.rbegin()[1]);
-  return builder().reindex(matrices, IndexMap::permutation(matrices->shape, order));
+  const int last = static_cast<int>(matrices->shape.size()) - 1;
+  return moved(matrices, last, last - 1);
 }
 
 /// Targets spread a product's columns over their lanes, so one that has a single column is turned

@@ -19,7 +19,7 @@ constexpr size_t kDeepestNesting = 16;
 auto meaning_of(const Node& node) {
   return std::tie(node.op, node.dtype, node.shape, node.primitive, node.rounding, node.saturate,
                   node.allows_tf32, node.order, node.bits, node.map, node.buffer, node.condition,
-                  node.fault.kind, node.message, node.symbols);
+                  node.fault.kind, node.message, node.is_promise, node.symbols);
 }
 
 /// The first node of either block that has no equal in the other, or null.
@@ -39,8 +39,7 @@ const Node* first_difference(const ir::Block& first, const ir::Block& second) {
 
 Expr step_of(const Scalar& given) {
   Expr step = within_reach(integer_of(given, "step"));
-  trace().expect(1 - ir::equals(step, 0), ErrorKind::Value,
-                 [] { return std::string("step must not be zero"); });
+  trace().expect(1 - ir::equals(step, 0), ErrorKind::Value, "step must not be zero");
   return step;
 }
 
@@ -81,8 +80,8 @@ Region Region::parallel(const Sizes& sizes, const Sizes& steps) {
   }
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     const Expr step = step_of(steps[steps.size() == 1 ? 0 : dim]);
-    trace().expect(ir::at_least(step, 0), ErrorKind::Value,
-                   [&] { return text("step must be positive, got ", trace().show(step)); });
+    trace().expect(ir::at_least(step, 0), ErrorKind::Value, "step must be positive, got {}",
+                   {step});
     const Expr size = ir::max(within_reach(integer_of(sizes[dim], "sizes")), 0);
     region.add_dim(0, step, ir::ceil_div(size, ir::max(step, 1)));
   }

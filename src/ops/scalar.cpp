@@ -40,8 +40,8 @@ int64_t specialize(const Expr& e) {
 
 void require_nonzero(const Scalar& divisor) {
   const Expr nonzero = expr_of(divisor != 0);
-  const auto message = [] { return std::string("division by zero"); };
-  if (nonzero == 0) reject(ErrorKind::ZeroDivision, message());
+  const std::string message = "division by zero";
+  if (nonzero == 0) reject(ErrorKind::ZeroDivision, message);
   if (nonzero != 1) trace().expect(nonzero, ErrorKind::ZeroDivision, message);
 }
 

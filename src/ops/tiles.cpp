@@ -54,10 +54,9 @@ void require_apart(const std::vector<Piece>& pieces, size_t first, size_t second
         ir::min(a.offsets[dim] + a.window.valid()[dim], b.offsets[dim] + b.window.valid()[dim]);
     overlap = overlap * ir::at_least(end - 1, ir::max(a.offsets[dim], b.offsets[dim]));
   }
-  trace().expect(1 - overlap, ErrorKind::Value, [&] {
-    return text("parallel=True promises that no pieces overlap, but pieces ", first, " and ",
-                second, " do");
-  });
+  trace().expect(1 - overlap, ErrorKind::Value,
+                 text("parallel=True promises that no pieces overlap, but pieces ", first, " and ",
+                      second, " do"));
 }
 
 /// Two sizes that were checked to be equal are one from then on, which simplifies ragged tiles.
@@ -98,7 +97,7 @@ void check(In cond, const std::string& message) {
   record("check", cond.where(), [&] {
     if (const Scalar* scalar = cond.scalar()) {
       const Expr holds = expr_of(scalar->is_bool() ? *scalar : *scalar != 0);
-      trace().expect(holds, ErrorKind::Value, [&] { return message; });
+      trace().expect(holds, ErrorKind::Value, message);
       unify_sizes(holds);
     } else {
       const Value holds = builder().cast(read(traced(cond)), bool_);

@@ -230,7 +230,7 @@ std::optional<int64_t> Trace::example(const Expr& e) const {
 }
 
 std::string Trace::show(const Expr& e) const {
-  const std::optional<int64_t> value = hides_examples_ ? e.constant() : example(e);
+  const std::optional<int64_t> value = example(e);
   return value ? text(*value) : "?";
 }
 
@@ -294,16 +294,19 @@ void Trace::require(const Expr& condition, ErrorKind kind,
   }
 }
 
-void Trace::expect(const Expr& condition, ErrorKind kind,
-                   const std::function<std::string()>& message) {
+void Trace::expect(const Expr& condition, ErrorKind kind, const std::string& message,
+                   const std::vector<Expr>& values) {
   const Expr resolved = resolve(condition);
   const std::optional<int64_t> holds = example(resolved);
-  if (holds == 1 || (scope_->surely_runs && (holds || scope_->depth == 0)))
-    return require(resolved, kind, message);
-  hides_examples_ = true;
-  std::string words = message();
-  hides_examples_ = false;
-  builder_.add({.op = ir::Op::Require, .condition = resolved, .fault = {kind, std::move(words)}});
+  if (holds == 1) return guard(resolved);
+  const ir::Fault fault{kind, message};
+  if (holds && scope_->surely_runs &&
+      std::ranges::all_of(values, [&](const Expr& e) { return example(e).has_value(); })) {
+    std::vector<int64_t> shown;
+    for (const Expr& value : values) shown.push_back(*example(value));
+    reject(kind, fault.filled(shown));
+  }
+  builder_.add({.op = ir::Op::Require, .map = {{}, values}, .condition = resolved, .fault = fault});
 }
 
 void Trace::require_equal(const Expr& a, const Expr& b,

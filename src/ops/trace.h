@@ -145,9 +145,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   void require(const ir::Expr& condition, ErrorKind kind,
                const std::function<std::string()>& message);
   /// As `require`, for a condition that later ops do not rely on while they are traced. In a body
-  /// that may not run, it fails only when reached.
-  void expect(const ir::Expr& condition, ErrorKind kind,
-              const std::function<std::string()>& message);
+  /// that may not run, it fails only when reached. Each `{}` in `message` shows one of `values`.
+  void expect(const ir::Expr& condition, ErrorKind kind, const std::string& message,
+              const std::vector<ir::Expr>& values = {});
   void require_equal(const ir::Expr& a, const ir::Expr& b,
                      const std::function<std::string()>& message);
 
@@ -174,8 +174,6 @@ class Trace : public std::enable_shared_from_this<Trace> {
 
   std::vector<int64_t> examples_;
   std::vector<bool> has_example_;
-  /// Set while writing a message that later calls, with other sizes, may raise.
-  bool hides_examples_ = false;
   EqualSizes unified_;
   std::map<ir::Expr, ir::Expr, ir::ExprOrder> abbreviations_;
 };

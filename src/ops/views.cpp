@@ -89,13 +89,9 @@ class Indexer {
     const Expr index = integer_of(given, "an index");
     const Expr size = next_extent();
     const Expr in_range = ir::at_least(index, -size) * (1 - ir::at_least(index, size));
-    trace().expect(in_range, ErrorKind::Index, [&] {
-      const std::string number = trace().show(index);
-      const std::string extent = trace().show(size);
-      const char* unknown = may_be_huge(index) ? "an index read from a tensor" : "an index";
-      return text(number == "?" ? unknown : "index " + number, " is out of range for dim ",
-                  map_.index.size(), extent == "?" ? "" : " of size " + extent);
-    });
+    const std::string message =
+        text("index {} is out of range for dim ", map_.index.size(), " of size {}");
+    trace().expect(in_range, ErrorKind::Index, message, {index, size});
     map_.index.push_back(index + size * (1 - ir::at_least(index, 0)));
   }
 
@@ -279,13 +275,9 @@ Tensor copy_(In dst, In src) {
     Tensor result = written(dst);
     const TensorState target = traced(result);
     const Box box = broadcast({dst, src});
-    const auto message = [&] {
+    require_same_shape(box.shape, target.shape, [&] {
       return text("cannot write shape ", trace().show(box.shape), " to ", describe(target));
-    };
-    if (box.shape.size() != target.shape.size()) reject(ErrorKind::Value, message());
-    for (int dim = 0; dim < target.rank(); ++dim) {
-      trace().require_equal(box.shape[dim], target.shape[dim], message);
-    }
+    });
     write(target, spread(src, box, target.dtype));
     return result;
   });

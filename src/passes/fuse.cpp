@@ -250,7 +250,10 @@ class Grouper {
       const std::optional<std::vector<int>> axes =
           matching_row_axes(program(), members, statement, count);
       // An Accumulate takes its rows in a fixed order, and needs all its other dims whole.
-      const bool suits = axes && (statement.root->op != Op::Accumulate || *axes == std::vector{0});
+      const bool suits = axes &&
+                         (statement.root->op != Op::Accumulate || *axes == std::vector{0}) &&
+                         (!statement.is_routine() ||
+                          std::ranges::count(*axes, std::ssize(statement.kept()) - 1) == 0);
       if (suits && keeps_parallelism(members, {statement, *axes}, rows))
         return Fit{group, count, *axes, saved};
       if (rows.empty() || rows_are_fixed) return std::nullopt;
@@ -263,7 +266,7 @@ class Grouper {
     const bool depends = std::ranges::any_of(members, [&](const Member& member) {
       return !conflicts(program(), member.statement, statement).empty();
     });
-    if (!depends || statement.reduce != nullptr) return std::nullopt;
+    if (!depends || statement.reduce != nullptr || statement.is_routine()) return std::nullopt;
     const Shape rows = members[0].row_shape();
     const std::optional<std::vector<int>> axes =
         matching_row_axes(program(), members, statement, element_count(rows));
@@ -282,7 +285,7 @@ class Grouper {
     for (const Member& member : members) all.push_back(&member);
     for (const Member* member : all) {
       const Statement& statement = member->statement;
-      if (statement.reduce == nullptr) continue;
+      if (statement.reduce == nullptr && !statement.is_routine()) continue;
       longest_reduction =
           std::max(longest_reduction, nominal_count({&statement.domain().back(), 1}));
     }

@@ -24,8 +24,10 @@ class RegionLowering {
 
   void add_block(const Block& block, bool in_kernel) {
     rewrite_block(builder_, block, [&](const Node& original, Node node) -> Value {
-      if (node.op == Op::Forget) return nullptr;
-      if (node.op == Op::Atomic && (!in_kernel || buffer(node).kind == Buffer::Kind::Local))
+      if (node.op == Op::Forget || (node.op == Op::Check && node.is_promise)) return nullptr;
+      node.is_promise = false;
+      if (node.op == Op::Atomic && node.indices().empty() &&
+          (!in_kernel || buffer(node).kind == Buffer::Kind::Local))
         return add_plain_update(node);
       if (node.op == Op::Parallel) return in_kernel ? add_loops(original, 0) : add_kernel(original);
       if (!node.is_region()) return builder_.add(std::move(node));

@@ -1,8 +1,8 @@
 // Reduces the user's control flow to what kernels have: one level of parallel iterations.
 //
 // Guarantees: no Parallel is inside another. One that is all its parent does joins the parent's
-// grid, and any other becomes Loops. There is no Forget, and an Atomic is left only where
-// iterations can meet.
+// grid, and any other becomes Loops. There is no Forget and no promise, and an Atomic is left only
+// where iterations can meet.
 #pragma once
 
 #include "ir/program.h"

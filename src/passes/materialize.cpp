@@ -74,15 +74,15 @@ class Materializer {
       facts.user = &user;
       facts.repeated |= facts.context >= 0 && facts.context != context;
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
-      facts.feeds_broadcast |=
-          broadcasts || (user.op != Op::Reduce && user.op != Op::Matmul && above.feeds_broadcast);
+      facts.feeds_broadcast |= broadcasts || (!user.mixes_elements() && above.feeds_broadcast);
       facts.context = context;
     }
   }
 
   bool must_store_operand(const Node& user, const Node& operand) {
     const Facts& facts = facts_[&operand];
-    if (user.op == Op::Print || (user.op == Op::Bind && operand.op != Op::Load)) return true;
+    if (user.op == Op::Print) return true;
+    if (user.op == Op::Bind && (operand.op != Op::Load || !operand.operands.empty())) return true;
     if (user.op == Op::Reindex && facts.division_depth >= kDeepestDivision && user.map.divides())
       return true;
     return std::ranges::any_of(facts.classes_read, [&](int alias_class) {
@@ -94,7 +94,7 @@ class Materializer {
   /// Whether the Matmul can add up in the window of a Local buffer that it is assigned to.
   bool sums_in_place(const Node& matmul, const Facts& facts) {
     const Node& store = *facts.user;
-    if (facts.uses > 1 || store.op != Op::Store ||
+    if (facts.uses > 1 || store.op != Op::Store || !store.indices().empty() ||
         builder_.program().buffers[store.buffer].kind != Buffer::Kind::Local)
       return false;
     std::vector<Expr> corner = store.map.index;
@@ -112,7 +112,7 @@ class Materializer {
 
   bool is_worth_storing(const Node& node, const Facts& facts) {
     if (node.op == Op::Matmul) return !sums_in_place(node, facts);
-    if (node.op == Op::Reduce || facts.cost > kLargestStatementCost) return true;
+    if (node.mixes_elements() || facts.cost > kLargestStatementCost) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     if (facts.newest_reduction >= 0) {
       return facts.cost > (facts.feeds_broadcast ? policy_.row_value_cost : policy_.shared_cost);
@@ -153,7 +153,7 @@ class Materializer {
     }
 
     if (node.op == Op::Reindex && node.map.divides()) ++facts.division_depth;
-    if (node.op == Op::Reduce || node.op == Op::Matmul) facts.newest_reduction = node.id;
+    if (node.mixes_elements()) facts.newest_reduction = node.id;
     for_each_node({&node}, [&](const Node& inner) {
       if (inner.writes()) last_write_[alias_class(inner.buffer)] = position;
     });
@@ -178,18 +178,26 @@ class Materializer {
   Value add_store(const Node& original, Node store) {
     const Facts& source = facts_[original.operands[0]];
     const Shape& shape = *source.natural_shape;
-    if (!source.stored && source.classes_read.contains(alias_class(store.buffer))) {
+    const auto reads_target = [&](Value operand) {
+      return !facts_[operand].stored &&
+             facts_[operand].classes_read.contains(alias_class(store.buffer));
+    };
+    if (std::ranges::any_of(original.operands, reads_target)) {
       const Statement statement(store);
       const auto is_elsewhere = [&](const Access& read) {
         return alias_class(read.buffer) == alias_class(store.buffer) &&
-               (read.buffer != store.buffer || read.map.index != store.map.index);
+               (read.buffer != store.buffer || read.map.index != store.map.index ||
+                !store.indices().empty());
       };
-      if (std::ranges::any_of(statement.reads, is_elsewhere))
-        store.operands = {spill(store.operands[0], shape)};
+      for (size_t k = 0; k < store.operands.size(); ++k) {
+        if (reads_target(original.operands[k]) &&
+            std::ranges::any_of(statement.reads, is_elsewhere))
+          store.operands[k] = spill(store.operands[k], shape);
+      }
     }
     if (shape != store.shape) {
       store.map = compose(IndexMap::reshape(shape, store.shape), store.map);
-      store.operands = {in_shape(store.operands[0], shape)};
+      for (Value& operand : store.operands) operand = in_shape(operand, shape);
       store.shape = shape;
     }
     return builder_.add(std::move(store));

@@ -1,7 +1,7 @@
 // Decides which values are stored, and which are recomputed wherever they are used.
 //
 // Guarantees: the block is a list of statements (see statement.h), regions, Binds, Requires, Prints
-// and Barriers; the bodies of regions are not touched. Each Reduce and Matmul goes straight to a
+// and Barriers; the bodies of regions are not touched. Whatever mixes elements goes straight to a
 // Store; a value is stored before any write that could change what it read; no Store reads its own
 // buffer at another index; a Bind takes a Load, and a Print takes Loads of whole new buffers.
 #pragma once

@@ -60,10 +60,8 @@ Shape Member::row_shape() const { return extents_of(statement.kept(), row_axes);
 
 Member sole_member(Statement statement) {
   Member member{std::move(statement), {}};
-  const Shape& kept = member.statement.kept();
-  for (int dim = 0; dim < static_cast<int>(kept.size()); ++dim) {
-    if (kept[dim] != 1) member.row_axes.push_back(dim);
-  }
+  member.row_axes = member.statement.long_axes();
+  if (member.statement.source->takes_whole_rows()) member.row_axes.pop_back();
   return member;
 }
 

@@ -96,10 +96,15 @@ class Simplifier {
       case Op::Mask: return builder_.mask(node.map);
       case Op::Reindex: return reindex(node.operands[0], node.map);
       case Op::Elementwise: simpler = simplify_elementwise(node); break;
+      case Op::Scan:
+      case Op::Sort:
+        if (node.shape.back() == 1)
+          return node.op == Op::Scan ? node.operands[0] : builder_.constant(int64, node.shape, 0);
+        break;
       case Op::Reduce: simpler = largest_magnitude(node); break;
       case Op::Load:
         simpler = stored_value(node);
-        if (simpler == nullptr && formulas_.contains(node.buffer))
+        if (simpler == nullptr && node.operands.empty() && formulas_.contains(node.buffer))
           simpler = reindex(recompute(formulas_.at(node.buffer)), node.map);
         break;
       case Op::Store: {
@@ -118,7 +123,9 @@ class Simplifier {
       case Op::Loop:
       case Op::When: return add_region(std::move(node));
       case Op::Check:
-        if (is_constant(node.operands[0]) && node.operands[0]->bits != 0) return nullptr;
+        if (is_constant(node.operands[0]) &&
+            node.operands[0]->bits == (node.operands[0]->dtype == bool_ ? 1 : kNoCulprit))
+          return nullptr;
         break;
       default: break;
     }
@@ -130,7 +137,8 @@ class Simplifier {
   /// What the last store put at the place that `access` names, if that is known.
   Value stored_value(const Node& access) {
     const Node* store = last_store_[buffer(access).alias_class];
-    if (store == nullptr || store->buffer != access.buffer) return nullptr;
+    if (store == nullptr || store->buffer != access.buffer || !access.indices().empty())
+      return nullptr;
     if (store->map == access.map) return store->operands[0];
     const bool is_whole = store->map.is_identity_of(buffer(access).shape);
     return is_whole ? reindex(store->operands[0], access.map) : nullptr;

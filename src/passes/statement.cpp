@@ -26,7 +26,7 @@ class Collector {
       return;
     }
     if (value->op == Op::Constant) return;
-    ensure(value->op != Op::Reduce && value->op != Op::Matmul, "a reduction was not materialized");
+    ensure(!value->mixes_elements(), "a reduction was not materialized");
     const IndexMap composed = compose(map, value->map);
     if (value->op == Op::Reindex) return visit(value->operands[0], composed);
 
@@ -35,6 +35,7 @@ class Collector {
     values.insert(values.end(), composed.conditions.begin(), composed.conditions.end());
     if (value->op == Op::Index) values.push_back(composed.index[0]);
     if (value->op == Op::Load) statement_.reads.push_back({value->buffer, composed});
+    for (const Value index : value->indices()) visit(index, map);
   }
 
  private:
@@ -54,7 +55,9 @@ Statement::Statement(const Node& root_node) : root(&root_node), source(root_node
   domain_ = source->shape;
   Collector collector(*this);
   if (source->op != Op::Matmul) {
-    collector.visit(source, IndexMap::identity(domain_));
+    collector.visit(source->takes_whole_rows() ? source->operands[0] : source,
+                    IndexMap::identity(domain_));
+    for (const Value index : root->indices()) collector.visit(index, IndexMap::identity(domain_));
     return;
   }
   matmul = source;
@@ -69,6 +72,19 @@ Statement::Statement(const Node& root_node) : root(&root_node), source(root_node
   visit(matmul->operands[0], m, m + 2);
   visit(matmul->operands[1], m + 2, m + 1);
   visit(matmul->operands[2], m, m + 1);
+}
+
+bool Access::is_indexed() const {
+  return std::ranges::any_of(map.conditions,
+                             [](const Expr& e) { return contains(e, &Atom::is_indexed_axis); });
+}
+
+std::vector<int> Statement::long_axes() const {
+  std::vector<int> axes;
+  for (int dim = 0; dim < static_cast<int>(kept().size()); ++dim) {
+    if (kept()[dim] != 1) axes.push_back(dim);
+  }
+  return axes;
 }
 
 std::vector<Access> Statement::accesses() const {
@@ -143,6 +159,12 @@ Value Rebuilder::product(const IndexMap& kept) {
 
 Value Rebuilder::operand(const IndexMap& kept) {
   if (statement_.matmul != nullptr) return product(kept);
+  if (statement_.source->takes_whole_rows()) {
+    Node node = *statement_.source;
+    node.operands = {at(node.operands[0], kept)};
+    node.shape = kept.domain;
+    return builder_.add(std::move(node));
+  }
   if (statement_.reduce == nullptr) return at(statement_.source, kept);
   IndexMap map = kept;
   map.index.push_back(axis(static_cast<int>(map.domain.size()), statement_.domain().back()));
@@ -156,6 +178,7 @@ const Node* Rebuilder::root(const IndexMap& kept, Value operand) {
   Node node = *statement_.root;
   node.shape = kept.domain;
   node.operands = {operand};
+  for (const Value index : statement_.root->indices()) node.operands.push_back(at(index, kept));
   if (node.writes()) node.map = compose(kept, node.map);
   return builder_.add(std::move(node));
 }
@@ -179,6 +202,13 @@ Value Rebuilder::build(const Node& node, const IndexMap& map) {
     case Op::Reindex: return at(node.operands[0], compose(map, node.map));
     case Op::Load: {
       const IndexMap place = compose(map, node.map);
+      if (!node.operands.empty()) {
+        Node gather = node;
+        gather.shape = place.domain;
+        gather.map = place;
+        for (Value& index : gather.operands) index = at(index, map);
+        return builder_.add(std::move(gather));
+      }
       const Value known = forward_ ? forward_(node.buffer, place) : nullptr;
       return known != nullptr ? known : builder_.load(node.buffer, place);
     }

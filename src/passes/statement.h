@@ -18,7 +18,12 @@ struct Access {
   int buffer;
   ir::IndexMap map;
 
-  bool operator==(const Access&) const = default;
+  /// Whether the map has indexed axes, so that nothing is known of the places along those.
+  bool is_indexed() const;
+  /// Whether the two reach the same element at each point.
+  bool operator==(const Access& other) const {
+    return buffer == other.buffer && map == other.map && !is_indexed();
+  }
 };
 
 struct Statement {
@@ -43,6 +48,10 @@ struct Statement {
   /// The domain without the reduced dim.
   const ir::Shape& kept() const { return reduce != nullptr ? reduce->shape : source->shape; }
   std::vector<Access> accesses() const;
+  /// The kept dims whose extent is not 1.
+  std::vector<int> long_axes() const;
+  /// Whether layout leaves it to a routine of the prelude: a Matmul, a Scan or a Sort.
+  bool is_routine() const { return source->mixes_elements(); }
 
  private:
   ir::Shape domain_;
@@ -85,7 +94,8 @@ class Rebuilder {
   /// One of the statement's values, read through `map`.
   ir::Value at(ir::Value value, const ir::IndexMap& map);
   /// What the root takes, at the points that `kept` picks. The reduced dim stays whole. For a
-  /// Matmul, the last two dims of `kept` must pick rows and columns.
+  /// Matmul, the last two dims of `kept` must pick rows and columns; for a Scan or a Sort, the last
+  /// must be the whole of its own.
   ir::Value operand(const ir::IndexMap& kept);
   /// Adds the root, on the result of `operand(kept)`.
   const ir::Node* root(const ir::IndexMap& kept, ir::Value operand);

@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "passes/stage_rows.h"
+
 namespace tegula::passes {
 
 using namespace ir;
@@ -29,7 +31,7 @@ std::set<Value> transposed_loads(const Program& program, const Block& block) {
   std::set<Value> loads;
   bool stores_rows = false;
   for (const Node* node : block) {
-    if (node->op == Op::Reduce || node->op == Op::Matmul) return {};
+    if (node->mixes_elements()) return {};
     if (node->buffer < 0 || node->shape.size() < 2 || !node->map.conditions.empty()) continue;
     const std::optional<size_t> dim = contiguous_dim(*node);
     const bool along_rows = dim == node->shape.size() - 1;
@@ -53,6 +55,8 @@ class BlockLayout {
     Block steps = builder_.build_block([&] { materialize(builder_, block, policy_, transposed); });
     for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
 
+    if (std::ranges::any_of(steps, &Node::takes_whole_rows))
+      steps = builder_.build_block([&] { stage_rows(builder_, steps); });
     std::set<const Node*> cut_loops;
     if (std::ranges::count(steps, Op::Matmul, &Node::op) > 0) {
       // A product's matrices stay as they are laid out now.
@@ -124,10 +128,9 @@ class BlockLayout {
 
     std::vector<Sweep>& sweeps = stretches_.back().sweeps;
     Sweep* earliest = nullptr;
-    for (auto sweep = sweeps.rbegin(); sweep != sweeps.rend() && statement.matmul == nullptr;
-         ++sweep) {
+    for (auto sweep = sweeps.rbegin(); sweep != sweeps.rend() && !statement.is_routine(); ++sweep) {
       bool joins =
-          sweep->front().matmul == nullptr && sweep->front().domain() == statement.domain() &&
+          !sweep->front().is_routine() && sweep->front().domain() == statement.domain() &&
           staged_.contains(sweep->front().root->buffer) == staged_.contains(statement.root->buffer);
       bool depends = false;
       for (const Statement& other : *sweep) {
@@ -224,7 +227,7 @@ class BlockLayout {
   }
 
   void add_sweep(const Sweep& sweep) {
-    if (const Statement& first = sweep.front(); first.matmul != nullptr) {
+    if (const Statement& first = sweep.front(); first.is_routine()) {
       builder_.add_region({.op = Op::Sweep, .shape = first.kept(), .vector_axis = 1}, [&] {
         Rebuilder(builder_, first, Rebuilder::Broadcasts::Flatten)
             .whole(IndexMap::identity(first.kept()));
@@ -286,6 +289,11 @@ bool reduces(const Sweep& sweep) {
 Block make_sweeps(Builder& builder, const Block& body, const StoragePolicy& policy,
                   const SweepRules& rules) {
   return builder.build_block([&] { BlockLayout(builder, policy, rules).run(body, true); });
+}
+
+Value row_routine_in(const Node& sweep) {
+  const auto found = std::ranges::find_if(sweep.body, &Node::takes_whole_rows);
+  return sweep.op == Op::Sweep && found != sweep.body.end() ? *found : nullptr;
 }
 
 Value matmul_in(const Node& sweep) {

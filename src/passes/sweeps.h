@@ -2,11 +2,11 @@
 //
 // Needs: the body of a Parallel, from tile.
 // Guarantees: the result holds only Sweeps, Binds and Prints (each after its Loads), Requires, and
-// Loops and Whens around those. A Matmul is a Sweep of its own, over its result; see
-// stage_matmuls.h. Any other Sweep is a list of statements over one domain, with no Reindex, that
-// may run together point by point. Its vector axis, the dim that neighbouring lanes or threads run
-// along, is the last or, in a sweep that reduces, may be the one before. What a later sweep needs
-// is kept in a Local buffer or recomputed, as `policy` says.
+// Loops and Whens around those. A Matmul, a Scan or a Sort is a Sweep of its own, over its result;
+// see stage_matmuls.h and stage_rows.h. Any other Sweep is a list of statements over one domain,
+// with no Reindex, that may run together point by point. Its vector axis, the dim that neighbouring
+// lanes or threads run along, is the last or, in a sweep that reduces, may be the one before. What
+// a later sweep needs is kept in a Local buffer or recomputed, as `policy` says.
 #pragma once
 
 #include "passes/materialize.h"
@@ -35,6 +35,8 @@ ir::Block make_sweeps(ir::Builder& builder, const ir::Block& body, const Storage
 
 /// The Matmul of a Sweep that is one, else null.
 ir::Value matmul_in(const ir::Node& sweep);
+/// The same for a Scan or a Sort.
+ir::Value row_routine_in(const ir::Node& sweep);
 
 /// The Local buffers that `block` uses, in order of first use.
 std::vector<int> locals_in(const ir::Program& program, const ir::Block& block);

@@ -19,11 +19,13 @@ struct Uses {
   int writes = 0;
   /// In a loop, such a read gets what the last iteration wrote.
   bool is_read_before_written = false;
+  /// Only memory can be read at computed indices.
+  bool is_gathered = false;
 };
 
 /// The kept dims that one row holds whole.
 std::vector<int> inner_axes(const Member& member) {
-  std::vector<int> inner = sole_member(member.statement).row_axes;
+  std::vector<int> inner = member.statement.long_axes();
   std::erase_if(inner, [&](int dim) { return std::ranges::count(member.row_axes, dim) > 0; });
   return inner;
 }
@@ -68,7 +70,8 @@ class GroupTiler {
   bool is_forwarded(const Member& member) const {
     const Node& root = *member.statement.root;
     const Uses& uses = uses_[root.buffer];
-    if (root.op != Op::Store || uses.writes != 1 || uses.is_read_before_written) return false;
+    if (root.op != Op::Store || uses.writes != 1 || uses.is_read_before_written || uses.is_gathered)
+      return false;
     const Buffer& buffer = builder_.program().buffers[root.buffer];
     return buffer.kind == Buffer::Kind::Temporary && root.map.is_identity_of(buffer.shape);
   }
@@ -122,7 +125,8 @@ class GroupTiler {
       for (const Expr& offset : memory_offsets(member)) {
         for (size_t dim = 0; dim < rows_.size(); ++dim) {
           const auto is_later = [&](const Atom& a) {
-            return a.kind == Atom::Kind::Axis && a.id > static_cast<int>(dim);
+            return a.kind == Atom::Kind::Axis && !a.is_indexed_axis() &&
+                   a.id > static_cast<int>(dim);
           };
           if (slope(offset, axis(static_cast<int>(dim), rows_[dim])) == 1 &&
               contains(offset, is_later))
@@ -291,6 +295,7 @@ void find_uses(const Block& steps, std::map<int, Uses>& uses) {
     for_each_node({step}, [&](const Node& node) {
       if (node.op == Op::Load) {
         uses[node.buffer].readers.insert(step);
+        uses[node.buffer].is_gathered |= !node.operands.empty();
         uses[node.buffer].is_read_before_written |= uses[node.buffer].writes == 0;
       }
       if (node.writes()) ++uses[node.buffer].writes;

@@ -45,8 +45,9 @@ class Pointers {
   SmallBuffer<void*, 64> pointers_;
 };
 
-[[noreturn]] void raise_fault(const Node& node) {
-  fail(node.fault.kind, node.origin->describe(node.fault.message));
+[[noreturn]] void raise_fault(const Node& node, std::span<const int64_t> values) {
+  fail(node.fault.kind,
+       node.origin->describe(node.fault.filled(node.map.index.empty() ? values.first(0) : values)));
 }
 
 }  // namespace
@@ -196,9 +197,9 @@ void Executable::launch(int kernel, void* const* pointers, const int64_t* symbol
   const std::unique_ptr<void, decltype(release)> owner(launch.workspace, release);
   host.before_launch();
   count_launches(1);
-  const int status = kernels_[kernel]->launch(launch);
+  const codegen::Status status = kernels_[kernel]->launch(launch);
   if (log) log->drain(code.prints);
-  if (status != 0) raise_fault(*code.checks.at(status - 1));
+  if (status.check != 0) raise_fault(*code.checks.at(status.check - 1), status.values);
 }
 
 void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
@@ -243,7 +244,12 @@ void Executable::run_steps(const std::vector<Step>& steps, void** pointers, int6
         break;
       }
       case Step::Kind::Require:
-        if (ir::evaluate(step.node->condition, symbols) == 0) raise_fault(*step.node);
+        if (ir::evaluate(step.node->condition, symbols) == 0) {
+          std::vector<int64_t> values;
+          for (const ir::Expr& value : step.node->map.index)
+            values.push_back(ir::evaluate(value, symbols));
+          raise_fault(*step.node, values);
+        }
         break;
       case Step::Kind::Print: print_buffers(*step.node, pointers, symbols, host); break;
       case Step::Kind::Loop:
@@ -293,7 +299,7 @@ std::string Executable::explain(const std::vector<Step>& steps, const std::strin
         (node.writes() ? writes : reads).insert(node.buffer);
       }
       if (!node.origin ||
-          (node.op != Op::Elementwise && node.op != Op::Reduce && node.op != Op::Matmul))
+          (node.op != Op::Elementwise && !node.mixes_elements() && node.indices().empty()))
         return;
       std::vector<std::string>& ops = ops_by_line[node.origin->line];
       if (std::ranges::count(ops, node.origin->op) == 0) ops.push_back(node.origin->op);

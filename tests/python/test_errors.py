@@ -34,7 +34,7 @@ BAD_BODIES = [
         ZeroDivisionError,
         r"\[floor_divide\] integer division by zero",
     ),
-    (lambda x: x[x[1, 2].to(tg.int64)], IndexError, r"\[index\] an index read from a tensor"),
+    (lambda x: x[x[1, 2].to(tg.int64)], IndexError, r"\[index\] index 5 is out of range .* size 2"),
 ]
 
 

@@ -31,9 +31,12 @@ def test_the_first_example_is_one_verified_kernel():
         ("04_flash_attention.py", "1 kernel for cpu", 1),
         ("05_split_k.py", "It matches NumPy", 1),
         ("06_grouped_matmul.py", "1 kernel for cpu", 1),
+        ("07_paged_attention.py", "It matches NumPy", 1),
+        ("08_expert_routing.py", "1 kernel for cpu", 1),
+        ("11_top_p_sampling.py", "It matches NumPy", 1),
     ],
 )
-def test_the_tile_examples_match_numpy(example, claim, count):
+def test_the_other_examples_match_numpy(example, claim, count):
     assert output_of(f"examples/{example}").count(claim) == count
 
 

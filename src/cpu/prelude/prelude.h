@@ -20,6 +20,8 @@
 
 // Last, since they build on all of the above.
 #include "atomic.h"
+#include "faults.h"
 #include "matmul.h"
 #include "pieces.h"
 #include "reduce.h"
+#include "scan_sort.h"

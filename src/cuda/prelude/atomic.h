@@ -38,11 +38,21 @@ TEGULA_DEVICE_OUTLINE void update_by_swapping(T* address, Register<T> value) {
 
 }  // namespace detail
 
-// `By` is by_add, by_maximum or by_minimum. T is any storage type but Bool.
+// For a fault whose message shows values; see MappedWord in cuda/gpu.h. Only the first to come
+// writes, so the values belong together.
+TEGULA_DEVICE_OUTLINE void report_fault_with(int64_t address, int64_t status, int64_t first,
+                                             int64_t second) {
+  if (ptx::compare_and_swap(reinterpret_cast<uint32_t*>(address) + 1, 0u, 1u) != 0) return;
+  reinterpret_cast<volatile int64_t*>(address)[1] = first;
+  reinterpret_cast<volatile int64_t*>(address)[2] = second;
+  report_fault(address, status);
+}
+
+// T is any storage type but Bool.
 template <class By, class T>
 TEGULA_DEVICE void atomic(T* address, Register<T> value) {
   constexpr bool kAdds = detail::kIsSame<By, by_add>;
-  if constexpr (sizeof(T) < 4 || (detail::kIsFloat<T> && !kAdds)) {
+  if constexpr (sizeof(T) < 4 || (detail::kIsFloat<T> && !kAdds) || detail::kIsSame<By, by_mul>) {
     detail::update_by_swapping<By>(address, value);
   } else if constexpr (detail::kIsSame<T, float>) {
     // The hardware flushes subnormals. Beside an addend of 2^-100 or more, a subnormal is rounded

@@ -21,4 +21,5 @@
 #include "load_store.h"
 #include "matmul.h"
 #include "reduce.h"
+#include "scan_sort.h"
 #include "types.h"

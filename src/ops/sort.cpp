@@ -1,0 +1,315 @@
+// Scans, sorts and top-k. Each moves its dim to the end, and works on rows.
+#include <algorithm>
+
+#include "ops/indexed.h"
+
+namespace tegula {
+
+using namespace ops;
+
+namespace {
+
+/// Each of the best is one more pass over the row, all in one kernel. Beyond this, sorting wins.
+constexpr int64_t kMostSelected = 16;
+
+/// A tensor with one dim moved to the end. A 0-d one is a row of one element.
+class Rows {
+ public:
+  Rows(In x, int64_t dim) : tensor_(traced(x)), dim_(normalize_dim(dim, tensor_.rank())) {
+    const Value all = read(tensor_);
+    elements_ = tensor_.rank() == 0 ? reshaped(all, {1}) : moved(all, dim_, tensor_.rank() - 1);
+  }
+
+  Value elements() const { return elements_; }
+  Expr size() const { return tensor_.rank() == 0 ? 1 : trace().resolve(tensor_.shape[dim_]); }
+  Expr length() const { return elements_->shape.back(); }
+
+  /// Moves the dim back, where it now has `size`.
+  Tensor result(Value rows, const Expr& size) const {
+    if (tensor_.rank() == 0) return make_tensor(builder().reindex(rows, {{}, {0}}), {});
+    Shape shape = tensor_.shape;
+    shape[dim_] = size;
+    return make_tensor(moved(rows, tensor_.rank() - 1, dim_), shape);
+  }
+
+ private:
+  TensorState tensor_;
+  int dim_;
+  Value elements_;
+};
+
+Shape with_length(Shape shape, const Expr& length) {
+  shape.back() = length;
+  return shape;
+}
+
+Formula positions_in(const Shape& shape) {
+  return formula(builder().index(shape, ir::axes_of(shape).back()));
+}
+Formula plus(Value positions, const Scalar& offset) {
+  return formula(positions) +
+         formula(builder().index(positions->shape, integer_of(offset, "index_offset")));
+}
+
+DType key_dtype(DType dtype) { return itemsize(dtype) == 8 ? uint64 : uint32; }
+ir::Exact top_bit(DType key) { return key == uint64 ? 0x1p63L : 0x1p31L; }
+
+/// Unsigned integers in the order of the elements, with NaN above all, and the two zeros equal.
+Formula keys_of(Value elements, bool reversed) {
+  const DType wide = ir::compute_dtype(accepted_dtype(elements->dtype, Takes::Anything));
+  const DType key = key_dtype(wide);
+  const Formula x = formula(elements).to(wide);
+  Formula keys = x.bits_as(key);
+  if (is_float(wide)) {
+    const Formula bits = (x + 0).bits_as(key);
+    keys = x.is_nan().select(bits.like(ir::highest_value(key)),
+                             (x < 0).select(~bits, bits | top_bit(key)));
+  } else if (!is_unsigned(wide)) {
+    keys = keys ^ top_bit(key);
+  }
+  return reversed ? ~keys : keys;
+}
+
+/// Undoes `keys_of` for elements of 32 bits or fewer, but for the sign of a zero.
+Formula elements_of(const Formula& keys, DType dtype) {
+  const DType wide = ir::compute_dtype(dtype);
+  if (is_unsigned(wide)) return keys;
+  const Formula flipped = keys ^ top_bit(uint32);
+  return (is_float(wide) ? (keys < top_bit(uint32)).select(~keys, flipped) : flipped).bits_as(wide);
+}
+
+Value sorted_positions(const Formula& keys) {
+  const Value wide = keys.to(uint64).value();
+  return builder().add(
+      {.op = ir::Op::Sort, .dtype = int64, .shape = wide->shape, .operands = {wide}});
+}
+
+/// How many are left of `length`, when the first `keep` of each `group` are.
+Expr kept_of(const Expr& length, int64_t group, int64_t keep) {
+  return keep == group
+             ? length
+             : ir::floor_div(length, group) * keep + ir::min(ir::mod(length, group), keep);
+}
+
+/// The positions that sort each `group` neighbours, of which the first `keep` are kept. A group of
+/// 0 is the whole row.
+Value sorted_in_groups(const Formula& keys, int64_t group, const Expr& keep) {
+  const Shape& shape = keys.value()->shape;
+  if (group == 0)
+    return builder().reindex(sorted_positions(keys),
+                             IndexMap::identity(with_length(shape, ir::min(keep, shape.back()))));
+  Shape groups = with_length(shape, ir::ceil_div(shape.back(), group));
+  groups.push_back(ir::min(group, shape.back()));
+  IndexMap cut = IndexMap::identity(groups);
+  cut.index.rbegin()[1] = cut.index.rbegin()[1] * group + cut.index.back();
+  cut.index.pop_back();
+  cut.require_nonnegative(shape.back() - 1 - cut.index.back());
+  // The sort is stable, so what fills the last group stays at its end.
+  const Value fill =
+      builder().constant(keys.dtype(), groups, ir::identity_of(Primitive::Minimum, keys.dtype()));
+  const Value within = sorted_positions(formula(builder().reindex_or(keys.value(), cut, fill)));
+
+  const int64_t each = keep.constant_term();
+  IndexMap join = IndexMap::identity(with_length(shape, kept_of(shape.back(), group, each)));
+  const Expr number = ir::floor_div(join.index.back(), each);
+  join.index.push_back(join.index.back() - number * each);
+  join.index.rbegin()[1] = number;
+  return (formula(builder().reindex(within, join)) +
+          formula(builder().index(join.domain, number * group)))
+      .value();
+}
+
+ValuesAndIndices taken(const Rows& rows, Value positions, const Expr& size, const Scalar& offset) {
+  return {rows.result(take_along_rows(rows.elements(), positions), size),
+          rows.result(plus(positions, offset).value(), size)};
+}
+
+/// An element's key, its position reversed, and whether it is -0, in one integer. All differ, and
+/// the largest below the last one found is the largest after subtracting that with wrap-around.
+ValuesAndIndices select_best(const Rows& rows, int64_t k, bool largest, const Scalar& offset) {
+  constexpr ir::Exact kLastPosition = INT32_MAX;
+  const Value elements = rows.elements();
+  const DType dtype = elements->dtype;
+  const Formula x = formula(elements).to(ir::compute_dtype(dtype));
+  Formula low = (positions_in(elements->shape).to(int32).bits_as(uint32) ^ kLastPosition)
+                    .apply(Primitive::ShiftLeft, 1);
+  if (is_float(dtype)) low = x.bits_as(uint32).eq(top_bit(uint32)).select(low | 1, low);
+  const Formula keys =
+      keys_of(elements, !largest).to(uint64).apply(Primitive::ShiftLeft, 32) | low.to(uint64);
+
+  const Shape shape = with_length(elements->shape, ir::min(k, rows.length()));
+  const auto repeated = [](const Formula& per_row, const Shape& over) {
+    IndexMap map = IndexMap::identity(over);
+    map.index.pop_back();
+    return formula(builder().reindex(per_row.value(), map));
+  };
+  Formula found = formula(builder().reduce(Primitive::Maximum, keys.value()));
+  Formula best = repeated(found, shape);
+  for (int64_t rank = 1; rank < k; ++rank) {
+    found = formula(builder().reduce(Primitive::Maximum,
+                                     (keys - repeated(found, elements->shape)).value())) +
+            found;
+    best = positions_in(shape).eq(rank).select(repeated(found, shape), best);
+  }
+
+  const Formula high = best.apply(Primitive::ShiftRight, 32).to(uint32);
+  Formula values = elements_of(largest ? high : ~high, dtype);
+  if (is_float(dtype)) values = (best.to(uint32) & 1).eq(1).select(values.like(-0.0L), values);
+  const Formula positions =
+      (best.to(uint32).apply(Primitive::ShiftRight, 1) ^ kLastPosition).to(int64);
+  return {rows.result(values.to(dtype).value(), k),
+          rows.result(plus(positions.value(), offset).value(), k)};
+}
+
+int64_t positive(int64_t value, std::string_view name) {
+  if (value < 1 || value > INT32_MAX)
+    reject(ErrorKind::Value, name, " must be from 1 to 2^31 - 1, got ", value);
+  return value;
+}
+
+/// Values and their indices, cut to what is valid of both.
+std::pair<Rows, Rows> paired(In v, In i, int64_t dim) {
+  const std::vector<TensorState> both = same_shaped({v, i});
+  require_rank(both[0], 1);
+  if (both[1].dtype != int32 && both[1].dtype != int64)
+    reject(ErrorKind::Type, "indices must be int32 or int64, got ", both[1].dtype);
+  const Box box = broadcast({v, i});
+  return {Rows(make_tensor(spread(both[0], box), box.shape), dim),
+          Rows(make_tensor(spread(i, box, int64), box.shape), dim)};
+}
+
+/// The calculator checks that each `run` neighbours, or if that is 0 all, are in order.
+void promise_sorted(const Rows& rows, int64_t run, bool descending) {
+  const Formula keys = keys_of(rows.elements(), descending);
+  const IndexMap before =
+      IndexMap::identity(with_length(keys.value()->shape, ir::max(rows.length() - 1, 0)));
+  IndexMap after = before;
+  after.index.back() = after.index.back() + 1;
+  Formula holds = formula(builder().reindex(keys.value(), before)) <=
+                  formula(builder().reindex(keys.value(), after));
+  if (run > 0)
+    holds = holds | formula(builder().index(before.domain, ir::mod(after.index.back(), run))).eq(0);
+  builder().add(
+      {.op = ir::Op::Check,
+       .shape = before.domain,
+       .operands = {holds.value()},
+       .fault = {ErrorKind::Value, text("the values to merge are not sorted in ",
+                                        descending ? "descending" : "ascending", " order")},
+       .is_promise = true});
+}
+
+/// Orders by index first, so that equal values keep that order.
+ValuesAndIndices merged(const Rows& values, const Rows& indices, bool descending, int64_t group,
+                        const Expr& keep, const Expr& size) {
+  const Value by_index = sorted_in_groups(keys_of(indices.elements(), false), group,
+                                          group == 0 ? values.length() : group);
+  const Value by_value = sorted_in_groups(
+      keys_of(take_along_rows(values.elements(), by_index), descending), group, keep);
+  const Value positions = take_along_rows(by_index, by_value);
+  return {values.result(take_along_rows(values.elements(), positions), size),
+          values.result(take_along_rows(indices.elements(), positions), size)};
+}
+
+Tensor scan(std::string_view op, In x, int64_t dim, OptionalDType asked, Primitive primitive) {
+  return record(op, x.where(), [&] {
+    const Rows rows(x, dim);
+    const DType from = accepted_dtype(rows.elements()->dtype, Takes::Anything);
+    const DType dtype = accepted_dtype(
+        asked.value_or(is_float(from) || from == uint64 ? from : int64), Takes::Anything);
+    const Value terms = formula(rows.elements()).to(dtype).to(ir::compute_dtype(dtype)).value();
+    const Value totals = builder().add({.op = ir::Op::Scan,
+                                        .dtype = terms->dtype,
+                                        .shape = terms->shape,
+                                        .operands = {terms},
+                                        .primitive = primitive});
+    return rows.result(builder().cast(totals, dtype), rows.size());
+  });
+}
+
+}  // namespace
+
+Tensor cumsum(In x, int64_t dim, OptionalDType dtype) {
+  return scan("cumsum", x, dim, dtype, Primitive::Add);
+}
+Tensor cumprod(In x, int64_t dim, OptionalDType dtype) {
+  return scan("cumprod", x, dim, dtype, Primitive::Mul);
+}
+
+ValuesAndIndices sort(In x, int64_t dim, bool descending) {
+  return record("sort", x.where(), [&] {
+    const Rows rows(x, dim);
+    return taken(rows, sorted_positions(keys_of(rows.elements(), descending)), rows.size(), 0);
+  });
+}
+
+Tensor argsort(In x, int64_t dim, bool descending) {
+  return record("argsort", x.where(), [&] { return sort(x, dim, descending).indices; });
+}
+
+ValuesAndIndices topk(In x, int64_t k, int64_t dim, bool largest, const Scalar& index_offset,
+                      TopkAlgorithm algorithm) {
+  return record("topk", x.where(), [&] {
+    const Rows rows(x, dim);
+    const bool is_scalar = traced(x).rank() == 0;
+    trace().require(k >= (is_scalar ? 1 : 0) ? ir::at_least(rows.size(), within_reach(k)) : 0,
+                    ErrorKind::Value, [&] {
+                      return text("k must be from ", is_scalar ? 1 : 0, " to the size of the dim, ",
+                                  trace().show(rows.size()), "; got ", k);
+                    });
+    const Expr is_short = trace().resolve(
+        ir::at_least(INT32_MAX, ir::upper_bound(rows.length()).value_or(rows.length())));
+    const bool selects = k >= 1 && k <= kMostSelected && itemsize(rows.elements()->dtype) <= 4 &&
+                         algorithm != TopkAlgorithm::Merge && trace().example(is_short) &&
+                         trace().specialize(is_short) != 0;
+    if (selects) return select_best(rows, k, largest, index_offset);
+    return taken(rows, sorted_in_groups(keys_of(rows.elements(), largest), 0, k), k, index_offset);
+  });
+}
+
+ValuesAndIndices sort_runs(In x, int64_t run, int64_t dim, bool descending,
+                           const Scalar& index_offset) {
+  return record("sort_runs", x.where(), [&] {
+    const Rows rows(x, dim);
+    return taken(rows,
+                 sorted_in_groups(keys_of(rows.elements(), descending), positive(run, "run"), run),
+                 rows.size(), index_offset);
+  });
+}
+
+ValuesAndIndices merge_runs(In v, In i, int64_t run, int64_t ways, std::optional<int64_t> k,
+                            int64_t dim, bool descending) {
+  return record("merge_runs", v.where(), [&] {
+    if (ways < 2 || ways > 4) reject(ErrorKind::Value, "ways must be 2, 3 or 4, got ", ways);
+    const int64_t group = positive(run, "run") * ways;
+    if (k < 0 && k) reject(ErrorKind::Value, "k must not be negative, got ", *k);
+    const int64_t keep = std::min(k.value_or(group), group);
+    const auto [values, indices] = paired(v, i, dim);
+    promise_sorted(values, run, descending);
+    if (keep == 0) return merged(values, indices, descending, 0, 0, 0);
+    return merged(values, indices, descending, group, keep, kept_of(values.size(), group, keep));
+  });
+}
+
+ValuesAndIndices topk_merge(const std::vector<ValuesAndIndices>& parts, int64_t k, int64_t dim,
+                            bool largest, Location where) {
+  return record("topk_merge", where, [&] {
+    if (k < 0) reject(ErrorKind::Value, "k must not be negative, got ", k);
+    std::vector<Operand> all_values;
+    std::vector<Operand> all_indices;
+    for (const auto& [v, i] : parts) {
+      const auto [values, indices] = paired(v, i, dim);
+      if (v.dtype() != parts[0].values.dtype())
+        reject(ErrorKind::Type, "the parts differ in dtype: ", parts[0].values.dtype(), " and ",
+               v.dtype());
+      promise_sorted(values, 0, largest);
+      all_values.emplace_back(values.result(values.elements(), values.size()));
+      all_indices.emplace_back(indices.result(indices.elements(), indices.size()));
+    }
+    const Rows values(cat(all_values, dim), dim);
+    const Expr keep = within_reach(k);
+    return merged(values, Rows(cat(all_indices, dim), dim), largest, 0, keep,
+                  ir::min(keep, values.size()));
+  });
+}
+
+}  // namespace tegula
