@@ -206,7 +206,7 @@ class Interpreter {
             "[", join(node.map.index, ", ", [&](const ir::Expr& e) { return evaluate(e, point); }),
             "]");
       };
-      if (node.is_promise && !seen.insert(offset).second)
+      if (node.is_promise && node.writes() && !seen.insert(offset).second)
         fail(ErrorKind::Value,
              node.origin->describe(text(
                  "unique=True promises no duplicates, but two indices name element ", index())));

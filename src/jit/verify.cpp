@@ -6,6 +6,7 @@
 
 #include "calculator/matmul.h"
 #include "jit/taps.h"
+#include "jit/unordered_sums.h"
 #include "runtime/array_copies.h"
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
@@ -63,6 +64,11 @@ int nan_revealing_operand(const Node& node) {
              : -1;
 }
 
+/// Whether even the calculator may give other bits after a pass.
+bool is_unspecified(const Node& node) {
+  return nan_revealing_operand(node) >= 0 || is_read_back(node);
+}
+
 bool is_inexact(const Node& node) {
   if (node.op == Op::Matmul) return is_float(node.dtype);
   return node.op == Op::Elementwise && !info(node.primitive).exact;
@@ -105,7 +111,7 @@ class Verifier {
 
   Outcome calculate(const Program& program, const calculator::Observer& observer = {}) const {
     return call(Device(), [&](std::span<const ArrayView> arrays, std::vector<int64_t>& symbols) {
-      const bool is_traced = &program == &traced_.program;
+      const bool is_traced = &program == &traced_.program && !any_node(program.body, is_read_back);
       return calculator::run(program, arrays, symbols, tree_,
                              is_traced ? calculator::Races::Find : calculator::Races::Ignore,
                              observer);
@@ -133,10 +139,12 @@ class Verifier {
              const Runner& runner, Filter may_differ) const {
     try {
       const bool needs_taps = any_node(traced_.program.body, may_differ);
-      const std::optional<Outcome> followed =
+      const std::optional<Followed> followed =
           needs_taps ? std::optional(follow(stage, runner, may_differ)) : std::nullopt;
-      const std::optional<std::string> difference =
-          compare(stage, followed ? *followed : plain, real());
+      // A second run would take the duplicates in another order.
+      const bool repeats = !any_node(traced_.program.body, is_read_back);
+      const std::optional<std::string> difference = compare(
+          stage, followed ? followed->calculated : plain, repeats ? real() : followed->tapped);
       if (!difference) return;
       // Look for the first value that goes wrong. Outputting them all may also hide the fault.
       follow(stage, runner, [](const Node& node) {
@@ -152,6 +160,11 @@ class Verifier {
   }
 
  private:
+  struct Followed {
+    Outcome tapped;
+    Outcome calculated;
+  };
+
   template <typename Run>
   Outcome call(Device device, const Run& run) const {
     const ArrayCopies copies(traced_.signature, arguments_.arrays, device, stream_);
@@ -171,7 +184,7 @@ class Verifier {
 
   /// Runs the stage with the chosen values as extra outputs, then the calculator, which checks each
   /// of those and carries on from it.
-  Outcome follow(const std::string& stage, const Runner& runner, Filter chosen) const {
+  Followed follow(const std::string& stage, const Runner& runner, Filter chosen) const {
     Taps taps(traced_.program, chosen);
     if (taps.reach_into_regions()) {
       calculate(
@@ -182,23 +195,28 @@ class Verifier {
     // A rounding may change a loop's bounds, and the taps must then grow.
     for (;;) {
       tap_sizes_ = taps.sizes();
-      const Outcome tapped = runner(taps.program());
+      Outcome tapped = runner(taps.program());
+      SumBounds sums(traced_.program);
       bool has_room = true;
       Outcome outcome = calculate(
           traced_.program, [&](const Node& node, const std::vector<const Elements*>& operands,
                                Elements& result, const int64_t* symbols) {
             has_room = taps.make_room(node, result.shape, symbols) && has_room;
-            if (!has_room || !taps.has(node)) return;
+            if (!has_room || !taps.has(node)) return sums.observe(node, result);
             const std::vector<Bits> values = taps.read(node, result.shape, symbols, tapped.outputs);
+            const std::vector<bool> in_bounds =
+                is_read_back(node) ? sums.accepts(node, operands, result, values, symbols)
+                                   : std::vector<bool>(values.size());
             for (size_t i = 0; i < values.size(); ++i) {
-              if (!is_acceptable(node, operands, i, result.bits[i], values[i])) {
+              if (!in_bounds[i] && !is_acceptable(node, operands, i, result.bits[i], values[i])) {
                 fail(ErrorKind::Verify, mismatch(stage, &node, format_position(i, result.shape),
                                                  node.dtype, result.bits[i], values[i]));
               }
             }
             result.bits = values;
+            sums.observe(node, result);
           });
-      if (has_room) return outcome;
+      if (has_room) return {std::move(tapped), std::move(outcome)};
     }
   }
 
@@ -254,8 +272,12 @@ class Verifier {
 
 void verify(const Traced& traced, const Arguments& arguments, const codegen::Backend& backend,
             std::span<const passes::Pass> passes, const Executable& compiled, Stream stream) {
-  const Verifier verifier(traced, arguments, backend.target().tree, stream);
-  const Outcome plain = verifier.calculate(traced.program);
+  const Outcome plain =
+      Verifier(traced, arguments, backend.target().tree, stream).calculate(traced.program);
+  std::optional<Traced> extended;
+  if (any_node(traced.program.body, is_unordered_sum))
+    extended = {with_read_backs(traced.program), traced.signature, traced.results};
+  const Verifier verifier(extended ? *extended : traced, arguments, backend.target().tree, stream);
 
   Program program = traced.program.fork();
   for (size_t done = 1; done <= passes.size(); ++done) {
@@ -268,13 +290,13 @@ void verify(const Traced& traced, const Arguments& arguments, const codegen::Bac
         [&](const Program& tapped) {
           return verifier.calculate(passes::run_passes(tapped, passes.first(done)));
         },
-        [](const Node& node) { return nan_revealing_operand(node) >= 0; });
+        is_unspecified);
   }
   verifier.check(
       text("the code compiled for ", backend.name()), plain,
       [&] { return verifier.execute(compiled); },
       [&](const Program& tapped) { return verifier.execute(Executable(tapped, backend, passes)); },
-      [](const Node& node) { return is_inexact(node) || nan_revealing_operand(node) >= 0; });
+      [](const Node& node) { return is_inexact(node) || is_unspecified(node); });
 }
 
 }  // namespace tegula
