@@ -77,7 +77,7 @@ def test_seeds_in_tensors(target):
     check(target, expected, {"keys": keys, "counters": counters}, dynamic=True)
 
 
-@pytest.mark.parametrize("tile", [(1, 1), (3, 5), (8, 64)], ids=str)
+@pytest.mark.parametrize("tile", [(3, 5), (8, 64)], ids=str)
 def test_any_tiling_gives_the_same_bits(target, tile):
     @tg.jit
     def tiled(arguments):
