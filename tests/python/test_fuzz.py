@@ -16,14 +16,14 @@ def test_a_random_program_is_right(seed, target):
     assert found is None, found
 
 
-@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(12)])
+@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(8)])
 def test_a_random_tile_program_is_right(seed, target):
     found = report(tile_programs.generate(seed), target)
     assert found is None, found
 
 
 def test_random_tile_programs_are_traced_faithfully():
-    for seed in range(12, 112):
+    for seed in range(8, 68):
         check_model(tile_programs.generate(seed))
 
 

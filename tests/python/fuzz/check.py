@@ -92,6 +92,7 @@ def simpler_programs(program):
         return code and re.sub(rf"\b{old}\b", new, code)
 
     replace = dataclasses.replace
+    yield replace(program, region=None)
     for name in [line.name for line in program.lines if line.name]:
         if program.outputs != [name]:
             yield replace(
@@ -129,7 +130,8 @@ def simpler_programs(program):
 
 def size(program):
     odd_layouts = sum("contiguous" not in code for code in program.inputs.values())
-    return len(program.lines), len(program.outputs), len(program.inputs), odd_layouts
+    lines = len(program.lines) + bool(program.region)
+    return lines, len(program.outputs), len(program.inputs), odd_layouts
 
 
 def shrink(program, fails):

@@ -4,7 +4,7 @@ import itertools
 import math
 import random
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ maximum minimum gcd bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwis
 ne lt le gt ge logical_and logical_or logical_xor
 """.split()
 REDUCTIONS = "sum sum sum prod mean var amax amax amin any all logsumexp argmax argmin".split()
+REGIONS = ["for _ in tg.parallel(1):"] * 2 + ["for _ in tg.loop(1):"]
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,24 @@ class Program:
     dynamic: bool | None = None
     has_model: bool = False
     """Whether the whole of it runs on the NumPy model, so that its lines need no twins."""
+    region: str | None = None
+    """A statement that runs its body once, to put all lines in."""
 
     def function_source(self):
         lines = [*self.lines, Line(None, f"return [{', '.join(self.outputs)}]")]
+        if self.region:
+            lines = self.lines_in_region()
         return "\n".join([f"def f({', '.join(self.inputs)}):", *map(str, lines)])
+
+    def lines_in_region(self):
+        results = replace(self, region=None).function().reference(**self.arguments())
+        made = ", ".join(f"tg.empty({x.shape}, dtype=tg.{x.dtype.name})" for x in results)
+        stores = [
+            Line(None, f"tg.assemble_(out[{k}], {name}, [0] * {name}.ndim)")
+            for k, name in enumerate(self.outputs)
+        ]
+        body = [replace(line, depth=1) for line in [*self.lines, *stores]]
+        return [Line("out", f"[{made}]"), Line(None, self.region), *body, Line(None, "return out")]
 
     def lines_without(self, dropped):
         """A loop or branch goes with its body."""
@@ -90,7 +105,7 @@ class Generator:
         makers = [self.unary, self.binary, self.binary, self.binary, self.cast, self.where]
         makers += [self.reduction, self.reduction, self.normalize, self.index, self.permute]
         makers += [self.reshape, self.movement, self.write, self.creation, self.window]
-        makers += [self.matmul, self.matmul, self.sliding, self.blocked]
+        makers += [self.product]
         wanted = self.random.randint(2, 14)
         for _ in range(wanted * 6):
             if len(self.program.lines) < wanted:
@@ -98,6 +113,7 @@ class Generator:
         names = list(self.tensors)
         chosen = self.random.sample(names, min(len(names), self.random.randint(0, 3)))
         self.program.outputs = list(dict.fromkeys([names[-1], *chosen]))
+        self.program.region = self.random.choice([None] * 8 + REGIONS)
         return self.program
 
     def add_inputs(self):
@@ -246,8 +262,16 @@ class Generator:
         dtypes = self.random.choice([[name] for name in FLOATS] + [["int8", "uint8"]])
         return ", ".join(f"tg.cast({code}, tg.{self.random.choice(dtypes)})" for code in codes)
 
-    def matmul(self):
-        pick, x, y = self.random.choice, self.tensor(), self.tensor()
+    def product(self):
+        x, y = self.tensor(), self.tensor()
+        shapes = (self.tensors[x], self.tensors[y])
+        if any(max(shape, default=0) > 300 or math.prod(shape) > 10_000 for shape in shapes):
+            return self.blocked(x)  # a product would keep the calculator busy
+        makers = [lambda x: self.matmul(x, y)] * 3 + [self.sliding] * 2 + [self.blocked]
+        return self.random.choice(makers)(x)
+
+    def matmul(self, x, y):
+        pick = self.random.choice
         tile = f"tg.view({x}, (*{x}.shape[:-1], {y}.shape[-2]), [0] * {x}.ndim)"
         if len(self.tensors[y]) < 2 or not self.tensors[x]:
             return (f"tg.matmul({self.factors(x, y)})",)
@@ -256,14 +280,13 @@ class Generator:
             ((y, y), ", trans_a=True"), ((y, y), ", trans_b=True"), ((tile, y), ""),
             ((y, f"{y}.mT[..., :{pick([1, 5, 70])}]"), ""), ((y, f"tg.amax({y}, -2)"), ""),
         ])  # fmt: skip
-        epilogue = ["bias=2", "scale=s", "post_bias=1", "relu=True", "out_dtype=tg.float32"]
-        epilogue += ["out_dtype=tg.int8", "out_layout='nz'"]
-        options = self.random.sample(epilogue, pick([0, 0, 1, 2]))
-        options = "".join(f", {o}" for o in {o.split("=")[0]: o for o in options}.values())
+        epilogue = ["bias=2", "scale=s", "post_bias=1", "relu=True", "out_layout='nz'"]
+        epilogue.append(f"out_dtype=tg.{pick(['float32', 'int8'])}")
+        options = "".join(f", {o}" for o in self.random.sample(epilogue, pick([0, 0, 1, 2])))
         return (f"tg.fill_pad(tg.matmul({self.factors(*operands)}{transposes}{options}))",)
 
-    def sliding(self):
-        pick, x = self.random.choice, self.tensor()
+    def sliding(self, x):
+        pick = self.random.choice
         x = pick([x, f"{x}[None]"]) if len(self.tensors[x]) > 2 else f"{x}[None, None]"
         size = pick([1, 2, 3])
         options = f"stride={pick([1, 1, 2, 3])}, padding={self.random.randint(0, size // 2)}"
@@ -277,8 +300,8 @@ class Generator:
         ]
         return (pick(forms),)
 
-    def blocked(self):
-        x, block = self.tensor(), self.random.choice([None, None, (2, 3), (4, 64)])
+    def blocked(self, x):
+        block = self.random.choice([None, None, (2, 3), (4, 64)])
         packed = f"tg.to_blocked({x}, {block})"
         round_trip = (f"tg.from_blocked({packed}, {x}.shape[-2:])", f"{x}.copy()")
         return self.random.choice([(packed,), round_trip])

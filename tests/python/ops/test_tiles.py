@@ -202,6 +202,17 @@ def multiply_in_huge_tiles(a, b):
     return [out]
 
 
+def test_a_loop_outside_parallel_over_tiles_larger_than_the_tensor(target):
+    def body(a, b, out):
+        for k in tg.loop(0, 17, 8):
+            left = tg.view(tg.view(a, (12, 17), (0, 0)), (12, 32), (0, k))
+            out += tg.matmul(left, tg.view(b, (32, 7), (k, 0)))
+
+    shapes = {"a": (12, 17), "b": (17, 7), "out": (12, 7)}
+    given = {name: small(0, shape, "float32") for name, shape in shapes.items()}
+    check_program(target, body, functools.partial(copies, given))
+
+
 @pytest.mark.parametrize(
     ("body", "dtype"), [(multiply_in_odd_tiles, "bfloat16"), (multiply_in_huge_tiles, "float32")]
 )
