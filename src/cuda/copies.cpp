@@ -11,7 +11,6 @@ using namespace ir;
 
 namespace {
 
-constexpr int kMostStages = 4;
 /// Each block on a multiprocessor also takes this much, for the system and for reductions.
 constexpr int64_t kBlockOverheadBytes = 3 << 10;
 
@@ -82,16 +81,18 @@ class Pipeliner {
   const Copies& copies_;
 };
 
-/// Two stages if they fit at all, and more while a second block still fits beside this one.
-void add_stages(const Program& program, const Copies& copies, int architecture, Pipeline& pipeline,
-                int64_t& shared_bytes) {
+/// Two stages if they fit at all, and more while a second block still fits beside this one. A loop
+/// that also reduces takes long over each turn, and gains more from a third block.
+void add_stages(const Program& program, const Node& loop, const Copies& copies, int architecture,
+                Pipeline& pipeline, int64_t& shared_bytes) {
   const auto bytes_of = [&](const Prefetch& prefetch) {
     return *passes::local_bytes(program.buffers[copies.tiles.at(prefetch.sweep).tile]).constant();
   };
   int64_t stage_bytes = 0;
   for (const Prefetch& prefetch : pipeline.streamed) stage_bytes += bytes_of(prefetch);
+  const int most_stages = any_node(loop.body, Op::Reduce) ? 2 : 4;
   const int64_t limit = most_shared_bytes(architecture);
-  while (stage_bytes > 0 && pipeline.stages < kMostStages &&
+  while (stage_bytes > 0 && pipeline.stages < most_stages &&
          shared_bytes + pipeline.stages * stage_bytes <=
              (pipeline.stages == 1 ? limit : (limit - kBlockOverheadBytes) / 2))
     ++pipeline.stages;
@@ -123,7 +124,7 @@ Copies plan_copies(const Program& program, const Block& body, const Uses& uses, 
   for_each_node(body, [&](const Node& loop) {
     if (loop.op != Op::Loop || loop.symbols[0].is_constant()) return;
     Pipeline pipeline = Pipeliner(program, loop, stagings, copies).pipeline;
-    add_stages(program, copies, architecture, pipeline, memory.shared_bytes);
+    add_stages(program, loop, copies, architecture, pipeline, memory.shared_bytes);
     for (const auto* list : {&pipeline.fixed, &pipeline.streamed}) {
       for (const Prefetch& prefetch : *list) copies.prefetched.insert(prefetch.sweep);
       if (!list->empty()) copies.pipelines[&loop] = pipeline;

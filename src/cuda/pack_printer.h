@@ -31,6 +31,7 @@ class PackPrinter {
   const ir::Block& totals() const { return totals_; }
   /// Visits each of those reductions, with its number.
   void for_each_total(const std::function<void(size_t, const ir::Node&)>& visit) const;
+  bool has_wide_loads() const { return std::ranges::any_of(packed_, &ir::Node::is_value); }
   bool has_wide_accesses() const { return !packed_.empty(); }
 
   std::string name(ir::Value value);

@@ -37,11 +37,13 @@ class SweepEmitter {
   const Expr& length() const { return sweep_.shape.back(); }
 
   /// Registers cannot be indexed at run time, so loops over them are unrolled whole. Others take
-  /// two packs at a time, to keep more than one load in flight.
+  /// two packs at a time, to keep more than one load in flight, or four beside a matmul, whose few
+  /// warps hide less of the wait.
   void steps(const std::string& name, const Expr& count, const std::function<void()>& body) {
     const bool is_innermost = name == "step" || map_.inner_steps == 1;
-    c_.loop(uses_registers_ ? "TEGULA_UNROLL"
-                            : (is_innermost ? "TEGULA_UNROLL_TWICE" : "TEGULA_ROLLED"),
+    const bool takes_four = !c_.schedule.fragments.sweeps.empty() && pack_.has_wide_loads();
+    const char* const partly = takes_four ? "TEGULA_UNROLL_BY(4)" : "TEGULA_UNROLL_TWICE";
+    c_.loop(uses_registers_ ? "TEGULA_UNROLL" : (is_innermost ? partly : "TEGULA_ROLLED"),
             text("int64_t ", name, " = 0; ", name, " < ", c_.print(count), "; ++", name), body);
   }
 
