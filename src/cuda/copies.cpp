@@ -114,7 +114,7 @@ Copies plan_copies(const Program& program, const Block& body, const Uses& uses, 
     const Use& first = uses.at(id).front();
     const Node& sweep = *first.step;
     if (!first.access->writes() || !memory.is_in(Placement::Kind::Shared, id) ||
-        element_count(sweep.shape) == 0 ||
+        element_count(passes::capacity_of(sweep.shape)) == 0 ||
         std::ranges::count_if(sweep.body, &Node::is_statement) > 1)
       continue;
     stagings.insert(&sweep);

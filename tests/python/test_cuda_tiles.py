@@ -230,6 +230,19 @@ def test_sizes_that_are_remainders():
     check_exactly(function, (a, b), wide(a[:11, :9]) @ wide(b[:9]))
 
 
+def test_a_window_that_is_empty_wherever_it_lies():
+    @tg.jit
+    def nothing(a, b, at):
+        out = tg.zeros((16, 16))
+        for _ in tg.parallel(1):
+            right = tg.view(b[:, :0], (16, 16), (0, at[0]))
+            out[...] = tg.matmul(a[:16], right, out_dtype=tg.float32)
+        return out
+
+    a, b = (small_integers(seed, (16, 16), "float16") for seed in range(2))
+    check_exactly(nothing, (a, b, np.array([0])), np.zeros((16, 16)))
+
+
 def test_operands_that_do_not_fit_shared_memory_are_spilled():
     @tg.jit
     def many(a, b):
