@@ -18,6 +18,7 @@ import torch  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
 import products  # noqa: E402
+import quantize  # noqa: E402
 import tegula as tg  # noqa: E402
 import workloads  # noqa: E402
 from harness import duration, print_table, race, verdict  # noqa: E402
@@ -94,6 +95,26 @@ def softmax() -> None:
         targets = (1.3 if shape[0] >= 64 else None, 0.7 if shape == MEMORY_SHAPE else None)
         rows.append(measure(workloads.softmax, [workloads.torch_softmax], [x], check, targets))
     print_table("Softmax, f32", HEADER, rows)
+
+
+def mx_quantize() -> None:
+    formulations = [quantize.torch_mx_quantize, quantize.torch_mx_quantize_in_bf16]
+    rows = []
+    for shape in SHAPES:
+        x = torch.randn(shape).bfloat16()
+        check = functools.partial(quantize.check_mx, x)
+        rows.append(measure(quantize.mx_quantize, [*formulations], [x], check, (1.5, None)))
+    print_table("MX quantise, bf16 to e4m3", HEADER, rows)
+
+
+def rope() -> None:
+    formulations = [quantize.torch_rope, quantize.torch_rope_in_place]
+    rows = []
+    for shape in SHAPES:
+        arguments = quantize.rope_arguments(shape)
+        check = functools.partial(quantize.check_rope, arguments)
+        rows.append(measure(quantize.rope, [*formulations], arguments, check, (1.5, None)))
+    print_table("RoPE, bf16", HEADER, rows)
 
 
 def matmul_f32() -> None:
@@ -193,7 +214,9 @@ def main() -> None:
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
-    harness.run_chosen([add_rms_quant, softmax, *matrices, warm_call, first_call])
+    harness.run_chosen(
+        [add_rms_quant, softmax, mx_quantize, rope, *matrices, warm_call, first_call]
+    )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import torch
 
 import harness
 import products
+import quantize
 import workloads
 from harness import duration, print_table, verdict
 
@@ -46,6 +47,8 @@ def contenders_for(
     for function in functions.values():
         if ours is workloads.add_rms_quant:
             workloads.check_quantized(arguments, function(*arguments))
+        elif ours is quantize.mx_quantize:
+            quantize.check_mx(arguments[0], function(*arguments))
         else:
             check_against_doubles(peer, arguments, function(*arguments))
     return {name: functools.partial(function, *arguments) for name, function in functions.items()}
@@ -88,6 +91,11 @@ def softmax() -> None:
     print_table("Softmax", HEADER, rows)
 
 
+def mx_quantize() -> None:
+    row = measure(quantize.mx_quantize, quantize.torch_mx_quantize, random((16384, 4096)), 0.93)
+    print_table("MX quantise", HEADER, [row])
+
+
 def matmul() -> None:
     products.gpu_matmul()
 
@@ -117,7 +125,7 @@ def main() -> None:
         sys.exit("PyTorch finds no GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
-    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax]
+    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax, mx_quantize]
     harness.run_chosen([*rows, matmul, attention, convolution, warm_call])
 
 

@@ -23,6 +23,9 @@ struct Device {
 std::string to_string(Device device);
 
 /// Real elements in memory. Copying an Array copies the description, not the elements.
+///
+/// 4-bit elements lie two to a byte along the last dim, the even one in the low half. Each row
+/// starts on a byte, so the last stride must be 1 and the others even.
 struct Array {
   void* data = nullptr;
   DType dtype = float32;

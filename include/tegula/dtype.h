@@ -19,9 +19,17 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  // For storage only.
+  Int4,
+  UInt4,
+  Float8E4M3FN,
+  Float8E5M2,
+  Float8E8M0,
+  Float4E2M1,
+  HiFloat8,
 };
 
-inline constexpr int kDTypeCount = static_cast<int>(DType::Float64) + 1;
+inline constexpr int kDTypeCount = static_cast<int>(DType::HiFloat8) + 1;
 
 inline constexpr DType bool_ = DType::Bool;
 inline constexpr DType int8 = DType::Int8;
@@ -36,14 +44,23 @@ inline constexpr DType float16 = DType::Float16;
 inline constexpr DType bfloat16 = DType::BFloat16;
 inline constexpr DType float32 = DType::Float32;
 inline constexpr DType float64 = DType::Float64;
+inline constexpr DType int4 = DType::Int4;
+inline constexpr DType uint4 = DType::UInt4;
+inline constexpr DType float8_e4m3fn = DType::Float8E4M3FN;
+inline constexpr DType float8_e5m2 = DType::Float8E5M2;
+inline constexpr DType float8_e8m0 = DType::Float8E8M0;
+inline constexpr DType float4_e2m1 = DType::Float4E2M1;
+inline constexpr DType hifloat8 = DType::HiFloat8;
 
-/// Bytes per element.
+/// Bytes per element, rounded up: an Array packs 4-bit elements two to a byte.
 int itemsize(DType dtype);
+/// Only casts, data movement, quantisation, matmul and conv take such a dtype.
+inline bool is_storage_only(DType dtype) { return dtype >= int4; }
 bool is_float(DType dtype);
 /// Bool is not an integer.
 bool is_integer(DType dtype);
 bool is_unsigned(DType dtype);
-/// The name that NumPy and PyTorch use, such as "bfloat16".
+/// The name that Python uses, such as "bfloat16".
 std::string to_string(DType dtype);
 
 /// Which neighbour `cast` picks when the target cannot hold the value.

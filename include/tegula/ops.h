@@ -335,6 +335,31 @@ Tensor head_matmul(In a, In b, OptionalDType out_dtype = {});
 Tensor to_blocked(In x, const OptionalSizes& block = {});
 Tensor from_blocked(In y, const Sizes& shape);
 
+// Quantisation.
+struct QuantizeOptions {
+  std::optional<Operand> zero_point = {};
+  /// Of the result: by default int8 for `quantize`, and f32 for `dequantize`.
+  OptionalDType dtype = {};
+  OptionalDim dim = {};
+  std::optional<int64_t> block_size = {};
+};
+Tensor quantize(In x, In scale, const QuantizeOptions& options = {});
+Tensor dequantize(In q, In scale, const QuantizeOptions& options = {});
+
+enum class ScaleRounding { Floor, Ceil };
+struct MxOptions {
+  int64_t dim = -1;
+  ScaleRounding scale_rounding = ScaleRounding::Floor;
+  bool return_stats = false;
+  Precision precision = Precision::High;
+};
+/// The elements and the scales; with `return_stats`, also each block's largest magnitude and the
+/// reciprocal of its scale.
+std::vector<Tensor> quantize_mx(In x, DType dtype = float8_e4m3fn, const MxOptions& options = {});
+Tensor dequantize_mx(In q, In scales, int64_t dim = -1, DType dtype = float32);
+Tensor matmul_mx(In a, In a_scale, In b, In b_scale, const MatmulOptions& options = {},
+                 bool trans_a_scale = false, bool trans_b_scale = false);
+
 /// One entry for all spatial dims, or one for each.
 using Steps = std::vector<int64_t>;
 struct Padding {

@@ -40,6 +40,8 @@ void import_tensor(nb::handle object, Imported& imported);
 /// Contiguous. `model`, if not null, is a contiguous tensor of the same shape and dtype.
 nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape, nb::handle model,
                       void*& data);
+/// The uint8 tensor as pairs of float4_e2m1.
+nb::object as_float4(nb::handle bytes);
 /// Tells autograd that the tensor is being written.
 void note_write(nb::handle tensor);
 void* current_stream(Device device);
@@ -67,5 +69,7 @@ void drop_finished();
 /// A tg.DeviceArray for the legacy default stream.
 nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
                             void*& data);
+/// Makes a new tg.DeviceArray of uint8 one of pairs of float4_e2m1.
+void mark_as_float4(nb::handle device_array);
 
 }  // namespace tegula::python

@@ -171,6 +171,10 @@ Layout Convert<Layout>::from(nb::handle object, std::string_view parameter) {
   return choice_from<Layout>(object, parameter, {"nd", "nz"});
 }
 
+ScaleRounding Convert<ScaleRounding>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<ScaleRounding>(object, parameter, {"floor", "ceil"});
+}
+
 std::string Convert<std::string>::from(nb::handle object, std::string_view parameter) {
   if (!PyUnicode_Check(object.ptr())) wrong_type(object, parameter, "a string");
   return to_text(object);

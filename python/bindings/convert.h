@@ -34,6 +34,7 @@ TEGULA_PARAMETER(Combine, R"(Literal["sum", "prod", "max", "min"])");
 TEGULA_PARAMETER(GeluApproximation, R"(Literal["none", "tanh"])");
 TEGULA_PARAMETER(Atomic, R"(Literal["add", "max", "min"])");
 TEGULA_PARAMETER(Layout, R"(Literal["nd", "nz"])");
+TEGULA_PARAMETER(ScaleRounding, R"(Literal["floor", "ceil"])");
 TEGULA_PARAMETER(std::string, "str");
 TEGULA_PARAMETER(std::vector<Padding>, "int | Sequence[int | Sequence[int]]");
 TEGULA_PARAMETER(std::vector<Placed>, "Any");

@@ -24,7 +24,8 @@ void* current_stream(Device device) {
 nb::object new_array(Device device, DType dtype, std::span<const int64_t> shape, void*& data) {
   nb::object array =
       nb::module_::import_("tegula._cuda")
-          .attr("cupy_empty")(device.cuda_index, tuple_of(shape), from_text(to_string(dtype)));
+          .attr("cupy_empty")(device.cuda_index, tuple_of(shape),
+                              from_text(ir::bit_width(dtype) == 4 ? "uint8" : numpy_name(dtype)));
   data = pointer_of(nb::object(array.attr("data")));
   return array;
 }

@@ -7,17 +7,11 @@
 namespace tegula::python {
 namespace {
 
-/// Contiguous, and written on the legacy default stream.
+/// Contiguous, and written on the legacy default stream. As in DLPack, the shape of float4_e2m1
+/// counts pairs, and the dtypes that DLPack lacks are uint8.
 struct DeviceArray {
   Array array;
 };
-
-dlpack::TypeCode code_of(DType dtype) {
-  if (dtype == bool_) return dlpack::kBool;
-  if (dtype == bfloat16) return dlpack::kBFloat;
-  if (is_float(dtype)) return dlpack::kFloat;
-  return is_unsigned(dtype) ? dlpack::kUInt : dlpack::kInt;
-}
 
 template <typename Contents>
 nb::object capsule_of(const Array& shared) {
@@ -32,9 +26,7 @@ nb::object capsule_of(const Array& shared) {
                            .device_type = dlpack::kCuda,
                            .device_id = array.device.cuda_index,
                            .rank = static_cast<int32_t>(array.shape.size()),
-                           .type_code = code_of(array.dtype),
-                           .type_bits = static_cast<uint8_t>(8 * itemsize(array.dtype)),
-                           .type_lanes = 1,
+                           .type = dlpack::type_of(array.dtype),
                            .shape = array.shape.data(),
                            .strides = array.strides.data()};
   made->contents.context = made;
@@ -69,11 +61,15 @@ nb::object export_array(const DeviceArray& self, nb::handle stream, nb::handle m
 
 nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
                             void*& data) {
-  Array array = allocate_array({device}, dtype, shape);
-  const ir::ArrayView view = view_of(array);
-  array.strides.assign(view.strides.begin(), view.strides.begin() + view.rank);
+  Array array = allocate_array(
+      {device}, ir::bit_width(dtype) == 4 || dtype == hifloat8 ? uint8 : dtype, shape);
+  array.strides = strides_of(array);
   data = array.data;
   return nb::cast(DeviceArray{std::move(array)});
+}
+
+void mark_as_float4(nb::handle device_array) {
+  nb::cast<DeviceArray&>(device_array).array.dtype = float4_e2m1;
 }
 
 void bind_device_array(nb::module_& module) {

@@ -1,6 +1,8 @@
 // GPU arrays that come in through `__dlpack__`.
 #include "dlpack.h"
 
+#include <algorithm>
+#include <array>
 #include <deque>
 
 #include "arrays.h"
@@ -9,20 +11,20 @@
 namespace tegula::python::dlpack {
 namespace {
 
+constexpr std::array<Type, kDTypeCount> kTypes = {{
+    {6, 8},                                 // bool
+    {0, 8},     {0, 16}, {0, 32}, {0, 64},  // signed
+    {1, 8},     {1, 16}, {1, 32}, {1, 64},  // unsigned
+    {2, 16},    {4, 16}, {2, 32}, {2, 64},  // f16, bf16, f32, f64
+    {1, 8},     {1, 8},                     // int4, uint4
+    {10, 8},    {12, 8}, {14, 8},           // e4m3fn, e5m2, e8m0
+    {17, 4, 2}, {1, 8},                     // e2m1, hifloat8
+}};
+
 std::optional<DType> dtype_of(const Tensor& tensor) {
-  const int bits = tensor.type_bits;
-  if (tensor.type_lanes != 1 || (bits != 8 && bits != 16 && bits != 32 && bits != 64))
-    return std::nullopt;
-  switch (tensor.type_code) {
-    case kInt:
-    case kUInt: return ir::integer_dtype(bits / 8, tensor.type_code == kInt);
-    case kFloat:
-      if (bits == 8) return std::nullopt;
-      return bits == 16 ? float16 : (bits == 32 ? float32 : float64);
-    case kBFloat: return bits == 16 ? std::optional(bfloat16) : std::nullopt;
-    case kBool: return bits == 8 ? std::optional(bool_) : std::nullopt;
-    default: return std::nullopt;
-  }
+  const auto* const found = std::ranges::find(kTypes, tensor.type);
+  if (found == kTypes.end()) return std::nullopt;
+  return static_cast<DType>(found - kTypes.begin());
 }
 
 template <typename Contents>
@@ -44,6 +46,8 @@ std::deque<Held>& held = *new std::deque<Held>;
 
 }  // namespace
 
+Type type_of(DType dtype) { return kTypes.at(static_cast<size_t>(dtype)); }
+
 void describe(const Tensor& tensor, nb::handle object, ir::ArrayView& view) {
   const auto shown = [&](const char* name) {
     return to_text(nb::getattr(object, name, nb::str("?")));
@@ -59,7 +63,11 @@ void describe(const Tensor& tensor, nb::handle object, ir::ArrayView& view) {
   if (tensor.rank < 0 || tensor.rank > ir::kMaxRank)
     fail(ErrorKind::Value, "has ", tensor.rank, " dims; the limit is ", ir::kMaxRank);
   view.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
-  view.dtype = *dtype;
+  const bool is_packed = dtype == float4_e2m1;
+  if (is_packed && tensor.rank == 0)
+    fail(ErrorKind::Value, "is a pair of 4-bit floats with no dim to lie along. Give it one");
+  view.dtype = is_packed ? uint8 : *dtype;
+  view.packing = {is_packed ? *dtype : uint8};
   view.rank = tensor.rank;
   view.device = on_gpu ? Device::cuda(tensor.device_id) : Device();
   int64_t dense = 1;

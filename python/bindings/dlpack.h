@@ -7,7 +7,17 @@
 namespace tegula::python::dlpack {
 
 enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kCudaManaged = 13 };
-enum TypeCode : uint8_t { kInt = 0, kUInt = 1, kFloat = 2, kBFloat = 4, kBool = 6 };
+
+struct Type {
+  uint8_t code;
+  uint8_t bits;
+  uint16_t lanes = 1;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// What DLPack lacks crosses as uint8, and float4_e2m1 in pairs.
+Type type_of(DType dtype);
 
 /// How `__dlpack__` is told of the legacy default stream.
 inline constexpr intptr_t kLegacyStream = 1;
@@ -17,9 +27,7 @@ struct Tensor {
   int32_t device_type;
   int32_t device_id;
   int32_t rank;
-  uint8_t type_code;
-  uint8_t type_bits;
-  uint16_t type_lanes;
+  Type type;
   const int64_t* shape;
   const int64_t* strides;
   uint64_t byte_offset;

@@ -12,13 +12,23 @@ struct PythonDType {
 std::array<nb::handle, kDTypeCount> dtype_objects;
 
 std::optional<DType> dtype_named(std::string_view name) {
+  if (name == "float4_e2m1fn_x2") return float4_e2m1;
   for (int i = 0; i < kDTypeCount; ++i) {
-    if (to_string(static_cast<DType>(i)) == name) return static_cast<DType>(i);
+    if (numpy_name(static_cast<DType>(i)) == name) return static_cast<DType>(i);
   }
   return std::nullopt;
 }
 
 }  // namespace
+
+std::string numpy_name(DType dtype) {
+  switch (dtype) {
+    case float8_e8m0: return "float8_e8m0fnu";
+    case float4_e2m1: return "float4_e2m1fn";
+    case hifloat8: return "uint8";
+    default: return to_string(dtype);
+  }
+}
 
 nb::handle dtype_object(DType dtype) { return dtype_objects.at(static_cast<size_t>(dtype)); }
 
@@ -45,7 +55,7 @@ void bind_dtypes(nb::module_& module) {
       .def_prop_ro("name", [](const PythonDType& self) { return from_text(to_string(self.value)); })
       .def_prop_ro(
           "itemsize", [](const PythonDType& self) { return itemsize(self.value); },
-          "Bytes per element.")
+          "Bytes per element, rounded up.")
       .def_prop_ro("is_floating_point",
                    [](const PythonDType& self) { return is_float(self.value); })
       .def("__repr__",

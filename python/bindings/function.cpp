@@ -175,7 +175,7 @@ class Call {
     }
     PythonHost host(leaves_);
     run(host);
-    host.finish();
+    host.finish(traced.results);
     return static_cast<const ResultLayout*>(variant.result_layout())->build([&](int position) {
       const ir::Result& result = traced.results[position];
       if (result.kind == ir::Result::Kind::Scalar)

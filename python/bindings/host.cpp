@@ -32,8 +32,15 @@ void PythonHost::release_workspace(void* block) noexcept {
   std::erase_if(torch_workspace_, [&](const auto& held) { return held.first == block; });
 }
 
-void PythonHost::finish() {
+void PythonHost::finish(std::span<const ir::Result> results) {
   lock();
+  for (const ir::Result& result : results) {
+    if (result.packed_dtype != float4_e2m1) continue;
+    PyObject*& output = outputs_[result.position];
+    if (leaves_.framework() == Framework::DLPack) mark_as_float4(output);
+    if (leaves_.framework() == Framework::Torch)
+      Py_DECREF(std::exchange(output, torch::as_float4(output).release().ptr()));
+  }
   if (leaves_.framework() != Framework::DLPack) return;
   dlpack::hold(stream(), leaves_.take_copies());
   // Only now, so that the library's stream waits for the kernels.
@@ -66,8 +73,8 @@ nb::handle PythonHost::model_for(DType dtype, std::span<const int64_t> shape) co
   const std::span<const ir::ArrayView> arrays = leaves_.arguments().arrays;
   for (size_t i = 0; i < arrays.size(); ++i) {
     const ir::ArrayView& array = arrays[i];
-    bool same =
-        array.dtype == dtype && !array.read_only && static_cast<size_t>(array.rank) == shape.size();
+    bool same = !array.packing.is_packed() && array.dtype == dtype && !array.read_only &&
+                static_cast<size_t>(array.rank) == shape.size();
     int64_t dense = 1;
     for (int dim = array.rank - 1; same && dim >= 0; dense *= shape[dim--]) {
       same = array.shape[dim] == shape[dim] && array.strides[dim] == dense;

@@ -23,7 +23,7 @@ class PythonHost final : public Host {
   }
 
   /// Takes Python's lock back once the work is done or queued, and makes the outputs ready.
-  void finish();
+  void finish(std::span<const ir::Result> results);
   nb::handle output(int position) const { return outputs_[position]; }
 
  private:

@@ -35,9 +35,9 @@ struct NumPy {
   int (*set_base_object)(PyObject*, PyObject*);
 
   NumPy() {
-    nb::module_::import_("ml_dtypes");  // gives NumPy the name "bfloat16"
+    nb::module_::import_("ml_dtypes");  // gives NumPy names such as "bfloat16"
     for (int i = 0; i < kDTypeCount; ++i) {
-      dtypes.at(i) = forever(module.attr("dtype")(to_string(static_cast<DType>(i)).c_str()));
+      dtypes.at(i) = forever(module.attr("dtype")(numpy_name(static_cast<DType>(i)).c_str()));
     }
     const bool is_version_1 = to_text(module.attr("__version__")).starts_with("1.");
     const nb::object capsule = nb::module_::import_(is_version_1 ? "numpy.core._multiarray_umath"

@@ -50,5 +50,6 @@ class OpTable {
 void def_random(OpTable& table);
 void def_debugging(OpTable& table);
 void def_indexing(OpTable& t);
+void def_quantization(OpTable& t);
 
 }  // namespace tegula::python

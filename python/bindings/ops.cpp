@@ -36,7 +36,8 @@ void def_creation(OpTable& t) {
       +[](const Scalar& start, const std::optional<Scalar>& end, const Scalar& step,
           OptionalDType dtype) { return arange(start, end, step, dtype); });
   t.def("cast", "x, dtype, *, rounding=None, saturate=False",
-        "Rounds each exact value once: by default toward zero to integers, else to nearest even. "
+        "Rounds each exact value once: by default toward zero to integers, else to nearest even "
+        "(away for hifloat8). "
         "`saturate` clamps to the finite range.",
         cast);
   t.def("bitcast", "x, dtype",
@@ -309,7 +310,7 @@ void def_products(OpTable& t) {
   t.def(
       "requantize", "acc, dtype, *, bias=None, scale=None, post_bias=None, relu=False",
       "In order: adds `bias`, multiplies by `scale` in float32 (float64 stays), adds `post_bias`, "
-      "applies relu, and casts to nearest even, saturating to integers.",
+      "applies relu, and casts to nearest even, saturating to integers and to 8- and 4-bit floats.",
       +[](In acc, DType dtype, Optional bias, Optional scale, Optional post_bias, bool relu) {
         return requantize(acc, dtype, {bias, scale, post_bias, relu});
       });
@@ -328,7 +329,7 @@ void def_products(OpTable& t) {
         "The largest of each window of [N, C, ...], in 1 to 3 dims. NaN propagates.", max_pool);
   t.def("to_blocked", "x, block=None",
         "[..., M, N] as [..., ceil(N / c), ceil(M / r), r, c], padded with zeros. The block (r, c) "
-        "is by default (16, 16), or (16, 32) for bytes.",
+        "is by default (16, 16), (16, 32) for 8-bit dtypes and (16, 64) for 4-bit ones.",
         to_blocked);
   t.def("from_blocked", "y, shape",
         "Undoes `to_blocked`; `shape` is (M, N). A matmul reads through it without a copy.",
@@ -350,6 +351,7 @@ void bind_ops(nb::module_& module) {
   def_tiles(table);
   def_debugging(table);
   def_products(table);
+  def_quantization(table);
   module.attr("ops") = table.ops();
 }
 

@@ -50,6 +50,8 @@ void bind_tensor(nb::module_& module);
 
 /// The one Python object of a dtype.
 nb::handle dtype_object(DType dtype);
+/// NumPy's name for the dtype of an array that holds `dtype`.
+std::string numpy_name(DType dtype);
 /// From one of ours, NumPy's or PyTorch's.
 std::optional<DType> dtype_from(nb::handle object);
 

@@ -22,8 +22,11 @@ nb::handle interned(const char* name) { return forever(checked(PyUnicode_InternF
 
 struct Torch {
   explicit Torch(nb::handle loaded) : module(loaded.inc_ref()) {
-    for (int i = 0; i < kDTypeCount; ++i)
-      dtypes.at(i) = forever(module.attr(to_string(static_cast<DType>(i)).c_str()));
+    for (int i = 0; i < kDTypeCount; ++i) {
+      const auto dtype = static_cast<DType>(i);
+      dtypes.at(i) =
+          forever(module.attr(numpy_name(ir::bit_width(dtype) == 4 ? uint8 : dtype).c_str()));
+    }
     const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
     if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
       exchange = static_cast<const ExchangeApi*>(
@@ -144,6 +147,10 @@ void* current_stream(Device device) {
   if (api->exchange->current_work_stream(dlpack::kCuda, device.cuda_index, &stream) != 0)
     throw nb::python_error();
   return stream;
+}
+
+nb::object as_float4(nb::handle bytes) {
+  return bytes.attr("view")(api->module.attr("float4_e2m1fn_x2"));
 }
 
 void note_write(nb::handle tensor) { api->increment_version(tensor); }

@@ -26,7 +26,9 @@ class Leaves {
   bool matches(const Key& key) const;
   Key key() const;
 
-  ir::Arguments arguments() const { return {views_.span(), scalars_.span()}; }
+  ir::Arguments arguments() const {
+    return {views_.span(), scalars_.span(), framework_ != Framework::NumPy};
+  }
   std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
   nb::handle array(size_t position) const { return arrays_[position]; }
   Framework framework() const { return framework_; }

@@ -21,10 +21,16 @@ from tegula._core import Scalar as Scalar
 from tegula._core import Tensor as Tensor
 from tegula._core import bfloat16 as bfloat16
 from tegula._core import bool as bool
+from tegula._core import float4_e2m1 as float4_e2m1
+from tegula._core import float8_e4m3fn as float8_e4m3fn
+from tegula._core import float8_e5m2 as float8_e5m2
+from tegula._core import float8_e8m0 as float8_e8m0
 from tegula._core import float16 as float16
 from tegula._core import float32 as float32
 from tegula._core import float64 as float64
 from tegula._core import get_num_threads as get_num_threads
+from tegula._core import hifloat8 as hifloat8
+from tegula._core import int4 as int4
 from tegula._core import int8 as int8
 from tegula._core import int16 as int16
 from tegula._core import int32 as int32
@@ -32,6 +38,7 @@ from tegula._core import int64 as int64
 from tegula._core import no_compile as no_compile
 from tegula._core import set_num_threads as set_num_threads
 from tegula._core import synchronize as synchronize
+from tegula._core import uint4 as uint4
 from tegula._core import uint8 as uint8
 from tegula._core import uint16 as uint16
 from tegula._core import uint32 as uint32

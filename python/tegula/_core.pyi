@@ -35,6 +35,13 @@ float16: DType
 bfloat16: DType
 float32: DType
 float64: DType
+float4_e2m1: DType
+float8_e4m3fn: DType
+float8_e5m2: DType
+float8_e8m0: DType
+hifloat8: DType
+int4: DType
+uint4: DType
 
 class Scalar:
     """A size or a float argument while a jit function is traced."""

@@ -103,8 +103,8 @@ def arange(
 def cast(
     x: Tensor, dtype: DTypeLike, *, rounding: Rounding | None = None, saturate: bool = False
 ) -> Tensor:
-    """Rounds each exact value once: by default toward zero to integers, else to nearest even.
-    `saturate` clamps to the finite range."""
+    """Rounds each exact value once: by default toward zero to integers, else to nearest even
+    (away for hifloat8). `saturate` clamps to the finite range."""
 
 @overload
 def cast(
@@ -1631,7 +1631,8 @@ def requantize(
     relu: bool = False,
 ) -> Tensor:
     """In order: adds `bias`, multiplies by `scale` in float32 (float64 stays), adds
-    `post_bias`, applies relu, and casts to nearest even, saturating to integers."""
+    `post_bias`, applies relu, and casts to nearest even, saturating to integers and to 8-
+    and 4-bit floats."""
 
 @overload
 def requantize(
@@ -1693,7 +1694,7 @@ def max_pool(
 @overload
 def to_blocked(x: Tensor, block: Integer | Sequence[Integer] | None = None) -> Tensor:
     """[..., M, N] as [..., ceil(N / c), ceil(M / r), r, c], padded with zeros. The block (r, c)
-    is by default (16, 16), or (16, 32) for bytes."""
+    is by default (16, 16), (16, 32) for 8-bit dtypes and (16, 64) for 4-bit ones."""
 
 @overload
 def to_blocked(x: Operand, block: Integer | Sequence[Integer] | None = None) -> Any: ...
@@ -1703,6 +1704,136 @@ def from_blocked(y: Tensor, shape: Integer | Sequence[Integer]) -> Tensor:
 
 @overload
 def from_blocked(y: Operand, shape: Integer | Sequence[Integer]) -> Any: ...
+@overload
+def quantize(
+    x: Tensor,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    dim: int | None = None,
+    block_size: int | None = None,
+    axis: int | None = ...,
+) -> Tensor:
+    """`x / scale` in float32, rounded to nearest even, plus `zero_point`, saturated; by default
+    to int8. Those two broadcast, lie along `dim`, or serve `block_size` elements of it
+    each."""
+
+@overload
+def quantize(
+    x: Operand,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    dim: int | None = None,
+    block_size: int | None = None,
+    axis: int | None = ...,
+) -> Any: ...
+@overload
+def dequantize(
+    q: Tensor,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    dim: int | None = None,
+    block_size: int | None = None,
+    axis: int | None = ...,
+) -> Tensor:
+    """`(q - zero_point) * scale` in float32, the default dtype. The rest is as in
+    `quantize`."""
+
+@overload
+def dequantize(
+    q: Operand,
+    scale: Operand,
+    zero_point: Operand | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    dim: int | None = None,
+    block_size: int | None = None,
+    axis: int | None = ...,
+) -> Any: ...
+@overload
+def quantize_mx(
+    x: Tensor,
+    dtype: DTypeLike | None = None,
+    *,
+    dim: int = -1,
+    scale_rounding: Literal["floor", "ceil"] = "floor",
+    return_stats: bool = False,
+    precision: Precision = "high",
+    axis: int = ...,
+) -> tuple[Tensor, ...]:
+    """`(q, scales)`, with a float8_e8m0 scale for each 32 elements of `dim`; `q` is by default
+    float8_e4m3fn. `return_stats` adds each block's largest magnitude and reciprocal
+    scale."""
+
+@overload
+def quantize_mx(
+    x: Operand,
+    dtype: DTypeLike | None = None,
+    *,
+    dim: int = -1,
+    scale_rounding: Literal["floor", "ceil"] = "floor",
+    return_stats: bool = False,
+    precision: Precision = "high",
+    axis: int = ...,
+) -> Any: ...
+@overload
+def dequantize_mx(
+    q: Tensor, scales: Operand, *, dim: int = -1, dtype: DTypeLike | None = None, axis: int = ...
+) -> Tensor:
+    """Each element times its block's scale, by default as float32."""
+
+@overload
+def dequantize_mx(
+    q: Operand, scales: Operand, *, dim: int = -1, dtype: DTypeLike | None = None, axis: int = ...
+) -> Any: ...
+@overload
+def matmul_mx(
+    a: Tensor,
+    a_scale: Operand,
+    b: Operand,
+    b_scale: Operand,
+    *,
+    trans_a_scale: bool = False,
+    trans_b_scale: bool = False,
+    out_dtype: DTypeLike | None = None,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    acc: Operand | None = None,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    post_bias: Operand | None = None,
+    relu: bool = False,
+    out_layout: Literal["nd", "nz"] = "nd",
+    allow_tf32: bool = False,
+) -> Tensor:
+    """`matmul` of MX operands, by default to float32. After their own transposes, the scales
+    are [..., M, ceil(K / 32)] and [..., ceil(K / 32), N]."""
+
+@overload
+def matmul_mx(
+    a: Operand,
+    a_scale: Operand,
+    b: Operand,
+    b_scale: Operand,
+    *,
+    trans_a_scale: bool = False,
+    trans_b_scale: bool = False,
+    out_dtype: DTypeLike | None = None,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    acc: Operand | None = None,
+    bias: Operand | None = None,
+    scale: Operand | None = None,
+    post_bias: Operand | None = None,
+    relu: bool = False,
+    out_layout: Literal["nd", "nz"] = "nd",
+    allow_tf32: bool = False,
+) -> Any: ...
 
 class _TensorMethods:
     def full_like(self, value: Operand, *, dtype: DTypeLike | None = None) -> Tensor:
@@ -1716,8 +1847,8 @@ class _TensorMethods:
     def cast(
         self, dtype: DTypeLike, *, rounding: Rounding | None = None, saturate: bool = False
     ) -> Tensor:
-        """Rounds each exact value once: by default toward zero to integers, else to nearest even.
-        `saturate` clamps to the finite range."""
+        """Rounds each exact value once: by default toward zero to integers, else to nearest even
+        (away for hifloat8). `saturate` clamps to the finite range."""
     def bitcast(self, dtype: DTypeLike) -> Tensor:
         """The same bytes as another dtype. With another width, the last dim rescales."""
     def exp(self, *, precision: Precision = "high") -> Tensor:
@@ -2333,7 +2464,8 @@ class _TensorMethods:
         relu: bool = False,
     ) -> Tensor:
         """In order: adds `bias`, multiplies by `scale` in float32 (float64 stays), adds
-        `post_bias`, applies relu, and casts to nearest even, saturating to integers."""
+        `post_bias`, applies relu, and casts to nearest even, saturating to integers and to 8-
+        and 4-bit floats."""
     def conv(
         self,
         weight: Operand,
@@ -2358,6 +2490,69 @@ class _TensorMethods:
         """The largest of each window of [N, C, ...], in 1 to 3 dims. NaN propagates."""
     def to_blocked(self, block: Integer | Sequence[Integer] | None = None) -> Tensor:
         """[..., M, N] as [..., ceil(N / c), ceil(M / r), r, c], padded with zeros. The block (r, c)
-        is by default (16, 16), or (16, 32) for bytes."""
+        is by default (16, 16), (16, 32) for 8-bit dtypes and (16, 64) for 4-bit ones."""
     def from_blocked(self, shape: Integer | Sequence[Integer]) -> Tensor:
         """Undoes `to_blocked`; `shape` is (M, N). A matmul reads through it without a copy."""
+    def quantize(
+        self,
+        scale: Operand,
+        zero_point: Operand | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        dim: int | None = None,
+        block_size: int | None = None,
+        axis: int | None = ...,
+    ) -> Tensor:
+        """`x / scale` in float32, rounded to nearest even, plus `zero_point`, saturated; by default
+        to int8. Those two broadcast, lie along `dim`, or serve `block_size` elements of it
+        each."""
+    def dequantize(
+        self,
+        scale: Operand,
+        zero_point: Operand | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        dim: int | None = None,
+        block_size: int | None = None,
+        axis: int | None = ...,
+    ) -> Tensor:
+        """`(q - zero_point) * scale` in float32, the default dtype. The rest is as in
+        `quantize`."""
+    def quantize_mx(
+        self,
+        dtype: DTypeLike | None = None,
+        *,
+        dim: int = -1,
+        scale_rounding: Literal["floor", "ceil"] = "floor",
+        return_stats: bool = False,
+        precision: Precision = "high",
+        axis: int = ...,
+    ) -> tuple[Tensor, ...]:
+        """`(q, scales)`, with a float8_e8m0 scale for each 32 elements of `dim`; `q` is by default
+        float8_e4m3fn. `return_stats` adds each block's largest magnitude and reciprocal
+        scale."""
+    def dequantize_mx(
+        self, scales: Operand, *, dim: int = -1, dtype: DTypeLike | None = None, axis: int = ...
+    ) -> Tensor:
+        """Each element times its block's scale, by default as float32."""
+    def matmul_mx(
+        self,
+        a_scale: Operand,
+        b: Operand,
+        b_scale: Operand,
+        *,
+        trans_a_scale: bool = False,
+        trans_b_scale: bool = False,
+        out_dtype: DTypeLike | None = None,
+        trans_a: bool = False,
+        trans_b: bool = False,
+        acc: Operand | None = None,
+        bias: Operand | None = None,
+        scale: Operand | None = None,
+        post_bias: Operand | None = None,
+        relu: bool = False,
+        out_layout: Literal["nd", "nz"] = "nd",
+        allow_tf32: bool = False,
+    ) -> Tensor:
+        """`matmul` of MX operands, by default to float32. After their own transposes, the scales
+        are [..., M, ceil(K / 32)] and [..., ceil(K / 32), N]."""

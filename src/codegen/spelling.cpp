@@ -10,7 +10,10 @@ using namespace ir;
 
 namespace {
 
-bool is_narrow_integer(DType dtype) { return is_integer(dtype) && itemsize(dtype) < 4; }
+/// Kernels only move the dtypes for storage, and see their codes as bytes.
+DType as_seen(DType dtype) { return is_storage_only(dtype) ? uint8 : dtype; }
+
+bool is_narrow_integer(DType dtype) { return is_integer(as_seen(dtype)) && itemsize(dtype) < 4; }
 
 std::string changed(std::string_view function, DType from, DType to, const std::string& value) {
   if (register_type(from) == register_type(to)) return value;
@@ -32,7 +35,8 @@ std::string spell_cast(DType from, DType to, const std::string& value) {
 }
 
 std::string spell_bitcast(DType from, DType to, const std::string& value) {
-  if (itemsize(from) >= 4) return changed("bitcast", from, to, value);
+  if (itemsize(from) >= 4 || as_seen(from) == as_seen(to))
+    return changed("bitcast", from, to, value);
   return wrapped(to, changed("bitcast", int32, to, changed("bitcast", from, int32, value)));
 }
 
@@ -45,7 +49,7 @@ std::string storage_type(DType dtype) {
     case bfloat16: return "BFloat";
     case float32: return "float";
     case float64: return "double";
-    default: return text(dtype, "_t");
+    default: return text(as_seen(dtype), "_t");
   }
 }
 
@@ -57,6 +61,7 @@ std::string register_type(DType dtype) {
 }
 
 std::string spell_constant(Bits bits, DType dtype) {
+  dtype = as_seen(dtype);
   if (is_float(dtype) && itemsize(dtype) >= 4) {
     const auto number = static_cast<double>(decode(bits, dtype));
     if (!std::isfinite(number)) {

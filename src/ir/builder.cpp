@@ -133,7 +133,7 @@ Value Builder::cast(Value value, DType dtype, Rounding rounding, bool saturate) 
 }
 
 Value Builder::cast(Value value, DType dtype) {
-  return cast(value, dtype, is_float(dtype) ? Rounding::NearestEven : Rounding::Trunc);
+  return cast(value, dtype, default_rounding(dtype));
 }
 
 Value Builder::bitcast(Value value, DType dtype) {

@@ -42,7 +42,7 @@ class Builder {
   Value apply(Primitive primitive, std::vector<Value> operands);
   /// `rounding` and `saturate` are dropped where they cannot matter.
   Value cast(Value value, DType dtype, Rounding rounding, bool saturate = false);
-  /// With the default rounding: toward zero to integers, else to nearest even.
+  /// With the default rounding.
   Value cast(Value value, DType dtype);
   Value bitcast(Value value, DType dtype);
   Value reindex(Value value, const IndexMap& map);

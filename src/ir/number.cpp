@@ -7,6 +7,7 @@
 #include <cstring>
 #include <limits>
 
+#include "ir/minifloat.h"
 #include "support/fail.h"
 
 namespace tegula {
@@ -20,37 +21,45 @@ enum class Family { Bool, Signed, Unsigned, Float };
 struct Format {
   const char* name;
   Family family;
-  int bytes;
+  int bits;
   int fraction_bits = 0;
 
-  int exponent_bits() const { return 8 * bytes - 1 - fraction_bits; }
+  int exponent_bits() const { return bits - 1 - fraction_bits; }
   int bias() const { return (1 << (exponent_bits() - 1)) - 1; }
-  ir::Bits sign_bit() const { return ir::Bits{1} << (8 * bytes - 1); }
+  ir::Bits sign_bit() const { return ir::Bits{1} << (bits - 1); }
   ir::Bits all_bits() const { return sign_bit() | (sign_bit() - 1); }
   ir::Bits infinity() const { return ((ir::Bits{1} << exponent_bits()) - 1) << fraction_bits; }
 };
 
 constexpr std::array<Format, kDTypeCount> kFormats = {{
-    {"bool", Family::Bool, 1},
-    {"int8", Family::Signed, 1},
-    {"int16", Family::Signed, 2},
-    {"int32", Family::Signed, 4},
-    {"int64", Family::Signed, 8},
-    {"uint8", Family::Unsigned, 1},
-    {"uint16", Family::Unsigned, 2},
-    {"uint32", Family::Unsigned, 4},
-    {"uint64", Family::Unsigned, 8},
-    {"float16", Family::Float, 2, 10},
-    {"bfloat16", Family::Float, 2, 7},
-    {"float32", Family::Float, 4, 23},
-    {"float64", Family::Float, 8, 52},
+    {"bool", Family::Bool, 8},
+    {"int8", Family::Signed, 8},
+    {"int16", Family::Signed, 16},
+    {"int32", Family::Signed, 32},
+    {"int64", Family::Signed, 64},
+    {"uint8", Family::Unsigned, 8},
+    {"uint16", Family::Unsigned, 16},
+    {"uint32", Family::Unsigned, 32},
+    {"uint64", Family::Unsigned, 64},
+    {"float16", Family::Float, 16, 10},
+    {"bfloat16", Family::Float, 16, 7},
+    {"float32", Family::Float, 32, 23},
+    {"float64", Family::Float, 64, 52},
+    {"int4", Family::Signed, 4},
+    {"uint4", Family::Unsigned, 4},
+    // The rest of these is in minifloat.cpp.
+    {"float8_e4m3fn", Family::Float, 8, 3},
+    {"float8_e5m2", Family::Float, 8, 2},
+    {"float8_e8m0", Family::Float, 8, 0},
+    {"float4_e2m1", Family::Float, 4, 1},
+    {"hifloat8", Family::Float, 8, 3},
 }};
 
 const Format& format_of(DType dtype) { return kFormats.at(static_cast<size_t>(dtype)); }
 
 }  // namespace
 
-int itemsize(DType dtype) { return format_of(dtype).bytes; }
+int itemsize(DType dtype) { return (format_of(dtype).bits + 7) / 8; }
 bool is_float(DType dtype) { return format_of(dtype).family == Family::Float; }
 bool is_integer(DType dtype) { return dtype != bool_ && !is_float(dtype); }
 bool is_unsigned(DType dtype) { return format_of(dtype).family == Family::Unsigned; }
@@ -78,12 +87,6 @@ Exact round_to_integer(Exact value, Rounding rounding) {
     }
   }
   bug("unknown rounding");
-}
-
-bool overflows_to_infinity(Rounding rounding, bool negative) {
-  if (rounding == Rounding::Floor) return negative;
-  if (rounding == Rounding::Ceil) return !negative;
-  return rounding == Rounding::NearestEven || rounding == Rounding::NearestAway;
 }
 
 Bits encode_float(Exact value, const Format& format, Rounding rounding, bool saturate) {
@@ -124,12 +127,24 @@ Bits low_bits(Exact integer, DType dtype) {
   return bits & format_of(dtype).all_bits();
 }
 
+/// For a dtype of few codes.
+bool every_code_survives(DType from, DType to) {
+  for (Bits code = 0; code <= (from == bool_ ? 1 : format_of(from).all_bits()); ++code) {
+    const Exact value = decode(code, from);
+    const Exact kept = decode(encode(value, to), to);
+    const bool same = kept == value && std::signbit(kept) == std::signbit(value);
+    if (std::isnan(value) ? !std::isnan(kept) : !same) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-int bit_width(DType dtype) { return 8 * itemsize(dtype); }
+int bit_width(DType dtype) { return format_of(dtype).bits; }
 int fraction_bits(DType dtype) { return format_of(dtype).fraction_bits; }
 
 Exact highest_value(DType dtype) {
+  if (is_minifloat(dtype)) return minifloat(dtype).largest().magnitude;
   const Format& format = format_of(dtype);
   switch (format.family) {
     case Family::Bool: return 1;
@@ -141,11 +156,15 @@ Exact highest_value(DType dtype) {
 }
 
 Exact lowest_value(DType dtype) {
+  if (dtype == float8_e8m0) return minifloat(dtype).ladder[0].magnitude;
   if (is_float(dtype)) return -highest_value(dtype);
   return format_of(dtype).family == Family::Signed ? -highest_value(dtype) - 1 : 0;
 }
 
 bool holds_all_of(DType to, DType from) {
+  if (to == from) return true;
+  if (is_minifloat(to) || is_minifloat(from))
+    return itemsize(from) == 1 && every_code_survives(from, to);
   if (is_float(from) && !is_float(to)) return false;
   if (lowest_value(to) > lowest_value(from) || highest_value(to) < highest_value(from)) {
     return false;
@@ -160,7 +179,19 @@ DType integer_dtype(int bytes, bool is_signed) {
   return static_cast<DType>(static_cast<int>(is_signed ? int8 : uint8) + step);
 }
 
+Rounding default_rounding(DType dtype) {
+  if (dtype == hifloat8) return Rounding::NearestAway;
+  return is_float(dtype) ? Rounding::NearestEven : Rounding::Trunc;
+}
+
+bool overflows_to_infinity(Rounding rounding, bool negative) {
+  if (rounding == Rounding::Floor) return negative;
+  if (rounding == Rounding::Ceil) return !negative;
+  return rounding == Rounding::NearestEven || rounding == Rounding::NearestAway;
+}
+
 Exact decode(Bits bits, DType dtype) {
+  if (is_minifloat(dtype)) return minifloat(dtype).decode(bits);
   const Format& format = format_of(dtype);
   if (dtype == float64) return std::bit_cast<double>(bits);
   if (dtype == float32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
@@ -173,6 +204,7 @@ Exact decode(Bits bits, DType dtype) {
 
 Bits encode(Exact value, DType dtype, Rounding rounding, bool saturate) {
   if (dtype == bool_) return value != 0 ? 1 : 0;
+  if (is_minifloat(dtype)) return minifloat(dtype).encode(value, rounding, saturate);
   if (is_float(dtype)) return encode_float(value, format_of(dtype), rounding, saturate);
   if (std::isnan(value)) return 0;
   const Exact clamped = std::clamp(value, lowest_value(dtype), highest_value(dtype));
@@ -189,6 +221,7 @@ Bits cast_bits(Bits bits, DType from, DType to, Rounding rounding, bool saturate
 }
 
 bool is_nan(Bits bits, DType dtype) {
+  if (is_minifloat(dtype)) return std::isnan(decode(bits, dtype));
   const Format& format = format_of(dtype);
   return is_float(dtype) && (bits & ~format.sign_bit()) > format.infinity();
 }
@@ -202,7 +235,7 @@ uint64_t ulp_distance(Bits a, Bits b, DType dtype) {
 Bits read_element(const void* address, DType dtype) {
   Bits bits = 0;
   std::memcpy(&bits, address, itemsize(dtype));
-  return dtype == bool_ ? static_cast<Bits>(bits != 0) : bits;
+  return dtype == bool_ ? static_cast<Bits>(bits != 0) : bits & format_of(dtype).all_bits();
 }
 
 void write_element(void* address, DType dtype, Bits bits) {

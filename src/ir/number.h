@@ -13,6 +13,7 @@ using Bits = uint64_t;
 /// Holds every value of every dtype exactly: 64 significant bits on x86, 113 on Arm.
 using Exact = long double;
 
+/// Inside the IR a 4-bit element takes a whole byte, whose upper half means nothing.
 int bit_width(DType dtype);
 /// Fraction bits of a float dtype, without the implied one.
 int fraction_bits(DType dtype);
@@ -24,6 +25,11 @@ bool holds_all_of(DType to, DType from);
 /// The signed or unsigned integer dtype of `bytes` bytes.
 DType integer_dtype(int bytes, bool is_signed);
 
+/// Toward zero to integers, to nearest away from zero to hifloat8, else to nearest even.
+Rounding default_rounding(DType dtype);
+/// Whether a float result beyond the maximum becomes infinite, rather than the maximum.
+bool overflows_to_infinity(Rounding rounding, bool negative);
+
 Exact decode(Bits bits, DType dtype);
 
 /// Rounds `value` once.
@@ -34,7 +40,7 @@ Bits encode(Exact value, DType dtype, Rounding rounding = Rounding::NearestEven,
             bool saturate = false);
 
 /// As `encode`, except that without `saturate` an integer keeps its low bits, and a float bound
-/// for 8 or 16 bits is clamped to int32 and then keeps its low bits.
+/// for 16 bits or fewer is clamped to int32 and then keeps its low bits.
 Bits cast_bits(Bits bits, DType from, DType to, Rounding rounding, bool saturate);
 
 bool is_nan(Bits bits, DType dtype);

@@ -114,11 +114,13 @@ std::vector<Signature::Pair> Signature::overlapping_pairs(std::span<const ArrayV
 bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
   if (arguments.arrays.size() != arrays.size()) return false;
   if (arguments.scalars.size() != scalar_symbols.size()) return false;
+  if (packs_results && *packs_results != arguments.packs_results) return false;
   const Device expected_device = device.value_or(arguments.device());
   for (size_t i = 0; i < arrays.size(); ++i) {
     const Array& expected = arrays[i];
     const ArrayView& array = arguments.arrays[i];
     if (array.dtype != expected.dtype || array.device != expected_device) return false;
+    if (array.packing != expected.packing) return false;
     if (array.rank != static_cast<int>(expected.strides.size())) return false;
     if (!strides_fit(array, expected.strides)) return false;
     if (expected.written && (array.read_only || array.may_overlap_itself())) return false;

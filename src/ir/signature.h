@@ -12,6 +12,17 @@ namespace tegula::ir {
 
 inline constexpr int kMaxRank = 8;
 
+/// Whether the bytes of a uint8 array stand for 4-bit elements, two to each along the last dim.
+struct Packing {
+  /// Of those elements; uint8 if there are none.
+  DType dtype = uint8;
+  /// The last byte of each row holds only one.
+  bool is_odd = false;
+
+  bool is_packed() const { return dtype != uint8; }
+  bool operator==(const Packing&) const = default;
+};
+
 /// The caller's memory, described without allocating.
 struct ArrayView {
   void* data;
@@ -21,6 +32,7 @@ struct ArrayView {
   std::array<int64_t, kMaxRank> strides;  ///< in elements
   bool read_only;
   Device device;
+  Packing packing = {};
 
   bool is_empty() const;
   /// The first byte of the lowest element, and the byte after the highest.
@@ -33,6 +45,8 @@ struct Arguments {
   std::span<const ArrayView> arrays;
   /// Run-time integers, and the bits of run-time doubles.
   std::span<const int64_t> scalars;
+  /// Whether 4-bit results are packed. NumPy gives each element a byte.
+  bool packs_results = true;
 
   /// The first array's. A call without arrays runs on the CPU.
   Device device() const { return arrays.empty() ? Device() : arrays[0].device; }
@@ -62,6 +76,7 @@ struct Signature {
     /// The sizes have the symbols from here on, and the strides those after them.
     int first_symbol;
     bool written = false;
+    Packing packing = {};
   };
   struct Pair {
     int first;
@@ -78,6 +93,8 @@ struct Signature {
 
   /// Of all the arrays. Nothing means any one device.
   std::optional<Device> device = Device();
+  /// Nothing if no result has a 4-bit dtype.
+  std::optional<bool> packs_results;
   std::vector<Array> arrays;
   std::vector<int> scalar_symbols;
   std::vector<Definition> definitions;
@@ -100,7 +117,10 @@ struct Result {
   Kind kind;
   int position = -1;  ///< of the output or argument
   ScalarKind scalar_kind = ScalarKind::Integer;
+  /// The scalar, or the last size of a packed output.
   Expr value = {};
+  /// What the output's bytes stand for, as in Packing.
+  DType packed_dtype = uint8;
 };
 
 struct Traced {

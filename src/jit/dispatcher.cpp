@@ -130,8 +130,8 @@ const Variant& Dispatcher::trace(const ir::Arguments& arguments,
     scalars.push_back(active->add_scalar(kind, arguments.scalars[scalars.size()]));
   Returned returned = tracer(tensors, scalars);
   const OpScope scope(returned.origin);
-  std::unique_ptr<Entry> entry(
-      new Entry{{active->finish(returned.values), std::move(returned.layout)}});
+  std::unique_ptr<Entry> entry(new Entry{
+      {active->finish(returned.values, arguments.packs_results), std::move(returned.layout)}});
   ensure(entry->variant.bind(arguments, symbols), "a program rejects the call it was traced on");
 
   const std::lock_guard lock(mutex_);

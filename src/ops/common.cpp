@@ -211,6 +211,11 @@ int writable_buffer_of(const TensorState& tensor) {
            "cannot write to a reshape: it is a new value, so the write would not reach its source. "
            "Use reshape(..., alias=True) to share storage, or clone() for a copy");
   }
+  if (tensor.storage->is_packed_argument) {
+    reject(ErrorKind::Value, "cannot write to an argument of ", tensor.dtype,
+           ", whose elements share bytes. Pass those as uint8, and write tg.bitcast(value, "
+           "tg.uint8) to them");
+  }
   const int buffer = buffer_of(tensor);
   trace().note_write(buffer);
   return buffer;
@@ -342,6 +347,13 @@ std::vector<bool> chosen_dims(const Dims& dims, int rank, bool empty_is_all) {
   }
   chosen.resize(rank);
   return chosen;
+}
+
+void require_arithmetic(DType dtype) {
+  if (!is_storage_only(dtype)) return;
+  reject(ErrorKind::Type, dtype,
+         " is for storage: only casts, data movement, quantisation, matmul and conv take it, and "
+         "it promotes with no other dtype. Cast it first");
 }
 
 void require_rank(const TensorState& tensor, int least) {

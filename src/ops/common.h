@@ -107,6 +107,8 @@ std::string describe(const TensorState& tensor);
 int normalize_dim(int64_t dim, int rank);
 /// For each dim, whether `dims` names it.
 std::vector<bool> chosen_dims(const Dims& dims, int rank, bool empty_is_all = false);
+/// Rejects a dtype that is for storage only.
+void require_arithmetic(DType dtype);
 void require_rank(const TensorState& tensor, int least);
 
 }  // namespace tegula::ops

@@ -141,7 +141,7 @@ Tensor convolve(const TensorState& x, const TensorState& weight, const ConvOptio
       groups == 1 ? trace().resolve(ir::min(x.valid()[1], weight.valid()[1])) : group_inputs;
   const Expr outputs = groups == 1 ? trace().resolve(weight.valid()[0]) : group_outputs;
 
-  const Windows windows = windows_of(x,
+  const Windows windows = windows_of(widened_operand(x),
                                      slides_of({weight.shape.begin() + 2, weight.shape.end()},
                                                options.stride, options.dilation, options.padding),
                                      0);
@@ -157,8 +157,9 @@ Tensor convolve(const TensorState& x, const TensorState& weight, const ConvOptio
       as(windows.elements,
          joined(joined({batch, inputs * groups}, windows.window), windows.places.valid),
          {batch, groups, depth, places});
-  const Value filters = as(read(weight), joined({outputs * groups, inputs}, windows.window),
-                           {groups, outputs, depth});
+  const Value filters =
+      as(read(widened_operand(weight)), joined({outputs * groups, inputs}, windows.window),
+         {groups, outputs, depth});
   IndexMap for_each_image = IndexMap::identity({batch, groups, outputs, depth});
   for_each_image.index.erase(for_each_image.index.begin());
   const Value sums =

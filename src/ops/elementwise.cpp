@@ -94,6 +94,8 @@ Value spread(const Operand& operand, const Box& box, DType dtype) {
 
 DType promote_dtypes(DType a, DType b) {
   if (a == b) return a;
+  require_arithmetic(a);
+  require_arithmetic(b);
   if (kind_rank(a) != kind_rank(b)) return kind_rank(a) > kind_rank(b) ? a : b;
   if (is_wide_unsigned(a) || is_wide_unsigned(b)) {
     reject(ErrorKind::Type, a, " and ", b,
@@ -118,7 +120,8 @@ DType promote(const std::vector<Operand>& operands) {
   if (with_dims && without_dims) promote_dtypes(*with_dims, *without_dims);  // only to refuse
   std::optional<DType> result;
   for (const std::optional<DType>& tier : {with_dims, without_dims, scalars}) {
-    if (tier && (!result || kind_rank(*tier) > kind_rank(*result))) result = tier;
+    if (tier && (!result || kind_rank(*tier) > kind_rank(*result)))
+      result = promote_dtypes(result.value_or(*tier), *tier);
   }
   return result.value_or(float32);
 }
@@ -127,6 +130,7 @@ DType accepted_dtype(DType promoted, Takes takes) {
   const auto refuse = [&](std::string_view wanted) {
     reject(ErrorKind::Type, "takes ", wanted, ", got ", promoted, ". Cast it first");
   };
+  require_arithmetic(promoted);
   if (takes == Takes::AsFloats && !is_float(promoted)) return float32;
   if (takes == Takes::Numbers && promoted == bool_) refuse("integers or floats");
   if (takes == Takes::Floats && !is_float(promoted)) refuse("floats");

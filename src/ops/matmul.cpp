@@ -66,8 +66,9 @@ Tensor multiply(const TensorState& a, const TensorState& b, const std::optional<
   const Expr depth = ir::min(from_end(a.valid(), 1), from_end(b.valid(), 2));
   const auto operand = [&](const TensorState& x, const Shape& sizes, const Shape& valid,
                            const Expr& m, const Expr& n) {
-    return spread(x, {with_matrix(sizes, from_end(x.shape, 2), from_end(x.shape, 1)),
-                      with_matrix(valid, m, n)});
+    return spread(
+        widened_operand(x),
+        {with_matrix(sizes, from_end(x.shape, 2), from_end(x.shape, 1)), with_matrix(valid, m, n)});
   };
   const Value left = operand(a, batch.shape, leading, rows, depth);
   const Value first = start ? spread(*start, box) : builder().constant(dtype, box.valid, 0);
@@ -101,32 +102,48 @@ Operand fitted(std::string_view name, In operand, const Tensor& sums, DType dtyp
            ". Give an integer, or pass it as post_bias with a scale");
   }
   if (operand.scalar() != nullptr) return operand;
-  const TensorState target = traced(sums);
-  const Shape shape = broadcast({sums, operand}).shape;
-  const auto message = [&] {
-    return text(name, " ", describe(traced(operand)), " does not broadcast to the result's shape ",
-                trace().show(target.shape));
-  };
-  if (shape.size() != target.shape.size()) reject(ErrorKind::Value, message());
-  for (size_t dim = 0; dim < shape.size(); ++dim)
-    trace().require_equal(shape[dim], target.shape[dim], message);
+  require_broadcasts_to(operand, name, sums);
   return cast(operand, dtype);
 }
 
 }  // namespace
 
+void ops::require_broadcasts_to(In operand, std::string_view name, In target) {
+  const Shape wanted = traced(target).shape;
+  const Shape shape = broadcast({target, operand}).shape;
+  const auto message = [&] {
+    return text(name, " ", describe(traced(operand)), " does not broadcast to the result's shape ",
+                trace().show(wanted));
+  };
+  if (shape.size() != wanted.size()) reject(ErrorKind::Value, message());
+  for (size_t dim = 0; dim < shape.size(); ++dim)
+    trace().require_equal(shape[dim], wanted[dim], message);
+}
+
+TensorState ops::widened_operand(const TensorState& x) {
+  if (!is_storage_only(x.dtype)) return x;
+  const DType wide = is_float(x.dtype) ? bfloat16 : ir::integer_dtype(1, !is_unsigned(x.dtype));
+  return make_tensor(builder().cast(read(x), wide), x.shape).state();
+}
+
 DType ops::accumulator_of(DType a, DType b) {
-  const auto is_byte = [](DType dtype) { return dtype == int8 || dtype == uint8; };
-  if (is_byte(a) && is_byte(b)) return int32;
-  if (a == b && is_float(a)) return ir::compute_dtype(a);
-  reject(ErrorKind::Type, "takes two floats of one dtype, or any mix of int8 and uint8; got ", a,
-         " and ", b, ". Cast them first");
+  const auto is_narrow = [](DType dtype) {
+    return itemsize(dtype) == 1 && dtype != bool_ && dtype != float8_e8m0;
+  };
+  const bool both_narrow = is_narrow(a) && is_narrow(b) && is_float(a) == is_float(b);
+  if (both_narrow || (a == b && is_float(a) && !is_storage_only(a))) return ir::compute_dtype(a);
+  reject(ErrorKind::Type,
+         "takes two floats of one dtype, any mix of 8- and 4-bit integers, or any mix of signed 8- "
+         "and 4-bit floats; got ",
+         a, " and ", b, ". Cast or dequantize them first");
 }
 
 Tensor ops::finish_product(const Tensor& sums, DType operand, OptionalDType out_dtype,
                            const Epilogue& epilogue) {
   const DType of_integers = epilogue.scale ? float32 : int32;
-  return requantize(sums, out_dtype.value_or(is_float(operand) ? operand : of_integers), epilogue);
+  const DType of_floats = is_storage_only(operand) ? float32 : operand;
+  return requantize(sums, out_dtype.value_or(is_float(operand) ? of_floats : of_integers),
+                    epilogue);
 }
 
 Tensor requantize(In acc, DType dtype, const Epilogue& epilogue) {
@@ -141,7 +158,7 @@ Tensor requantize(In acc, DType dtype, const Epilogue& epilogue) {
       sums = sums + fitted("post_bias", *epilogue.post_bias, sums, sums.dtype());
     }
     if (epilogue.relu) sums = relu(sums);
-    return cast(sums, dtype, Rounding::NearestEven, is_integer(dtype));
+    return cast(sums, dtype, Rounding::NearestEven, is_integer(dtype) || is_storage_only(dtype));
   });
 }
 
@@ -199,8 +216,8 @@ Tensor to_blocked(In x, const OptionalSizes& block) {
   return record("to_blocked", x.where(), [&] {
     const TensorState source = traced(x);
     require_rank(source, 2);
-    const Shape sides =
-        block ? integers_of(*block, "block") : Shape{16, itemsize(source.dtype) == 1 ? 32 : 16};
+    const Shape sides = block ? integers_of(*block, "block")
+                              : Shape{16, std::max(16, 256 / ir::bit_width(source.dtype))};
     const auto is_positive = [](const Expr& side) { return trace().specialize(side) > 0; };
     if (sides.size() != 2 || !std::ranges::all_of(sides, is_positive))
       reject(ErrorKind::Value, "block must be two positive sizes, got ", trace().show(sides));

@@ -206,7 +206,7 @@ Tensor combine(const std::vector<Operand>& tensors, Combine op) {
                                            : ir::max(trace().resolve(valid[dim]), extent);
       }
     }
-    const DType dtype = promote(tensors);
+    const DType dtype = accepted_dtype(promote(tensors), Takes::Anything);
     const DType wide = ir::compute_dtype(dtype);
     // Adding -0 leaves every number as it is, where +0 would not leave -0.
     ir::Exact identity =

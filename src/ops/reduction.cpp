@@ -17,6 +17,7 @@ Reduction::Reduction(const Operand& x, const Dims& dims, bool empty_is_all)
     : tensor_(traced(x)),
       elements_(read(tensor_)),
       reduced_(chosen_dims(dims, tensor_.rank(), empty_is_all)) {
+  require_arithmetic(tensor_.dtype);
   const Shape row = dims_where(tensor_.valid(), reduced_, true);
   rows_.domain = dims_where(tensor_.valid(), reduced_, false);
   rows_.domain.push_back(ir::element_count(row));
@@ -30,6 +31,7 @@ Reduction::Reduction(const Operand& x, const Dims& dims, bool empty_is_all)
 }
 
 Formula Reduction::input(DType dtype) const {
+  require_arithmetic(dtype);
   return formula(elements_).to(dtype).to(ir::compute_dtype(dtype));
 }
 

@@ -71,7 +71,7 @@ std::optional<Expr> as_expr(Value value, int depth = 4) {
 Scalar::Scalar(const Tensor& tensor) {
   if (!Trace::is_active() && tensor.is_traced())
     Trace::require_current(tensor.state().trace.get(), "tensor");
-  if (tensor.ndim() != 0 || !is_integer(tensor.dtype())) {
+  if (tensor.ndim() != 0 || !is_integer(tensor.dtype()) || is_storage_only(tensor.dtype())) {
     reject(ErrorKind::Type, "only a 0-d integer tensor can serve as an integer, got ",
            describe(tensor.state()));
   }

@@ -12,7 +12,7 @@ constexpr int kBitsPerByte = 8;
 Tensor compare(std::string_view op, In x, In y, bool packed, Primitive primitive) {
   return record(op, x.where(), [&] {
     const Box box = broadcast({x, y});
-    const DType dtype = promote({x, y});
+    const DType dtype = accepted_dtype(promote({x, y}), Takes::Anything);
     const auto wide = [&](In side) {
       return formula(spread(side, box, dtype)).to(ir::compute_dtype(dtype));
     };
@@ -24,6 +24,7 @@ Tensor compare(std::string_view op, In x, In y, bool packed, Primitive primitive
 Tensor logical(std::string_view op, In x, In y, Primitive primitive) {
   return record(op, x.where(), [&] {
     const Box box = broadcast({x, y});
+    for (In side : {x, y}) require_arithmetic(promote({side}));
     return make_tensor(builder().apply(primitive, {spread(x, box, bool_), spread(y, box, bool_)}),
                        box.shape);
   });

@@ -24,8 +24,7 @@ Sizes scalars_of(const TensorState& tensor, const Shape& shape) {
 }  // namespace
 
 Tensor::Tensor(Array array) {
-  const ir::ArrayView view = view_of(array);
-  array.strides.assign(view.strides.begin(), view.strides.begin() + view.rank);
+  array.strides = strides_of(array);
   const Shape shape(array.shape.begin(), array.shape.end());
   state_ = std::make_shared<const TensorState>(
       TensorState{array.dtype, shape, IndexMap{shape, {}}, nullptr, nullptr, std::move(array)});

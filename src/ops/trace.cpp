@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/common.h"
+#include "ops/packing.h"
 #include "runtime/arrays.h"
 
 namespace tegula {
@@ -14,6 +14,11 @@ using ir::Expr;
 
 thread_local Trace* current_trace = nullptr;
 thread_local std::shared_ptr<const ir::Origin> current_origin;
+
+Tensor stand_in(const ir::Program& program, int buffer, const ir::ArrayView& array) {
+  const Tensor whole = ops::buffer_tensor(buffer, program.buffers[buffer].shape);
+  return array.packing.is_packed() ? ops::unpacked(whole, array.packing) : whole;
+}
 
 }  // namespace
 
@@ -130,7 +135,7 @@ Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
   signature_.device = array.device;
   ir::Program& program = builder_.program();
   const std::vector<ir::StrideClass> classes = ir::classify_strides(array);
-  signature_.arrays.push_back({array.dtype, classes, program.symbol_count});
+  signature_.arrays.push_back({array.dtype, classes, program.symbol_count, false, array.packing});
 
   ir::Shape shape;
   std::vector<Expr> strides;
@@ -153,7 +158,7 @@ Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
   program.buffers[buffer].position = static_cast<int>(arrays_.size());
   arrays_.push_back(array);
   argument_buffers_.push_back(buffer);
-  return ops::buffer_tensor(buffer, shape);
+  return stand_in(program, buffer, array);
 }
 
 Scalar Trace::add_scalar(ir::ScalarKind kind, int64_t bits) {
@@ -169,8 +174,7 @@ Tensor Trace::adopt(const Tensor& real) {
   }
   for (size_t i = 0; i < adopted_.size(); ++i) {
     if (&adopted_[i].state() != &real.state()) continue;
-    const int buffer = argument_buffers_[i];
-    return ops::buffer_tensor(buffer, builder_.program().buffers[buffer].shape);
+    return stand_in(builder_.program(), argument_buffers_[i], arrays_[i]);
   }
   adopted_.push_back(real);
   return add_array(view_of(real.array()), 0);
@@ -346,6 +350,11 @@ std::vector<int> Trace::settle_aliasing() {
   std::iota(canonical.begin(), canonical.end(), 0);
   signature_.pairs = signature_.overlapping_pairs(arrays_);
   for (const auto& [first, second, overlap] : signature_.pairs) {
+    // Packed elements are read once, at the start.
+    if (arrays_[first].packing.is_packed() || arrays_[second].packing.is_packed()) {
+      reject(ErrorKind::Value, "array arguments ", first, " and ", second,
+             " overlap, and one is written while the other has packed 4-bit elements. Pass a copy");
+    }
     const int kept = argument_buffers_[first];
     const int joined = argument_buffers_[second];
     const int old_class = buffers[joined].alias_class;
@@ -388,7 +397,7 @@ void Trace::add_resolved(ir::Builder& builder, const ir::Block& block,
   });
 }
 
-ir::Traced Trace::finish(const std::vector<Operand>& returned) {
+ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_results) {
   if (scope_->depth > 0) require_innermost(nullptr);
   std::vector<ir::Result> results;
   std::map<const TensorState*, ir::Result> seen;
@@ -401,7 +410,17 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned) {
       continue;
     }
     const auto [entry, is_new] = seen.try_emplace(&operand.tensor()->state());
-    if (is_new) entry->second = result_for(ops::traced(operand), output_count);
+    if (is_new) {
+      const TensorState tensor = ops::traced(operand);
+      const bool can_pack = ir::bit_width(tensor.dtype) == 4 && tensor.rank() > 0;
+      const bool packs = can_pack && packs_results;
+      if (can_pack) signature_.packs_results = packs_results;
+      entry->second = result_for(packs ? ops::packed(tensor).state() : tensor, output_count);
+      if (packs) {
+        entry->second.value = tensor.shape.back();
+        entry->second.packed_dtype = tensor.dtype;
+      }
+    }
     results.push_back(entry->second);
   }
   const std::vector<int> canonical = settle_aliasing();

@@ -32,6 +32,7 @@ struct Storage {
   int buffer = -1;
   std::shared_ptr<Scope> scope = {};
   bool is_plain_reshape = false;
+  bool is_packed_argument = false;
 };
 
 struct TensorState {
@@ -151,7 +152,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   void require_equal(const ir::Expr& a, const ir::Expr& b,
                      const std::function<std::string()>& message);
 
-  ir::Traced finish(const std::vector<Operand>& returned);
+  ir::Traced finish(const std::vector<Operand>& returned, bool packs_results = true);
 
  private:
   ir::Expr new_symbol(bool is_size, std::optional<int64_t> example);

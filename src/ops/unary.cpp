@@ -92,7 +92,7 @@ Tensor sign(In x) {
 
 Tensor signbit(In x) {
   return record("signbit", x.where(), [&] {
-    const DType dtype = promote({x});
+    const DType dtype = accepted_dtype(promote({x}), Takes::Anything);
     return lt(is_float(dtype) ? bitcast(x, ir::integer_dtype(itemsize(dtype), true)) : x, 0);
   });
 }

@@ -2,29 +2,14 @@
 
 #include <algorithm>
 
-#include "ir/formula.h"
+#include "ir/minifloat.h"
+#include "passes/minifloat_codes.h"
 
 namespace tegula::passes {
 
 using namespace ir;
 
 namespace {
-
-Formula to_whole_number(const Formula& x, Rounding rounding) {
-  const Formula toward_zero = x.apply(Primitive::Trunc);
-  const Formula below = x.apply(Primitive::Floor);
-  switch (rounding) {
-    case Rounding::NearestEven: return x.apply(Primitive::Rint);
-    case Rounding::NearestAway: {
-      const Formula away = toward_zero + x.like(1).apply(Primitive::Copysign, x);
-      return ((x - toward_zero).abs() >= 0.5).select(away, toward_zero);
-    }
-    case Rounding::Floor: return below;
-    case Rounding::Ceil: return x.apply(Primitive::Ceil);
-    case Rounding::Odd: return x.eq(below).select(x, (below * 0.5).apply(Primitive::Floor) * 2 + 1);
-    default: return x;  // the conversion truncates
-  }
-}
 
 Formula between_integers(const Formula& x, DType dtype, bool saturate) {
   if (!saturate) return x.to(dtype);
@@ -34,10 +19,12 @@ Formula between_integers(const Formula& x, DType dtype, bool saturate) {
 }
 
 Formula float_to_integer(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
-  if (itemsize(dtype) >= 4) return to_whole_number(x, rounding).to(dtype);
+  // The conversion truncates.
+  const Formula whole = rounding == Rounding::Trunc ? x : to_whole_number(x, rounding);
+  if (itemsize(dtype) >= 4) return whole.to(dtype);
   if (x.dtype() == float32 && rounding == Rounding::NearestEven && saturate)
     return x.to(dtype, rounding, true);
-  return between_integers(to_whole_number(x, rounding).to(int32), dtype, saturate);
+  return between_integers(whole.to(int32), dtype, saturate);
 }
 
 /// Turns a result rounded to nearest even into one rounded by `rounding`, by stepping its bits one
@@ -90,7 +77,33 @@ Formula integer_to_float(const Formula& x, DType dtype, Rounding rounding) {
   return between_floats(adjust(nearest, error, Rounding::Odd), dtype, rounding);
 }
 
+Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate);
+
+Formula from_storage(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
+  if (is_float(x.dtype())) {
+    const Formula wide = decode_minifloat(x);
+    if (dtype != bfloat16 || saturate) return expand(wide, dtype, rounding, saturate);
+    // The low half is zero, so there is nothing to round.
+    return wide.bits_as(uint32).apply(Primitive::ShiftRight, 16).to(uint16).bits_as(dtype);
+  }
+  const Formula code = x.bits_as(uint8).to(int32) & 0xf;
+  const Formula wide = x.dtype() == int4 ? (code ^ 8) - 8 : code;
+  return holds_all_of(dtype, x.dtype()) && !is_storage_only(dtype)
+             ? expand(wide, dtype, Rounding::NearestEven, false)
+             : expand(wide, dtype, rounding, saturate);
+}
+
+Formula to_storage(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
+  if (is_float(dtype))
+    return encode_minifloat(expand(x, float32, Rounding::Odd, false), dtype, rounding, saturate);
+  const Formula byte = expand(x, int8, rounding, saturate).to(int32);
+  const Formula held = saturate ? byte.clamp(lowest_value(dtype), highest_value(dtype)) : byte;
+  return (held & 0xf).to(uint8).bits_as(dtype);
+}
+
 Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
+  if (is_storage_only(x.dtype())) return from_storage(x, dtype, rounding, saturate);
+  if (is_storage_only(dtype)) return to_storage(x, dtype, rounding, saturate);
   const Formula wide = x.to(compute_dtype(x.dtype()));
   if (x.dtype() == bool_) return x.select(x.to(dtype).like(1), 0);
   if (dtype == bool_) return wide.ne(0);

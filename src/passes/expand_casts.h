@@ -1,7 +1,7 @@
 // Spells every cast with the few conversions that hardware has, so that a back end needs no code
 // for rounding modes, and `verify` checks the expansion against the calculator.
 //
-// Guarantees: no cast is to or from bool, and each is one of
+// Guarantees: no cast is to or from bool or a dtype for storage only, and each is one of
 //   - integer to integer, keeping the low bits;
 //   - integer to f32 or f64, f32 to or from f64, f16 or bf16: to nearest even, not saturating;
 //   - f32 or f64 to a 32- or 64-bit integer: toward zero, clamped, NaN to 0;

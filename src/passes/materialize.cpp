@@ -17,6 +17,22 @@ constexpr int kLargestStatementCost = 400;
 /// Composing maps that divide multiplies the size of the index, so only this many are chained.
 constexpr int kDeepestDivision = 3;
 
+bool is_narrow(const Node& value) { return itemsize(value.dtype) == 1 && value.dtype != bool_; }
+
+/// Whether each source element serves a block of some dim, as the scale of a group does.
+bool repeats_in_blocks(const IndexMap& map) {
+  return std::ranges::any_of(map.index, [&](const Expr& index) {
+    const Atom* quotient = index.atom();
+    if (quotient == nullptr || quotient->kind != Atom::Kind::FloorDiv) return false;
+    const Expr& position = quotient->operands[0];
+    return std::ranges::any_of(axes_of(map.domain), [&](const Expr& coordinate) {
+      const auto uses = [&](const Expr& other) { return depends_on(other, coordinate); };
+      return !coordinate.is_constant() && slope(position, coordinate) == 1 &&
+             std::ranges::count_if(map.index, uses) == 1;
+    });
+  });
+}
+
 struct Facts {
   // From the users.
   /// Names the statement and map under which the value is computed; -1 until a user is seen.
@@ -25,12 +41,17 @@ struct Facts {
   bool repeated = false;
   /// A broadcast lies somewhere between the value and a user.
   bool feeds_broadcast = false;
+  /// Some user leads to an operand of a tiled Matmul, and some user elsewhere.
+  bool feeds_product = false;
+  bool feeds_other = false;
   int uses = 0;
   const Node* user = nullptr;
 
   // From the operands, back to loads and stored values.
   int cost = 0;
   bool cost_counted = false;
+  /// The value is exact arithmetic on elements of a byte or less, as a dequantised weight is.
+  bool decodes_bytes = false;
   int division_depth = 0;
   std::set<int> classes_read;
   /// The id of the newest reduction behind the value, and the shape that it was broadcast in.
@@ -66,7 +87,8 @@ class Materializer {
     const bool is_reindex = user.op == Op::Reindex;
     // Each tile of a product reads whole rows and columns, so it computes them anew.
     const bool is_tiled = user.op == Op::Matmul && policy_.kind == Buffer::Kind::Temporary;
-    const bool broadcasts = is_tiled || (is_reindex && user.map.broadcasts());
+    const bool broadcasts =
+        is_tiled || (is_reindex && (user.map.broadcasts() || repeats_in_blocks(user.map)));
     const int context = user.op == Op::Elementwise && !above.repeated ? above.context : user.id;
     for (const Value operand : user.operands) {
       Facts& facts = facts_[operand];
@@ -76,6 +98,10 @@ class Materializer {
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
       facts.feeds_broadcast |= broadcasts || (!user.mixes_elements() && above.feeds_broadcast);
       facts.context = context;
+      const bool passes_on = is_reindex || user.op == Op::Elementwise;
+      const bool is_factor = is_tiled && operand != user.operands[2];
+      facts.feeds_product |= passes_on ? above.feeds_product : is_factor;
+      facts.feeds_other |= passes_on ? above.feeds_other : !is_factor;
     }
   }
 
@@ -113,6 +139,11 @@ class Materializer {
   bool is_worth_storing(const Node& node, const Facts& facts) {
     if (node.op == Op::Matmul) return !sums_in_place(node, facts);
     if (node.mixes_elements() || facts.cost > kLargestStatementCost) return true;
+    // Quantising for a product is done once, and widening again in each of its tiles: stored wide,
+    // the operand would cost the memory traffic that quantising was meant to save.
+    if (facts.feeds_product && is_narrow(node) && !facts.decodes_bytes)
+      return node.op == Op::Elementwise && facts.cost > policy_.shared_cost;
+    if (facts.decodes_bytes && !facts.feeds_other) return false;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     if (facts.newest_reduction >= 0) {
       return facts.cost > (facts.feeds_broadcast ? policy_.row_value_cost : policy_.shared_cost);
@@ -130,6 +161,7 @@ class Materializer {
     if (node.op == Op::Elementwise) facts.cost = info(node.primitive).cost;
     if (node.op == Op::Load) {
       facts.cost = 1;
+      facts.decodes_bytes = is_narrow(node);
       facts.classes_read = {alias_class(node.buffer)};
     }
 
@@ -142,6 +174,7 @@ class Materializer {
         if (node.op == Op::Elementwise || node.map.is_reshape)
           facts.natural_shape = from.natural_shape;
       }
+      facts.decodes_bytes |= from.stored ? is_narrow(*operand) : from.decodes_bytes;
       if (from.stored) {
         ++facts.cost;
         continue;
@@ -152,6 +185,7 @@ class Materializer {
       facts.classes_read.insert(from.classes_read.begin(), from.classes_read.end());
     }
 
+    if (node.op == Op::Elementwise && !info(node.primitive).exact) facts.decodes_bytes = false;
     if (node.op == Op::Reindex && node.map.divides()) ++facts.division_depth;
     if (node.mixes_elements()) facts.newest_reduction = node.id;
     for_each_node({&node}, [&](const Node& inner) {

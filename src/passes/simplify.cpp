@@ -225,7 +225,9 @@ class Simplifier {
     const bool same_kind = is_float(source->dtype) == is_float(inner->dtype);
     if (is_widening(inner) && same_kind)
       return builder_.cast(source, node.dtype, node.rounding, node.saturate);
-    const bool round_trip = same_kind && is_float(inner->dtype) && source->dtype == node.dtype;
+    // Some floats for storage lack a sign, or a -0.
+    const bool round_trip = same_kind && is_float(inner->dtype) && !is_storage_only(inner->dtype) &&
+                            source->dtype == node.dtype;
     if (round_trip && !inner->saturate && !node.saturate && already_fits(source, inner->dtype))
       return source;
     return nullptr;

@@ -2,17 +2,41 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "runtime/devices.h"
 #include "support/fail.h"
 
 namespace tegula {
+namespace {
+
+bool is_packed(DType dtype, const std::vector<int64_t>& shape) {
+  return ir::bit_width(dtype) == 4 && !shape.empty();
+}
+
+}  // namespace
+
+Array as_packed(Array bytes, DType dtype, int64_t last_size) {
+  bytes.dtype = dtype;
+  bytes.shape.back() = last_size;
+  bytes.strides.clear();
+  return bytes;
+}
+
+std::vector<int64_t> strides_of(const Array& array) {
+  const ir::ArrayView view = view_of(array);
+  std::vector<int64_t> strides(view.strides.begin(), view.strides.begin() + view.rank);
+  for (int dim = 0; view.packing.is_packed() && dim < view.rank - 1; ++dim) strides[dim] *= 2;
+  return strides;
+}
 
 Array Array::allocate(DType dtype, std::vector<int64_t> shape, Device device) {
   if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
     fail(ErrorKind::Value, "an array's sizes must not be negative, got [", join(shape), "]");
   }
-  return allocate_array(current_stream(device), dtype, shape);
+  if (!is_packed(dtype, shape)) return allocate_array(current_stream(device), dtype, shape);
+  const int64_t count = std::exchange(shape.back(), shape.back() / 2 + shape.back() % 2);
+  return as_packed(allocate_array(current_stream(device), uint8, shape), dtype, count);
 }
 
 Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape) {
@@ -34,12 +58,22 @@ ir::ArrayView view_of(const Array& array) {
     refuse("needs one stride for each dim, or none");
   ir::ArrayView view{array.data,      array.dtype, static_cast<int>(array.shape.size()), {}, {},
                      array.read_only, array.device};
+  const bool packed = is_packed(array.dtype, array.shape);
+  if (packed) view.packing = {std::exchange(view.dtype, uint8), array.shape.back() % 2 == 1};
   int64_t dense = 1;
   for (int dim = view.rank - 1; dim >= 0; --dim) {
     if (array.shape[dim] < 0) refuse("has a negative size");
     view.shape[dim] = array.shape[dim];
     view.strides[dim] = array.strides.empty() ? dense : array.strides[dim];
-    dense *= array.shape[dim];
+    if (packed && dim == view.rank - 1) {
+      if (view.strides[dim] != 1) refuse("has 4-bit elements, so its last stride must be 1");
+      view.shape[dim] -= view.shape[dim] / 2;
+    } else if (packed && !array.strides.empty()) {
+      if (view.strides[dim] % 2 != 0)
+        refuse("has 4-bit elements, so each row must start on a byte");
+      view.strides[dim] /= 2;
+    }
+    dense *= view.shape[dim];
   }
   if (array.data == nullptr && !view.is_empty()) refuse("has no data");
   return view;
@@ -58,6 +92,10 @@ std::vector<Array> ArrayHost::results(const ir::Traced& traced, const std::vecto
     if (result.kind != ir::Result::Kind::Scalar) {
       results.push_back(
           (result.kind == ir::Result::Kind::Output ? outputs_ : arguments)[result.position]);
+      if (result.packed_dtype != uint8) {
+        results.back() =
+            as_packed(results.back(), result.packed_dtype, ir::evaluate(result.value, symbols));
+      }
       continue;
     }
     constexpr std::array kDTypes = {bool_, int64, float64};

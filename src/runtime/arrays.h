@@ -6,8 +6,12 @@
 
 namespace tegula {
 
-/// Throws if the description makes no sense.
+/// Throws if the description makes no sense. Packed 4-bit elements are seen as their bytes.
 ir::ArrayView view_of(const Array& array);
+/// In elements, even if the array leaves them out.
+std::vector<int64_t> strides_of(const Array& array);
+/// The contiguous uint8 array as one of the 4-bit `dtype`.
+Array as_packed(Array bytes, DType dtype, int64_t last_size);
 
 /// New contiguous memory on the stream's device.
 Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape);

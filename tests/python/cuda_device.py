@@ -113,6 +113,7 @@ class _Versioned(ctypes.Structure):
 _CUDA = 2
 _CAPSULE_NAME = b"dltensor_versioned"
 _CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_CODES |= {"float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0fnu": 14}
 _new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, c_void_p, ctypes.c_char_p, c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
@@ -134,7 +135,7 @@ class GpuArray:
             data=address,
             device=(_CUDA, memory.index),
             rank=len(shape),
-            code=_CODES[dtype.name.rstrip("0123456789")],
+            code=_CODES.get(dtype.name) or _CODES[dtype.name.rstrip("0123456789")],
             bits=8 * dtype.itemsize,
             lanes=1,
             shape=(c_int64 * len(shape))(*shape),
@@ -197,7 +198,7 @@ def to_host(array):
     tensor = _Versioned.from_address(_open_capsule(capsule, _CAPSULE_NAME))
     kind = next(name for name, code in _CODES.items() if code == tensor.code)
     special = {"bool": np.bool_, "bfloat": ml_dtypes.bfloat16}
-    dtype = np.dtype(special.get(kind, f"{kind}{tensor.bits}"))
+    dtype = np.dtype(special.get(kind, kind if "_" in kind else f"{kind}{tensor.bits}"))
     shape = tuple(tensor.shape[: tensor.rank])
     if 0 in shape:
         return np.empty(shape, dtype)

@@ -33,6 +33,8 @@ def test_the_first_example_is_one_verified_kernel():
         ("06_grouped_matmul.py", "1 kernel for cpu", 1),
         ("07_paged_attention.py", "It matches NumPy", 1),
         ("08_expert_routing.py", "1 kernel for cpu", 1),
+        ("09_mxfp8_linear.py", "2 kernels, and it matches NumPy", 1),
+        ("10_int4_linear.py", "1 kernel, and it matches NumPy", 1),
         ("11_top_p_sampling.py", "It matches NumPy", 1),
     ],
 )

@@ -169,6 +169,14 @@ INDEXING = {
     ),
 }
 
+QUANTIZATION = {
+    "quantize": Row("x, 1 / 32, 3", "np.int8(np.clip(np.rint(x * 32) + 3, -128, 127))"),
+    "dequantize": Row("i.to(tg.int8), unit, 3", "(i - 3) * unit"),
+    "quantize_mx": Row("x", "loops.quantize_mx(x)", around="[y.float() for y in {}]"),
+    "dequantize_mx": Row("*tg.quantize_mx(x)", "np.multiply(*loops.quantize_mx(x))"),
+    "matmul_mx": Row("*tg.quantize_mx(whole), *tg.quantize_mx(whole.T, dim=0)", "whole @ whole.T"),
+}
+
 PRODUCTS = {
     "matmul": Row("whole, whole.T"),
     "head_matmul": Row(
@@ -193,6 +201,7 @@ TABLES = {
     "reductions": REDUCTIONS,
     "moves": MOVES,
     "indexing": INDEXING,
+    "quantization": QUANTIZATION,
     "products": PRODUCTS,
     "effects": EFFECTS,
 }
