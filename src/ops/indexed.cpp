@@ -22,10 +22,6 @@ ir::Node access_to(const Selection& selection, ir::Op op) {
           .map = map};
 }
 
-Formula positions_along_rows(const Shape& shape) {
-  return formula(builder().index(shape, ir::axes_of(shape).back()));
-}
-
 }  // namespace
 
 Indices::Indices(const std::vector<Operand>& tensors, const std::optional<Operand>& mask)
@@ -142,6 +138,10 @@ Expr extent_within(const Expr& size, const Expr& valid, const Expr& outer_size,
   trace().require(ir::at_least(outer_size, size), ErrorKind::Value, message);
   return trace().resolve(
       trace().resolve(outer_size - outer_valid) == 0 ? valid : ir::min(valid, outer_valid));
+}
+
+Formula positions_along_rows(const Shape& shape) {
+  return formula(builder().index(shape, ir::axes_of(shape).back()));
 }
 
 Value take_along_rows(Value source, Value positions) {

@@ -57,6 +57,8 @@ struct Selection {
 Expr extent_within(const Expr& size, const Expr& valid, const Expr& outer_size,
                    const Expr& outer_valid, const std::function<std::string()>& message);
 
+/// Each element's coordinate along the last dim.
+Formula positions_along_rows(const Shape& shape);
 /// `source` at `positions` along its last dim.
 Value take_along_rows(Value source, Value positions);
 

@@ -1,7 +1,7 @@
-// Scans, sorts and top-k. Each moves its dim to the end, and works on rows.
+// Sorts and top-k. Each moves its dim to the end, and works on rows.
 #include <algorithm>
 
-#include "ops/indexed.h"
+#include "ops/rows.h"
 
 namespace tegula {
 
@@ -12,40 +12,11 @@ namespace {
 /// Each of the best is one more pass over the row, all in one kernel. Beyond this, sorting wins.
 constexpr int64_t kMostSelected = 16;
 
-/// A tensor with one dim moved to the end. A 0-d one is a row of one element.
-class Rows {
- public:
-  Rows(In x, int64_t dim) : tensor_(traced(x)), dim_(normalize_dim(dim, tensor_.rank())) {
-    const Value all = read(tensor_);
-    elements_ = tensor_.rank() == 0 ? reshaped(all, {1}) : moved(all, dim_, tensor_.rank() - 1);
-  }
-
-  Value elements() const { return elements_; }
-  Expr size() const { return tensor_.rank() == 0 ? 1 : trace().resolve(tensor_.shape[dim_]); }
-  Expr length() const { return elements_->shape.back(); }
-
-  /// Moves the dim back, where it now has `size`.
-  Tensor result(Value rows, const Expr& size) const {
-    if (tensor_.rank() == 0) return make_tensor(builder().reindex(rows, {{}, {0}}), {});
-    Shape shape = tensor_.shape;
-    shape[dim_] = size;
-    return make_tensor(moved(rows, tensor_.rank() - 1, dim_), shape);
-  }
-
- private:
-  TensorState tensor_;
-  int dim_;
-  Value elements_;
-};
-
 Shape with_length(Shape shape, const Expr& length) {
   shape.back() = length;
   return shape;
 }
 
-Formula positions_in(const Shape& shape) {
-  return formula(builder().index(shape, ir::axes_of(shape).back()));
-}
 Formula plus(Value positions, const Scalar& offset) {
   return formula(positions) +
          formula(builder().index(positions->shape, integer_of(offset, "index_offset")));
@@ -131,7 +102,7 @@ ValuesAndIndices select_best(const Rows& rows, int64_t k, bool largest, const Sc
   const Value elements = rows.elements();
   const DType dtype = elements->dtype;
   const Formula x = formula(elements).to(ir::compute_dtype(dtype));
-  Formula low = (positions_in(elements->shape).to(int32).bits_as(uint32) ^ kLastPosition)
+  Formula low = (positions_along_rows(elements->shape).to(int32).bits_as(uint32) ^ kLastPosition)
                     .apply(Primitive::ShiftLeft, 1);
   if (is_float(dtype)) low = x.bits_as(uint32).eq(top_bit(uint32)).select(low | 1, low);
   const Formula keys =
@@ -149,7 +120,7 @@ ValuesAndIndices select_best(const Rows& rows, int64_t k, bool largest, const Sc
     found = formula(builder().reduce(Primitive::Maximum,
                                      (keys - repeated(found, elements->shape)).value())) +
             found;
-    best = positions_in(shape).eq(rank).select(repeated(found, shape), best);
+    best = positions_along_rows(shape).eq(rank).select(repeated(found, shape), best);
   }
 
   const Formula high = best.apply(Primitive::ShiftRight, 32).to(uint32);
@@ -210,30 +181,7 @@ ValuesAndIndices merged(const Rows& values, const Rows& indices, bool descending
           values.result(take_along_rows(indices.elements(), positions), size)};
 }
 
-Tensor scan(std::string_view op, In x, int64_t dim, OptionalDType asked, Primitive primitive) {
-  return record(op, x.where(), [&] {
-    const Rows rows(x, dim);
-    const DType from = accepted_dtype(rows.elements()->dtype, Takes::Anything);
-    const DType dtype = accepted_dtype(
-        asked.value_or(is_float(from) || from == uint64 ? from : int64), Takes::Anything);
-    const Value terms = formula(rows.elements()).to(dtype).to(ir::compute_dtype(dtype)).value();
-    const Value totals = builder().add({.op = ir::Op::Scan,
-                                        .dtype = terms->dtype,
-                                        .shape = terms->shape,
-                                        .operands = {terms},
-                                        .primitive = primitive});
-    return rows.result(builder().cast(totals, dtype), rows.size());
-  });
-}
-
 }  // namespace
-
-Tensor cumsum(In x, int64_t dim, OptionalDType dtype) {
-  return scan("cumsum", x, dim, dtype, Primitive::Add);
-}
-Tensor cumprod(In x, int64_t dim, OptionalDType dtype) {
-  return scan("cumprod", x, dim, dtype, Primitive::Mul);
-}
 
 ValuesAndIndices sort(In x, int64_t dim, bool descending) {
   return record("sort", x.where(), [&] {

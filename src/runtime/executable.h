@@ -4,6 +4,7 @@
 #include "codegen/backend.h"
 #include "ir/signature.h"
 #include "runtime/host.h"
+#include "runtime/steps.h"
 
 namespace tegula {
 
@@ -27,21 +28,9 @@ class Executable {
   std::string explain() const;
 
  private:
-  struct Step {
-    enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require, Print, Loop, When };
-
-    Kind kind;
-    /// The buffer, or the kernel.
-    int index = -1;
-    const ir::Node* node = nullptr;
-    std::vector<Step> body = {};
-  };
-
-  class Planner;
-
   void run_steps(const std::vector<Step>& steps, void** pointers, int64_t* symbols,
                  Host& host) const;
-  std::string explain(const std::vector<Step>& steps, const std::string& indent) const;
+
   void launch(int kernel, void* const* pointers, const int64_t* symbols, Host& host) const;
 
   std::string target_;
