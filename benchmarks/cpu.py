@@ -19,6 +19,7 @@ from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E
 
 import products  # noqa: E402
 import quantize  # noqa: E402
+import selection  # noqa: E402
 import tegula as tg  # noqa: E402
 import workloads  # noqa: E402
 from harness import duration, print_table, race, verdict  # noqa: E402
@@ -115,6 +116,16 @@ def rope() -> None:
         check = functools.partial(quantize.check_rope, arguments)
         rows.append(measure(quantize.rope, [*formulations], arguments, check, (1.5, None)))
     print_table("RoPE, bf16", HEADER, rows)
+
+
+def top_8() -> None:
+    rows = []
+    for shape in SHAPES:
+        # As many elements as the other workloads have, in rows of 256.
+        x = torch.randn(shape[0] * shape[1] // 256, 256).bfloat16()
+        check = functools.partial(selection.check_top_8, x)
+        rows.append(measure(selection.top_8, [selection.torch_top_8], [x], check, (1.5, None)))
+    print_table("Top 8 of 256, bf16", HEADER, rows)
 
 
 def matmul_f32() -> None:
@@ -215,7 +226,7 @@ def main() -> None:
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
     harness.run_chosen(
-        [add_rms_quant, softmax, mx_quantize, rope, *matrices, warm_call, first_call]
+        [add_rms_quant, softmax, mx_quantize, rope, top_8, *matrices, warm_call, first_call]
     )
 
 

@@ -10,6 +10,7 @@ import torch
 import harness
 import products
 import quantize
+import selection
 import workloads
 from harness import duration, print_table, verdict
 
@@ -49,6 +50,8 @@ def contenders_for(
             workloads.check_quantized(arguments, function(*arguments))
         elif ours is quantize.mx_quantize:
             quantize.check_mx(arguments[0], function(*arguments))
+        elif ours is selection.top_8:
+            selection.check_top_8(arguments[0], function(*arguments))
         else:
             check_against_doubles(peer, arguments, function(*arguments))
     return {name: functools.partial(function, *arguments) for name, function in functions.items()}
@@ -96,6 +99,11 @@ def mx_quantize() -> None:
     print_table("MX quantise", HEADER, [row])
 
 
+def top_8() -> None:
+    row = measure(selection.top_8, selection.torch_top_8, random((65536, 256)), 0.2)
+    print_table("Top 8 of 256", HEADER, [row])
+
+
 def matmul() -> None:
     products.gpu_matmul()
 
@@ -125,7 +133,7 @@ def main() -> None:
         sys.exit("PyTorch finds no GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
-    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax, mx_quantize]
+    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax, mx_quantize, top_8]
     harness.run_chosen([*rows, matmul, attention, convolution, warm_call])
 
 

@@ -90,9 +90,7 @@ void require_shape(const TensorState& acc, DType dtype, const Shape& shape) {
     return text("acc must have the result's shape, ", trace().show(shape), ", got ",
                 trace().show(acc.shape));
   };
-  if (acc.shape.size() != shape.size()) reject(ErrorKind::Value, message());
-  for (size_t dim = 0; dim < shape.size(); ++dim)
-    trace().require_equal(acc.shape[dim], shape[dim], message);
+  require_same_shape(acc.shape, shape, message);
 }
 
 /// `operand` in `dtype`, checked not to enlarge `sums`.
