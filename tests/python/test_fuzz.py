@@ -1,6 +1,6 @@
 import pytest
 
-from fuzz import tile_programs
+from fuzz import indexing, tile_programs
 from fuzz.check import TARGETS, check_model, report, shrink
 from fuzz.programs import generate
 
@@ -10,20 +10,25 @@ def case(seed):
     return pytest.param(seed, target, marks=[pytest.mark.cuda] * (target == "cuda"))
 
 
-@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(160)])
+def cases(plain, indexed):
+    first = indexing.FIRST_SEED
+    return [case(seed) for seed in [*range(plain), *range(first, first + indexed)]]
+
+
+@pytest.mark.parametrize(("seed", "target"), cases(160, 8))
 def test_a_random_program_is_right(seed, target):
     found = report(generate(seed), target)
     assert found is None, found
 
 
-@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(8)])
+@pytest.mark.parametrize(("seed", "target"), cases(8, 1))
 def test_a_random_tile_program_is_right(seed, target):
     found = report(tile_programs.generate(seed), target)
     assert found is None, found
 
 
 def test_random_tile_programs_are_traced_faithfully():
-    for seed in range(8, 68):
+    for seed in [*range(8, 68), *range(indexing.FIRST_SEED, indexing.FIRST_SEED + 10)]:
         check_model(tile_programs.generate(seed))
 
 

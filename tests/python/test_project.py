@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import tegula as tg
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -65,3 +67,13 @@ def test_the_manuals_python_runs(page):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / page).read_text())
     assert blocks
     exec(compile("\n".join(blocks), page, "exec"), {})
+
+
+def test_other_frameworks_names_lead_to_ops():
+    sections = (ROOT / "docs/other-names.md").read_text().split("\n## ")[1:]
+    lower, snake = (re.findall(r"\w+", section.partition("\n")[2]) for section in sections[:2])
+    names = {name.lower() for name in lower}
+    names |= {re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() for name in snake}
+    names |= set(re.findall(r"`(\w+)`", sections[2]))
+    assert len(names) > 100
+    assert names - set(tg._core.ops) == set()

@@ -9,6 +9,7 @@ import numpy as np
 
 import tegula as tg
 from gpu_calls import on_gpu
+from ops import definitions
 from tegula._core import supported_isas
 
 from . import model
@@ -39,7 +40,7 @@ def check_twins(program):
         place[...] = np.array(source)
 
     arguments = program.arguments()
-    names = {**arguments, "np": np, "write": write}
+    names = {**arguments, "np": np, "loops": definitions, "write": write}
     for line in program.lines:
         if line.twin:
             result = eval(line.twin, names)
@@ -49,7 +50,7 @@ def check_twins(program):
             used = [
                 name
                 for name in names
-                if re.search(rf"\b{name}\b", line.code) and name not in ("np", "write")
+                if re.search(rf"\b{name}\b", line.code) and name not in ("np", "loops", "write")
             ]
             step = tg.jit(eval(f"lambda {', '.join(used)}: {line.code}", {"tg": tg}), dynamic=False)
             result = step.reference(*(names[name] for name in used))

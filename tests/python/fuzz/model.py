@@ -10,6 +10,8 @@ import sys
 
 import numpy as np
 
+from ops import definitions
+
 from .arrays import DTYPES, numpy_dtype
 
 globals().update({name: numpy_dtype(name) for name in DTYPES[1:]})
@@ -135,6 +137,30 @@ def matmul(a, b, *, trans_a=False, trans_b=False, acc=None, out_dtype=None):
     dtype = a.dtype if _is_float(a.dtype) else np.dtype(np.int32)
     _require_exact(sizes.data, np.dtype(np.float32) if _is_float(dtype) else dtype)
     return cast(sums, out_dtype or dtype)
+
+
+def cumsum(x, dim):
+    dtype = x.dtype if _is_float(x.dtype) else np.dtype(np.int64)
+    _require_exact(np.abs(_wide(x.data)).sum(dim), np.promote_types(dtype, np.float32))
+    return Tile(_wide(x.data).cumsum(dim).astype(dtype), x.shape)
+
+
+def topk(x, k, dim, largest):
+    shape = (*x.shape[:dim], k, *x.shape[dim + 1 :])
+    return [Tile(part, shape) for part in definitions.topk(x.data, k, dim, largest)]
+
+
+def argsort(x, dim):
+    return Tile(definitions.argsort(x.data, dim), x.shape)
+
+
+def gather(x, dim, index):
+    """All the operands of this and of `scatter` have one valid shape."""
+    return Tile(definitions.gather(x.data, dim, index.data), index.shape)
+
+
+def scatter(x, dim, index, src):
+    return Tile(definitions.scatter(x.data, dim, index.data, src.data), x.shape)
 
 
 def cast(x, dtype):

@@ -1,5 +1,6 @@
 """Generates programs as lines of Python, each with a NumPy twin where an exact one exists."""
 
+import functools
 import itertools
 import math
 import random
@@ -10,6 +11,7 @@ import numpy as np
 
 import tegula as tg
 
+from . import indexing
 from .arrays import DTYPES, FLOATS, LAYOUTS, array, small
 
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 48, 64, 70, 130]
@@ -99,6 +101,7 @@ class Generator:
         self.random = random.Random(seed)
         self.program = Program({}, dynamic=self.random.choice([None, None, True, False]))
         self.tensors = {}
+        self.other_makers = indexing.MAKERS if seed >= indexing.FIRST_SEED else []
 
     def generate(self):
         self.add_inputs()
@@ -106,6 +109,7 @@ class Generator:
         makers += [self.reduction, self.reduction, self.normalize, self.index, self.permute]
         makers += [self.reshape, self.movement, self.write, self.creation, self.window]
         makers += [self.product]
+        makers += [functools.partial(maker, self) for maker in self.other_makers]
         wanted = self.random.randint(2, 14)
         for _ in range(wanted * 6):
             if len(self.program.lines) < wanted:

@@ -7,7 +7,7 @@ atomically, or seen through a window that belongs to the iteration.
 import dataclasses
 import random
 
-from . import model
+from . import indexing, model
 from .arrays import LAYOUTS
 from .programs import Line, Program
 
@@ -43,8 +43,9 @@ class Scope:
 
 
 class Generator:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, attempt):
+        self.random = random.Random(f"{seed}/{attempt}")
+        self.indexes = seed >= indexing.FIRST_SEED
         self.pick = self.random.choice
         self.program = Program({}, dynamic=self.pick([None, True, True, False]), has_model=True)
         self.dtype = self.pick(DTYPES)
@@ -153,7 +154,18 @@ class Generator:
             f"tg.maximum({a}, tg.amax({tall}, 0, True))",
             f"{a} + tg.cast({run}, {dtype})",
             f"tg.where(tg.arange({columns}) < {self.integer(scope)}, {a}, {b})",
+            *(self.along_a_dim(a, shape) for _ in range(3 * self.indexes)),
             *(self.product(scope, shape, self.pick([None, None, a])) for _ in range(3)),
+        ])  # fmt: skip
+
+    def along_a_dim(self, a, shape):
+        dim = self.pick([0, 1])
+        index = f"tg.argsort({a}, {dim}) // {self.pick([1, 2])}"
+        return self.pick([
+            f"tg.cast(tg.cumsum({a}, {dim}), tg.{self.dtype})",
+            f"tg.topk({a}, {shape[dim]}, {dim}, {self.pick([False, True])})[0]",
+            f"tg.gather({a}, {dim}, {index})",
+            f"tg.scatter({a}, {dim}, {index}, {a} + 1)",
         ])  # fmt: skip
 
     def product(self, scope, shape, start):
@@ -275,7 +287,7 @@ class Generator:
 def generate(seed):
     """The first program from this seed whose float sums are exact, and so have one right result."""
     for attempt in range(100):
-        program = Generator(f"{seed}/{attempt}").generate()
+        program = Generator(seed, attempt).generate()
         try:
             model.run(program.function_source(), program.arguments())
         except model.Inexact:
