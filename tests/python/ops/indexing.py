@@ -9,7 +9,7 @@ import tegula as tg
 
 from . import definitions
 from .fences import Fenced
-from .harness import check, runners, twins
+from .harness import check, check_error, runners, twins
 
 
 def by_rows(body, tensors, like):
@@ -43,6 +43,11 @@ def check_bad_index(target, code, arguments, bad, size):
         ) as error:
             run({**arguments, "by_rows": by_rows})
         assert isinstance(error.value, tg.Error)
+
+
+def check_refused(target, code, error):
+    arguments = {"x": np.ones((2, 3)), "i": np.zeros((2, 3), np.int64)}
+    check_error(target, f"tg.{code}", error, code.partition("(")[0], arguments)
 
 
 def indices_below(size, shape, seed=0, dtype=np.int64):

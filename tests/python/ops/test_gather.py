@@ -3,8 +3,8 @@ import pytest
 
 import tegula as tg
 
-from .harness import check_error, check_twins
-from .indexing import check_bad_index, check_loops, indices_below, kernel_count
+from .harness import check_twins
+from .indexing import check_bad_index, check_loops, check_refused, indices_below, kernel_count
 from .numbers import random, with_edges
 
 WILD = 2**40
@@ -138,8 +138,7 @@ def test_a_bad_index_is_named(target, code, size, least):
     ],
 )
 def test_bad_arguments(target, code, error):
-    arguments = {"x": np.ones((2, 3)), "i": np.zeros((2, 3), np.int64)}
-    check_error(target, f"tg.{code}", error, code.partition("(")[0], arguments)
+    check_refused(target, code, error)
 
 
 def test_gathers_fuse_into_their_consumers():

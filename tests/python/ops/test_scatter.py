@@ -5,8 +5,8 @@ import tegula as tg
 
 from . import definitions
 from .fences import runs_of
-from .harness import check_error, check_twins, jit_of
-from .indexing import check_bad_index, check_loops, indices_below, kernel_count
+from .harness import check_twins, jit_of
+from .indexing import check_bad_index, check_loops, check_refused, indices_below, kernel_count
 from .numbers import random, with_edges
 
 WILD = 2**40
@@ -162,8 +162,7 @@ def test_the_calculator_checks_the_promise_of_no_duplicates():
     ],
 )
 def test_bad_arguments(target, code, error):
-    arguments = {"x": np.ones((2, 3)), "i": np.zeros((2, 3), np.int64)}
-    check_error(target, f"tg.{code}", error, code.partition("(")[0], arguments)
+    check_refused(target, code, error)
 
 
 def test_a_write_fuses_with_its_producers():

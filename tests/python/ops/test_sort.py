@@ -5,8 +5,8 @@ import torch
 import tegula as tg
 
 from . import definitions
-from .harness import check_error, jit_of
-from .indexing import check_loops, kernel_count
+from .harness import jit_of
+from .indexing import check_loops, check_refused, kernel_count
 from .numbers import edges, random
 
 
@@ -122,8 +122,7 @@ def test_the_calculator_refuses_to_merge_what_is_not_sorted(code):
     ],
 )
 def test_bad_arguments(target, code, error):
-    arguments = {"x": np.ones((2, 3)), "i": np.zeros((2, 3), np.int64)}
-    check_error(target, f"tg.{code}", error, code.partition("(")[0], arguments)
+    check_refused(target, code, error)
 
 
 def test_sorts_fuse_with_their_neighbours():
