@@ -16,7 +16,7 @@ def mx_quantize(x: tg.Tensor) -> tuple[tg.Tensor, ...]:
 def in_blocks(x: torch.Tensor) -> torch.Tensor:
     if x.shape[-1] % BLOCK:
         x = torch.nn.functional.pad(x, (0, -x.shape[-1] % BLOCK))
-    return x.unflatten(-1, (-1, BLOCK))
+    return torch.unflatten(x, -1, (-1, BLOCK))
 
 
 def as_mx(scaled: torch.Tensor, codes: torch.Tensor, width: int) -> Pair:
@@ -52,7 +52,7 @@ def rope_arguments(shape: tuple[int, int]) -> list[torch.Tensor]:
     """Each row is a token, cut into heads of 128 or else of 100."""
     half = 64 if shape[1] % 128 == 0 else 50
     angles = torch.arange(shape[0])[:, None, None] * 10000 ** (-torch.arange(half) / half)
-    x = torch.randn(shape).bfloat16().unflatten(1, (-1, 2 * half))
+    x = torch.randn(shape).bfloat16().view(shape[0], -1, 2 * half)
     return [x, angles.cos(), angles.sin()]
 
 
@@ -72,7 +72,7 @@ def torch_rope(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.T
 
 def torch_rope_in_place(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
     """The same with the fewest temporaries."""
-    halves = x.float().unflatten(-1, (2, -1))
+    halves = torch.unflatten(x.float(), -1, (2, -1))
     out = halves * cos[:, None]
     out[:, :, 0].addcmul_(halves[:, :, 1], sin, value=-1)
     out[:, :, 1].addcmul_(halves[:, :, 0], sin)

@@ -18,6 +18,8 @@ SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 48, 64, 70, 130]
 LONG_SIZES = [257, 1024, 4096, 4097, 9000]
 MOST_ELEMENTS = 60_000
 ROUNDINGS = ["nearest_even", "nearest_away", "floor", "ceil", "trunc", "odd"]
+MX = ["float8_e4m3fn", "float8_e5m2", "float4_e2m1"]
+QUANTIZED = [*MX, "hifloat8", "int4", "uint4"]
 UNARY = """
 exp exp2 expm1 log log2 log10 log1p sqrt rsqrt reciprocal erf erfc sigmoid sin cos tan asin acos
 atan sinh cosh tanh asinh acosh atanh abs neg sign ceil floor trunc round relu leaky_relu
@@ -102,6 +104,7 @@ class Generator:
         self.program = Program({}, dynamic=self.random.choice([None, None, True, False]))
         self.tensors = {}
         self.other_makers = indexing.MAKERS if seed >= indexing.FIRST_SEED else []
+        self.formats = random.Random(f"formats {seed}")
 
     def generate(self):
         self.add_inputs()
@@ -179,7 +182,21 @@ class Generator:
     def cast(self):
         pick = self.random.choice
         options = f"rounding={pick([None, *ROUNDINGS])!r}, saturate={pick([False, True])}"
-        return (f"tg.cast({self.tensor()}, tg.{pick(DTYPES + FLOATS)}, {options})",)
+        return (f"tg.cast({self.narrowed(self.tensor())}, tg.{pick(DTYPES + FLOATS)}, {options})",)
+
+    def narrowed(self, x):
+        """Often `x` after a trip through an 8- or 4-bit format. Libraries hold those differently,
+        so no line ends in one."""
+        pick = self.formats.choice
+        dtype, dim = pick(QUANTIZED), pick([-1, -1, 0])
+        options = f"rounding={pick(ROUNDINGS)!r}, saturate={pick([False, True])}"
+        mx = f"tg.quantize_mx({x}.float(), tg.{pick(MX)}, dim={dim})"
+        return pick([
+            x, x, x,
+            f"tg.cast({x}, tg.{pick([dtype, dtype, 'float8_e8m0'])}, {options})",
+            f"tg.dequantize(tg.quantize({x}, s, dtype=tg.{dtype}), s)",
+            f"tg.dequantize_mx(*{mx}, dim={dim})",
+        ])  # fmt: skip
 
     def where(self):
         return (f"tg.where({self.tensor()} > 0, {self.operand()}, {self.operand()})",)
