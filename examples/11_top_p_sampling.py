@@ -13,7 +13,8 @@ def sample(logits: tg.Tensor, seeds: tg.Tensor, top_p: float, step: tg.Size) -> 
     last = tg.minimum((reached < top_p).sum(-1, keepdim=True), logits.shape[1] - 1)
     draw = tg.uniform((logits.shape[0], 1), seeds, (step, 0)) * tg.gather(reached, 1, last)
     rank = tg.minimum((reached <= draw).sum(-1, keepdim=True), last)
-    return tg.gather(tokens, 1, rank)[:, 0]
+    chosen: tg.Tensor = tg.gather(tokens, 1, rank)
+    return chosen[:, 0]
 
 
 chances = np.array([0.05, 0.4, 0.02, 0.3, 0.08, 0.15])

@@ -44,6 +44,27 @@ std::set<Value> transposed_loads(const Program& program, const Block& block) {
   return stores_rows ? loads : std::set<Value>();
 }
 
+/// Whether some dim of one buffer keeps the two apart, as it does the halves of a row.
+bool are_apart(const Access& a, const Access& b) {
+  if (a.buffer != b.buffer || a.is_indexed() || b.is_indexed()) return false;
+  // The points of the two vary independently.
+  std::vector<Expr> other_point;
+  for (const Expr& extent : b.map.domain)
+    other_point.push_back(axis(static_cast<int>(a.map.domain.size() + other_point.size()), extent));
+  for (size_t dim = 0; dim < a.map.index.size(); ++dim) {
+    const Expr gap = substitute_axes(b.map.index[dim], other_point) - a.map.index[dim];
+    if (proves_nonnegative(gap - 1) || proves_nonnegative(-gap - 1)) return true;
+  }
+  return false;
+}
+
+/// Whether the two write different elements of a buffer, and have nothing else to do with each
+/// other.
+bool only_share_a_buffer(const Program& program, const Statement& a, const Statement& b) {
+  return a.write && b.write && are_apart(*a.write, *b.write) &&
+         conflicts(program, a, b).size() == 1;
+}
+
 class BlockLayout {
  public:
   BlockLayout(Builder& builder, const StoragePolicy& policy, const SweepRules& rules)
@@ -136,6 +157,7 @@ class BlockLayout {
       for (const Statement& other : *sweep) {
         const bool both_reduce = other.reduce != nullptr && statement.reduce != nullptr;
         if (both_reduce && other.reduce->order != statement.reduce->order) joins = false;
+        if (only_share_a_buffer(program(), other, statement)) continue;
         // A reduction's write has a smaller domain than any other access, so it never matches.
         for (const auto& [first, second] : conflicts(program(), other, statement)) {
           depends = true;

@@ -201,3 +201,17 @@ def test_the_largest_magnitude_keeps_nan_infinity_and_the_identity():
     function = tg.jit(lambda x: (x.abs().amax(-1), tg.view(x, (5, 2), (0, 2)).abs().amax(-1)))
     expected = (x.abs().amax(-1), torch.full((5,), -inf))
     torch.testing.assert_close(function(x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_the_halves_of_a_row_are_written_in_one_loop():
+    @tg.jit
+    def turn(x):
+        out = tg.empty_like(x)
+        (a, b), (low, high) = x.chunk(2, -1), out.chunk(2, -1)
+        low[...], high[...] = a - b, a + b
+        return out
+
+    x = np.random.default_rng(0).standard_normal((9, 128), np.float32)
+    a, b = np.split(x, 2, -1)
+    np.testing.assert_array_equal(turn(x), np.hstack([a - b, a + b]))
+    assert turn.compile(x).kernels[0].source.count("load(") == 2
