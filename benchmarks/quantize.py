@@ -20,7 +20,8 @@ def in_blocks(x: torch.Tensor) -> torch.Tensor:
 
 
 def as_mx(scaled: torch.Tensor, codes: torch.Tensor, width: int) -> Pair:
-    q = scaled.flatten(-2)[..., :width].to(torch.float8_e4m3fn)
+    # Cut to the width before the cast, Inductor 2.16 gives wrong codes. The cut is left a view.
+    q = scaled.to(torch.float8_e4m3fn).flatten(-2)[..., :width]
     return q, codes.squeeze(-1).to(torch.uint8).view(torch.float8_e8m0fnu)
 
 
