@@ -211,7 +211,7 @@ def test_the_halves_of_a_row_are_written_in_one_loop():
         low[...], high[...] = a - b, a + b
         return out
 
-    x = np.random.default_rng(0).standard_normal((9, 128), np.float32)
-    a, b = np.split(x, 2, -1)
-    np.testing.assert_array_equal(turn(x), np.hstack([a - b, a + b]))
+    x = torch.randn(9, 128)
+    a, b = x.chunk(2, -1)
+    assert torch.equal(turn(x), torch.cat([a - b, a + b], -1))
     assert turn.compile(x).kernels[0].source.count("load(") == 2
