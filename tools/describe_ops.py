@@ -10,6 +10,7 @@ from tegula import _core
 
 ROOT = Path(__file__).resolve().parent.parent
 STUB = ROOT / "python/tegula/ops.pyi"
+NN_STUB = ROOT / "python/tegula/nn/operators.pyi"
 MANUAL = ROOT / "docs/operations.md"
 TABLE_HEADING = "## All operations\n"
 
@@ -29,6 +30,15 @@ Operand: TypeAlias = Number | Array
 DTypeLike: TypeAlias = DType | Any
 Rounding: TypeAlias = Literal["nearest_even", "nearest_away", "floor", "ceil", "trunc", "odd"]
 Precision: TypeAlias = Literal["high", "fast"]
+"""
+NN_STUB_HEAD = """# Written by tools/describe_ops.py from python/bindings/nn.cpp.
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tegula._core import Array, Tensor
+from tegula.nn import results
+from tegula.nn.quantizers import Dynamic, Static
+from tegula.ops import DTypeLike, Integer, Number, Operand
 """
 ALIASES = {"dim": "axis", "keepdim": "keepdims"}
 
@@ -66,6 +76,11 @@ def definitions(name: str, op: _core.Function, forms: list[tuple[list[str], str]
     )
 
 
+def formatted(source: str) -> str:
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(STUB)]
+    return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+
+
 def stub() -> str:
     functions, methods = [], []
     for name, op in _core.ops.items():
@@ -80,9 +95,16 @@ def stub() -> str:
         if getattr(_core.Tensor, name, None) is op:
             methods.append(definitions(name, op, [(["self", *rest[1:]], result) for rest in ways]))
     body = "".join(f"    {line}\n" for line in "".join(methods).splitlines())
-    source = f"{STUB_HEAD}\n{''.join(functions)}\nclass _TensorMethods:\n{body}"
-    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(STUB)]
-    return subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    return formatted(f"{STUB_HEAD}\n{''.join(functions)}\nclass _TensorMethods:\n{body}")
+
+
+def nn_stub() -> str:
+    functions = []
+    for name, op in _core.nn.items():
+        result = op.__annotations__["return"]
+        result = "Any" if result == "Tensor" else f"results.{result}"
+        functions.append(definitions(name, op, [(parameters_of(op), result)]))
+    return formatted(f"{NN_STUB_HEAD}\n{''.join(functions)}")
 
 
 def manual() -> str:
@@ -94,7 +116,7 @@ def manual() -> str:
 
 
 def main() -> None:
-    generated = {STUB: stub(), MANUAL: manual()}
+    generated = {STUB: stub(), NN_STUB: nn_stub(), MANUAL: manual()}
     stale = [
         path for path, text in generated.items() if not path.exists() or path.read_text() != text
     ]

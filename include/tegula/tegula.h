@@ -2,9 +2,11 @@
 #pragma once
 
 #include "tegula/array.h"    // IWYU pragma: export
+#include "tegula/compose.h"  // IWYU pragma: export
 #include "tegula/dtype.h"    // IWYU pragma: export
 #include "tegula/error.h"    // IWYU pragma: export
 #include "tegula/jit.h"      // IWYU pragma: export
+#include "tegula/nn.h"       // IWYU pragma: export
 #include "tegula/ops.h"      // IWYU pragma: export
 #include "tegula/runtime.h"  // IWYU pragma: export
 #include "tegula/scalar.h"   // IWYU pragma: export

@@ -18,6 +18,8 @@ struct Imported {
   Framework framework;
   /// Set if the view is of a converted copy or of a capsule, which this keeps alive.
   nb::object copy;
+  /// A tensor that autograd is following. The rest is then not filled in.
+  bool needs_gradients = false;
 };
 
 /// A NumPy array, a PyTorch tensor, or another producer of DLPack.

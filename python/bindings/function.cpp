@@ -49,8 +49,23 @@ class Call {
     return run_body(values);
   }
 
+  /// Outside a trace.
+  nb::object run_or_differentiate() {
+    take_leaves(function_.is_differentiable_);
+    if (!leaves_.needs_gradients()) return run(find());
+    nb::dict arguments;
+    for (const Parameter& parameter : function_.parameters_.list)
+      arguments[parameter.name] = nb::handle(slots_.values[arguments.size()]);
+    return nb::module_::import_("tegula.torch._functional")
+        .attr("call")(from_text(function_.name_), arguments);
+  }
+
   const Variant& select() {
     take_leaves();
+    return find();
+  }
+
+  const Variant& find() {
     const size_t hash = leaves_.hash();
     // Comparing keys may run Python code, and with it other threads, so no iterator is held.
     SmallBuffer<const Function::Specialization*, 4> candidates;
@@ -118,7 +133,7 @@ class Call {
     }
   }
 
-  void take_leaves() {
+  void take_leaves(bool allows_gradients = false) {
     if (Trace::is_active()) {
       const OpScope scope(here(function_.name_));
       reject(ErrorKind::Trace,
@@ -128,9 +143,18 @@ class Call {
     for (size_t i = 0; i < slots_.values.size(); ++i) {
       const Parameter& parameter = function_.parameters_.list[i];
       blaming_caller(parameter, [&] {
-        if (parameter.is_seed)
-          slots_.values[i] = seeds_.emplace_back(as_signed(slots_.values[i])).ptr();
-        leaves_.add(slots_.values[i], parameter.is_size);
+        PyObject*& value = slots_.values[i];
+        if (parameter.is_seed) value = converted_.emplace_back(as_signed(value)).ptr();
+        // An op leaves a set unchanged, so its items are key enough.
+        if (function_.is_differentiable_ && PyAnySet_Check(value))
+          value = converted_.emplace_back(checked(PySequence_Tuple(value))).ptr();
+        leaves_.add(value, parameter.is_size);
+        if (leaves_.needs_gradients() && !allows_gradients) {
+          fail(ErrorKind::Value,
+               "requires gradients, but a jit function is not differentiable. Call it under "
+               "torch.no_grad(), detach() the tensor, or give it a backward with "
+               "tegula.torch.custom_op");
+        }
       });
     }
   }
@@ -188,7 +212,7 @@ class Call {
   nb::handle self_;
   Function& function_;
   Slots slots_;
-  std::vector<nb::object> seeds_;
+  std::vector<nb::object> converted_;
   Leaves leaves_;
   Symbols symbols_;
   const Function::Specialization* specialization_ = nullptr;
@@ -214,7 +238,7 @@ PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords)
   return as_slot([&] {
     if (!nb::inst_ready(self)) fail(ErrorKind::Type, "this Function was not made by tg.jit");
     Call call(self, arguments, keywords);
-    return Trace::is_active() ? call.run_inline() : call.run(call.select());
+    return Trace::is_active() ? call.run_inline() : call.run_or_differentiate();
   });
 }
 

@@ -16,11 +16,12 @@ class Function {
   /// Without a `native` body, the function is the Python object's `__wrapped__`. Keeping it there
   /// lets the garbage collector see it.
   Function(std::string name, Parameters parameters, std::optional<bool> dynamic,
-           NativeBody native = {})
+           NativeBody native = {}, bool is_differentiable = false)
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
         dynamic_(dynamic),
-        native_(std::move(native)) {}
+        native_(std::move(native)),
+        is_differentiable_(is_differentiable) {}
 
  private:
   friend class Call;
@@ -34,6 +35,8 @@ class Function {
   Parameters parameters_;
   std::optional<bool> dynamic_;
   NativeBody native_;
+  /// A call on tensors that need gradients goes to `tegula.torch`.
+  bool is_differentiable_;
   /// By the hash of the key. Python's lock guards it.
   std::unordered_multimap<size_t, Specialization> specializations_;
 };

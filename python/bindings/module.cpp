@@ -118,6 +118,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_scalar(module);
   bind_function(module);
   bind_ops(module);
+  bind_nn(module);
   bind_tensor(module);
   bind_region(module);
 }

@@ -43,12 +43,13 @@ void OpTable::add(const char* name, std::string_view signature, const std::strin
   for (size_t i = 0; i < names.size(); ++i) types[names[i].c_str()] = from_text(annotations[i]);
   types["return"] = result;
   const bool spreads = parameters.last_spreads;
-  const nb::object op = nb::cast(
-      Function(name, std::move(parameters), std::nullopt,
-               [body, names](std::span<const nb::object> values) { return body(values, names); }));
+  const nb::object op = nb::cast(Function(
+      name, std::move(parameters), std::nullopt,
+      [body, names](std::span<const nb::object> values) { return body(values, names); },
+      family_ == Family::Operators));
   op.attr("__name__") = name;
   op.attr("__qualname__") = name;
-  op.attr("__module__") = "tegula.ops";
+  op.attr("__module__") = family_ == Family::Ops ? "tegula.ops" : "tegula.nn";
   op.attr("__doc__") = from_text(doc);
   op.attr("__annotations__") = types;
   op.attr("__text_signature__") = from_text(text("(", join(shown), ")"));

@@ -8,6 +8,13 @@ namespace tegula::python {
 
 class OpTable {
  public:
+  /// Operators are those of `tg.nn`, which are differentiable.
+  enum class Family : uint8_t { Ops, Operators };
+  using Body =
+      std::function<nb::object(std::span<const nb::object>, const std::vector<std::string>&)>;
+
+  explicit OpTable(Family family = Family::Ops) : family_(family) {}
+
   /// `signature` is as in Python, with literal defaults. `*name` marks a list that may also be
   /// given item by item; the parameters after it, or after a bare `*`, are keyword-only. The ints
   /// of `%name` are run-time values modulo 2^64, so a new one compiles nothing.
@@ -27,12 +34,13 @@ class OpTable {
         result_annotation<Result>(), body);
   }
 
+  /// As `def`, for a body that converts its own arguments. It gets their values and names.
+  void add(const char* name, std::string_view signature, const std::string& doc,
+           const std::vector<std::string>& annotations, const char* result, const Body& body);
+
   const nb::dict& ops() const { return ops_; }
 
  private:
-  using Body =
-      std::function<nb::object(std::span<const nb::object>, const std::vector<std::string>&)>;
-
   template <typename Result>
   static const char* result_annotation() {
     if constexpr (std::is_same_v<Result, Tensor>) return "Tensor";
@@ -40,9 +48,7 @@ class OpTable {
     return std::is_same_v<Result, nb::object> ? "Any" : "tuple[Tensor, ...]";
   }
 
-  void add(const char* name, std::string_view signature, const std::string& doc,
-           const std::vector<std::string>& annotations, const char* result, const Body& body);
-
+  Family family_;
   nb::dict ops_;
   nb::dict literals_;
 };

@@ -46,6 +46,7 @@ void bind_scalar(nb::module_& module);
 void bind_region(nb::module_& module);
 void bind_function(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_nn(nb::module_& module);
 void bind_tensor(nb::module_& module);
 
 /// The one Python object of a dtype.

@@ -94,13 +94,10 @@ bool is_tensor(nb::handle object) {
 
 void import_tensor(nb::handle object, Imported& imported) {
   imported.framework = Framework::Torch;
-  if (checked(PyObject_GetAttr(object.ptr(), api->requires_grad.ptr())).ptr() == Py_True &&
-      api->is_grad_enabled().ptr() == Py_True) {
-    fail(
-        ErrorKind::Value,
-        "requires gradients, but a jit function is not differentiable. Call it under "
-        "torch.no_grad(), detach() the tensor, or give it a backward in a torch.autograd.Function");
-  }
+  imported.needs_gradients =
+      checked(PyObject_GetAttr(object.ptr(), api->requires_grad.ptr())).ptr() == Py_True &&
+      api->is_grad_enabled().ptr() == Py_True;
+  if (imported.needs_gradients) return;
   // DLPack has no field for PyTorch's lazy negation.
   const bool is_negated =
       checked(PyObject_CallMethodNoArgs(object.ptr(), api->is_neg.ptr())).ptr() == Py_True;

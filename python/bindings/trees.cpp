@@ -58,6 +58,8 @@ void Leaves::add_object(nb::handle object) { objects_.append() = object.inc_ref(
 void Leaves::add_array(nb::handle object) {
   Imported imported;
   import_array(object, imported);
+  needs_gradients_ |= imported.needs_gradients;
+  if (needs_gradients_) return;
   if (views_.size() > 0) {
     if (imported.view.device != views_[0].device) {
       fail(ErrorKind::Value, "is on ", imported.view.device, ", but the arrays before it are on ",

@@ -22,6 +22,9 @@ class Leaves {
   /// With `is_size`, ints are run-time values.
   void add(nb::handle object, bool is_size, int depth = 0);
 
+  /// If so, no program may run on these leaves.
+  bool needs_gradients() const { return needs_gradients_; }
+
   size_t hash() const;
   bool matches(const Key& key) const;
   Key key() const;
@@ -53,6 +56,7 @@ class Leaves {
   std::forward_list<nb::object> copies_;
   Framework framework_ = Framework::NumPy;
   bool mixes_frameworks_ = false;
+  bool needs_gradients_ = false;
 };
 
 /// Rebuilds arguments, in the order that `Leaves` saw them, around stand-ins for the leaves.

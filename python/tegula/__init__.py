@@ -9,6 +9,7 @@ array([[0.25, 0.75]])
 """
 
 from tegula import _core, _cuda
+from tegula import nn as nn
 from tegula._control import loop as loop
 from tegula._control import parallel as parallel
 from tegula._control import when as when

@@ -31,6 +31,28 @@ bool strides_fit(const ArrayView& array, const std::vector<StrideClass>& classes
   return true;
 }
 
+/// Whether both arrays repeat with one period in memory, and keep to different parts of it, as the
+/// column slices of a matrix do. Each of `a`'s strides is tried as the period.
+bool interleave(const ArrayView& a, const ArrayView& b) {
+  // From an array's lowest byte, how far the dims that do not step by whole periods reach.
+  const auto reach = [](const ArrayView& array, int64_t period) {
+    int64_t bytes = itemsize(array.dtype);
+    for (int dim = 0; dim < array.rank; ++dim) {
+      const int64_t step = std::abs(array.strides[dim]) * itemsize(array.dtype);
+      if (step % period != 0) bytes += step * (array.shape[dim] - 1);
+    }
+    return bytes;
+  };
+  const int64_t distance = b.byte_range().first - a.byte_range().first;
+  for (int dim = 0; dim < a.rank; ++dim) {
+    const int64_t period = std::abs(a.strides[dim]) * itemsize(a.dtype);
+    if (period == 0 || a.shape[dim] == 1) continue;
+    const int64_t start = (distance % period + period) % period;
+    if (reach(a, period) <= start && start + reach(b, period) <= period) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool ArrayView::is_empty() const {
@@ -77,7 +99,9 @@ Overlap overlap_of(const ArrayView& a, const ArrayView& b) {
   const auto [a_low, a_high] = a.byte_range();
   const auto [b_low, b_high] = b.byte_range();
   if (std::max(a_low, b_low) >= std::min(a_high, b_high)) return Overlap::Disjoint;
-  if (a.data != b.data || a.dtype != b.dtype || a.rank != b.rank) return Overlap::Partial;
+  if (a.data != b.data)
+    return interleave(a, b) || interleave(b, a) ? Overlap::Disjoint : Overlap::Partial;
+  if (a.dtype != b.dtype || a.rank != b.rank) return Overlap::Partial;
   for (int dim = 0; dim < a.rank; ++dim) {
     if (a.shape[dim] != b.shape[dim]) return Overlap::Partial;
     if (a.shape[dim] > 1 && a.strides[dim] != b.strides[dim]) return Overlap::Partial;
@@ -104,7 +128,8 @@ std::vector<Signature::Pair> Signature::overlapping_pairs(std::span<const ArrayV
     for (size_t j = i + 1; j < ranges.size() && ranges[j].low < ranges[i].high; ++j) {
       const auto [first, second] = std::minmax(ranges[i].position, ranges[j].position);
       if (!arrays[first].written && !arrays[second].written) continue;
-      found.push_back({first, second, overlap_of(given[first], given[second])});
+      const Overlap overlap = overlap_of(given[first], given[second]);
+      if (overlap != Overlap::Disjoint) found.push_back({first, second, overlap});
     }
   }
   std::ranges::sort(found, {}, [](const Pair& pair) { return std::pair(pair.second, pair.first); });

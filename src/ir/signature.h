@@ -64,7 +64,7 @@ std::vector<StrideClass> classify_strides(const ArrayView& array);
 
 enum class Overlap : uint8_t { Disjoint, Identical, Partial };
 
-/// Partial covers all that the address ranges cannot rule out, such as interleaved slices.
+/// Partial also covers arrays that interleave in a way too intricate to rule it out.
 Overlap overlap_of(const ArrayView& a, const ArrayView& b);
 
 enum class ScalarKind : uint8_t { Bool, Integer, Real };

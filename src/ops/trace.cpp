@@ -202,6 +202,11 @@ Expr Trace::abbreviate(const Expr& e, bool is_size) {
   return entry->second;
 }
 
+const ir::ArrayView* Trace::argument_in(int buffer) const {
+  const auto found = std::ranges::find(argument_buffers_, buffer);
+  return found == argument_buffers_.end() ? nullptr : &arrays_[found - argument_buffers_.begin()];
+}
+
 void Trace::note_write(int buffer) {
   const Buffer& target = builder_.program().buffers[buffer];
   if (target.kind != Buffer::Kind::Argument) return;

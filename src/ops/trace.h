@@ -122,6 +122,8 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// `e`, or if it is long a symbol that each call works out once. An expression that a loop feeds
   /// back into itself would otherwise double in size with each turn. `is_size` says `e >= 0`.
   ir::Expr abbreviate(const ir::Expr& e, bool is_size);
+  /// The array of the call being traced that `buffer` stands for, or null.
+  const ir::ArrayView* argument_in(int buffer) const;
   /// Rejects a write to an argument that cannot take it.
   void note_write(int buffer);
 

@@ -1,0 +1,92 @@
+"""The named tuples that the operators return. A field that was not computed is None."""
+
+from typing import Any, NamedTuple
+
+
+class RmsNormResult(NamedTuple):
+    """Of `rms_norm`."""
+
+    y: Any
+    rstd: Any
+
+
+class AddRmsNormResult(NamedTuple):
+    """Of `add_rms_norm`."""
+
+    y: Any
+    sum: Any
+    rstd: Any
+    y32: Any
+
+
+class NormResult(NamedTuple):
+    """Of the layer, deep and group norms."""
+
+    y: Any
+    mean: Any
+    rstd: Any
+
+
+class AddLayerNormResult(NamedTuple):
+    """Of `add_layer_norm`."""
+
+    y: Any
+    sum: Any
+    mean: Any
+    rstd: Any
+
+
+class QuantizedResult(NamedTuple):
+    """Of the quantised norms."""
+
+    q1: Any
+    q2: Any
+    scale1: Any
+    scale2: Any
+    sum: Any
+    y: Any
+    y32: Any
+
+
+class NormGradients(NamedTuple):
+    """Of most norms' backward operators."""
+
+    dx: Any
+    dgamma: Any
+    dbeta: Any
+
+
+class AddLayerNormGradients(NamedTuple):
+    """Of `add_layer_norm_backward`."""
+
+    dx: Any
+    dgamma: Any
+    dbeta: Any
+    dbias: Any
+
+
+class DeepNormGradients(NamedTuple):
+    """Of `deep_norm_backward`."""
+
+    dx: Any
+    dgx: Any
+    dgamma: Any
+    dbeta: Any
+
+
+class BatchNormElemtGradients(NamedTuple):
+    """Of `batch_norm_elemt_backward`."""
+
+    dx: Any
+    dmean: Any
+    dinvstd: Any
+    dgamma: Any
+    dbeta: Any
+
+
+class MaskedSoftmaxGradients(NamedTuple):
+    """Of `masked_softmax_with_rel_pos_bias_backward`."""
+
+    dx: Any
+    dbias: Any
+    dmask: Any

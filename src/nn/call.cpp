@@ -1,0 +1,217 @@
+#include "nn/call.h"
+
+#include <algorithm>
+#include <numeric>
+#include <sstream>
+
+namespace tegula::nn {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool contains(const Names& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+std::string listed(const Names& names, const std::string& last_separator) {
+  std::string list;
+  for (size_t i = 0; i < names.size(); ++i)
+    list += (i == 0 ? "" : (i + 1 < names.size() ? ", " : last_separator)) + names[i];
+  return list;
+}
+
+/// An operator's fields, and those that the caller wants.
+struct Mask {
+  Mask(std::string_view declared, const Outputs& outputs) {
+    std::istringstream words{std::string(declared)};
+    for (std::string word; words >> word;) {
+      const bool is_default = word.front() != '[';
+      fields.push_back(is_default ? word : word.substr(1, word.size() - 2));
+      if (is_default && !outputs.fields) defaults.push_back(word);
+    }
+    for (const std::string& field : outputs.fields.value_or(Names())) request("outputs", field);
+    for (const auto& [field, destination] : outputs.out) request("out", field);
+    if (outputs.fields && outputs.fields->empty() && outputs.out.empty())
+      refuse(ErrorKind::Value, "outputs is empty; name some of " + listed(fields, " and "));
+  }
+
+  void request(const std::string& argument, const std::string& field) {
+    if (!contains(fields, field)) {
+      refuse(ErrorKind::Value, argument + " names the unknown field '" + field +
+                                   "'; the fields are " + listed(fields, " and "));
+    }
+    requested_by.emplace(field, argument);
+  }
+
+  /// Refuses a field that was requested but does not apply.
+  bool wants(const std::string& field, bool applies) const {
+    const auto request = requested_by.find(field);
+    if (request == requested_by.end()) return applies && contains(defaults, field);
+    if (!applies) {
+      refuse(ErrorKind::Value, request->second + " names the field '" + field +
+                                   "', which these arguments do not give");
+    }
+    return true;
+  }
+
+  Names fields;
+  Names defaults;
+  /// By field, the argument that names it.
+  std::map<std::string, std::string> requested_by;
+};
+
+void require_dtype(const std::string& name, const Tensor& tensor, const DTypes& dtypes) {
+  if (std::ranges::count(dtypes, tensor.dtype()) > 0) return;
+  Names names;
+  for (const DType dtype : dtypes) {
+    if (!contains(names, to_string(dtype))) names.push_back(to_string(dtype));
+  }
+  refuse(ErrorKind::Type, name + " must be " + listed(names, " or ") + ", got " + describe(tensor));
+}
+
+void require_shape(const std::string& name, const Tensor& tensor, const Sizes& shape) {
+  require_equal(shape, tensor.shape(), [&] {
+    return name + " must have shape " + describe_shape(shape) + ", got " + describe(tensor);
+  });
+}
+
+}  // namespace
+
+const Tensor& Results::operator[](std::string_view field) const {
+  const auto found = std::ranges::find(computed_, field);
+  if (found != computed_.end()) return tensors_[found - computed_.begin()];
+  throw Error(ErrorKind::Value, "the results hold " + listed(computed_, " and ") + ", not '" +
+                                    std::string(field) + "'");
+}
+
+bool Results::has(std::string_view field) const { return contains(computed_, field); }
+
+Results Call::run(std::string_view name, Location where, std::string_view fields,
+                  const Outputs& outputs, const std::function<Fields(Call&)>& body) {
+  Results results;
+  results.tensors_ = as_one_op(name, where, [&] {
+    const Mask mask(fields, outputs);
+    results.fields_ = mask.fields;
+    Call call;
+    const Fields values = body(call);
+    std::vector<Tensor> tensors;
+    for (size_t i = 0; i < mask.fields.size(); ++i) {
+      const std::string& field = mask.fields[i];
+      const std::optional<Tensor>& value = values.at(i);
+      if (!mask.wants(field, value.has_value()) || !value) continue;
+      if (outputs.out.contains(field)) call.add_destination(field, outputs.out.at(field), *value);
+      results.computed_.push_back(field);
+      tensors.push_back(clone(*value));
+    }
+    // Values are read before any write, so a destination may be an input.
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const auto destination = outputs.out.find(results.computed_[i]);
+      if (destination != outputs.out.end()) tensors[i] = copy_(destination->second, tensors[i]);
+    }
+    return tensors;
+  });
+  return results;
+}
+
+Tensor Call::run_lone(std::string_view name, Location where, std::string_view field,
+                      const Outputs& outputs, const std::function<Tensor(Call&)>& body) {
+  return run(name, where, field, outputs, [&](Call& call) { return Fields{body(call)}; })[field];
+}
+
+Tensor Call::data(const std::string& name, In x, const std::optional<Operand>& other) {
+  const Tensor& tensor = tensor_of(name, x);
+  Tensor values = input(name, x, {float32, float16, bfloat16});
+  if (tensor.ndim() == 0)
+    refuse(ErrorKind::Value, name + " must have at least 1 dim, got " + describe(tensor));
+  data_name_ = name;
+  shape_ = values.shape();
+  const bool widens = other && other->tensor() != nullptr && other->tensor()->dtype() == float32;
+  dtype_ = widens ? float32 : tensor.dtype();
+  return values;
+}
+
+Tensor Call::like_data(const std::string& name, In x) { return input(name, x, shape_, {dtype_}); }
+
+Tensor Call::parameter(const std::string& name, In x, const Sizes& shape) {
+  return input(name, x, shape, {dtype_, float32});
+}
+
+Tensor Call::input(const std::string& name, In x, const Sizes& shape, const DTypes& dtypes) {
+  Tensor values = input(name, x, dtypes);
+  require_shape(name, *x.tensor(), shape);
+  return values;
+}
+
+Tensor Call::input(const std::string& name, In x, const DTypes& dtypes) {
+  const Tensor& tensor = tensor_of(name, x);
+  require_dtype(name, tensor, dtypes);
+  add_input(name, tensor);
+  return wide(tensor);
+}
+
+const Tensor& Call::tensor_of(const std::string& name, In x) {
+  if (x.tensor() == nullptr) refuse(ErrorKind::Type, name + " must be a tensor, got a number");
+  return *x.tensor();
+}
+
+std::string Call::describe_data() const { return data_name_ + " " + describe_shape(shape_); }
+
+void Call::add_input(const std::string& name, const Tensor& tensor) {
+  if (!inputs_.empty() && !tensor.is_traced() && !inputs_[0].tensor.is_traced()) {
+    const Device expected = inputs_[0].tensor.array().device;
+    if (tensor.array().device != expected) {
+      refuse(ErrorKind::Value, name + " is on " + to_string(tensor.array().device) + ", but " +
+                                   inputs_[0].name + " is on " + to_string(expected));
+    }
+  }
+  inputs_.push_back({name, tensor});
+}
+
+void Call::add_destination(const std::string& field, const Tensor& destination,
+                           const Tensor& value) {
+  const std::string name = "out['" + field + "']";
+  add_input(name, destination);
+  require_dtype(name, destination, {value.dtype()});
+  require_shape(name, destination, value.shape());
+  if (is_unwritable(destination))
+    refuse(ErrorKind::Value, name + " is read-only, or its elements overlap each other");
+  for (const Named& other : destinations_) {
+    if (sharing_of(destination, other.tensor) != Sharing::None)
+      refuse(ErrorKind::Value, name + " overlaps " + other.name);
+  }
+  for (const Named& other : inputs_) {
+    if (sharing_of(destination, other.tensor) != Sharing::Partial) continue;
+    refuse(ErrorKind::Value, name + " partly overlaps " + other.name +
+                                 ". It may be the very same view, or apart from it");
+  }
+  destinations_.push_back({name, destination});
+}
+
+const Scalar& epsilon(const Scalar& eps) {
+  require(eps >= 0, [] { return "eps must not be negative or NaN"; });
+  return eps;
+}
+
+int64_t axis_of(int64_t dim, int rank) {
+  if (dim >= -rank && dim < rank) return dim < 0 ? dim + rank : dim;
+  refuse(ErrorKind::Index, "dim " + std::to_string(dim) + " is out of range for a tensor of " +
+                               std::to_string(rank) + " dims");
+}
+
+std::string describe(const Tensor& tensor) {
+  return to_string(tensor.dtype()) + describe_shape(tensor.shape());
+}
+
+std::vector<int64_t> dims_from(int64_t first, int64_t end) {
+  std::vector<int64_t> dims(end - first);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+Scalar product(const Sizes& sizes) {
+  Scalar count = 1;
+  for (const Scalar& size : sizes) count = count * size;
+  return count;
+}
+
+}  // namespace tegula::nn
