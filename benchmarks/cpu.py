@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import harness
@@ -17,6 +17,7 @@ harness.restart_without_page_faults()
 import torch  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
+import norms  # noqa: E402
 import products  # noqa: E402
 import quantize  # noqa: E402
 import selection  # noqa: E402
@@ -26,6 +27,10 @@ from harness import duration, print_table, race, verdict  # noqa: E402
 
 SHAPES = [(4, 4096), (64, 4096), (4096, 4096), (4099, 1000)]
 MEMORY_SHAPE = (4096, 4096)
+# Beside those, very many short rows and a few long ones.
+BACKWARD_SHAPES = [*SHAPES, (262144, 64), (8, 262144)]
+# About as many elements as SHAPES have.
+IMAGE_SHAPES = [(1, 256, 8, 8), (4, 256, 16, 16), (8, 512, 64, 64), (13, 320, 31, 32)]
 HEADER = ["Shape", "Tegula", "Eager", "Inductor", "Speed-up on best peer", "Share of ceiling"]
 
 
@@ -56,8 +61,7 @@ def measure(
     for name, function in functions.items():
         check(function(*arguments))
         contenders[name] = functools.partial(function, *arguments)
-    results = ours(*arguments)
-    touched = [*arguments, *(results if isinstance(results, tuple) else [results])]
+    touched = [*arguments, *norms.as_tuple(ours(*arguments))]
     times = race({**contenders, "copy": copier(sum(tensor.nbytes for tensor in touched))})
 
     eager, compiled = (
@@ -96,6 +100,38 @@ def softmax() -> None:
         targets = (1.3 if shape[0] >= 64 else None, 0.7 if shape == MEMORY_SHAPE else None)
         rows.append(measure(workloads.softmax, [workloads.torch_softmax], [x], check, targets))
     print_table("Softmax, f32", HEADER, rows)
+
+
+def norm_table(workload: norms.Workload, shapes: Sequence[tuple[int, ...]]) -> None:
+    title, ours, formulations, arguments_for = workload
+    rows = []
+    for shape in shapes:
+        arguments = arguments_for(shape, "cpu")
+        norms.check(formulations[0], arguments, ours(*arguments))
+        # ATen's layer norm sums its parameter gradients in bf16, far outside the tolerance.
+        check = functools.partial(norms.check, formulations[0], arguments, fields=1)
+        rows.append(measure(ours, formulations, arguments, check, (1.5, None)))
+    print_table(f"{title}, bf16", HEADER, rows)
+
+
+def rms_norm() -> None:
+    norm_table(norms.RMS_NORM, SHAPES)
+
+
+def layer_norm() -> None:
+    norm_table(norms.LAYER_NORM, SHAPES)
+
+
+def rms_norm_backward() -> None:
+    norm_table(norms.RMS_NORM_BACKWARD, BACKWARD_SHAPES)
+
+
+def layer_norm_backward() -> None:
+    norm_table(norms.LAYER_NORM_BACKWARD, BACKWARD_SHAPES)
+
+
+def group_norm() -> None:
+    norm_table(norms.GROUP_NORM, IMAGE_SHAPES)
 
 
 def mx_quantize() -> None:
@@ -225,9 +261,9 @@ def main() -> None:
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
-    harness.run_chosen(
-        [add_rms_quant, softmax, mx_quantize, rope, top_8, *matrices, warm_call, first_call]
-    )
+    norm_rows = [rms_norm, layer_norm, rms_norm_backward, layer_norm_backward, group_norm]
+    rows = [add_rms_quant, softmax, *norm_rows, mx_quantize, rope, top_8]
+    harness.run_chosen([*rows, *matrices, warm_call, first_call])
 
 
 if __name__ == "__main__":

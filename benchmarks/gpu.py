@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import harness
+import norms
 import products
 import quantize
 import selection
@@ -15,29 +16,13 @@ import workloads
 from harness import duration, print_table, verdict
 
 HEADER = ["Shape", "Tegula", "Eager", "Inductor", "Copy", "Share of ceiling"]
-Shape = tuple[int, int]
 
 
 def race(contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
     return harness.race(contenders, wait=torch.cuda.synchronize)
 
 
-def random(*shapes: Shape | tuple[int]) -> list[torch.Tensor]:
-    return [torch.randn(shape, device="cuda").bfloat16() for shape in shapes]
-
-
-def as_tuple(results: Any) -> tuple[torch.Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
-def check_against_doubles(
-    peer: Callable[..., Any], arguments: list[torch.Tensor], results: Any
-) -> None:
-    expected = as_tuple(peer(*(argument.double() for argument in arguments)))
-    for result, wanted in zip(as_tuple(results), expected, strict=True):
-        torch.testing.assert_close(
-            result.double(), wanted, rtol=2e-2, atol=2e-2 * wanted.abs().mean().item()
-        )
+random = functools.partial(norms.random, "cuda")
 
 
 def contenders_for(
@@ -53,24 +38,28 @@ def contenders_for(
         elif ours is selection.top_8:
             selection.check_top_8(arguments[0], function(*arguments))
         else:
-            check_against_doubles(peer, arguments, function(*arguments))
+            norms.check(peer, arguments, function(*arguments))
     return {name: functools.partial(function, *arguments) for name, function in functions.items()}
 
 
 def measure(
     ours: Callable[..., Any], peer: Callable[..., Any], arguments: list[torch.Tensor], target: float
 ) -> list[str]:
-    moved_bytes = sum(tensor.nbytes for tensor in (*arguments, *as_tuple(ours(*arguments))))
+    moved_bytes = sum(tensor.nbytes for tensor in (*arguments, *norms.as_tuple(ours(*arguments))))
     source = torch.empty(moved_bytes // 8, device="cuda")
     times = race({**contenders_for(ours, peer, arguments), "copy": source.clone})
     shape = "x".join(map(str, arguments[0].shape))
     return [shape, *map(duration, times.values()), verdict(times["copy"] / times["ours"], target)]
 
 
+def norm_table(workload: norms.Workload, shapes: list[tuple[int, ...]], target: float) -> None:
+    title, ours, formulations, arguments_for = workload
+    rows = [measure(ours, formulations[0], arguments_for(one, "cuda"), target) for one in shapes]
+    print_table(title, HEADER, rows)
+
+
 def add_rms_norm() -> None:
-    arguments = random((16384, 4096), (16384, 4096), (4096,))
-    row = measure(workloads.add_rms_norm, workloads.torch_add_rms_norm, arguments, 0.95)
-    print_table("Add + RMS norm", HEADER, [row])
+    norm_table(norms.ADD_RMS_NORM, [(16384, 4096)], 0.95)
 
 
 def add_rms_quant() -> None:
@@ -80,9 +69,15 @@ def add_rms_quant() -> None:
 
 
 def layer_norm() -> None:
-    arguments = random((16384, 4096), (4096,), (4096,))
-    row = measure(workloads.layer_norm, workloads.torch_layer_norm, arguments, 0.92)
-    print_table("Layer norm", HEADER, [row])
+    norm_table(norms.LAYER_NORM, [(16384, 4096)], 0.92)
+
+
+def rms_norm_backward() -> None:
+    norm_table(norms.RMS_NORM_BACKWARD, [(16384, 4096), (8192, 16384)], 0.85)
+
+
+def group_norm() -> None:
+    norm_table(norms.GROUP_NORM, [(64, 512, 64, 64)], 0.8)
 
 
 def softmax() -> None:
@@ -133,8 +128,8 @@ def main() -> None:
         sys.exit("PyTorch finds no GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
-    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax, mx_quantize, top_8]
-    harness.run_chosen([*rows, matmul, attention, convolution, warm_call])
+    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax, rms_norm_backward, group_norm]
+    harness.run_chosen([*rows, mx_quantize, top_8, matmul, attention, convolution, warm_call])
 
 
 if __name__ == "__main__":

@@ -50,33 +50,6 @@ def check_quantized(arguments: list[torch.Tensor], result: Quantized) -> None:
 
 
 @tg.jit
-def add_rms_norm(
-    x: tg.Tensor, residual: tg.Tensor, gamma: tg.Tensor
-) -> tuple[tg.Tensor, tg.Tensor]:
-    s = x + residual
-    h = s.float()
-    return (h * tg.rsqrt((h * h).mean(-1, keepdim=True) + 1e-6) * gamma).to(x.dtype), s
-
-
-def torch_add_rms_norm(
-    x: torch.Tensor, residual: torch.Tensor, gamma: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
-    s = x + residual
-    return torch.nn.functional.rms_norm(s, gamma.shape, gamma, 1e-6), s
-
-
-@tg.jit
-def layer_norm(x: tg.Tensor, weight: tg.Tensor, bias: tg.Tensor) -> tg.Tensor:
-    centred = x.float() - x.float().mean(-1, keepdim=True)
-    variance = (centred * centred).mean(-1, keepdim=True)
-    return (centred * tg.rsqrt(variance + 1e-5) * weight + bias).to(x.dtype)
-
-
-def torch_layer_norm(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.layer_norm(x, weight.shape, weight, bias)
-
-
-@tg.jit
 def softmax(x: tg.Tensor) -> tg.Tensor:
     return tg.softmax(x, dim=-1)
 

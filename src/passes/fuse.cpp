@@ -26,12 +26,18 @@ constexpr size_t kLongestSearch = 256;
 
 /// The elements that one thread may be given to save a kernel: 256 KB of f32 stays in its cache.
 constexpr double kCheapRow = 1 << 16;
-/// Rows narrower than this leave too little work between one partial total and the next.
-constexpr double kNarrowestPartials = 32;
+/// The most results of one reduction that the next may total and still be taken for its last stage.
+constexpr int64_t kShortStage = 128;
 
 struct Group {
   std::vector<Member> members;
   std::set<int> successors;
+};
+
+/// The groups that a statement went to. They differ for a reduction that was split.
+struct Placement {
+  int reads_in;
+  int writes_in;
 };
 
 /// One way for a statement to join a group.
@@ -63,6 +69,22 @@ bool reduces_columns(const Program& program, const Statement& statement) {
   return votes > 0;
 }
 
+/// How many elements go into one result. A short reduction of the results of one of `members` is
+/// its last stage, as a group's total is of its channels' totals, and counts theirs too.
+double reduced_length(const Statement& statement, const std::vector<Member>& members) {
+  const auto own_length = [](const Statement& s) { return nominal_count({&s.domain().back(), 1}); };
+  double earlier = 1;
+  for (const Member& member : members) {
+    const Statement& stage = member.statement;
+    const bool feeds = stage.reduce != nullptr &&
+                       element_count(stage.kept()) == element_count(statement.domain()) &&
+                       std::ranges::count(statement.reads, stage.root->buffer, &Access::buffer) > 0;
+    if (feeds && proves_nonnegative(kShortStage - statement.domain().back()))
+      earlier = std::max(earlier, own_length(stage));
+  }
+  return own_length(statement) * earlier;
+}
+
 /// Greedy fusion of the statements between two Binds, Requires, Barriers or regions.
 class Grouper {
  public:
@@ -77,11 +99,14 @@ class Grouper {
       // Column reductions wait, so that the group whose rows they could ride on exists by then.
       is_late.push_back(reduces_columns(program(), statements[i]));
     }
-    std::vector<int> group_of(statements.size());
+    std::vector<Placement> placed(statements.size());
     for (const int i : topological_order(users, is_late)) {
       std::set<int> after;
-      for (const int need : needs[i]) after.insert(group_of[need]);
-      group_of[i] = place_or_split(statements[i], after);
+      for (const int need : needs[i]) {
+        after.insert(touches_result(statements[i], statements[need]) ? placed[need].writes_in
+                                                                     : placed[need].reads_in);
+      }
+      placed[i] = place_or_split(statements[i], after);
     }
 
     std::vector<std::set<int>> successors;
@@ -142,14 +167,22 @@ class Grouper {
     return needs;
   }
 
-  /// Returns the group that finishes the statement.
-  int place_or_split(const Statement& statement, const std::set<int>& after) {
+  bool touches_result(const Statement& later, const Statement& earlier) const {
+    const auto class_of = [&](const Access& a) { return program().buffers[a.buffer].alias_class; };
+    return earlier.write && std::ranges::any_of(later.accesses(), [&](const Access& access) {
+             return class_of(access) == class_of(*earlier.write);
+           });
+  }
+
+  Placement place_or_split(const Statement& statement, const std::set<int>& after) {
     const bool columns = reduces_columns(program(), statement);
-    if (columns && nominal_count(statement.kept()) >= kNarrowestPartials) {
+    if (columns) {
       const std::vector<Statement> steps = split_by_lanes(scratch_, statement, target_.tree);
       const std::optional<Fit> fit = best_fit(steps[0], after);
-      if (fit && fit->saved_elements > 0)
-        return place_chain(std::span(steps).subspan(1), {join(steps[0], *fit, after)});
+      if (fit && fit->saved_elements > 0) {
+        const int first = join(steps[0], *fit, after);
+        return {first, place_chain(std::span(steps).subspan(1), {first}).writes_in};
+      }
     }
     if (!has_too_few_rows(statement, columns)) return place_chain({&statement, 1}, after);
     return place_chain(split_by_chunks(scratch_, statement, target_.tree), after);
@@ -164,7 +197,8 @@ class Grouper {
   }
 
   /// Places statements of which each needs the one before.
-  int place_chain(std::span<const Statement> chain, std::set<int> after) {
+  Placement place_chain(std::span<const Statement> chain, std::set<int> after) {
+    std::vector<int> groups;
     for (const Statement& statement : chain) {
       std::optional<Fit> fit = best_fit(statement, after);
       if (!fit) {
@@ -173,9 +207,9 @@ class Grouper {
                   alone.row_axes, 0};
         groups_.emplace_back();
       }
-      after = {join(statement, *fit, after)};
+      after = {groups.emplace_back(join(statement, *fit, after))};
     }
-    return *after.begin();
+    return {groups.front(), groups.back()};
   }
 
   int join(const Statement& statement, const Fit& fit, const std::set<int>& after) {
@@ -286,8 +320,7 @@ class Grouper {
     for (const Member* member : all) {
       const Statement& statement = member->statement;
       if (statement.reduce == nullptr && !statement.is_routine()) continue;
-      longest_reduction =
-          std::max(longest_reduction, nominal_count({&statement.domain().back(), 1}));
+      longest_reduction = std::max(longest_reduction, reduced_length(statement, members));
     }
     const Expr count = element_count(rows);
     const bool few_rows = count.is_constant() && count.constant_term() < target_.enough_iterations;
@@ -300,7 +333,10 @@ class Grouper {
       // Rows that are not the leading dims are walked in strips, which only a reduction justifies.
       const bool in_order = std::equal(own.begin(), own.end(), most.begin());
       const double row = nominal_count(statement.domain()) / nominal_count(rows);
-      const bool accumulates = newcomer.statement.root->op == Op::Accumulate;
+      // Partial totals take whole rows, which pays if they spare a second pass over as much data.
+      const bool accumulates =
+          newcomer.statement.root->op == Op::Accumulate &&
+          4 * nominal_count(newcomer.statement.domain()) >= nominal_count(statement.domain());
       return (accumulates && !few_rows) ||
              row <= std::max(in_order ? kCheapRow : 64, 4 * longest_reduction);
     });

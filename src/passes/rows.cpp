@@ -18,20 +18,41 @@ Expr row_number(const Shape& domain, std::span<const int> axes) {
   return flatten_index(coordinates, extents_of(domain, axes));
 }
 
+/// The value that `coordinate` has where the index `own` equals `other`, if that one index tells:
+/// it is the coordinate, or counts blocks by it, as a channel does by its group.
+std::optional<Expr> solve_for(const Expr& coordinate, const Expr& own, const Expr& other) {
+  if (!contains(own - coordinate, Atom::Kind::Axis)) return other - (own - coordinate);
+  const std::optional<Expr> block = slope(own, coordinate);
+  if (!block || !proves_nonnegative(*block - 2)) return std::nullopt;
+  const Expr within = own - coordinate * *block;
+  if (!proves_nonnegative(within) || !proves_nonnegative(*block - 1 - within)) return std::nullopt;
+  return floor_div(other, *block);
+}
+
 /// The row in which `own`, an access of a statement over `domain`, touches the element that
-/// `other` names. Known only where each row coordinate can be read off one dim of the buffer.
-std::optional<Expr> row_of_element(const Shape& domain, std::span<const int> row_axes,
-                                   const Access& own, const Access& other) {
+/// `other` names. Known only where each row coordinate can be read off one dim of the buffer, or
+/// off its leading dims together.
+std::optional<Expr> row_of_element(const Program& program, const Shape& domain,
+                                   std::span<const int> row_axes, const Access& own,
+                                   const Access& other) {
   if (row_axes.empty()) return 0;
   if (own.buffer != other.buffer) return std::nullopt;
   std::vector<Expr> coordinates;
   for (const int dim : row_axes) {
     const Expr coordinate = axis(dim, domain[dim]);
-    const auto found = std::ranges::find_if(own.map.index, [&](const Expr& index) {
-      return !contains(index - coordinate, Atom::Kind::Axis);
-    });
-    if (found == own.map.index.end()) return std::nullopt;
-    coordinates.push_back(other.map.index[found - own.map.index.begin()] - (*found - coordinate));
+    std::optional<Expr> value;
+    for (size_t k = 0; !value && k < own.map.index.size(); ++k)
+      value = solve_for(coordinate, own.map.index[k], other.map.index[k]);
+    Expr own_position;
+    Expr other_position;
+    for (size_t k = 0; !value && k < own.map.index.size(); ++k) {
+      const Expr& size = program.buffers[own.buffer].shape[k];
+      own_position = own_position * size + own.map.index[k];
+      other_position = other_position * size + other.map.index[k];
+      if (own_position == coordinate) value = other_position;
+    }
+    if (!value) return std::nullopt;
+    coordinates.push_back(*value);
   }
   return flatten_index(coordinates, extents_of(domain, row_axes));
 }
@@ -89,14 +110,15 @@ std::optional<std::vector<int>> matching_row_axes(const Program& program,
     const Statement& statement = member.statement;
     for (const auto& [own, other] : conflicts(program, statement, newcomer)) {
       const bool is_partial_total = statement.root->op == Op::Accumulate && own == *statement.write;
-      const std::optional<Expr> row = row_of_element(statement.kept(), *axes, own, other);
+      const std::optional<Expr> row = row_of_element(program, statement.kept(), *axes, own, other);
       if (is_partial_total || !row || (required && *required != *row)) return std::nullopt;
       required = row;
     }
     for (const Access& own : statement.reads) {
       for (const Access& other : newcomer.reads) {
         if (required || suggested || own.buffer != other.buffer) continue;
-        const std::optional<Expr> row = row_of_element(statement.kept(), *axes, own, other);
+        const std::optional<Expr> row =
+            row_of_element(program, statement.kept(), *axes, own, other);
         if (row) suggested = axes_numbering(newcomer.kept(), *row, count);
       }
     }

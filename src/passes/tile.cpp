@@ -137,17 +137,26 @@ class GroupTiler {
     return dims;
   }
 
+  Expr results_per_row(const Member& member) const {
+    return element_count(tile_map(member, {{}, std::vector<Expr>(rows_.size())}).domain);
+  }
+
+  /// The most that any member works on in one row. A run-time number counts as a whole tile.
+  int64_t elements_per_row() const {
+    int64_t most = 1;
+    for (const Member& member : members_) {
+      Expr count = results_per_row(member);
+      if (member.statement.reduce != nullptr) count = count * member.statement.domain().back();
+      most = std::max(most, count.constant().value_or(target_.tile_elements));
+    }
+    return most;
+  }
+
   /// How many rows a tile takes along each row dim.
   std::vector<int64_t> choose_blocks() const {
-    int64_t row_elements = 1;
-    bool stores_whole_rows = false;
-    for (const Member& member : members_) {
-      Expr count = element_count(tile_map(member, {{}, std::vector<Expr>(rows_.size())}).domain);
-      stores_whole_rows |= count != 1;
-      if (member.statement.reduce != nullptr) count = count * member.statement.domain().back();
-      row_elements = std::max(row_elements, count.constant().value_or(target_.tile_elements));
-    }
-
+    const int64_t row_elements = elements_per_row();
+    const bool stores_whole_rows =
+        std::ranges::any_of(members_, [&](const Member& m) { return results_per_row(m) != 1; });
     std::vector<int64_t> blocks(rows_.size(), 1);
     int64_t budget = std::max<int64_t>(target_.tile_elements / row_elements, 1);
     const std::set<size_t> transposed = transposed_dims();
@@ -212,38 +221,51 @@ class GroupTiler {
     builder_.add_region(std::move(parallel), [&] { add_members(window, {}); });
   }
 
-  /// One iteration takes the rows of one lane of one chunk, in order: one branch of the tree.
+  /// One iteration takes the rows of one lane of one chunk, in order: one branch of the tree. Short
+  /// rows go several lanes at a time, since those lie side by side.
   void tile_by_lanes() {
     const int64_t lanes = target_.tree.lanes;
     const int64_t chunk = target_.tree.chunk;
     const Expr count = element_count(rows_);
     rows_ = {count};
+    // Less than a whole tile, as there are few iterations to begin with.
+    const int64_t fitting =
+        std::clamp<int64_t>(target_.tile_elements / 4 / elements_per_row(), 1, lanes);
+    const auto block = static_cast<int64_t>(std::bit_floor<uint64_t>(fitting));
     // Chunks vary fastest, so that a short last chunk is spread over all threads.
-    Node parallel{.op = Op::Parallel, .shape = {min(count, lanes), ceil_div(count, chunk)}};
-    for (const Expr& extent : parallel.shape)
-      parallel.symbols.push_back(builder_.program().add_counter(extent));
-    const std::vector<Expr> branch = {parallel.symbols[1], parallel.symbols[0]};
-    const Expr first = branch[0] * chunk + branch[1];
+    Node parallel{.op = Op::Parallel};
+    const Expr lane = add_grid_dim(parallel, min(count, lanes), block);
+    const Expr start = add_grid_dim(parallel, count, chunk);
+    const std::vector<Expr> branch = {parallel.symbols[1], lane};
+    const auto rows_from = [&](const Expr& first) {
+      if (block == 1) return IndexMap{{}, {first}};
+      const Expr extent = min(block, count - first);
+      return IndexMap{{extent}, {first + axis(0, extent)}};
+    };
 
     builder_.add_region(std::move(parallel), [&] {
       for (const Member& member : members_) {
         const Node& root = *member.statement.root;
         if (root.op != Op::Accumulate) continue;
-        const IndexMap place = partial_totals(member, branch);
+        const IndexMap place = partial_totals(member, rows_from(lane), branch);
         builder_.set_origin(root.origin);
         builder_.store(
             root.buffer, place,
             builder_.constant(root.dtype, place.domain, identity_of(root.primitive, root.dtype)));
       }
+      const Expr first = start + lane;
       Node loop{.op = Op::Loop, .shape = {min(chunk / lanes, ceil_div(count - first, lanes))}};
       loop.symbols = {builder_.program().add_counter(loop.shape[0])};
-      const IndexMap window{{}, {first + loop.symbols[0] * lanes}};
+      const IndexMap window = rows_from(first + loop.symbols[0] * lanes);
       builder_.add_region(std::move(loop), [&] { add_members(window, branch); });
     });
   }
 
-  IndexMap partial_totals(const Member& member, const std::vector<Expr>& branch) const {
-    IndexMap place = tile_map(member, {{}, {0}});
+  /// Where the rows of `window` are totalled. `branch` is the chunk and the lane of its first.
+  IndexMap partial_totals(const Member& member, const IndexMap& window,
+                          std::vector<Expr> branch) const {
+    IndexMap place = tile_map(member, window);
+    if (!window.domain.empty()) branch[1] = branch[1] + axis(0, window.domain[0]);
     place.index.erase(place.index.begin());
     place.index.insert(place.index.begin(), branch.begin(), branch.end());
     return place;
@@ -268,7 +290,7 @@ class GroupTiler {
       const Value result = rebuilder.operand(map);
       builder_.set_origin(root.origin);
       if (root.op == Op::Accumulate) {
-        const IndexMap place = partial_totals(member, branch);
+        const IndexMap place = partial_totals(member, window, branch);
         builder_.store(root.buffer, place,
                        builder_.apply(root.primitive, {result, builder_.load(root.buffer, place)}));
         continue;
