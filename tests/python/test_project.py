@@ -59,7 +59,7 @@ def test_the_stubs_and_the_table_of_operations_are_current():
     assert output_of("tools/describe_ops.py", "--check") == ""
 
 
-PAGES = ["python", "tiles", "random", "debugging", "architecture"]
+PAGES = ["python", "tiles", "nn", "random", "debugging", "architecture"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
@@ -77,3 +77,6 @@ def test_other_frameworks_names_lead_to_ops():
     names |= set(re.findall(r"`(\w+)`", sections[2]))
     assert len(names) > 100
     assert names - set(tg._core.ops) == set()
+    operators = set(re.findall(r"`(\w+)`", sections[3]))
+    assert len(operators) > 10
+    assert operators - set(vars(tg.nn)) == set()

@@ -31,6 +31,15 @@ maximum minimum gcd bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwis
 ne lt le gt ge logical_and logical_or logical_xor
 """.split()
 REDUCTIONS = "sum sum sum prod mean var amax amax amin any all logsumexp argmax argmin".split()
+# Of a tensor f, a dim d of it, and a gamma g for its rows.
+FUSED = [
+    "tg.nn.layer_norm({f}).y",
+    "tg.nn.add_rms_norm({f}, {f} * s, {g}).y",
+    "tg.nn.rms_norm_quant({f}, {g}, quant=tg.nn.Dynamic()).q1",
+    "tg.nn.rms_norm_backward({f} * s, {f}, tg.nn.rms_norm({f}, {g}).rstd, {g}).dgamma",
+    "tg.nn.group_norm({f}, 1).y",
+    "tg.nn.vector_norm({f}, 3, {d})",
+]
 REGIONS = ["for _ in tg.parallel(1):"] * 2 + ["for _ in tg.loop(1):"]
 
 
@@ -105,6 +114,7 @@ class Generator:
         self.tensors = {}
         self.other_makers = indexing.MAKERS if seed >= indexing.FIRST_SEED else []
         self.formats = random.Random(f"formats {seed}")
+        self.fused = random.Random(f"fused {seed}")
 
     def generate(self):
         self.add_inputs()
@@ -216,7 +226,9 @@ class Generator:
             "{x} - tg.sum({x}, {d}, True)",
             "tg.amax({x}, {d}, expand=True)",
         ]
-        return (self.random.choice(forms).format(x=x, d=self.dim(x)),)
+        form = self.random.choice(forms)
+        form = self.fused.choice([form] * len(FUSED) + FUSED)
+        return (form.format(x=x, d=self.dim(x), f=f"{x}.float()", g=f"tg.full({x}.shape[-1:], s)"),)
 
     def subscript(self, name):
         pick, between = self.random.choice, self.random.randint

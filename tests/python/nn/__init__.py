@@ -1,0 +1,1 @@
+"""The operators of `tg.nn`, against PyTorch in f64."""
