@@ -78,20 +78,17 @@ class Call:
         assert not problems, f"{self.name} of {x.dtype}{list(x.shape)}: {problems}"
 
     def destinations(self):
-        """For every field. Their bytes are all `UNWRITTEN`."""
+        """For every field. They are filled with a pattern, so that a write shows."""
         made = {}
         for field in self.fields:
             wanted = self.model[field]
             shape = (wanted.true if isinstance(wanted, Near) else wanted).shape
             made[field] = np.empty(shape, numpy_dtype(str(wanted.dtype)))
-            made[field].reshape(-1).view(np.uint8)[...] = UNWRITTEN
+            made[field].reshape(-1).view(np.uint8)[...] = 0x5A
         return made
 
     def as_out(self, destinations):
         return destinations if len(self.model) > 1 else destinations[self.fields[0]]
-
-
-UNWRITTEN = 0x5A
 
 
 def bits(results):

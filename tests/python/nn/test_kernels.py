@@ -26,12 +26,10 @@ def test_a_row_operator_is_one_kernel(case):
 @pytest.mark.parametrize("case", [c for c in CASES if c.name in SUMS_ACROSS_ROWS], ids=str)
 def test_one_kernel_of_a_backward_reads_dy_and_x(case):
     call = case.call()
-    rank = call.arguments[call.x].ndim
-    like_x = rf"argument \d+ \(\w+\[[^,\]]+(, [^,\]]+){{{rank - 2}}}, {case.shape[-1]}\]"
     reads = re.findall(r"reads .*", call.compile().explain())
     # In training, dx needs sums over the whole batch first. dmask sums other dims than dbias does.
     passes = 2 if call.arguments.get("training") or "dmask" in call.fields else 1
-    assert 1 <= sum(bool(re.search(like_x, line)) for line in reads) <= passes
+    assert 1 <= sum(bool(re.search(r"argument [01] ", line)) for line in reads) <= passes
 
 
 @every_operator
@@ -44,6 +42,17 @@ def test_new_batch_sizes_and_floats_need_no_new_kernel(case):
         call.changed(**dict.fromkeys(floats, number)).run()
     after = tg.stats()
     assert (after.compiles, after.cache_hits) == (before.compiles, before.cache_hits)
+
+
+def test_a_new_batch_size_needs_no_new_kernel_where_it_is_a_last_size(fresh_process):
+    # In this process, earlier tests may have used up the values for which a last size is a constant.
+    code = """
+        for rows in (7, 19):
+            x, dy = np.ones((rows, 77), np.float32), np.ones(rows, np.float32)
+            tg.nn.vector_norm_backward(dy, x, 2, -1)
+        print(tg.stats().compiles)
+    """
+    assert fresh_process(code) == "1"
 
 
 def check_on_any_threads(call, threads):
