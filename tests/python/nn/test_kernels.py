@@ -45,7 +45,7 @@ def test_new_batch_sizes_and_floats_need_no_new_kernel(case):
 
 
 def test_a_new_batch_size_needs_no_new_kernel_where_it_is_a_last_size(fresh_process):
-    # In this process, earlier tests may have used up the values for which a last size is a constant.
+    # Earlier tests may have used up the values for which a last size is a constant.
     code = """
         for rows in (7, 19):
             x, dy = np.ones((rows, 77), np.float32), np.ones(rows, np.float32)
