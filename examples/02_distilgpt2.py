@@ -1,51 +1,38 @@
-"""Swaps every LayerNorm and GELU of a real model for Tegula functions, and compares its text.
+"""Swaps the norms of a real model for Tegula's, gives it a GELU of our own, and compares its text
+and its gradients.
 
 Needs `torch` and `transformers`, and downloads distilbert/distilgpt2 (350 MB) from Hugging Face.
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from transformers.activations import NewGELUActivation
 
 import tegula as tg
+from tegula.torch import custom_op, patch
 
 MODEL = "distilbert/distilgpt2"
+SLOPE, CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 @tg.jit
-def layer_norm(x: tg.Tensor, weight: tg.Tensor, bias: tg.Tensor, eps: float) -> tg.Tensor:
-    centred = x - x.mean(-1, keepdim=True)
-    return centred * tg.rsqrt((centred * centred).mean(-1, keepdim=True) + eps) * weight + bias
+def gelu_forward(x: tg.Tensor) -> tg.Tensor:
+    return 0.5 * x * (1 + tg.tanh(SLOPE * (x + CUBIC * x**3)))
 
 
 @tg.jit
-def gelu(x: tg.Tensor) -> tg.Tensor:
-    return 0.5 * x * (1 + tg.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+def gelu_backward(dy: tg.Tensor, x: tg.Tensor) -> tg.Tensor:
+    t = tg.tanh(SLOPE * (x + CUBIC * x**3))
+    return dy * 0.5 * (1 + t + x * (1 - t * t) * SLOPE * (1 + 3 * CUBIC * x * x))
 
 
-class Fused(torch.nn.Module):
-    def __init__(self, function: Callable[..., torch.Tensor], *arguments: object) -> None:
-        super().__init__()
-        self.function, self.arguments = function, arguments
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.function(x, *self.arguments)
+gelu = custom_op("example::gelu", gelu_forward, gelu_backward)
 
 
-def swap_layers(model: torch.nn.Module) -> int:
-    swapped = 0
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, torch.nn.LayerNorm):
-            model.set_submodule(name, Fused(layer_norm, layer.weight, layer.bias, layer.eps))
-        elif isinstance(layer, NewGELUActivation):
-            model.set_submodule(name, Fused(gelu))
-        else:
-            continue
-        swapped += 1
-    return swapped
+class Gelu(torch.nn.Module):
+    def forward(self, x: torch.Tensor) -> object:
+        return gelu(x)
 
 
 def main() -> None:
@@ -59,14 +46,24 @@ def main() -> None:
         )
         return str(tokenizer.decode(tokens[0]))
 
-    expected = generate()
-    swapped = swap_layers(model)
+    def gradient() -> object:
+        """Of the first norm's weight, so it has passed through every layer."""
+        loss = model(**prompt, labels=prompt.input_ids).loss
+        return torch.autograd.grad(loss, model.transformer.h[0].ln_1.weight)[0]
+
+    expected_text, expected_gradient = generate(), gradient()
+    norms = patch(model)
+    for block in model.transformer.h:
+        block.mlp.act = Gelu()
+
     text = generate()
     print(text)
-    assert text == expected, f"PyTorch wrote {expected!r}"
+    assert text == expected_text, f"PyTorch wrote {expected_text!r}"
     counts = tg.stats()
-    print(f"The same text, with {swapped} layers swapped:", end=" ")
+    print(f"The same text, with {len(norms) + len(model.transformer.h)} layers swapped:", end=" ")
     print(f"{counts.compiles + counts.cache_hits} kernels, {counts.launches} launches.")
+    torch.testing.assert_close(gradient(), expected_gradient, rtol=1e-4, atol=1e-4)
+    print("The gradients match too.")
 
 
 if __name__ == "__main__":

@@ -21,10 +21,16 @@ nb::object from_text(std::string_view text) {
 }
 
 ir::Origin here(std::string op) {
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (frame == nullptr) return {std::move(op), "", 0};
-  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  return {std::move(op), to_text(code.attr("co_filename")), PyFrame_GetLineNumber(frame)};
+  // These lie between a call of an operator in `torch.ops` and its kernel.
+  const auto is_glue = [](nb::handle frame) {
+    const std::string module = to_text(frame.attr("f_globals").attr("get")("__name__")) + ".";
+    return module.starts_with("torch.") || module.starts_with("tegula.torch.");
+  };
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  if (!frame.is_valid()) return {std::move(op), "", 0};
+  while (is_glue(frame) && !frame.attr("f_back").is_none()) frame = frame.attr("f_back");
+  return {std::move(op), to_text(frame.attr("f_code").attr("co_filename")),
+          PyFrame_GetLineNumber(reinterpret_cast<PyFrameObject*>(frame.ptr()))};
 }
 
 void set_python_error(const std::exception_ptr& thrown) {
@@ -121,4 +127,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_nn(module);
   bind_tensor(module);
   bind_region(module);
+  bind_outline(module);
 }

@@ -48,6 +48,7 @@ void bind_function(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_tensor(nb::module_& module);
+void bind_outline(nb::module_& module);
 
 /// The one Python object of a dtype.
 nb::handle dtype_object(DType dtype);

@@ -47,6 +47,7 @@ from tegula._core import uint64 as uint64
 from tegula._jit import jit as jit
 from tegula.arguments import Size as Size
 from tegula.errors import CompileError as CompileError
+from tegula.errors import DerivativeError as DerivativeError
 from tegula.errors import DeviceError as DeviceError
 from tegula.errors import DivisionByZeroError as DivisionByZeroError
 from tegula.errors import Error as Error

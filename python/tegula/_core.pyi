@@ -1,5 +1,5 @@
 import builtins
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Protocol, TypeAlias
 
@@ -199,6 +199,7 @@ class Function:
 
     __name__: str
     __wrapped__: Callable[..., Any]
+    _dynamic: builtins.bool | None
     _last_spreads: builtins.bool
     def __init__(
         self, name: str, parameters: list[tuple[object, ...]], dynamic: builtins.bool | None
@@ -223,6 +224,16 @@ ops: dict[str, Function]
 nn: dict[str, Function]
 
 def counts() -> tuple[int, int, int]: ...
+def count_argument_writes() -> int: ...
+def outline(
+    name: str,
+    body: Callable[[tuple[Tensor, ...], tuple[Scalar, ...]], Sequence[Tensor]],
+    arrays: Sequence[tuple[object, Sequence[object]]],
+    integers: Sequence[object],
+    algebra: object,
+    /,
+) -> list[tuple[DType, list[Any]]]: ...
+def unaliased(tensors: Sequence[Tensor], /) -> tuple[Tensor, ...]: ...
 def is_dtype(value: object) -> builtins.bool: ...
 def search_for_cuda_libraries(folders: list[str]) -> None: ...
 def supported_isas() -> list[str]: ...

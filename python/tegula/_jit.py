@@ -35,4 +35,5 @@ def jit(
         raise InvalidTypeError(f"[jit] needs a Python function, got {fn!r}") from error
     function = Function(getattr(fn, "__name__", type(fn).__name__), parameters, dynamic)
     functools.update_wrapper(function, fn)
+    function._dynamic = dynamic
     return function

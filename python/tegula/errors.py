@@ -49,6 +49,10 @@ class FileError(Error, OSError):
     """A file or standard output cannot be written."""
 
 
+class DerivativeError(Error, NotImplementedError):
+    """A kind of derivative that an operator does not have."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Tegula."""
 

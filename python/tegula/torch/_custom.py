@@ -1,0 +1,206 @@
+"""A user's own jit functions as a PyTorch operator."""
+
+import inspect
+import keyword
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import torch
+
+import tegula as tg
+from tegula import _core
+from tegula.torch import _autocast, _autograd
+from tegula.torch._operator import OPERATORS, Arguments, Operator
+from tegula.torch._schema import MASK, REQUIRED, Parameter, parameter_for, requested, schema_of
+
+_libraries: dict[str, torch.library.Library] = {}
+
+
+def custom_op(
+    name: str,
+    forward: Callable[..., Any],
+    backward: Callable[..., Any],
+    *,
+    results: Sequence[str] = ("y",),
+    autocast: Literal["lower_precision", "float32", "promote"] | None = None,
+) -> Callable[..., Any]:
+    """Registers two jit functions as the differentiable operator `name`, such as "mine::swiglu".
+
+    `forward` returns a tensor, or a tuple with one for each name in `results`. Its parameters are
+    tensors unless their annotations or defaults say otherwise.
+
+    `backward` asks for what it needs by the names of its parameters: an argument of `forward`, a
+    result such as `y`, or its gradient `dy`. It returns a gradient, or None, for each tensor
+    parameter of `forward`. Those that a call does not need are not computed.
+
+    `autocast` is what `torch.autocast` casts the float arguments to: its own dtype, float32, or
+    the widest among them. By default they are left alone.
+
+    The operator is returned, and is also in `torch.ops`. Using a name again replaces it.
+    """
+    namespace, short_name = _split(name)
+    fields = _checked_results(results)
+    if autocast not in (None, *_autocast.POLICIES):
+        raise tg.InvalidValueError(
+            f"[custom_op] autocast must be None or one of {', '.join(_autocast.POLICIES)}, "
+            f"got {autocast!r}"
+        )
+    parameters = [parameter_for("custom_op", each) for each in _parameters_of("forward", forward)]
+    if not any(each.type == "Tensor" for each in parameters):
+        raise tg.InvalidTypeError("[custom_op] forward needs a tensor that is not optional")
+    _require_distinct(parameters, fields)
+    gradients = ["d" + each.name for each in parameters if each.is_tensor]
+    wanted = _backward_parameters(backward, parameters, fields)
+    _require_schema(short_name, parameters, fields)
+    _require_schema(short_name, wanted, gradients)
+
+    def run_forward(arguments: Arguments) -> Sequence[tg.Tensor | None]:
+        return _run(short_name, forward, arguments, fields, allows_none=False)
+
+    def run_backward(arguments: Arguments) -> Sequence[tg.Tensor | None]:
+        needed = requested(backward_name, gradients, arguments.pop(MASK.name))
+        given = _run(backward_name, backward, arguments, gradients, allows_none=True)
+        results = zip(gradients, given, strict=True)
+        return [result if needed is None or field in needed else None for field, result in results]
+
+    backward_name = short_name + "_backward"
+    library = _new_library(namespace, short_name, backward_name)
+    operator = Operator(library, short_name, parameters, fields, run_forward, _dynamic(forward))
+    gradient = Operator(
+        library, backward_name, [*wanted, MASK], gradients, run_backward, _dynamic(backward)
+    )
+    _autograd.differentiate_by(_autograd.Derivative(operator, gradient))
+    _autograd.refuse_backward(gradient)
+    if autocast is not None:
+        _autocast.cast_by(operator, _autocast.POLICIES[autocast])
+    return operator.overload
+
+
+def _is_name(text: object) -> bool:
+    return (
+        isinstance(text, str)
+        and text.isascii()
+        and text.isidentifier()
+        and not keyword.iskeyword(text)
+    )
+
+
+def _split(name: str) -> tuple[str, str]:
+    parts = name.split("::") if isinstance(name, str) else []
+    if len(parts) != 2 or not all(map(_is_name, parts)):
+        raise tg.InvalidValueError(
+            f"[custom_op] the name must look like 'my_library::my_op', got {name!r}"
+        )
+    if parts[0] in ("tegula", "aten", "prim", "prims"):
+        raise tg.InvalidValueError(f"[custom_op] the namespace '{parts[0]}' is taken. Use your own")
+    return parts[0], parts[1]
+
+
+def _checked_results(results: Sequence[str]) -> tuple[str, ...]:
+    if not isinstance(results, tuple | list) or not results or not all(map(_is_name, results)):
+        raise tg.InvalidValueError(
+            f"[custom_op] results must be a tuple of names, such as ('y', 'rstd'), got {results!r}"
+        )
+    return tuple(results)
+
+
+def _parameters_of(role: str, function: Callable[..., Any]) -> list[inspect.Parameter]:
+    if not isinstance(function, tg.Function):
+        raise tg.InvalidTypeError(f"[custom_op] {role} must be a tg.jit function, got {function!r}")
+    try:
+        parameters = list(inspect.signature(function, eval_str=True).parameters.values())
+    except NameError as error:
+        raise tg.InvalidTypeError(f"[custom_op] in an annotation of {role}, {error}") from error
+    if any(each.kind is each.POSITIONAL_ONLY for each in parameters):
+        raise tg.InvalidTypeError(f"[custom_op] {role} cannot have positional-only parameters")
+    return parameters
+
+
+def _require_distinct(parameters: Sequence[Parameter], fields: Sequence[str]) -> None:
+    names = [each.name for each in parameters] + [*fields] + ["d" + field for field in fields]
+    for name in names:
+        if name == MASK.name:
+            raise tg.InvalidValueError(f"[custom_op] the name '{name}' is kept for output masks")
+        if names.count(name) > 1:
+            raise tg.InvalidValueError(
+                f"[custom_op] '{name}' names more than one of forward's parameters, its results "
+                f"({', '.join(fields)}) and their gradients. Choose other names in `results`"
+            )
+
+
+def _backward_parameters(
+    backward: Callable[..., Any], parameters: Sequence[Parameter], fields: Sequence[str]
+) -> list[Parameter]:
+    types = {each.name: each.type for each in parameters}
+    types |= {prefix + field: "Tensor" for prefix in ("", "d") for field in fields}
+    incoming = ["d" + field for field in fields]
+    wanted = []
+    for each in _parameters_of("backward", backward):
+        if each.name not in types or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            raise tg.InvalidValueError(
+                f"[custom_op] backward's parameter '{each}' is not one of forward's, a result or "
+                f"the gradient of one. It can ask for {', '.join(types)}"
+            )
+        is_optional = each.name in incoming and each.default is None
+        kind = "Tensor?" if is_optional else types[each.name]
+        wanted.append(Parameter(each.name, kind, REQUIRED, each.kind is each.KEYWORD_ONLY))
+    if not any(each.name in incoming for each in wanted):
+        raise tg.InvalidValueError(
+            f"[custom_op] backward must take the gradient of a result: {' or '.join(incoming)}"
+        )
+    return wanted
+
+
+def _require_schema(name: str, parameters: Sequence[Parameter], fields: Sequence[str]) -> None:
+    schema = name + schema_of(parameters, fields)
+    try:
+        torch._C.parse_schema(schema)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise tg.InvalidValueError(
+            f"[custom_op] PyTorch refuses the schema {schema}. A default must be a finite constant "
+            "of its parameter's type"
+        ) from error
+
+
+def _new_library(namespace: str, name: str, backward_name: str) -> torch.library.Library:
+    earlier = _libraries.pop(f"{namespace}::{name}", None)
+    if earlier is not None:
+        for overload in [key for key, each in OPERATORS.items() if each.library is earlier]:
+            del OPERATORS[overload]
+        earlier._destroy()
+    for each in (name, backward_name):
+        if torch._C._jit_get_schemas_for_operator(f"{namespace}::{each}"):
+            raise tg.InvalidValueError(
+                f"[custom_op] PyTorch already has an operator {namespace}::{each}"
+            )
+    library = _libraries[f"{namespace}::{name}"] = torch.library.Library(namespace, "FRAGMENT")
+    return library
+
+
+def _dynamic(function: Callable[..., Any]) -> bool | None:
+    return getattr(function, "_dynamic", None)
+
+
+def _run(
+    name: str,
+    function: Callable[..., Any],
+    arguments: Arguments,
+    fields: Sequence[str],
+    allows_none: bool,
+) -> Sequence[tg.Tensor | None]:
+    """Traces the user's function, and holds it to the schema."""
+    writes = _core.count_argument_writes()
+    # The dispatcher makes lists of tuples.
+    returned = function(**{k: tuple(v) if isinstance(v, list) else v for k, v in arguments.items()})
+    if _core.count_argument_writes() != writes:
+        raise tg.TraceError(
+            f"[{name}] wrote to an argument, which a custom operator may not. Return a new tensor"
+        )
+    given = list(returned) if isinstance(returned, tuple | list) else [returned]
+    kinds = (tg.Tensor, type(None)) if allows_none else tg.Tensor
+    if len(given) != len(fields) or not all(isinstance(each, kinds) for each in given):
+        raise tg.InvalidTypeError(
+            f"[{name}] must return a tensor{' or None' if allows_none else ''} for each of "
+            f"({', '.join(fields)}), but returned ({', '.join(type(x).__name__ for x in given)})"
+        )
+    return given

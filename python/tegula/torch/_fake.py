@@ -1,0 +1,70 @@
+"""The results of a jit function on tensors without data, found by tracing it."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+import tegula as tg
+from tegula import _core
+from tegula.torch._dtypes import storage_dtype
+
+# The example for a size that depends on data. It is unlikely to equal another size by chance.
+_UNKNOWN_SIZE = 1009
+
+
+class _SymbolicSizes:
+    """What `_core.outline` needs beside arithmetic."""
+
+    minimum = staticmethod(torch.sym_min)
+    maximum = staticmethod(torch.sym_max)
+    # A guard, or for a size that depends on data, a check at run time.
+    assume = staticmethod(torch._check)
+
+    @staticmethod
+    def example(size: int | torch.SymInt) -> int:
+        hint = size.node.hint if isinstance(size, torch.SymInt) else size
+        return _UNKNOWN_SIZE if hint is None else int(hint)
+
+    @staticmethod
+    def unknown() -> torch.SymInt:
+        return torch.library.get_ctx().new_dynamic_size()
+
+
+def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
+    """`function` returns new tensors: one, or a tuple of several."""
+    leaves, nesting = tree_flatten((args, kwargs))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    device = tensors[0].device
+    for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
+        for leaf in tree_leaves(value):
+            if isinstance(leaf, torch.Tensor) and leaf.device != device:
+                raise tg.InvalidValueError(
+                    f"[{function.__name__}] the argument '{name}' is on {leaf.device}, but the "
+                    f"arrays before it are on {device}. Move them all to one device"
+                )
+
+    def body(traced: tuple[tg.Tensor, ...], scalars: tuple[tg.Scalar, ...]) -> Any:
+        next_tensor, next_scalar = iter(traced), iter(scalars)
+
+        def stand_in(leaf: object) -> object:
+            if isinstance(leaf, torch.Tensor):
+                return next(next_tensor)
+            return next(next_scalar) if isinstance(leaf, torch.SymInt) else leaf
+
+        positional, keywords = tree_unflatten(map(stand_in, leaves), nesting)
+        returned = function(*positional, **keywords)
+        return returned if isinstance(returned, tuple) else (returned,)
+
+    described = _core.outline(
+        function.__name__,
+        body,
+        [(tensor.dtype, list(tensor.shape)) for tensor in tensors],
+        [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)],
+        _SymbolicSizes,
+    )
+    results = [
+        torch.empty(shape, dtype=storage_dtype(dtype), device=device) for dtype, shape in described
+    ]
+    return results[0] if len(results) == 1 else tuple(results)

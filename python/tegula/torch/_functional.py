@@ -1,0 +1,76 @@
+"""Where a call of a `tg.nn` function goes when one of its tensors needs gradients."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+
+import tegula as tg
+from tegula.torch._autograd import out_error
+from tegula.torch._dtypes import torch_dtype
+from tegula.torch._nn import REGISTERED, Registered
+from tegula.torch._operator import ABSENT, Arguments
+
+# What the dispatcher takes as it is. It would also take much that `tg.nn` refuses.
+_EXACT: dict[str, type | tuple[type, ...]] = {
+    "Tensor": torch.Tensor,
+    "Tensor?": (torch.Tensor, type(None)),
+    "float": (float, int),
+    "int": int,
+    "bool": bool,
+}
+
+
+def call(name: str, arguments: Arguments) -> Any:
+    """`arguments` has every parameter of the function."""
+    entry = REGISTERED[name]
+    out = arguments.pop("out")
+    if out is not None and (not isinstance(out, dict) or out):
+        raise out_error(name)
+    if arguments.get("quant") is not None or name.endswith("_quant"):
+        return _without_gradients(entry, arguments)
+
+    given = {}
+    for each in entry.default.parameters:
+        value = arguments.get(each.name, each.default)
+        if value is each.default:
+            continue
+        if not isinstance(value, _EXACT.get(each.type, ())):
+            value = _converted(each.type, value, entry.fields)
+            if value is None:
+                # The same error as without gradients, if there is one.
+                _without_gradients(entry, arguments)
+                raise tg.InvalidTypeError(
+                    f"[{name}] the argument '{each.name}' is a "
+                    f"{type(arguments[each.name]).__name__}, which a call that needs gradients "
+                    "cannot take. Pass PyTorch's tensors and Python's numbers"
+                )
+        given[each.name] = value
+    returned = entry.default.overload(**given)
+    if entry.result_type is None:
+        return returned
+    return entry.result_type._make([None if each.dtype is ABSENT else each for each in returned])
+
+
+def _without_gradients(entry: Registered, arguments: Arguments) -> Any:
+    with torch.no_grad():
+        return entry.function(**arguments)
+
+
+def _converted(kind: str, value: Any, fields: tuple[str, ...]) -> object:
+    """None if the schema's type cannot stand for the value."""
+    if kind == "bool[]?":
+        is_names = isinstance(value, tuple | list) and all(
+            isinstance(each, str) and each in fields for each in value
+        )
+        return [field in value for field in fields] if is_names else None
+    if kind == "ScalarType?":
+        return torch_dtype(value)
+    if kind in ("int[1]?", "SymInt[]?"):
+        items = value if isinstance(value, tuple | list) else [value]
+        is_integers = all(isinstance(each, numbers.Integral | torch.SymInt) for each in items)
+        return list(items) if is_integers else None
+    if isinstance(value, np.generic) and isinstance(value.item(), _EXACT[kind]):
+        return value.item()
+    return None

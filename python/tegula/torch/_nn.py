@@ -1,0 +1,115 @@
+"""Registers each function of `tg.nn` in `torch.ops.tegula`, by its signature."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+import tegula as tg
+from tegula import _core
+from tegula.torch import _autocast, _autograd, _quantizers
+from tegula.torch._operator import Arguments, Operator
+from tegula.torch._schema import MASK, Parameter, destinations_for, parameter_for, requested
+
+# By the annotation in `tg.nn`.
+_TYPES = {
+    "Operand": "Tensor",
+    "Tensor | Array | None": "Tensor?",
+    "Number": "float",
+    "int": "int",
+    "bool": "bool",
+    "int | Sequence[int] | None": "int[1]?",
+    "Integer | Sequence[Integer] | None": "SymInt[]?",
+    "DTypeLike | None": "ScalarType?",
+}
+
+
+def _row_shape(arguments: Arguments) -> Arguments:
+    """The backward does not get beta, which alone may tell it the row."""
+    is_told = arguments["shape"] is not None or arguments["beta"] is None
+    return {} if is_told else {"shape": list(arguments["beta"].shape)}
+
+
+# An operator's backward is the one of its name with "_backward". This is what names cannot say.
+_DERIVATIVES: dict[str, dict[str, Any]] = {
+    "add_rms_norm": {"addends": ("x1", "x2")},
+    "add_layer_norm": {"addends": ("x1", "x2", "bias")},
+    "layer_norm": {"derive": _row_shape},
+}
+
+_DATA = ("x", "x1", "x2", "gx", "bias", "mask")
+
+
+def _promote(dtypes: dict[str, torch.dtype], _: torch.dtype) -> dict[str, torch.dtype]:
+    """Arithmetic is in float32 already, so this only widens what the operator would refuse."""
+    data = _autocast.widest(dtype for name, dtype in dtypes.items() if name in _DATA)
+    casts = {name: torch.float32 for name, dtype in dtypes.items() if dtype is not data}
+    if torch.float32 in (dtypes.get("x1"), dtypes.get("x2")):
+        # The kernel widens the other addend itself.
+        return {name: dtype for name, dtype in casts.items() if name not in ("x1", "x2")}
+    return casts
+
+
+class Registered:
+    """A function of `tg.nn`, and its two overloads."""
+
+    def __init__(self, library: torch.library.Library, name: str, function: tg.Function) -> None:
+        self.name, self.function = name, function
+        annotations = function.__annotations__
+        # The named tuple, unless the result is a lone tensor.
+        self.result_type: Any = getattr(tg.nn, annotations["return"], None)
+        lone = "dx" if name.endswith("_backward") else "y"
+        self.fields: tuple[str, ...] = self.result_type._fields if self.result_type else (lone,)
+
+        self.quantizers: tuple[str, ...] = ()
+        parameters: list[Parameter] = []
+        for each in inspect.signature(function).parameters.values():
+            if each.name == "quant":
+                is_required = each.default is each.empty
+                self.quantizers = ("quant1", "quant2") if is_required else ("quant",)
+                for prefix in self.quantizers:
+                    parameters += _quantizers.parameters_for(prefix, prefix == "quant1")
+            elif each.name not in (MASK.name, "out"):
+                parameters.append(parameter_for(name, each, _TYPES[annotations[each.name]]))
+        parameters.append(MASK)
+        self.destinations = destinations_for(self.fields)
+        self.default = Operator(library, name, parameters, self.fields, self._trace)
+        self.out = Operator(
+            library, name + ".out", parameters + self.destinations, self.fields, self._trace
+        )
+
+    def _trace(self, arguments: Arguments) -> Sequence[tg.Tensor | None]:
+        given = [_quantizers.pop_quantizer(self.name, each, arguments) for each in self.quantizers]
+        if quantizers := [each for each in given if each is not None]:
+            arguments["quant"] = quantizers[0] if len(quantizers) == 1 else quantizers
+        arguments[MASK.name] = requested(self.name, self.fields, arguments[MASK.name])
+        places = zip(self.fields, self.destinations, strict=True)
+        offered = {field: arguments.pop(each.name, None) for field, each in places}
+        out = {field: place for field, place in offered.items() if place is not None}
+        returned = self.function(**arguments, out=out)
+        results = zip(self.fields, returned if self.result_type else [returned], strict=True)
+        # An operator that writes may not also return what it wrote to.
+        return [None if field in out else result for field, result in results]
+
+
+def _register_all(library: torch.library.Library) -> dict[str, Registered]:
+    table = {name: Registered(library, name, function) for name, function in _core.nn.items()}
+    for name, each in table.items():
+        _autograd.refuse_gradients(each.out)
+        if name.endswith("_backward"):
+            _autograd.refuse_backward(each.default)
+            continue
+        _autocast.cast_by(each.default, _promote)
+        if each.quantizers:
+            _autograd.detach_results(each.default)
+        else:
+            backward = table[name + "_backward"].default
+            options = _DERIVATIVES.get(name, {})
+            _autograd.differentiate_by(_autograd.Derivative(each.default, backward, **options))
+    return table
+
+
+# A fragment, so that other modules can add to the namespace.
+_LIBRARY = torch.library.Library("tegula", "FRAGMENT")
+REGISTERED = _register_all(_LIBRARY)

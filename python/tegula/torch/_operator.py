@@ -1,0 +1,92 @@
+"""Makes a PyTorch operator of a function on traced tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._C import DispatchKey, DispatchKeySet
+
+import tegula as tg
+from tegula import _core
+from tegula.torch._fake import fake_results
+from tegula.torch._schema import Parameter, schema_of, signature_of
+
+Arguments = dict[str, Any]
+"""The value of every parameter, by name."""
+
+ABSENT = torch.bool
+"""An absent result is an empty tensor of this dtype, which tells it from one without rows."""
+
+OPERATORS: dict[torch._ops.OpOverload, "Operator"] = {}
+"""Every operator that Tegula has registered, those of `custom_op` too."""
+
+_runs_directly: dict[int, bool] = {}
+
+
+class Operator:
+    """One overload. `function` is its kernel, and takes what the overload takes.
+
+    It is a jit function, so a graph compiler inlines the operator by calling it on traced tensors,
+    and an eager call runs `body` only when it needs a new trace.
+    """
+
+    def __init__(
+        self,
+        library: torch.library.Library,
+        name: str,
+        parameters: Sequence[Parameter],
+        fields: Sequence[str],
+        body: Callable[[Arguments], Sequence[tg.Tensor | None]],
+        dynamic: bool | None = None,
+    ) -> None:
+        """`name` may end with an overload's, as in "softmax.out". `body` gives each field."""
+        self.library, self.name = library, name
+        self.parameters, self.fields = tuple(parameters), tuple(fields)
+        self._defaults = {each.name: each.default for each in parameters}
+
+        def kernel(*args: Any, **kwargs: Any) -> object:
+            given = body(self.bind(args, kwargs))
+            filled = [tg.empty(0, dtype=ABSENT) if each is None else each for each in given]
+            results = _core.unaliased(filled)
+            return results[0] if len(fields) == 1 else results
+
+        self.short_name, _, overload = name.partition(".")
+        kernel.__name__ = self.short_name
+        kernel.__signature__ = signature_of(parameters)  # type: ignore[attr-defined]
+        self.function = tg.jit(kernel, dynamic=dynamic)
+
+        library.define(name + schema_of(parameters, fields), tags=(torch.Tag.pt2_compliant_tag,))
+        packet = getattr(getattr(torch.ops, library.ns), self.short_name)
+        self.overload: torch._ops.OpOverload = getattr(packet, overload or "default")
+        self.implement("CompositeExplicitAutograd", self.function)
+        torch.library.register_fake(
+            self.overload, functools.partial(fake_results, self.function), lib=library
+        )
+        OPERATORS[self.overload] = self
+
+    def implement(self, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
+        self.library.impl(self.name, kernel, key, with_keyset=with_keyset)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        """The dispatcher has checked the call, and left out what equals its default."""
+        arguments = self._defaults.copy()
+        arguments.update(zip(self._defaults, args, strict=False), **kwargs)
+        return arguments
+
+    def below_autograd(self, keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
+        """Goes on with a call that has reached its autograd kernel."""
+        direct = _runs_directly.get(keys.raw_repr())
+        if direct is None:
+            following = (keys & torch._C._after_autograd_keyset).highestPriorityTypeId()
+            direct = following in (DispatchKey.CPU, DispatchKey.CUDA)
+            _runs_directly[keys.raw_repr()] = direct
+        # A second trip through the dispatcher would cost as much as the first.
+        if direct:
+            return self.function(*args, **kwargs)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+
+
+def absent(like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty(0, dtype=ABSENT)
