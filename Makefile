@@ -71,7 +71,7 @@ stubs: build
 	$(DEV) python tools/describe_ops.py
 
 clean:
-	rm -rf build dist python/tegula/*.so
+	rm -rf build dist python/tegula/*.so python/*.dist-info
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv "$(VENV)"

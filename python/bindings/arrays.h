@@ -25,6 +25,8 @@ struct Imported {
 /// A NumPy array, a PyTorch tensor, or another producer of DLPack.
 bool is_array(nb::handle object);
 void import_array(nb::handle object, Imported& imported);
+/// Null unless the object is a Placeholder.
+const ir::ArrayView* placeholder_view(nb::handle object);
 /// The Python number in a NumPy scalar; null for anything else.
 nb::object numpy_scalar_value(nb::handle object);
 

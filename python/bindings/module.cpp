@@ -128,4 +128,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_tensor(module);
   bind_region(module);
   bind_outline(module);
+  bind_graphs(module);
 }

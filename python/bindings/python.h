@@ -49,6 +49,7 @@ void bind_ops(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_outline(nb::module_& module);
+void bind_graphs(nb::module_& module);
 
 /// The one Python object of a dtype.
 nb::handle dtype_object(DType dtype);

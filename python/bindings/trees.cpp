@@ -20,7 +20,7 @@ Kind kind_of(nb::handle object) {
   if (raw == Py_None || PyBool_Check(raw) || PyUnicode_Check(raw)) return Kind::Other;
   if (PyTuple_Check(raw) || PyList_CheckExact(raw)) return Kind::Sequence;
   if (PyDict_CheckExact(raw)) return Kind::Dict;
-  if (is_array(object)) return Kind::Array;
+  if (is_array(object) || placeholder_view(object) != nullptr) return Kind::Array;
   if (PyFloat_Check(raw)) return Kind::Real;
   return numpy_scalar_value(object).is_valid() ? Kind::NumPyScalar : Kind::Other;
 }
@@ -57,7 +57,12 @@ void Leaves::add_object(nb::handle object) { objects_.append() = object.inc_ref(
 
 void Leaves::add_array(nb::handle object) {
   Imported imported;
-  import_array(object, imported);
+  if (const ir::ArrayView* view = placeholder_view(object)) {
+    imported = {*view, Framework::Torch};
+    lacks_data_ = true;
+  } else {
+    import_array(object, imported);
+  }
   needs_gradients_ |= imported.needs_gradients;
   if (needs_gradients_) return;
   if (views_.size() > 0) {
@@ -74,8 +79,11 @@ void Leaves::add_array(nb::handle object) {
   framework_ = std::max(framework_, imported.framework);
 }
 
-Stream Leaves::gpu_stream() const {
-  Stream stream{views_[0].device};
+Stream Leaves::choose_stream() const {
+  if (lacks_data_)
+    fail(ErrorKind::Value, "a Placeholder has no data, so it can only be compiled for");
+  Stream stream{arguments().device()};
+  if (!stream.device.is_cuda()) return stream;
   if (framework_ == Framework::Torch) stream.handle = torch::current_stream(stream.device);
   if (framework_ == Framework::CuPy) stream.handle = cupy::current_stream(stream.device);
   for (size_t i = 0; mixes_frameworks_ && i < arrays_.size(); ++i) {

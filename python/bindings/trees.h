@@ -36,14 +36,13 @@ class Leaves {
   nb::handle array(size_t position) const { return arrays_[position]; }
   Framework framework() const { return framework_; }
   /// The current stream of `framework()`, for which all the arrays are made ready.
-  Stream choose_stream() const { return arguments().device().is_cuda() ? gpu_stream() : Stream(); }
+  Stream choose_stream() const;
   /// What keeps the arrays' memory alive, beside the arrays themselves.
   std::forward_list<nb::object> take_copies() { return std::move(copies_); }
 
   ~Leaves();
 
  private:
-  Stream gpu_stream() const;
   void add_array(nb::handle object);
   void add_object(nb::handle object);
 
@@ -57,6 +56,7 @@ class Leaves {
   Framework framework_ = Framework::NumPy;
   bool mixes_frameworks_ = false;
   bool needs_gradients_ = false;
+  bool lacks_data_ = false;
 };
 
 /// Rebuilds arguments, in the order that `Leaves` saw them, around stand-ins for the leaves.

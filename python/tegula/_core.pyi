@@ -245,3 +245,17 @@ def get_num_threads() -> int:
 
 def synchronize() -> None:
     """Waits for all launched kernels."""
+
+class Placeholder:
+    """Stands for a PyTorch tensor in `Function.compile`. It has no data."""
+
+    def __init__(
+        self, dtype: DTypeLike, shape: Sequence[int], strides: Sequence[int], cuda_index: int, /
+    ) -> None: ...
+
+class blaming:
+    """A context whose ops count as one, at a given line."""
+
+    def __init__(self, op: str, file: str, line: int, /) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *exception: object) -> None: ...

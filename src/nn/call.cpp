@@ -99,9 +99,14 @@ Results Call::run(std::string_view name, Location where, std::string_view fields
       const std::string& field = mask.fields[i];
       const std::optional<Tensor>& value = values.at(i);
       if (!mask.wants(field, value.has_value()) || !value) continue;
-      if (outputs.out.contains(field)) call.add_destination(field, outputs.out.at(field), *value);
       results.computed_.push_back(field);
       tensors.push_back(clone(*value));
+      const auto destination = outputs.out.find(field);
+      if (destination == outputs.out.end()) continue;
+      // Other libraries have no such dtype, and hold its codes as bytes.
+      if (value->dtype() == hifloat8 && destination->second.dtype() == uint8)
+        tensors.back() = bitcast(*value, uint8);
+      call.add_destination(field, destination->second, tensors.back());
     }
     // Values are read before any write, so a destination may be an input.
     for (size_t i = 0; i < tensors.size(); ++i) {

@@ -18,8 +18,8 @@ class Channels {
     if (groups < 1) refuse(ErrorKind::Value, message());
     require(shape[1] % groups == 0, message);
     // A model has few channel counts, and splitting a run-time one would cost divisions.
-    const Scalar per_group = groups == 1 ? shape[1] : shape[1].as_int() / groups;
-    shape_ = {shape[0], groups, per_group, product({shape.begin() + 2, shape.end()})};
+    shape_ = {shape[0], groups, shape[1].as_int() / groups,
+              product({shape.begin() + 2, shape.end()})};
   }
 
   Tensor x() const { return reshape(data_, shape_); }

@@ -11,10 +11,10 @@ from tegula import _core
 from tegula.torch._dtypes import storage_dtype
 
 # The example for a size that depends on data. It is unlikely to equal another size by chance.
-_UNKNOWN_SIZE = 1009
+UNKNOWN_SIZE = 1009
 
 
-class _SymbolicSizes:
+class SymbolicSizes:
     """What `_core.outline` needs beside arithmetic."""
 
     minimum = staticmethod(torch.sym_min)
@@ -25,7 +25,7 @@ class _SymbolicSizes:
     @staticmethod
     def example(size: int | torch.SymInt) -> int:
         hint = size.node.hint if isinstance(size, torch.SymInt) else size
-        return _UNKNOWN_SIZE if hint is None else int(hint)
+        return UNKNOWN_SIZE if hint is None else int(hint)
 
     @staticmethod
     def unknown() -> torch.SymInt:
@@ -62,7 +62,7 @@ def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
         body,
         [(tensor.dtype, list(tensor.shape)) for tensor in tensors],
         [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)],
-        _SymbolicSizes,
+        SymbolicSizes,
     )
     results = [
         torch.empty(shape, dtype=storage_dtype(dtype), device=device) for dtype, shape in described

@@ -1,0 +1,51 @@
+// What a compiler of another framework's graphs needs: to compile before there is data, and to
+// name that framework's ops and lines.
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+
+namespace tegula::python {
+namespace {
+
+struct Placeholder {
+  ir::ArrayView view;
+};
+
+void make_placeholder(Placeholder* self, nb::handle dtype, const std::vector<int64_t>& shape,
+                      const std::vector<int64_t>& strides, int cuda_index) {
+  const std::optional<DType> known = dtype_from(dtype);
+  if (!known || shape.size() > ir::kMaxRank || strides.size() != shape.size())
+    fail(ErrorKind::Value, "[Placeholder] needs a dtype, and at most 8 sizes with their strides");
+  ir::ArrayView view{nullptr, *known, static_cast<int>(shape.size()), {}, {}, false, {cuda_index}};
+  std::ranges::copy(shape, view.shape.begin());
+  std::ranges::copy(strides, view.strides.begin());
+  // Each gets addresses of its own, so that no two seem to overlap. Python's lock guards this.
+  static uintptr_t next_address = 0;
+  view.data = reinterpret_cast<void*>(next_address);  // NOLINT(performance-no-int-to-ptr)
+  next_address = reinterpret_cast<uintptr_t>(view.byte_range().second);
+  new (self) Placeholder{view};
+}
+
+struct Blaming {
+  ir::Origin origin;
+  std::unique_ptr<OpScope> scope = {};
+};
+
+}  // namespace
+
+const ir::ArrayView* placeholder_view(nb::handle object) {
+  return nb::isinstance<Placeholder>(object) ? &nb::cast<const Placeholder&>(object).view : nullptr;
+}
+
+void bind_graphs(nb::module_& module) {
+  nb::class_<Placeholder>(module, "Placeholder",
+                          "Stands for a PyTorch tensor in `Function.compile`. It has no data.")
+      .def("__init__", make_placeholder);
+  nb::class_<Blaming>(module, "blaming", "A context whose ops count as one, at a given line.")
+      .def("__init__", [](Blaming* self, nb::handle op, nb::handle file,
+                          int line) { new (self) Blaming{{to_text(op), to_text(file), line}}; })
+      .def("__enter__", [](Blaming& self) { self.scope = std::make_unique<OpScope>(self.origin); })
+      .def("__exit__", [](Blaming& self, const nb::args& /*exception*/) { self.scope.reset(); });
+}
+
+}  // namespace tegula::python
