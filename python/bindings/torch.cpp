@@ -41,9 +41,11 @@ struct Torch {
   nb::handle is_grad_enabled = forever(module.attr("is_grad_enabled"));
   nb::handle increment_version =
       forever(module.attr("autograd").attr("graph").attr("increment_version"));
+  nb::handle forward_ad = forever(module.attr("autograd").attr("forward_ad"));
   nb::handle device = forever(module.attr("device"));
   nb::handle cpu = forever(device("cpu"));
   nb::handle requires_grad = interned("requires_grad");
+  nb::handle current_level = interned("_current_level");
   nb::handle is_neg = interned("is_neg");
   nb::handle storage_offset = interned("storage_offset");
   nb::handle empty_keywords = forever(nb::make_tuple(interned("dtype"), interned("device")));
@@ -67,6 +69,12 @@ dlpack::Tensor view_of(nb::handle tensor) {
          "is not a dense tensor in CPU or GPU memory: ", why.substr(0, why.find('\n')));
   }
   return view;
+}
+
+bool has_tangent(nb::handle tensor) {
+  const nb::object level = nb::getattr(api->forward_ad, api->current_level);
+  return PyLong_AsLong(level.ptr()) >= 0 &&
+         !api->forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none();
 }
 
 /// The address of a view into null storage is just its offset. Real memory is rarely that low, so
@@ -98,6 +106,10 @@ void import_tensor(nb::handle object, Imported& imported) {
       checked(PyObject_GetAttr(object.ptr(), api->requires_grad.ptr())).ptr() == Py_True &&
       api->is_grad_enabled().ptr() == Py_True;
   if (imported.needs_gradients) return;
+  if (has_tangent(object)) {
+    fail(ErrorKind::Value,
+         "has a tangent, but Tegula does not support forward-mode differentiation. detach() it");
+  }
   // DLPack has no field for PyTorch's lazy negation.
   const bool is_negated =
       checked(PyObject_CallMethodNoArgs(object.ptr(), api->is_neg.ptr())).ptr() == Py_True;

@@ -6,7 +6,7 @@ import tegula as tg
 from tegula.torch._operator import Arguments
 from tegula.torch._schema import REQUIRED, Parameter
 
-_MODES = ("static_div", "static_mul", "dynamic")
+_MODES = ("divide", "multiply", "dynamic")
 
 
 def parameters_for(prefix: str, is_required: bool) -> list[Parameter]:
@@ -44,4 +44,4 @@ def pop_quantizer(
         return tg.nn.Dynamic(scale, dtype=dtype)
     if scale is None:
         raise refuse(f"scale is needed in {mode} mode")
-    return tg.nn.Static(scale, zero_point, div_mode=mode == "static_div", dtype=dtype)
+    return tg.nn.Static(scale, zero_point, div_mode=mode == "divide", dtype=dtype)

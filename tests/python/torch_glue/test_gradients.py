@@ -184,6 +184,8 @@ def test_forward_mode_is_an_error(needs_gradients):
     x = torch.randn(3, 5, 37, requires_grad=needs_gradients)
     with forward_ad.dual_level(), pytest.raises(tg.DerivativeError, match="forward-mode"):
         torch.ops.tegula.softmax(forward_ad.make_dual(x, torch.ones_like(x)))
+    with forward_ad.dual_level(), pytest.raises(tg.Error, match="forward-mode"):
+        tg.nn.softmax(forward_ad.make_dual(x, torch.ones_like(x)))
     with pytest.raises(tg.DerivativeError, match="forward-mode"):
         torch.func.jvp(torch.ops.tegula.softmax, (x,), (x,))
 

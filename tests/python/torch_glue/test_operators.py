@@ -22,7 +22,7 @@ def samples(device, grad=True):
     x, z, d, row = random(3, 5, 37), random(3, 5, 37), random(37), random(3, 5, 1)
     image, c, group = random(3, 6, 5, 7), random(6), random(3, 3)
     scores, bias, mask = random(2, 3, 2, 5, 7), random(2, 5, 7), random(3, 5, 7)
-    static = {"quant1_mode": "static_mul", "quant1_scale": d, "quant1_zero_point": d}
+    static = {"quant1_mode": "multiply", "quant1_scale": d, "quant1_zero_point": d}
     dual = {"quant1_mode": "dynamic", "quant2_mode": "dynamic", "quant2_scale": d}
     return {
         "rms_norm": ((x, d), {"outputs": [True, False]}),
@@ -113,12 +113,12 @@ def test_quantisers_are_flattened():
     (x, d), _ = samples("cpu", grad=False)["rms_norm"]
     pairs = [
         (
-            {"quant1_mode": "static_div", "quant1_scale": d, "quant1_zero_point": -d}
+            {"quant1_mode": "divide", "quant1_scale": d, "quant1_zero_point": -d}
             | {"quant2_mode": "dynamic", "quant2_scale": d, "quant2_dtype": torch.uint8},
             (tg.nn.Static(d, -d), tg.nn.Dynamic(d, dtype=tg.hifloat8)),
         ),
         (
-            {"quant1_mode": "static_mul", "quant1_scale": d, "quant1_dtype": torch.float8_e5m2},
+            {"quant1_mode": "multiply", "quant1_scale": d, "quant1_dtype": torch.float8_e5m2},
             tg.nn.Static(d, div_mode=False, dtype=tg.float8_e5m2),
         ),
     ]
@@ -139,7 +139,7 @@ def test_quantisers_are_flattened():
         ({"outputs": [True]}, r"outputs must have one item for each of \(q1, "),
         ({"outputs": [False] * 7}, "outputs"),
         ({"quant1_mode": "static"}, "quant1_mode must be one of"),
-        ({"quant1_mode": "static_div"}, "quant1_scale is needed"),
+        ({"quant1_mode": "divide"}, "quant1_scale is needed"),
         ({"quant1_zero_point": torch.ones(1)}, "quant1_zero_point must be None"),
         ({"quant2_scale": torch.ones(1)}, "quant2_mode is None"),
         ({"quant1_dtype": torch.int32}, "int32"),
