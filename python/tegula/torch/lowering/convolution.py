@@ -1,0 +1,124 @@
+"""Convolution, its transpose and their gradients."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tegula as tg
+from tegula import Tensor
+from tegula.torch.lowering.operands import Size, aten, convert, is_float, padded, widened
+from tegula.torch.lowering.products import accumulated
+from tegula.torch.lowering.table import UnsupportedError, lowers
+from tegula.torch.lowering.windows import Slide, each_dim, fold, slides_of, tap_count, unfold
+
+Steps = Sequence[Size]
+
+
+def _product(sizes: Sequence[Any]) -> Any:
+    return math.prod(sizes)
+
+
+def _correlate(x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
+    """The plain convolution, not yet rounded."""
+    _, stride, padding, dilation = zip(*slides, strict=True)
+    return tg.conv(
+        x,
+        weight,
+        stride=stride,
+        padding=padding,
+        dilation=dilation,
+        groups=groups,
+        out_dtype=widened(x).dtype,
+    )
+
+
+def _spread(
+    x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int, sizes: Sequence[Size]
+) -> Tensor:
+    """The transposed convolution, to the spatial `sizes`, not yet rounded."""
+    batch, taps = x.shape[0], [slide.taps for slide in slides]
+    inputs, outputs = int(weight.shape[0]) // groups, int(weight.shape[1])
+    if all(slide.stride == 1 and slide.padding < slide.span for slide in slides):
+        filters = tg.transpose(tg.reshape(weight, (groups, inputs, outputs, *taps)), 1, 2)
+        filters = tg.reshape(filters, (groups * outputs, inputs, *taps))
+        for dim, (slide, size) in enumerate(zip(slides, sizes, strict=True), 2):
+            before = slide.span - 1 - slide.padding
+            x = padded(x, dim, before, size + slide.padding - x.shape[dim])
+        unpadded = [slide._replace(padding=0) for slide in slides]
+        return _correlate(x, tg.flip(filters, list(range(2, x.ndim))), unpadded, groups)
+    # With a stride, that convolution would mostly multiply zeros.
+    filters = tg.reshape(weight, (groups, inputs, outputs * tap_count(slides)))
+    images = tg.reshape(x, (batch, groups, inputs, _product(x.shape[2:])))
+    columns = accumulated(filters.mT, images)
+    return fold(tg.reshape(columns, (batch, groups * outputs, *taps, *x.shape[2:])), slides, sizes)
+
+
+def _weight_gradient(x: Tensor, grad: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
+    """[grad's channels, x's channels / groups, taps...], not yet rounded."""
+    batch, places = x.shape[0], _product(grad.shape[2:])
+    inputs, outputs = int(x.shape[1]) // groups, int(grad.shape[1]) // groups
+    depth = inputs * tap_count(slides)
+    windows = tg.reshape(unfold(x, slides, grad.shape[2:]), (batch, groups, depth, places))
+    windows = tg.reshape(tg.permute(windows, (1, 2, 0, 3)), (groups, depth, batch * places))
+    rows = tg.reshape(tg.transpose(grad, 0, 1), (groups, outputs, batch * places))
+    shape = (groups * outputs, inputs, *(slide.taps for slide in slides))
+    return tg.reshape(accumulated(rows, windows.mT), shape)
+
+
+@lowers(aten.convolution.default)
+def convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Steps,
+    padding: Steps,
+    dilation: Steps,
+    transposed: bool,
+    output_padding: Steps,
+    groups: Size,
+) -> Tensor:
+    if not is_float(x):
+        raise UnsupportedError("Tegula does not convolve wide integers")
+    slides = slides_of(x.ndim - 2, weight.shape[2:], stride, padding, dilation)
+    if transposed:
+        extras = each_dim(output_padding, len(slides))
+        sizes = [
+            (places - 1) * slide.stride + slide.span - 2 * slide.padding + extra
+            for places, slide, extra in zip(x.shape[2:], slides, extras, strict=True)
+        ]
+        sums = _spread(x, weight, slides, int(groups), sizes)
+    else:
+        sums = _correlate(x, weight, slides, int(groups))
+    if bias is not None:
+        sums = sums + bias[(..., *(None,) * len(slides))]
+    return convert(sums, x.dtype)
+
+
+@lowers(aten.convolution_backward.default)
+def convolution_backward(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    bias_sizes: Steps | None,
+    stride: Steps,
+    padding: Steps,
+    dilation: Steps,
+    transposed: bool,
+    output_padding: Steps,
+    groups: Size,
+    wanted: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    slides = slides_of(x.ndim - 2, weight.shape[2:], stride, padding, dilation)
+    groups = int(groups)
+    of_x = of_weight = of_bias = None
+    if wanted[0] and transposed:
+        # An output padding can leave room for places that x does not have.
+        of_x = _correlate(grad, weight, slides, groups)[tuple(slice(size) for size in x.shape)]
+    elif wanted[0]:
+        of_x = _spread(grad, weight, slides, groups, x.shape[2:])
+    if wanted[1]:
+        large, small = (grad, x) if transposed else (x, grad)
+        of_weight = _weight_gradient(large, small, slides, groups)
+    if wanted[2]:
+        of_bias = tg.sum(grad, (0, *range(2, grad.ndim)))
+    return tuple(g if g is None else convert(g, x.dtype) for g in (of_x, of_weight, of_bias))
