@@ -1,3 +1,17 @@
 """From ATen ops to Tegula's. Importing a family adds it to the table."""
 
+from tegula.torch.lowering import (  # noqa: F401
+    adaptive_pooling,
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    pooling,
+    products,
+    random,
+    reductions,
+    shapes,
+    sorting,
+)
+from tegula.torch.lowering.decompositions import decompositions as decompositions
 from tegula.torch.lowering.table import LOWERINGS as LOWERINGS

@@ -9,7 +9,7 @@ from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.table import LOWERINGS, Op
 
 _BEYOND_CORE = """
-    _adaptive_avg_pool2d _addmm_activation _batch_norm_no_update _batch_norm_with_update
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update
     _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training addmv batch_norm_backward dist elu fmax fmin
     grid_sampler_2d hardtanh lcm narrow_copy native_batch_norm native_group_norm native_layer_norm

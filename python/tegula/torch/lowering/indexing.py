@@ -10,10 +10,6 @@ from tegula.torch.lowering.operands import (
     aten,
     convert,
     fitted,
-    is_constant,
-    positions,
-    resized,
-    widened,
 )
 from tegula.torch.lowering.table import UnsupportedError, lowers
 

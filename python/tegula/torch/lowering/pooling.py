@@ -10,9 +10,9 @@ import torch
 import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.elementwise import div
-from tegula.torch.lowering.operands import Size, aten, convert, is_float, positions, widened
+from tegula.torch.lowering.operands import aten, convert, is_float, positions, widened
 from tegula.torch.lowering.table import lowers
-from tegula.torch.lowering.windows import Slide, fold, slides_of, unfold
+from tegula.torch.lowering.windows import fold, slides_of, unfold
 
 Steps = int | Sequence[int]
 
@@ -49,8 +49,7 @@ class _Pool:
 
     def tap_indices(self) -> Tensor:
         """Where each tap lies in its flattened image, or -1 in the padding."""
-        flat = tg.reshape(positions(math.prod(self.sizes)), self.sizes)
-        return self.windows(flat, -1)
+        return self.windows(flat_indices(self.sizes), -1)
 
     def divisor(self, count_padding: bool, override: int | None) -> Any:
         if override is not None:
@@ -76,6 +75,10 @@ def largest_with_index(windows: Tensor, indices: Tensor, dims: Sequence[int]) ->
     rank = tg.where((windows == largest) & (indices >= 0), -1 - indices, never)
     best = tg.amax(tg.where(tg.isnan(windows), indices, rank), dims)
     return tg.squeeze(largest, dims), tg.where(best < 0, -1 - best, best)
+
+
+def flat_indices(sizes: Sequence[Any]) -> Tensor:
+    return tg.reshape(positions(math.prod(sizes)), sizes)
 
 
 def lowest(x: Tensor) -> float:

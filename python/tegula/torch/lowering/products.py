@@ -2,7 +2,15 @@
 
 import tegula as tg
 from tegula import Tensor
-from tegula.torch.lowering.operands import HALVES, Number, aten, convert, is_constant, is_float, wrapped
+from tegula.torch.lowering.operands import (
+    HALVES,
+    Number,
+    aten,
+    convert,
+    is_constant,
+    is_float,
+    wrapped,
+)
 from tegula.torch.lowering.table import lowers
 
 

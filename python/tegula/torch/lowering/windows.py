@@ -43,9 +43,7 @@ def slides_of(count: int, *options: Size | Sequence[Size]) -> list[Slide]:
     return [Slide(*dim) for dim in zip(*(each_dim(o, count) for o in options), strict=True)]
 
 
-def unfold(
-    x: Tensor, slides: Sequence[Slide], places: Sequence[Size], fill: float = 0
-) -> Tensor:
+def unfold(x: Tensor, slides: Sequence[Slide], places: Sequence[Size], fill: float = 0) -> Tensor:
     """[..., sizes...] as [..., taps..., places...], without a copy."""
     first = x.ndim - len(slides)
     for done, (slide, count) in enumerate(zip(slides, places, strict=True)):

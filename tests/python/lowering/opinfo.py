@@ -1,0 +1,95 @@
+"""Checks the table against PyTorch's OpInfo samples.
+
+As a script, it checks every entry or those named, and prints what falls back and what fails.
+"""
+
+import argparse
+import collections
+import warnings
+
+import torch
+from lowered import Lowered, assert_matches, graph_of, ops_of, with_gradients
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from tegula.torch.lowering import LOWERINGS
+from tegula.torch.lowering.table import UnsupportedError
+
+ENTRIES = {entry.full_name: entry for entry in op_db}
+
+
+def samples_of(entry, dtype, most):
+    """Up to `most` samples, spread evenly. They need gradients if the entry has them."""
+    if dtype not in entry.supported_dtypes("cpu"):
+        return []
+    has_gradients = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+    torch.manual_seed(0)
+    samples = list(
+        entry.sample_inputs("cpu", dtype, requires_grad=has_gradients and dtype.is_floating_point)
+    )
+    count = min(most, len(samples))
+    return [samples[place * len(samples) // count] for place in range(count)]
+
+
+def check(entry, sample, dynamic=True, compiled=False):
+    """Raises an `UnsupportedError` if the sample would fall back."""
+    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaves[place] for place in places]
+    if any(x.layout != torch.strided or x.is_complex() for x in tensors):
+        raise UnsupportedError("sparse or complex")
+
+    @with_gradients
+    def function(*given):
+        replaced = dict(zip(places, given, strict=True))
+        first, args, kwargs = tree_unflatten(
+            [replaced.get(place, leaf) for place, leaf in enumerate(leaves)], structure
+        )
+        return entry.op(first, *args, **kwargs)
+
+    try:
+        graph = graph_of(function, *tensors)
+    except Exception as error:
+        raise UnsupportedError(f"PyTorch cannot trace it: {str(error)[:60]}") from error
+    ops = ops_of(graph)
+    if missing := sorted(str(op) for op in ops if op not in LOWERINGS):
+        raise UnsupportedError(" ".join(missing))
+    lowered = Lowered(graph, dynamic=dynamic)
+    copies = [x.detach().clone() for x in tensors]
+    results = lowered(*copies) if compiled else lowered.reference(*copies)
+    # For these, the interpreter's check of each node is all that can be asked.
+    if "empty" not in entry.name and not any(LOWERINGS[op].is_random for op in ops):
+        assert_matches(results, function, *tensors)
+
+
+def sweep(names, dtype, most, compiled):
+    verdicts = collections.Counter()
+    for name in names:
+        problems = {}
+        samples = samples_of(ENTRIES[name], dtype, most)
+        for place, sample in enumerate(samples):
+            try:
+                check(ENTRIES[name], sample, dynamic=place % 2 == 0, compiled=compiled)
+            except UnsupportedError as error:
+                problems.setdefault("falls back", str(error))
+            except Exception as error:
+                problems.setdefault("fails", f"sample {place}: {error!r:.300}")
+        for verdict, reason in problems.items():
+            print(f"{name} {verdict}: {reason}", flush=True)
+        if samples:
+            verdicts[min(problems, default="passes")] += 1
+    print(dtype, dict(verdicts))
+    return verdicts["fails"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(ENTRIES))
+    parser.add_argument("--dtypes", default="float32,bfloat16,int64,bool")
+    parser.add_argument("--samples", type=int, default=1000, help="the most for each entry")
+    parser.add_argument("--compiled", action="store_true", help="instead of the calculator")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    dtypes = [getattr(torch, name) for name in options.dtypes.split(",")]
+    failures = [sweep(options.names, d, options.samples, options.compiled) for d in dtypes]
+    raise SystemExit(any(failures))
