@@ -32,6 +32,8 @@ constexpr int64_t kShortStage = 128;
 struct Group {
   std::vector<Member> members;
   std::set<int> successors;
+  /// The group that took over the members, which is then this one's only successor.
+  int merged_into = -1;
 };
 
 /// The groups that a statement went to. They differ for a reduction that was split.
@@ -103,8 +105,10 @@ class Grouper {
     for (const int i : topological_order(users, is_late)) {
       std::set<int> after;
       for (const int need : needs[i]) {
-        after.insert(touches_result(statements[i], statements[need]) ? placed[need].writes_in
-                                                                     : placed[need].reads_in);
+        int group = touches_result(statements[i], statements[need]) ? placed[need].writes_in
+                                                                    : placed[need].reads_in;
+        while (groups_[group].merged_into >= 0) group = groups_[group].merged_into;
+        after.insert(group);
       }
       placed[i] = place_or_split(statements[i], after);
     }
@@ -113,7 +117,7 @@ class Grouper {
     for (const Group& group : groups_) successors.push_back(group.successors);
     std::vector<Group> ordered;
     for (const int i : topological_order(successors, std::vector<bool>(groups_.size()))) {
-      ordered.push_back(std::move(groups_[i]));
+      if (groups_[i].merged_into < 0) ordered.push_back(std::move(groups_[i]));
     }
     return ordered;
   }
@@ -207,7 +211,9 @@ class Grouper {
                   alone.row_axes, 0};
         groups_.emplace_back();
       }
-      after = {groups.emplace_back(join(statement, *fit, after))};
+      groups.push_back(join(statement, *fit, after));
+      for (const int producer : after) merge_if_fits(producer, fit->group, statement);
+      after = {fit->group};
     }
     return {groups.front(), groups.back()};
   }
@@ -223,6 +229,32 @@ class Grouper {
     return fit.group;
   }
 
+  /// Two groups may start apart, with nothing in common until `link` reads from both.
+  void merge_if_fits(int producer, int group, const Statement& link) {
+    if (producer == group || groups_[group].members.size() < 2 ||
+        saved_elements(groups_[producer], link) == 0)
+      return;
+    const std::vector<Member>& earlier = groups_[producer].members;
+    if (earlier[0].statement.matmul != nullptr) return;
+    std::set<int> others = groups_[producer].successors;
+    others.erase(group);
+    if (std::ranges::any_of(others, [&](int other) { return would_cycle(other, {group}); })) return;
+
+    const int trial = static_cast<int>(groups_.size());
+    groups_.push_back({earlier});
+    const bool fits = std::ranges::all_of(groups_[group].members, [&](const Member& member) {
+      const std::optional<Fit> fit = find_fit(trial, member.statement, 1);
+      if (fit) join(member.statement, *fit, {});
+      return fit.has_value();
+    });
+    if (fits) {
+      groups_[group].members = std::move(groups_[trial].members);
+      groups_[group].successors.merge(others);
+      groups_[producer] = {{}, {group}, group};
+    }
+    groups_.pop_back();
+  }
+
   std::optional<Fit> best_fit(const Statement& statement, const std::set<int>& after) const {
     std::set<int> candidates = after;
     const int count = static_cast<int>(groups_.size());
@@ -230,6 +262,7 @@ class Grouper {
       candidates.insert(group);
     std::optional<Fit> best;
     for (const int group : candidates) {
+      if (groups_[group].merged_into >= 0) continue;
       const double saved = saved_elements(groups_[group], statement);
       if ((best && saved < best->saved_elements) || would_cycle(group, after)) continue;
       if (std::optional<Fit> fit = find_fit(group, statement, saved)) best = std::move(fit);

@@ -1,11 +1,7 @@
 """`tegula.torch.patch`."""
 
 import copy
-import os
 import pickle
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +14,8 @@ from transformers.models.qwen2.modeling_qwen2 import Qwen2RMSNorm
 
 import tegula as tg
 from tegula.torch import patch
+
+from .processes import run_on_two_processes
 
 WIDTH = 32
 
@@ -240,16 +238,5 @@ def test_a_language_model_writes_the_same_text(device):
 
 
 def test_two_processes_get_the_gradients_of_one():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    script = Path(__file__).with_name("data_parallel.py")
-    done = subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *options, script],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("The gradients match.") == 2
+    output = run_on_two_processes(Path(__file__).with_name("data_parallel.py"))
+    assert output.count("The gradients match.") == 2

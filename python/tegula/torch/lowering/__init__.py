@@ -2,6 +2,7 @@
 
 from tegula.torch.lowering import (  # noqa: F401
     adaptive_pooling,
+    attention,
     convolution,
     creation,
     elementwise,

@@ -1,0 +1,236 @@
+"""Turns an ATen graph into one that calls plans, with PyTorch's own calls between them."""
+
+import collections
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from torch import fx
+
+from tegula.torch._report import Call
+from tegula.torch.backend.options import Options
+from tegula.torch.backend.placement import Place, Placer, Where, device_of, value_of, writes
+from tegula.torch.backend.plan import Plan
+from tegula.torch.backend.sizes import Sizes, evaluate, expression
+
+
+class Partitioned(NamedTuple):
+    module: fx.GraphModule
+    plans: list[Plan]
+    library_calls: list[Call]
+    fallbacks: list[Call]
+
+
+def partition(module: fx.GraphModule, options: Options) -> Partitioned:
+    # Tracing has checked this one already.
+    skipped = torch.ops.aten._assert_tensor_metadata.default
+    nodes = [node for node in module.graph.nodes if node.target is not skipped]
+    placer = Placer(Sizes(module.graph), options)
+    for node in nodes:
+        placer.place(node)
+    while True:
+        try:
+            return _Partitioner(module, placer.places).run(nodes)
+        except _HasGapsError as error:
+            node = error.node
+            if node.target is operator.getitem:
+                node = node.all_input_nodes[0]
+            placer.places[node] = Place(Where.FALLBACK, "its result has gaps in memory")
+            for user in node.users:
+                if user.target is operator.getitem:
+                    placer.place(user)
+
+
+class _HasGapsError(Exception):
+    """PyTorch needs a result with strides or an offset that a plan's outputs cannot have."""
+
+    def __init__(self, node: fx.Node) -> None:
+        self.node = node
+
+
+def draw_key(device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device=device).random_()
+
+
+def restore_dims(tensor: torch.Tensor, places: Sequence[int]) -> torch.Tensor:
+    """Permutes in place, since autograd would forbid later writes to a view."""
+    shape, strides = tensor.shape, tensor.stride()
+    return tensor.as_strided_([shape[dim] for dim in places], [strides[dim] for dim in places])
+
+
+class _Partitioner:
+    """Nodes join the open plan until PyTorch needs one of them. So a call that does not depend on
+    the plan goes before it, and does not cut it."""
+
+    def __init__(self, module: fx.GraphModule, places: dict[fx.Node, Place]) -> None:
+        self._module, self._places = module, places
+        self._sizes = Sizes(module.graph)
+        self._graph = fx.Graph()
+        self._open: Plan | None = None
+        self._owners: dict[fx.Node, Plan] = {}
+        self._calls: dict[Plan, fx.Node] = {}
+        self._outside: dict[fx.Node | sympy.Symbol, Any] = {}
+        self._attributes: dict[str, Any] = {}
+
+    def run(self, nodes: Sequence[fx.Node]) -> Partitioned:
+        for node in nodes:
+            where = self._places[node].where
+            if where is Where.PLAN:
+                self._add_to_plan(node)
+            elif where not in (Where.VIEW, Where.SIZE):
+                self._add_call(node)
+        module = fx.GraphModule(self._attributes, self._graph)
+        calls = self._count(Where.LIBRARY), self._count(Where.FALLBACK)
+        return Partitioned(module, list(self._calls), *calls)
+
+    def _count(self, where: Where) -> list[Call]:
+        counts = collections.Counter(
+            (str(node.target), place.reason)
+            for node, place in self._places.items()
+            if place.where is where
+        )
+        return [Call(op, reason, count) for (op, reason), count in counts.items()]
+
+    def _add_call(self, node: fx.Node) -> None:
+        if node.op == "output" or writes(node) or (self._open and self._open.writes):
+            self._close()
+        if node.op == "get_attr":
+            name = str(node.target)
+            self._attributes[name] = operator.attrgetter(name)(self._module)
+        self._outside[node] = self._copy(node)
+        self._sizes.add_source(node)
+
+    def _copy(self, node: fx.Node) -> fx.Node:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self._get_outside)
+        return self._graph.create_node(node.op, node.target, args, kwargs, node.name)
+
+    def _plain_size(self, node: fx.Node) -> sympy.Expr | None:
+        """The node's value, if that is an integer which any plan can work out."""
+        value = value_of(node)
+        if type(value) not in (int, torch.SymInt):
+            return None
+        return expression(value) if self._sizes.can_evaluate(expression(value)) else None
+
+    def _get_outside(self, node: fx.Node) -> Any:
+        """What stands for `node` in the new graph."""
+        if node not in self._outside:
+            if node in self._owners:
+                self._outside[node] = self._take_output(node)
+            elif (size := self._plain_size(node)) is not None:
+                value = evaluate(size, lambda symbol: fx.Proxy(self._get_symbol(symbol)))
+                self._outside[node] = value.node if isinstance(value, fx.Proxy) else value
+            else:
+                self._outside[node] = self._copy(node)
+        return self._outside[node]
+
+    def _get_symbol(self, symbol: sympy.Symbol) -> Any:
+        if symbol not in self._outside:
+            node, dim = self._sizes.sources[symbol]
+            source = self._outside[node]
+            self._outside[symbol] = (
+                source if dim is None else self._graph.call_method("size", (source, dim))
+            )
+        return self._outside[symbol]
+
+    def _take_output(self, node: fx.Node) -> Any:
+        plan = self._owners[node]
+        if plan is self._open:
+            self._close()
+        if writes(node):
+            return self._get_outside(node.all_input_nodes[0])
+        if isinstance(value_of(node), tuple | list):
+            return [self._get_outside(user) for user in node.users]
+        if value_of(node) is None:
+            return None
+        order, needs_restoring = self._memory_order(node)
+        plan.outputs.append((node, order))
+        # Straight after the call, so that the tuple does not keep the other results alive.
+        with self._graph.inserting_after(self._calls[plan]):
+            item = (self._calls[plan], len(plan.outputs) - 1)
+            output = self._graph.call_function(operator.getitem, item)
+        if not needs_restoring:
+            return output
+        places = [order.index(dim) for dim in range(len(order))]
+        return self._graph.call_function(restore_dims, (output, places))
+
+    def _memory_order(self, node: fx.Node) -> tuple[list[int], bool]:
+        """The dims from outermost to innermost, as eager has them, and whether that is a change."""
+        tensor = value_of(node)
+        shape, strides = self._sizes.examples(tensor.shape), self._sizes.examples(tensor.stride())
+        in_order = list(range(len(shape)))
+        if 0 in shape:
+            return in_order, False
+        order = sorted(in_order, key=lambda dim: (-strides[dim], shape[dim] == 1))
+        dense = 1
+        for dim in reversed(order):
+            if shape[dim] != 1 and strides[dim] != dense:
+                raise _HasGapsError(node)
+            dense *= shape[dim]
+        if self._sizes.example(tensor.storage_offset()) != 0:
+            raise _HasGapsError(node)
+        return order, order != in_order
+
+    def _add_to_plan(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            # Its plan may be closed, but is traced only later.
+            plan = self._owners[node.all_input_nodes[0]]
+        else:
+            # This may close the open plan.
+            self._compute_numbers(node)
+            if self._open is not None and self._open.device != device_of(node):
+                self._close()
+            plan = self._open = self._open or Plan(device_of(node), self._sizes)
+        self._include(plan, node)
+        self._owners[node] = plan
+
+    def _is_view_for(self, node: fx.Node, user: fx.Node) -> bool:
+        return self._places[node].where is Where.VIEW and device_of(node) == device_of(user)
+
+    def _compute_numbers(self, user: fx.Node) -> None:
+        for node in user.all_input_nodes:
+            if self._is_view_for(node, user):
+                self._compute_numbers(node)
+            elif _is_number(node) and self._plain_size(node) is None:
+                self._get_outside(node)
+
+    def _include(self, plan: Plan, user: fx.Node) -> None:
+        for node in user.all_input_nodes:
+            if node in plan.nodes:
+                continue
+            if self._is_view_for(node, user):
+                self._include(plan, node)
+            elif (size := self._plain_size(node)) is not None:
+                plan.add_size(size)
+            else:
+                (plan.numbers if _is_number(node) else plan.tensors)[node] = None
+        plan.add(user)
+
+    def _close(self) -> None:
+        plan, self._open = self._open, None
+        if plan is None:
+            return
+        arguments = [self._key_for(plan)]
+        for node in plan.tensors:
+            arguments.append(self._get_outside(node))
+            if value_of(node).device != plan.device:
+                arguments[-1] = self._graph.call_method("to", (arguments[-1], plan.device))
+        arguments += map(self._get_outside, plan.numbers)
+        arguments += map(self._get_symbol, plan.symbols())
+        name = f"plan_{len(self._calls)}"
+        self._attributes[name] = plan.function
+        function = self._graph.get_attr(name)
+        self._calls[plan] = self._graph.call_method("__call__", (function, *arguments))
+
+    def _key_for(self, plan: Plan) -> fx.Node:
+        if plan.is_random:
+            return self._graph.call_function(draw_key, (plan.device,))
+        name = f"unused_key_{len(self._calls)}"
+        with torch._subclasses.fake_tensor.unset_fake_temporarily():
+            self._attributes[name] = torch.empty((), dtype=torch.int64, device=plan.device)
+        return self._graph.get_attr(name)
+
+
+def _is_number(node: fx.Node) -> bool:
+    return not isinstance(value_of(node), torch.Tensor | tuple | list)

@@ -1,0 +1,186 @@
+"""Decides where each node of a graph runs."""
+
+import enum
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
+
+import tegula as tg
+from tegula import _core
+from tegula.torch._dtypes import storage_dtype
+from tegula.torch._fake import SymbolicSizes
+from tegula.torch.backend.options import Options
+from tegula.torch.backend.sizes import SYMBOLIC, Sizes, tensors_in
+from tegula.torch.lowering.operators import lowering_for
+from tegula.torch.lowering.table import Lowering, Randomness, UnsupportedError
+
+aten = torch.ops.aten
+
+_SIZE_QUERIES = (aten.sym_size, aten.sym_numel, aten.sym_stride, aten.sym_storage_offset)
+_CONVOLUTIONS = ("convolution", "convolution_backward")
+_GPU_ATTENTION = [
+    f"_scaled_dot_product_{kind}_attention{direction}"
+    for kind in ("flash", "efficient", "cudnn")
+    for direction in ("", "_backward")
+]
+
+
+class Where(enum.Enum):
+    PLAN = enum.auto()
+    """In a plan's kernels."""
+    VIEW = enum.auto()
+    """Made again wherever it is used, in a plan or in PyTorch, so it is never copied."""
+    SIZE = enum.auto()
+    """Arithmetic on numbers, which is also made wherever it is used."""
+    HOST = enum.auto()
+    """In PyTorch, where it computes nothing: an input, a check, a read or a move of data."""
+    LIBRARY = enum.auto()
+    FALLBACK = enum.auto()
+
+
+class Place(NamedTuple):
+    where: Where
+    reason: str = ""
+
+
+def value_of(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
+def writes(node: fx.Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def device_of(node: fx.Node) -> torch.device:
+    """Of the result, or else of the first operand."""
+    values = [value_of(each) for each in (node, *node.all_input_nodes)]
+    return tensors_in(values)[0].device
+
+
+class Placer:
+    def __init__(self, sizes: Sizes, options: Options) -> None:
+        self._sizes, self._options = sizes, options
+        self.places: dict[fx.Node, Place] = {}
+        # Repeated layers make the same calls.
+        self._objections: dict[str, str] = {}
+
+    def place(self, node: fx.Node) -> None:
+        """After the nodes before it."""
+        self.places[node] = self._decide(node)
+
+    def _decide(self, node: fx.Node) -> Place:
+        op = node.target
+        if node.op != "call_function" or op is aten._local_scalar_dense.default:
+            return Place(Where.HOST)
+        if op is operator.getitem:
+            whole = self.places[node.all_input_nodes[0]].where
+            return Place(whole if whole in (Where.PLAN, Where.VIEW) else Where.HOST)
+        operands = tensors_in([value_of(each) for each in node.all_input_nodes])
+        results = tensors_in(value_of(node))
+        is_op = isinstance(op, torch._ops.OpOverload)
+        if is_op and op.overloadpacket in _SIZE_QUERIES:
+            return Place(Where.SIZE)
+        if not operands and not results:
+            is_number = isinstance(value_of(node), (*SYMBOLIC, int, float))
+            return Place(Where.SIZE if is_number and not is_op else Where.HOST)
+        if not is_op:
+            return Place(Where.FALLBACK, "it is not a plain operator")
+
+        device = device_of(node)
+        moved = [t for t in operands if t.device != device and (t.dim() > 0 or not t.is_cpu)]
+        if moved and op in (aten._to_copy.default, aten.copy.default, aten.copy_.default):
+            return Place(Where.HOST)
+        if self._options.libraries and (reason := _library_reason(op)):
+            return Place(Where.LIBRARY, reason)
+        objection = (
+            ("its operands are on several devices" if moved else "")
+            or _objection_to_tensors([*operands, *results])
+            or self._objection_to_call(node, op)
+        )
+        if op.is_view:
+            return Place(Where.HOST if objection else Where.VIEW)
+        return Place(Where.FALLBACK, objection) if objection else Place(Where.PLAN)
+
+    def _objection_to_call(self, node: fx.Node, op: torch._ops.OpOverload) -> str:
+        lowering = lowering_for(op)
+        if lowering is None:
+            return "it has no lowering"
+        if writes(node) and (op is not aten.copy_.default or not _is_input(node.args[0])):
+            return "it writes to its operands"
+        if node.kwargs.get("pin_memory"):
+            return "its result is pinned"
+
+        def describe(value: Any) -> Any:
+            if isinstance(value, torch.Tensor):
+                return _Described(value.dtype, self._sizes.examples(value.shape))
+            return self._sizes.example(value)
+
+        call = map_aggregate(fx.map_arg((node.args, node.kwargs), value_of), describe)
+        expected = [describe(each) for each in tree_leaves(value_of(node))]
+        key = repr((op, call, expected))
+        if key not in self._objections:
+            self._objections[key] = _probe(str(op), lowering, call, expected)
+        return self._objections[key]
+
+
+class _Described:
+    def __init__(self, dtype: torch.dtype, shape: Sequence[int]) -> None:
+        self.dtype, self.shape = dtype, list(shape)
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{self.shape}"
+
+
+def _is_input(argument: Any) -> bool:
+    return isinstance(argument, fx.Node) and argument.op == "placeholder"
+
+
+def _library_reason(op: torch._ops.OpOverload) -> str:
+    name = op.overloadpacket.__name__ if op.namespace == "aten" else ""
+    if name in _CONVOLUTIONS:
+        return "PyTorch's convolution is faster"
+    return "PyTorch's attention is tuned for each GPU" if name in _GPU_ATTENTION else ""
+
+
+def _objection_to_tensors(tensors: Sequence[torch.Tensor]) -> str:
+    for tensor in tensors:
+        if tensor.device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
+            return f"Tegula does not run on {tensor.device.type}"
+        if tensor.layout != torch.strided or tensor.is_nested:
+            return "a tensor is not dense"
+        if not _core.is_dtype(tensor.dtype) or tensor.dtype == torch.float4_e2m1fn_x2:
+            return f"Tegula does not compute with {tensor.dtype}"
+    return ""
+
+
+def _probe(name: str, lowering: Lowering, call: Any, expected: Sequence[Any]) -> str:
+    """Traces the lowering without data. Says what is wrong, unless it gives PyTorch's results."""
+    operands = [each for each in tree_leaves(call) if isinstance(each, _Described)]
+    present: list[bool] = []
+
+    def body(traced: Sequence[tg.Tensor], _: object) -> Any:
+        stand_ins = dict(zip(operands, traced, strict=True))
+        args, kwargs = map_aggregate(
+            call, lambda x: stand_ins[x] if isinstance(x, _Described) else x
+        )
+        results = tree_leaves(
+            lowering.apply(args, kwargs, Randomness(tg.zeros((), dtype=tg.int64)))
+        )
+        present.extend(result is not None for result in results)
+        return _core.unaliased([result for result in results if result is not None])
+
+    try:
+        arrays = [(each.dtype, each.shape) for each in operands]
+        outlined = iter(_core.outline(name, body, arrays, [], SymbolicSizes))
+    except (UnsupportedError, tg.Error) as error:
+        return str(error).partition("\n")[0]
+    given = [next(outlined) if is_there else None for is_there in present]
+    described = [each and _Described(storage_dtype(each[0]), each[1]) for each in given]
+    if repr([each for each in described if each]) == repr([each for each in expected if each]):
+        return ""
+    return f"its lowering gives {described}, where PyTorch gives {expected}"

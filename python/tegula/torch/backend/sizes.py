@@ -1,0 +1,83 @@
+"""A graph's symbolic sizes: where each symbol can be read, and arithmetic on them."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves
+from torch.utils._sympy.functions import FloorDiv
+
+from tegula.torch._fake import UNKNOWN_SIZE
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def expression(size: int | torch.SymInt) -> sympy.Expr:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def evaluate(size: sympy.Expr, value_of: Callable[[sympy.Symbol], Any]) -> Any:
+    """`size`, which `Sizes.can_evaluate`, in the arithmetic of whatever `value_of` gives."""
+    if size.is_Integer:
+        return int(size)
+    if size.is_Symbol:
+        return value_of(size)
+    parts = [evaluate(part, value_of) for part in size.args]
+    if isinstance(size, FloorDiv):
+        return parts[0] // parts[1]
+    if size.is_Pow:
+        return functools.reduce(operator.mul, parts[:1] * parts[1])
+    return functools.reduce(operator.add if size.is_Add else operator.mul, parts)
+
+
+class Sizes:
+    def __init__(self, graph: fx.Graph) -> None:
+        self.sources: dict[sympy.Symbol, tuple[fx.Node, int | None]] = {}
+        """By symbol, a node outside any plan that is it, or that has it as the size of a dim."""
+        self._examples: dict[sympy.Symbol, int] = {}
+        for node in graph.find_nodes(op="placeholder"):
+            for _, size in _sizes_in(node):
+                if expression(size).is_Symbol and size.node.hint is not None:
+                    self._examples[expression(size)] = size.node.hint
+
+    def add_source(self, node: fx.Node) -> None:
+        for dim, size in _sizes_in(node):
+            if expression(size).is_Symbol:
+                self.sources.setdefault(expression(size), (node, dim))
+
+    def can_evaluate(self, size: sympy.Expr) -> bool:
+        if size.is_Integer or size.is_Symbol:
+            return bool(size.is_Integer) or size in self.sources
+        is_power = size.is_Pow and size.exp.is_Integer and size.exp > 0
+        is_known = size.is_Add or size.is_Mul or is_power or isinstance(size, FloorDiv)
+        return is_known and all(map(self.can_evaluate, size.args))
+
+    def example(self, value: Any) -> Any:
+        """A symbolic number as it is in the call being compiled. Anything else stays."""
+        if not isinstance(value, SYMBOLIC):
+            return value
+        number = value.node.hint
+        if number is None:
+            symbolic = value.node.expr
+            number = symbolic.subs(
+                {s: self._examples.get(s, UNKNOWN_SIZE) for s in symbolic.free_symbols}
+            )
+        return value.node.pytype(number)
+
+    def examples(self, sizes: Any) -> list[int]:
+        return [self.example(size) for size in sizes]
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def _sizes_in(node: fx.Node) -> list[tuple[int | None, torch.SymInt]]:
+    value = node.meta.get("val")
+    is_dense = isinstance(value, torch.Tensor) and not value.is_nested
+    sizes = enumerate(value.shape) if is_dense else [(None, value)]
+    return [(dim, size) for dim, size in sizes if isinstance(size, torch.SymInt)]

@@ -1,0 +1,9 @@
+"""Tegula's own operators, and those of `custom_op`, need no entry in the table."""
+
+from tegula.torch._operator import OPERATORS
+from tegula.torch.lowering.table import LOWERINGS, Lowering
+
+
+def lowering_for(op: object) -> Lowering | None:
+    """The table's entry, or for one of our operators its jit function, which is then inlined."""
+    return Lowering(OPERATORS[op].function) if op in OPERATORS else LOWERINGS.get(op)  # type: ignore[call-overload]

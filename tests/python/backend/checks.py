@@ -1,0 +1,42 @@
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import tegula.torch
+
+
+def compiled(function, dynamic=False, fullgraph=True, **options):
+    options = {"strict": True, **options}
+    return torch.compile(
+        function, backend="tegula", dynamic=dynamic, fullgraph=fullgraph, options=options
+    )
+
+
+def copied(arguments):
+    def copy(tensor):
+        return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+
+    return tree_map_only(torch.Tensor, copy, arguments)
+
+
+def with_gradients(function, arguments):
+    """The results, the arguments afterwards, and their gradients for a fixed upstream one."""
+    results = function(*arguments)
+    tensors = [x for x in tree_leaves(results) if isinstance(x, torch.Tensor) and x.requires_grad]
+    if tensors:
+        seeded = torch.Generator().manual_seed(1)
+        upstream = [torch.randn(x.shape, generator=seeded).to(x) for x in tensors]
+        torch.autograd.backward(tensors, upstream)
+    gradients = [x.grad for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+    return results, arguments, gradients
+
+
+def check(function, *arguments, **options):
+    """Compares the function with eager, strides too, and returns the report."""
+    actual = with_gradients(compiled(function, **options), copied(arguments))
+    expected = with_gradients(function, copied(arguments))
+    torch.testing.assert_close(actual, expected, check_stride=True, equal_nan=True)
+    return tegula.torch.report(clear=True)
+
+
+def plan_counts(report):
+    return [len(graph.plans) for graph in report.graphs]
