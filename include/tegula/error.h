@@ -17,7 +17,7 @@ enum class ErrorKind {
   Verify,        ///< a pass or a kernel disagrees with the calculator
   Memory,        ///< an allocation failed
   Device,        ///< no driver, a GPU that cannot be used, or an error from CUDA
-  File,          ///< a file or standard output cannot be written
+  File,          ///< an unreadable export, or a file or standard output that cannot be written
   Internal,      ///< a bug in Tegula
 };
 

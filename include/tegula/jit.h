@@ -37,6 +37,12 @@ class Plan {
   std::vector<Kernel> kernels() const;
   std::string explain() const;
 
+  /// Writes the plan to a folder, which is created if need be. An earlier export there is replaced,
+  /// and other files are left alone.
+  void export_to(const std::string& folder) const;
+  /// Opens an export, of Python's or of C++'s. This needs no compiler and no kernel cache.
+  static Plan load(const std::string& folder);
+
  private:
   friend class Function;
   Plan(std::shared_ptr<const Variant> variant, std::string argument_kinds)

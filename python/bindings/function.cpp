@@ -4,20 +4,10 @@
 
 #include "convert.h"
 #include "host.h"
+#include "plan.h"
 
 namespace tegula::python {
 namespace {
-
-struct Plan {
-  nb::object function;
-  Key key;
-  std::shared_ptr<const Variant> variant;
-};
-
-struct PlanKernel {
-  nb::object source;
-  nb::bytes binary;
-};
 
 /// `seeds`, with each int of 2^63 or more replaced by the int64 that has its bits.
 nb::object as_signed(nb::handle seeds) {
@@ -85,16 +75,17 @@ class Call {
 
   void require_fit(const Plan& plan) {
     take_leaves();
-    plan.variant->require_device(leaves_.arguments().device());
-    if (!leaves_.matches(plan.key) || !plan.variant->bind(leaves_.arguments(), symbols_))
-      fail(ErrorKind::Value, kPlanMismatch);
+    if (!leaves_.matches(plan.key))
+      reject_plan_call("they nest differently, or one that it specialised on has another value");
+    bind_plan_call(*plan.variant, plan.argument_kinds, plan.argument_kinds, leaves_.arguments(),
+                   symbols_);
   }
 
   Plan plan(const Variant& selected, const std::string& target) const {
     std::shared_ptr<const Variant> variant(specialization_->dispatcher, &selected);
     if (!target.empty()) variant = variant->retargeted(target);
     compile(*variant);
-    return {nb::borrow(self_), specialization_->key, variant};
+    return {nb::borrow(self_), specialization_->key, variant, leaves_.argument_kinds()};
   }
 
   nb::object run(const Variant& variant) {
@@ -193,19 +184,12 @@ class Call {
   template <typename Run>
   nb::object with_host(const Variant& variant, const Run& run) {
     const ir::Traced& traced = variant.traced();
-    for (size_t i = 0; i < traced.signature.arrays.size(); ++i) {
-      if (traced.signature.arrays[i].written && torch::is_tensor(leaves_.array(i)))
-        torch::note_write(leaves_.array(i));
-    }
+    note_writes(traced.signature, leaves_);
     PythonHost host(leaves_);
     run(host);
     host.finish(traced.results);
     return static_cast<const ResultLayout*>(variant.result_layout())->build([&](int position) {
-      const ir::Result& result = traced.results[position];
-      if (result.kind == ir::Result::Kind::Scalar)
-        return number_to_python(result.scalar_kind, ir::evaluate(result.value, symbols_.data()));
-      return nb::borrow(result.kind == ir::Result::Kind::Output ? host.output(result.position)
-                                                                : leaves_.array(result.position));
+      return host.result(traced.results[position], symbols_.data());
     });
   }
 
@@ -244,8 +228,10 @@ PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords)
 
 PyObject* call_plan(PyObject* self, PyObject* arguments, PyObject* keywords) {
   return as_slot([&] {
-    if (!nb::inst_ready(self)) fail(ErrorKind::Type, "this Plan was not made by compile()");
+    if (!nb::inst_ready(self))
+      fail(ErrorKind::Type, "this Plan was not made by compile() or load()");
     const Plan& plan = *nb::inst_ptr<Plan>(self);
+    if (!plan.function.is_valid()) return call_loaded(plan, arguments, keywords);
     Call call(plan.function, arguments, keywords);
     call.require_fit(plan);
     return call.run(*plan.variant);
@@ -275,39 +261,10 @@ Parameters parameters_from(const nb::list& described) {
   return parameters;
 }
 
-void bind_plan(nb::module_& module) {
-  nb::class_<PlanKernel>(module, "Kernel", "One compiled kernel.")
-      .def_ro("source", &PlanKernel::source, "Its generated C++.")
-      .def_ro("binary", &PlanKernel::binary, "Its cubin; empty for the CPU.");
-
-  static const std::array<PyType_Slot, 2> slots = {
-      {{Py_tp_call, reinterpret_cast<void*>(call_plan)}, {0, nullptr}}};
-  nb::class_<Plan>(module, "Plan", nb::type_slots(slots.data()),
-                   "A function compiled for one kind of call. Calling it never compiles: other "
-                   "arguments are an error.")
-      .def_prop_ro(
-          "kernels",
-          [](const Plan& plan) {
-            nb::list kernels;
-            const Executable& executable = plan.variant->executable();
-            for (const codegen::KernelCode& code : executable.kernels()) {
-              const std::string_view binary = executable.binary(kernels.size());
-              kernels.append(
-                  PlanKernel{from_text(code.source), nb::bytes(binary.data(), binary.size())});
-            }
-            return kernels;
-          },
-          "The kernels, in the order of their launches.")
-      .def(
-          "explain",
-          [](const Plan& plan) { return from_text(plan.variant->executable().explain()); },
-          "What each kernel reads, computes and writes.");
-}
-
 }  // namespace
 
 void bind_function(nb::module_& module) {
-  bind_plan(module);
+  bind_plan(module, call_plan);
   using Self = nb::pointer_and_handle<Function>;
   static const std::array<PyType_Slot, 3> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_function)},

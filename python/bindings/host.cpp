@@ -1,6 +1,15 @@
 #include "host.h"
 
+#include "convert.h"
+
 namespace tegula::python {
+
+void note_writes(const ir::Signature& signature, const Leaves& leaves) {
+  for (size_t i = 0; i < signature.arrays.size(); ++i) {
+    if (signature.arrays[i].written && torch::is_tensor(leaves.array(i)))
+      torch::note_write(leaves.array(i));
+  }
+}
 
 PythonHost::~PythonHost() {
   lock();
@@ -56,6 +65,13 @@ void PythonHost::finish(std::span<const ir::Result> results) {
     }
     return;
   }
+}
+
+nb::object PythonHost::result(const ir::Result& result, const int64_t* symbols) const {
+  if (result.kind == ir::Result::Kind::Scalar)
+    return number_to_python(result.scalar_kind, ir::evaluate(result.value, symbols));
+  return nb::borrow(result.kind == ir::Result::Kind::Output ? nb::handle(outputs_[result.position])
+                                                            : leaves_.array(result.position));
 }
 
 nb::object PythonHost::new_array(DType dtype, std::span<const int64_t> shape, void*& data) const {

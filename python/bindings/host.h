@@ -6,6 +6,9 @@
 
 namespace tegula::python {
 
+/// Tells PyTorch which of its tensors a call is about to write.
+void note_writes(const ir::Signature& signature, const Leaves& leaves);
+
 /// Allocates the outputs as the caller's kind of array, and gives up Python's lock for kernels.
 class PythonHost final : public Host {
  public:
@@ -24,7 +27,7 @@ class PythonHost final : public Host {
 
   /// Takes Python's lock back once the work is done or queued, and makes the outputs ready.
   void finish(std::span<const ir::Result> results);
-  nb::handle output(int position) const { return outputs_[position]; }
+  nb::object result(const ir::Result& result, const int64_t* symbols) const;
 
  private:
   void lock() {

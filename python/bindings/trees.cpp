@@ -73,10 +73,17 @@ void Leaves::add_array(nb::handle object) {
     mixes_frameworks_ |= imported.framework != framework_;
   }
   views_.append() = imported.view;
+  letters_.append() = kTensorLetter;
   // Another thread may drop it from its list while the kernel runs.
   arrays_.append() = object.inc_ref().ptr();
   if (imported.copy.is_valid()) copies_.push_front(std::move(imported.copy));
   framework_ = std::max(framework_, imported.framework);
+}
+
+void Leaves::add_scalar(ir::ScalarKind kind, int64_t bits) {
+  scalars_.append() = bits;
+  scalar_kinds_.append() = kind;
+  letters_.append() = letter_of(kind);
 }
 
 Stream Leaves::choose_stream() const {
@@ -100,14 +107,12 @@ void Leaves::add(nb::handle object, bool is_size, int depth) {
   switch (kind) {
     case Kind::Array: return add_array(object);
     case Kind::Real:
-      scalars_.append() = std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(object.ptr()));
-      scalar_kinds_.append() = ir::ScalarKind::Real;
-      return;
+      return add_scalar(ir::ScalarKind::Real,
+                        std::bit_cast<int64_t>(PyFloat_AS_DOUBLE(object.ptr())));
     case Kind::Integer: {
       if (!is_size) return add_object(object);
       int overflow = 0;
-      scalars_.append() = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
-      scalar_kinds_.append() = ir::ScalarKind::Integer;
+      add_scalar(ir::ScalarKind::Integer, PyLong_AsLongLongAndOverflow(object.ptr(), &overflow));
       if (overflow != 0) fail(ErrorKind::Overflow, "is a tg.Size that does not fit int64");
       return;
     }

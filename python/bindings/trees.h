@@ -5,7 +5,7 @@
 #include <forward_list>
 
 #include "arrays.h"
-#include "jit/dispatcher.h"
+#include "jit/plan_call.h"
 
 namespace tegula::python {
 
@@ -33,6 +33,7 @@ class Leaves {
     return {views_.span(), scalars_.span(), framework_ != Framework::NumPy};
   }
   std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
+  ArgumentKinds argument_kinds() const { return {letters_.data(), letters_.size()}; }
   nb::handle array(size_t position) const { return arrays_[position]; }
   Framework framework() const { return framework_; }
   /// The current stream of `framework()`, for which all the arrays are made ready.
@@ -44,6 +45,7 @@ class Leaves {
 
  private:
   void add_array(nb::handle object);
+  void add_scalar(ir::ScalarKind kind, int64_t bits);
   void add_object(nb::handle object);
 
   SmallBuffer<int64_t, 32> tokens_;
@@ -52,6 +54,7 @@ class Leaves {
   SmallBuffer<ir::ArrayView, 8> views_;
   SmallBuffer<int64_t, 8> scalars_;
   SmallBuffer<ir::ScalarKind, 8> scalar_kinds_;
+  SmallBuffer<char, 32> letters_;
   std::forward_list<nb::object> copies_;
   Framework framework_ = Framework::NumPy;
   bool mixes_frameworks_ = false;

@@ -46,7 +46,7 @@ class DeviceError(Error, RuntimeError):
 
 
 class FileError(Error, OSError):
-    """A file or standard output cannot be written."""
+    """An unreadable export, or a file or standard output that cannot be written."""
 
 
 class DerivativeError(Error, NotImplementedError):

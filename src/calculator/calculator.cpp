@@ -88,7 +88,7 @@ void print(const Node& node, const std::vector<const Elements*>& operands) {
       ir::write_element(&bytes[i * itemsize(dtype)], dtype, elements->bits[i]);
     shown.push_back({elements->shape, std::move(bytes)});
   }
-  ir::deliver(node, shown);
+  ir::deliver(ir::printer_of(node), shown);
 }
 
 void scan_row(const Node& node, std::span<const Bits> row, Bits* out) {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include "codegen/machine_code.h"
+#include "ir/message.h"
 #include "passes/pipeline.h"
 #include "support/stream.h"
 
@@ -20,6 +22,21 @@ struct PlainMatmul {
   std::array<size_t, 3> buffers = {};
 };
 
+/// What a Check or a Require reports.
+struct Check {
+  ir::Origin origin;
+  ir::Fault fault;
+  bool shows_values = false;
+
+  [[noreturn]] void raise(std::span<const int64_t> values) const {
+    throw Error(fault.kind, origin.describe(fault.filled(shows_values ? values : values.first(0))));
+  }
+};
+
+inline Check check_of(const ir::Node& node) {
+  return {node.origin ? *node.origin : ir::Origin(), node.fault, !node.map.index.empty()};
+}
+
 /// One kernel as source, with all that a launch must supply. Expressions are over the program's
 /// symbols.
 struct KernelCode {
@@ -32,9 +49,9 @@ struct KernelCode {
   /// Roughly the instructions of one iteration, times the lanes of each.
   ir::Expr iteration_work;
   /// A launch whose check k > 0 fails raises the fault of `checks[k - 1]`.
-  std::vector<const ir::Node*> checks;
+  std::vector<Check> checks;
   /// The Prints, and the parameter that takes the address of their log; see codegen/records.h.
-  std::vector<const ir::Node*> prints;
+  std::vector<ir::Printer> prints;
   std::optional<size_t> log_parameter;
   /// On a GPU, the threads that share one iteration, and their shared memory.
   int block_threads = 1;
@@ -60,6 +77,8 @@ struct Launch {
   int64_t scratch_bytes;
   int64_t iteration_work;
   Stream stream = {};
+  /// On the CPU.
+  int most_threads = 1;
   /// Of the size that the kernel asked for.
   void* workspace = nullptr;
   /// The bits must be those of the kernel's own code with its iterations in order: atomic adds of
@@ -79,11 +98,15 @@ class Kernel {
   virtual ~Kernel() = default;
   /// What the caller must allocate for a launch that has scratch.
   virtual size_t workspace_bytes(const Launch& /*launch*/) const { return 0; }
+  /// Does now what the first launch on the device would otherwise have to.
+  virtual void prepare(Device /*device*/) const {}
   /// A GPU kernel is only queued, and reports later; see cuda/faults.h.
   virtual Status launch(const Launch& launch) const = 0;
   /// The machine code, where it is the kernel's alone.
   virtual std::string_view binary() const { return {}; }
 };
+
+using Kernels = std::vector<std::unique_ptr<Kernel>>;
 
 class Backend {
  public:
@@ -96,8 +119,9 @@ class Backend {
   /// Prints one Parallel of a program that went through `layout`.
   virtual KernelCode emit(const ir::Program& program, const ir::Node& parallel) const = 0;
   /// Compiles the sources, or finds them in the cache.
-  virtual std::vector<std::unique_ptr<Kernel>> build(
-      const std::vector<KernelCode>& codes) const = 0;
+  virtual Kernels build(const std::vector<KernelCode>& codes) const = 0;
+  /// The same kernels as files, which run without a compiler or the cache.
+  virtual MachineCode machine_code(const std::vector<KernelCode>& codes) const = 0;
 
   std::vector<passes::Pass> pipeline() const {
     return passes::pipeline(target(),

@@ -40,10 +40,16 @@ std::string Names::expr(const Expr& e, const std::map<int, std::string>& axis_na
 }
 
 int Names::status_of(const Node& check) {
-  return static_cast<int>(number_of(code_.checks, &check)) + 1;
+  const size_t number = number_of(checks_, &check);
+  if (number == code_.checks.size()) code_.checks.push_back(check_of(check));
+  return static_cast<int>(number) + 1;
 }
 
-size_t Names::record_of(const Node& print) { return number_of(code_.prints, &print); }
+size_t Names::record_of(const Node& print) {
+  const size_t number = number_of(prints_, &print);
+  if (number == code_.prints.size()) code_.prints.push_back(printer_of(print));
+  return number;
+}
 
 std::string Names::log() {
   if (!code_.log_parameter) {

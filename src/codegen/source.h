@@ -53,6 +53,8 @@ class Names {
  private:
   KernelCode& code_;
   std::vector<int> counters_;
+  std::vector<const ir::Node*> checks_;
+  std::vector<const ir::Node*> prints_;
 };
 
 /// The state and the steps that every emitter needs for one kernel.

@@ -1,5 +1,7 @@
 #include "cpu/backend.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -9,9 +11,8 @@
 #include "cpu/layout.h"
 #include "cpu/matmul.h"
 #include "cpu/threads.h"
-#include "runtime/allocator.h"
+#include "runtime/kernel_cache.h"
 #include "support/fail.h"
-#include "tegula/runtime.h"
 
 namespace tegula::cpu {
 namespace {
@@ -36,31 +37,52 @@ constexpr passes::Target kTarget = {
 /// when it gets this much work, which is about two microseconds of AVX-512.
 constexpr double kWorkPerThread = 100'000;
 
+/// Exports record how their kernels are called: KernelFunction, the values of a fault at the start
+/// of the scratch, and codegen/records.h. A new way needs a new number, with the old way kept.
+constexpr int kConvention = 1;
+
+#if defined(__x86_64__)
+constexpr std::string_view kArchitecture = "x86_64";
+#elif defined(__aarch64__)
+constexpr std::string_view kArchitecture = "aarch64";
+#else
+constexpr std::string_view kArchitecture = "other";
+#endif
+
 class CpuKernel final : public codegen::Kernel {
  public:
   CpuKernel(KernelFunction function, const codegen::KernelCode& code)
       : function_(function), is_uneven_(code.is_uneven), depends_on_order_(code.depends_on_order) {}
 
+  size_t workspace_bytes(const codegen::Launch& launch) const override {
+    const int threads = thread_count(launch);
+    return scratch_pitch(launch, threads) * threads;
+  }
+
   codegen::Status launch(const codegen::Launch& launch) const override {
-    const double wanted = static_cast<double>(launch.iteration_work) *
-                          static_cast<double>(launch.iterations) / kWorkPerThread;
-    const int threads =
-        wanted < 2 || (launch.repeatable && depends_on_order_)
-            ? 1
-            : static_cast<int>(std::min<double>({wanted, static_cast<double>(launch.iterations),
-                                                 static_cast<double>(get_num_threads())}));
-    // A page between threads keeps one's hardware prefetcher out of the other's lines.
-    constexpr int64_t kPage = 4096;
-    const int64_t pitch =
-        launch.scratch_bytes + (threads > 1 ? 2 * kPage - launch.scratch_bytes % kPage : 0);
-    const HostBlock scratch = launch.scratch_bytes > 0 ? HostBlock(pitch * threads) : HostBlock();
-    Job job{function_, launch, static_cast<char*>(scratch.data()),
-            launch.scratch_bytes > 0 ? pitch : 0};
+    const int threads = thread_count(launch);
+    Job job{function_, launch, static_cast<char*>(launch.workspace),
+            scratch_pitch(launch, threads)};
     run_on_threads(threads, is_uneven_ && threads > 1 ? run_as_they_come : run_share, &job);
     return job.status;
   }
 
  private:
+  int thread_count(const codegen::Launch& launch) const {
+    const double wanted = static_cast<double>(launch.iteration_work) *
+                          static_cast<double>(launch.iterations) / kWorkPerThread;
+    if (wanted < 2 || (launch.repeatable && depends_on_order_)) return 1;
+    return static_cast<int>(std::min<double>({wanted, static_cast<double>(launch.iterations),
+                                              static_cast<double>(launch.most_threads)}));
+  }
+
+  /// A page between threads keeps one's hardware prefetcher out of the other's lines.
+  static int64_t scratch_pitch(const codegen::Launch& launch, int threads) {
+    constexpr int64_t kPage = 4096;
+    if (launch.scratch_bytes <= 0) return 0;
+    return launch.scratch_bytes + (threads > 1 ? 2 * kPage - launch.scratch_bytes % kPage : 0);
+  }
+
   struct Job {
     KernelFunction function;
     const codegen::Launch& launch;
@@ -121,22 +143,67 @@ class CpuBackend final : public codegen::Backend {
     return cpu::emit(program, parallel, lane_count(isa_), kTarget.tree);
   }
 
-  std::vector<std::unique_ptr<codegen::Kernel>> build(
-      const std::vector<codegen::KernelCode>& codes) const override {
-    std::vector<std::unique_ptr<codegen::Kernel>> kernels;
+  codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {
+    codegen::Kernels kernels;
     for (const KernelFunction function : build_kernels(codegen::sources_of(codes), isa_)) {
       kernels.push_back(std::make_unique<CpuKernel>(function, codes[kernels.size()]));
     }
     return kernels;
   }
 
+  codegen::MachineCode machine_code(const std::vector<codegen::KernelCode>& codes) const override {
+    codegen::MachineCode code{false, std::string(kArchitecture), features(isa_), kConvention};
+    if (codes.empty()) return code;
+    Library library = build_library(codegen::sources_of(codes), isa_);
+    const size_t file = code.add_file(std::move(library.bytes));
+    for (std::string& symbol : library.symbols) code.kernels.push_back({file, std::move(symbol)});
+    return code;
+  }
+
  private:
   Isa isa_ = resolve_isa();
 };
+
+void require_runnable(const codegen::MachineCode& code) {
+  if (code.architecture != kArchitecture) {
+    fail(ErrorKind::Device, "it was compiled for ", code.architecture, ", but this machine is ",
+         kArchitecture, ". Export it on a machine of this kind");
+  }
+  std::vector<std::string> missing = code.features;
+  for (const Isa isa : supported_isas()) {
+    for (const std::string& feature : features(isa)) std::erase(missing, feature);
+  }
+  if (!missing.empty()) {
+    fail(ErrorKind::Device, "its kernels need ", join(missing),
+         ", which this machine lacks. Export it with TEGULA_ISA set to avx2 or generic");
+  }
+  code.require_convention(kConvention);
+}
 
 }  // namespace
 
 std::shared_ptr<const codegen::Backend> make_backend() { return std::make_shared<CpuBackend>(); }
 ir::ReductionTree reduction_tree() { return kTarget.tree; }
+
+codegen::Kernels load_kernels(const codegen::MachineCode& machine_code, const std::string& folder,
+                              const std::vector<codegen::KernelCode>& codes) {
+  require_runnable(machine_code);
+  codegen::Kernels kernels;
+  for (const codegen::MachineCode::Entry& entry : machine_code.kernels) {
+    void* const code = kernel_cache::find_or_load(machine_code.identity(entry), [&] {
+      const std::string path = text(folder, '/', machine_code.file_name(entry.file));
+      void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+      void* function = library != nullptr ? dlsym(library, entry.symbol.c_str()) : nullptr;
+      if (function != nullptr) return function;
+      const char* complaint = dlerror();
+      fail(ErrorKind::File, "could not load a kernel: ", complaint != nullptr ? complaint : path,
+           ". The folder must not be mounted noexec, and the C library must be no older than the "
+           "exporting machine's");
+    });
+    kernels.push_back(
+        std::make_unique<CpuKernel>(reinterpret_cast<KernelFunction>(code), codes[kernels.size()]));
+  }
+  return kernels;
+}
 
 }  // namespace tegula::cpu

@@ -15,6 +15,7 @@
 #include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
+#include "support/files.h"
 #include "support/fork.h"
 #include "support/process.h"
 #include "support/sha256.h"
@@ -148,13 +149,11 @@ std::string translation_unit(const Kernels& kernels) {
   return unit;
 }
 
-/// Compiles kernels into one library, and publishes and loads it. Returns whether the precompiled
-/// prelude served.
-bool build_unit(const Recipe& recipe, const DiskCache& cache,
-                const std::optional<std::string>& precompiled, const Kernels& kernels) {
-  const WorkFolder work = cache.work_folder();
+/// Compiles kernels into `library`. Returns whether the precompiled prelude served.
+bool compile_unit(const Recipe& recipe, const WorkFolder& work,
+                  const std::optional<std::string>& precompiled, const Kernels& kernels,
+                  const std::string& library) {
   const std::string code = translation_unit(kernels);
-  const std::string library = work.path() + "/kernels.so";
   const auto compile = [&](const Words& include, const std::string& source) {
     return run_compiler(recipe, work, {include, {source, "-o", library}, link_flags(recipe.isa)});
   };
@@ -171,6 +170,15 @@ bool build_unit(const Recipe& recipe, const DiskCache& cache,
     if (!built(result)) fail_compile(recipe, result);
   }
   count_compiles(std::ssize(kernels));
+  return with_precompiled;
+}
+
+/// As `compile_unit`, and publishes and loads the library.
+bool build_unit(const Recipe& recipe, const DiskCache& cache,
+                const std::optional<std::string>& precompiled, const Kernels& kernels) {
+  const WorkFolder work = cache.work_folder();
+  const std::string library = work.path() + "/kernels.so";
+  const bool with_precompiled = compile_unit(recipe, work, precompiled, kernels, library);
 
   // The published path is preferred because debuggers and profilers can still open it later.
   const std::optional<std::string> published = cache.publish(library, keys_of(kernels));
@@ -225,6 +233,35 @@ std::vector<KernelFunction> build_kernels(const std::vector<std::string>& source
        }))
     functions.push_back(reinterpret_cast<KernelFunction>(code));
   return functions;
+}
+
+Library build_library(const std::vector<std::string>& sources, Isa isa) {
+  const Recipe recipe = make_recipe(isa);
+  Library library;
+  std::map<std::string_view, Kernel> by_source;
+  Kernels distinct;
+  for (const std::string& source : sources) {
+    const auto [slot, is_new] = by_source.try_emplace(source, Kernel{sha256(source), source});
+    if (is_new) distinct.push_back(&slot->second);
+    library.symbols.push_back(slot->second.symbol());
+  }
+  const std::string key = sha256(text(recipe.key, " library ", join(keys_of(distinct))));
+  const DiskCache cache;
+  if (std::optional<DiskCache::Entry> entry = cache.find(key)) {
+    library.bytes = std::move(entry->payload);
+    return library;
+  }
+
+  require_compile_allowed();
+  const WorkFolder work = cache.work_folder();
+  const std::string path = work.path() + "/kernels.so";
+  compile_unit(recipe, work, precompile_prelude(recipe, cache), distinct, path);
+  std::optional<std::string> bytes = read_file(path);
+  if (!bytes) fail(ErrorKind::Compile, "could not read the library that was built, ", path);
+  library.bytes = std::move(*bytes);
+  cache.publish(path, {key});
+  cache.trim();
+  return library;
 }
 
 }  // namespace tegula::cpu

@@ -9,6 +9,8 @@
 
 namespace tegula::cpu {
 
+/// Exports hold such functions: see `kConvention` in backend.cpp before changing how they are
+/// called.
 using KernelFunction = int (*)(void* const* buffers, const int64_t* parameters, int64_t begin,
                                int64_t end, void* scratch);
 
@@ -20,5 +22,14 @@ using KernelFunction = int (*)(void* const* buffers, const int64_t* parameters, 
 ///
 /// Each distinct kernel counts as one compile or one cache hit. Safe from many threads.
 std::vector<KernelFunction> build_kernels(const std::vector<std::string>& sources, Isa isa);
+
+struct Library {
+  std::string bytes;
+  /// One for each source.
+  std::vector<std::string> symbols;
+};
+
+/// A shared library of just these kernels. The cache's libraries hold whatever was built together.
+Library build_library(const std::vector<std::string>& sources, Isa isa);
 
 }  // namespace tegula::cpu

@@ -108,6 +108,15 @@ std::vector<std::string> compile_flags(Isa isa) {
   return flags;
 }
 
+std::vector<std::string> features(Isa isa) {
+  std::vector<std::string> names;
+  for (const std::string& flag : compile_flags(isa)) {
+    if (flag.starts_with("-m")) names.push_back(flag.substr(2));
+  }
+  if (uses_libmvec(isa)) names.emplace_back("libmvec");
+  return names;
+}
+
 std::vector<std::string> link_flags(Isa isa) {
   // Reading libstdc++'s symbols would take three quarters of the link, and kernels use none.
   std::vector<std::string> flags = {"-shared", "-nostdlib"};

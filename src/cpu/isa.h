@@ -24,6 +24,9 @@ int lane_count(Isa isa);
 /// The compiler's flags for the prelude and the kernels.
 std::vector<std::string> compile_flags(Isa isa);
 
+/// What kernels for `isa` need of a machine, as "avx2" or "libmvec".
+std::vector<std::string> features(Isa isa);
+
 /// The flags that link kernels into a shared library. They go after the source file.
 std::vector<std::string> link_flags(Isa isa);
 

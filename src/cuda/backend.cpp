@@ -1,12 +1,14 @@
 #include "cuda/backend.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "cuda/compiler.h"
 #include "cuda/faults.h"
 #include "cuda/plain_matmul.h"
 #include "cuda/self_check.h"
 #include "cuda/target.h"
+#include "runtime/kernel_cache.h"
 #include "support/fail.h"
 #include "support/small_buffer.h"
 
@@ -17,6 +19,9 @@ constexpr int64_t kMostBlocks = (int64_t{1} << 31) - 1;
 /// Each block that has scratch costs memory, and this many keep a multiprocessor busy.
 constexpr int64_t kScratchBlocksPerMultiprocessor = 4;
 constexpr int64_t kScratchAlignmentBytes = 256;
+/// Exports record how their kernels are called: the words of `launch`, those of the self-check,
+/// MappedWord, and codegen/records.h. A new way needs a new number, with the old way kept.
+constexpr int kConvention = 1;
 
 int64_t scratch_pitch(const codegen::Launch& launch) {
   return (launch.scratch_bytes + kScratchAlignmentBytes - 1) & -kScratchAlignmentBytes;
@@ -46,6 +51,11 @@ class CudaKernel final : public codegen::Kernel {
     return std::max<size_t>(bytes, library_bytes(launch));
   }
 
+  void prepare(Device device) const override {
+    cubin_.function(device, shared_bytes_);
+    if (self_check_ != nullptr) check_tensor_cores(*self_check_, device);
+  }
+
   codegen::Status launch(const codegen::Launch& launch) const override {
     if (library_bytes(launch) > 0 && multiply_in_library(library_matmul(*plain_matmul_, launch),
                                                          launch.stream, launch.workspace))
@@ -54,7 +64,7 @@ class CudaKernel final : public codegen::Kernel {
     const Gpu& on = gpu(launch.stream.device);
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
     // The kernel's one parameter is a struct of these.
-    SmallBuffer<int64_t, 64> words;
+    SmallBuffer<int64_t, 384> words;
     for (const int64_t word : {launch.iterations, address(launch.workspace), scratch_pitch(launch),
                                address(on.fault_word.on_device), int64_t{fault_base_}})
       words.append() = word;
@@ -110,15 +120,26 @@ class CudaBackend final : public codegen::Backend {
     return cuda::emit(program, parallel, platform_.architecture);
   }
 
-  std::vector<std::unique_ptr<codegen::Kernel>> build(
-      const std::vector<codegen::KernelCode>& codes) const override {
-    std::vector<std::unique_ptr<codegen::Kernel>> kernels;
+  codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {
+    codegen::Kernels kernels;
     for (Cubin* cubin : build_kernels(codegen::sources_of(codes), platform_)) {
       const codegen::KernelCode& code = codes[kernels.size()];
       kernels.push_back(std::make_unique<CudaKernel>(
           code, *cubin, code.uses_tensor_cores ? &build_self_check(platform_) : nullptr));
     }
     return kernels;
+  }
+
+  codegen::MachineCode machine_code(const std::vector<codegen::KernelCode>& codes) const override {
+    codegen::MachineCode code{true, text("sm_", platform_.architecture), {}, kConvention};
+    const auto add = [&](const Cubin& cubin) {
+      return codegen::MachineCode::Entry{code.add_file(cubin.bytes), cubin.symbol};
+    };
+    for (const Cubin* cubin : build_kernels(codegen::sources_of(codes), platform_))
+      code.kernels.push_back(add(*cubin));
+    if (std::ranges::any_of(codes, &codegen::KernelCode::uses_tensor_cores))
+      code.self_check = add(build_self_check(platform_));
+    return code;
   }
 
  private:
@@ -138,6 +159,38 @@ std::shared_ptr<const codegen::Backend> make_backend(int architecture) {
 std::shared_ptr<const codegen::Backend> make_backend(Device device) {
   const Gpu& on = gpu(device);
   return std::make_shared<CudaBackend>(Platform{on.architecture, on.api.version / 1000});
+}
+
+std::optional<int> architecture_named(std::string_view name) {
+  constexpr std::string_view kPrefix = "sm_";
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  int architecture = 0;
+  const char* end = name.data() + name.size();
+  const auto parsed = std::from_chars(name.data() + kPrefix.size(), end, architecture);
+  return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(architecture) : std::nullopt;
+}
+
+codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
+                              const std::vector<codegen::KernelCode>& codes) {
+  const std::optional<int> architecture = architecture_named(machine_code.architecture);
+  if (!architecture) {
+    fail(ErrorKind::Device, "it was compiled for a GPU of the unknown architecture ",
+         machine_code.architecture);
+  }
+  machine_code.require_convention(kConvention);
+  const auto load = [&](const codegen::MachineCode::Entry& entry) {
+    return static_cast<Cubin*>(kernel_cache::find_or_load(machine_code.identity(entry), [&] {
+      return new Cubin{entry.symbol, machine_code.files[entry.file].bytes, *architecture};
+    }));
+  };
+  Cubin* const self_check = machine_code.self_check ? load(*machine_code.self_check) : nullptr;
+  codegen::Kernels kernels;
+  for (const codegen::KernelCode& code : codes) {
+    kernels.push_back(std::make_unique<CudaKernel>(code,
+                                                   *load(machine_code.kernels[kernels.size()]),
+                                                   code.uses_tensor_cores ? self_check : nullptr));
+  }
+  return kernels;
 }
 
 }  // namespace tegula::cuda

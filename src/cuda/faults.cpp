@@ -30,11 +30,10 @@ Table& table() {
 
 }  // namespace
 
-int32_t register_faults(const std::vector<const ir::Node*>& checks) {
+int32_t register_faults(const std::vector<codegen::Check>& checks) {
   Faults faults;
-  for (const ir::Node* check : checks)
-    faults.emplace_back(check->fault.kind, check->origin->describe(check->fault.message),
-                        !check->map.index.empty());
+  for (const auto& [origin, fault, shows_values] : checks)
+    faults.emplace_back(fault.kind, origin.describe(fault.message), shows_values);
   const std::lock_guard lock(mutex);
   Faults& all = table().faults;
   const auto [slot, is_new] = table().bases.try_emplace(faults, static_cast<int32_t>(all.size()));

@@ -2,14 +2,14 @@
 // context survives; the host turns the number into the error when it next looks.
 #pragma once
 
+#include "codegen/backend.h"
 #include "cuda/gpu.h"
-#include "ir/program.h"
 
 namespace tegula::cuda {
 
 /// The base such that `base + k` in a fault word stands for `checks[k - 1]`. The numbers outlive
 /// the program, since a captured graph may.
-int32_t register_faults(const std::vector<const ir::Node*>& checks);
+int32_t register_faults(const std::vector<codegen::Check>& checks);
 
 bool has_fault(const Gpu& gpu);
 

@@ -64,15 +64,15 @@ bool write_all(std::FILE* file, std::string_view bytes) {
   return std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() && std::fflush(file) == 0;
 }
 
-[[noreturn]] void fail_to_write(const Node& print, std::string_view where, int error) {
-  fail(ErrorKind::File, print.origin->describe(text("cannot write ", where, ": ",
-                                                    std::generic_category().message(error))));
+[[noreturn]] void fail_to_write(const Printer& print, std::string_view where, int error) {
+  fail(ErrorKind::File, print.origin.describe(text("cannot write ", where, ": ",
+                                                   std::generic_category().message(error))));
 }
 
-void write_npy(const Node& print, const std::string& path, const Shown& array) {
+void write_npy(const Printer& print, const std::string& path, const Shown& array) {
   std::FILE* const file = std::fopen(path.c_str(), "wbe");
   if (file == nullptr) fail_to_write(print, text("'", path, "'"), errno);
-  const bool is_written = write_all(file, npy_header(print.operands.back()->dtype, array.shape)) &&
+  const bool is_written = write_all(file, npy_header(print.operands.back().dtype, array.shape)) &&
                           write_all(file, array.bytes);
   const int error = errno;
   const bool is_closed = std::fclose(file) == 0;
@@ -100,12 +100,19 @@ std::optional<std::string_view> numpy_name(DType dtype) {
   }
 }
 
-void deliver(const Node& print, std::span<const Shown> operands) {
+Printer printer_of(const Node& print) {
+  Printer printer{*print.origin, print.message, {}};
+  for (const Value operand : print.operands)
+    printer.operands.push_back({operand->dtype, static_cast<int>(operand->shape.size())});
+  return printer;
+}
+
+void deliver(const Printer& print, std::span<const Shown> operands) {
   const std::vector<std::string>& pieces = print.message.pieces;
   std::string filled = pieces[0];
   for (size_t k = 0; k + 1 < pieces.size(); ++k) {
     const char* next = operands[k].bytes.data();
-    show(filled, print.operands[k]->dtype, operands[k].shape, next);
+    show(filled, print.operands[k].dtype, operands[k].shape, next);
     filled += pieces[k + 1];
   }
   if (print.message.is_path) return write_npy(print, filled, operands.back());

@@ -9,6 +9,20 @@
 
 namespace tegula::ir {
 
+/// What a Print needs besides its operands' sizes and elements.
+struct Printer {
+  struct Operand {
+    DType dtype;
+    int rank;
+  };
+
+  Origin origin;
+  Message message;
+  std::vector<Operand> operands;
+};
+
+Printer printer_of(const Node& print);
+
 /// One operand of a Print.
 struct Shown {
   std::vector<int64_t> shape;
@@ -20,6 +34,6 @@ struct Shown {
 std::optional<std::string_view> numpy_name(DType dtype);
 
 /// Writes one whole line to standard output, or one .npy file. Throws if the write fails.
-void deliver(const Node& print, std::span<const Shown> operands);
+void deliver(const Printer& print, std::span<const Shown> operands);
 
 }  // namespace tegula::ir

@@ -1,7 +1,5 @@
 #include "jit/dispatcher.h"
 
-#include <charconv>
-
 #include "calculator/calculator.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
@@ -17,18 +15,22 @@ namespace {
 
 std::shared_ptr<const codegen::Backend> backend_named(std::string_view target) {
   if (target == "cpu") return cpu::make_backend();
-  constexpr std::string_view kPrefix = "cuda:sm_";
+  constexpr std::string_view kPrefix = "cuda:";
   if (target.starts_with(kPrefix)) {
-    int architecture = 0;
-    const char* end = target.data() + target.size();
-    const auto parsed = std::from_chars(target.data() + kPrefix.size(), end, architecture);
-    if (parsed.ec == std::errc() && parsed.ptr == end) return cuda::make_backend(architecture);
+    if (const auto architecture = cuda::architecture_named(target.substr(kPrefix.size())))
+      return cuda::make_backend(*architecture);
   }
   fail(ErrorKind::Value, "[compile] unknown target '", target,
        "'; use 'cpu', or a GPU's architecture as in 'cuda:sm_90'");
 }
 
 }  // namespace
+
+Variant::Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code)
+    : traced_(std::move(traced)),
+      for_gpu_(machine_code.for_gpu),
+      compiled_(new Compiled{nullptr, std::move(executable), std::move(machine_code)}),
+      ready_(compiled_.get()) {}
 
 bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
   symbols.resize(traced_.program.symbol_count);
@@ -46,9 +48,9 @@ std::shared_ptr<const Variant> Variant::retargeted(std::string_view target) cons
 
 void Variant::require_device(Device device) const {
   if (device.is_cuda() == for_gpu_) return;
-  fail(ErrorKind::Value, "[Plan] this plan was compiled for ", compiled().backend->name(),
+  fail(ErrorKind::Value, "[Plan] this plan was compiled for ", executable().script().target,
        ", but the arguments are on ", device,
-       ". Move them, or call the function itself, which compiles for their device");
+       ". Move them, or compile the function for their device");
 }
 
 /// Threads that race here each run the passes, and the kernel cache compiles for them once. No lock
@@ -66,6 +68,12 @@ const Variant::Compiled& Variant::compiled() const {
 }
 
 const Executable& Variant::executable() const { return compiled().executable; }
+
+codegen::MachineCode Variant::machine_code() const {
+  const Compiled& ready = compiled();
+  if (ready.backend == nullptr) return ready.loaded_code;
+  return ready.backend->machine_code(ready.executable.script().kernels);
+}
 
 void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const {
   std::vector<int64_t> values(symbols.span().begin(), symbols.span().end());

@@ -20,6 +20,8 @@ class Variant {
       : traced_(std::move(traced)),
         result_layout_(std::move(result_layout)),
         for_gpu_(traced_.signature.device->is_cuda()) {}
+  /// From an export. Its program has symbols but no body, so it can only be run.
+  Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code);
 
   const ir::Traced& traced() const { return traced_; }
   /// How the front end packs the results; whatever its tracer gave.
@@ -36,6 +38,7 @@ class Variant {
   bool is_compiled() const { return ready_.load(std::memory_order_acquire) != nullptr; }
   /// Safe from many threads.
   const Executable& executable() const;
+  codegen::MachineCode machine_code() const;
 
   /// As `Executable::run`, in the calculator.
   void calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const;
@@ -43,8 +46,10 @@ class Variant {
 
  private:
   struct Compiled {
+    /// Null for an export, which has `loaded_code` instead.
     std::shared_ptr<const codegen::Backend> backend;
     Executable executable;
+    codegen::MachineCode loaded_code = {};
   };
 
   const Compiled& compiled() const;
@@ -96,11 +101,5 @@ class Dispatcher {
   /// By argument, the last sizes that it was specialised on.
   std::vector<std::set<int64_t>> last_sizes_;
 };
-
-inline constexpr std::string_view kPlanMismatch =
-    "[Plan] the arguments differ from those that this plan was compiled for, in a device, a dtype, "
-    "a rank, a "
-    "layout, an overlap, or a size or value that it specialised on. Call the function itself, "
-    "which compiles what it needs";
 
 }  // namespace tegula

@@ -1,7 +1,9 @@
 // The C++ front end.
 #include <map>
 
+#include "export/folder.h"
 #include "jit/dispatcher.h"
+#include "jit/plan_call.h"
 #include "ops/common.h"
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
@@ -21,17 +23,19 @@ class Call {
       if (const Tensor* tensor = argument.tensor()) {
         if (tensor->is_traced()) Trace::require_current(tensor->state().trace.get(), "tensor");
         views_.push_back(view_of(arrays_.emplace_back(tensor->array())));
-        kinds_ += 'T';
+        kinds_ += kTensorLetter;
       } else {
         scalars_.push_back(ops::expr_of(*argument.scalar()).constant_term());
         scalar_kinds_.push_back(argument.scalar()->state().kind);
-        kinds_ += text(static_cast<int>(scalar_kinds_.back()));
+        kinds_ += letter_of(scalar_kinds_.back());
       }
     }
   }
 
-  const std::string& kinds() const { return kinds_; }
-  bool bind(const Variant& variant) { return variant.bind(arguments(), symbols_); }
+  const ArgumentKinds& kinds() const { return kinds_; }
+  void bind(const Variant& plan, const ArgumentKinds& kinds) {
+    bind_plan_call(plan, kinds, kinds_, arguments(), symbols_);
+  }
   ir::Arguments arguments() const { return {views_, scalars_}; }
   Stream stream() const { return current_stream(arguments().device()); }
 
@@ -43,7 +47,7 @@ class Call {
       auto tensor = tensors.begin();
       auto scalar = scalars.begin();
       for (const char kind : kinds_)
-        stand_ins.push_back(kind == 'T' ? Operand(*tensor++) : Operand(*scalar++));
+        stand_ins.push_back(kind == kTensorLetter ? Operand(*tensor++) : Operand(*scalar++));
       return Dispatcher::Returned{body(stand_ins)};
     };
     return dispatcher.trace(arguments(), scalar_kinds_, tracer, symbols_);
@@ -67,8 +71,7 @@ class Call {
     return {arrays.begin(), arrays.end()};
   }
 
-  /// One letter for each argument.
-  std::string kinds_;
+  ArgumentKinds kinds_;
   std::vector<Array> arrays_;
   std::vector<ir::ArrayView> views_;
   std::vector<int64_t> scalars_;
@@ -130,21 +133,28 @@ Plan Function::compile_for(const Arguments& arguments, const std::string& target
 
 std::vector<Tensor> Plan::call(const Arguments& arguments) const {
   Call call(arguments);
-  variant_->require_device(call.arguments().device());
-  if (call.kinds() != argument_kinds_ || !call.bind(*variant_))
-    fail(ErrorKind::Value, kPlanMismatch);
+  call.bind(*variant_, argument_kinds_);
   return call.run(*variant_);
 }
 
 std::vector<Kernel> Plan::kernels() const {
   std::vector<Kernel> kernels;
   const Executable& executable = variant_->executable();
-  for (const codegen::KernelCode& code : executable.kernels())
-    kernels.push_back({code.source, std::string(executable.binary(kernels.size()))});
+  for (const codegen::KernelCode& code : executable.script().kernels)
+    kernels.push_back({code.source, std::string(executable.kernel(kernels.size()).binary())});
   return kernels;
 }
 
-std::string Plan::explain() const { return variant_->executable().explain(); }
+std::string Plan::explain() const { return variant_->executable().script().explanation; }
+
+void Plan::export_to(const std::string& folder) const {
+  write_export(*variant_, argument_kinds_, folder);
+}
+
+Plan Plan::load(const std::string& folder) {
+  LoadedPlan loaded = load_export(folder);
+  return {std::move(loaded.variant), std::move(loaded.argument_kinds)};
+}
 
 namespace detail {
 

@@ -5,11 +5,22 @@
 #include "ir/signature.h"
 #include "runtime/host.h"
 #include "runtime/steps.h"
+#include "support/small_buffer.h"
 
 namespace tegula {
 
 /// The size of a contiguous array. Throws if that overflows.
 size_t byte_count(DType dtype, std::span<const int64_t> shape);
+
+/// A kernel's buffers and expressions, evaluated for one call.
+struct EvaluatedLaunch {
+  EvaluatedLaunch(const codegen::KernelCode& code, void* const* slots, const int64_t* symbols,
+                  const Host& host);
+
+  SmallBuffer<void*, 64> buffers;
+  SmallBuffer<int64_t, 256> parameters;
+  codegen::Launch launch;
+};
 
 class Executable {
  public:
@@ -17,29 +28,20 @@ class Executable {
   Executable(const ir::Program& traced, const codegen::Backend& backend);
   Executable(const ir::Program& traced, const codegen::Backend& backend,
              std::span<const passes::Pass> passes);
+  /// From kernels that were built before.
+  Executable(Script script, codegen::Kernels kernels)
+      : script_(std::move(script)), kernels_(std::move(kernels)) {}
 
   /// `symbols` comes from `Signature::bind`, and receives those that the program binds. On a GPU
   /// this only queues the work, unless the program binds one.
   void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const;
 
-  const std::vector<codegen::KernelCode>& kernels() const { return codes_; }
-  std::string_view binary(size_t kernel) const { return kernels_[kernel]->binary(); }
-  /// The steps, and what each kernel reads, computes and writes.
-  std::string explain() const;
+  const Script& script() const { return script_; }
+  const codegen::Kernel& kernel(size_t position) const { return *kernels_[position]; }
 
  private:
-  void run_steps(const std::vector<Step>& steps, void** pointers, int64_t* symbols,
-                 Host& host) const;
-
-  void launch(int kernel, void* const* pointers, const int64_t* symbols, Host& host) const;
-
-  std::string target_;
-  ir::Program program_;
-  std::vector<codegen::KernelCode> codes_;
-  std::vector<std::unique_ptr<codegen::Kernel>> kernels_;
-  std::vector<Step> steps_;
-  /// By argument position, its buffer.
-  std::vector<int> argument_buffers_;
+  Script script_;
+  codegen::Kernels kernels_;
 };
 
 }  // namespace tegula

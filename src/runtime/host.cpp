@@ -2,6 +2,7 @@
 
 #include "cuda/device.h"
 #include "runtime/allocator.h"
+#include "tegula/runtime.h"
 
 namespace tegula {
 
@@ -12,5 +13,7 @@ void* Host::allocate_workspace(size_t bytes) {
 void Host::release_workspace(void* block) noexcept {
   stream_.device.is_cuda() ? cuda::release(stream_, block) : release_host(block);
 }
+
+int Host::most_threads() const { return get_num_threads(); }
 
 }  // namespace tegula

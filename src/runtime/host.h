@@ -23,7 +23,8 @@ class Host {
   virtual void release_workspace(void* block) noexcept;
   /// Called before each kernel, and before waiting for a GPU. Python releases its lock here.
   virtual void before_launch() {}
-  /// See codegen::Launch.
+  /// See codegen::Launch for these two.
+  virtual int most_threads() const;
   virtual bool wants_repeatable() const { return false; }
   /// Prints and dumps are to do nothing.
   virtual bool is_quiet() const { return false; }

@@ -133,4 +133,11 @@ std::vector<void*> find_or_build(const std::vector<std::string>& sources,
   return codes;
 }
 
+void* find_or_load(const std::string& identity, const std::function<void*()>& load) {
+  return find_or_build({identity}, "loaded", [&](const Kernels& missing) {
+    remember(*missing[0], load());
+    return 0;
+  })[0];
+}
+
 }  // namespace tegula::kernel_cache

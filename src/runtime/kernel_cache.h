@@ -27,6 +27,9 @@ std::vector<void*> find_or_build(const std::vector<std::string>& sources,
                                  const std::string& recipe_key,
                                  const std::function<int64_t(Kernels)>& load_or_compile);
 
+/// The code of a kernel that was built elsewhere. `load` is called once for each `identity`.
+void* find_or_load(const std::string& identity, const std::function<void*()>& load);
+
 void remember(Kernel& kernel, void* code);
 
 /// Fills in the kernels that are in memory, and keeps only the rest.

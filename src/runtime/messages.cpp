@@ -34,7 +34,7 @@ std::string fetch(const Stream& stream, const void* from, size_t count) {
   return bytes;
 }
 
-void deliver_records(std::string_view records, std::span<const ir::Node* const> prints) {
+void deliver_records(std::string_view records, std::span<const ir::Printer> prints) {
   const auto take = [&](size_t count) {
     ensure(count <= records.size(), "a kernel's record is cut short");
     const std::string_view taken = records.substr(0, count);
@@ -45,33 +45,31 @@ void deliver_records(std::string_view records, std::span<const ir::Node* const> 
   while (!records.empty()) {
     const uint64_t number = take_number();
     ensure(number < prints.size(), "a kernel's record is of no known kind");
-    const ir::Node& print = *prints[number];
+    const ir::Printer& print = prints[number];
     std::vector<ir::Shown> operands;
-    for (const ir::Value load : print.operands) {
+    for (const ir::Printer::Operand& operand : print.operands) {
       std::vector<int64_t>& shape = operands.emplace_back().shape;
-      while (shape.size() < load->shape.size())
-        shape.push_back(static_cast<int64_t>(take_number()));
+      while (std::ssize(shape) < operand.rank) shape.push_back(static_cast<int64_t>(take_number()));
     }
     for (size_t k = 0; k < operands.size(); ++k)
-      operands[k].bytes = take(byte_count(print.operands[k]->dtype, operands[k].shape));
+      operands[k].bytes = take(byte_count(print.operands[k].dtype, operands[k].shape));
     ir::deliver(print, operands);
   }
 }
 
 }  // namespace
 
-void print_buffers(const ir::Node& print, void* const* pointers, const int64_t* symbols,
-                   Host& host) {
+void print_slots(const step::Print& print, void* const* slots, const int64_t* symbols, Host& host) {
   if (host.is_quiet()) return;
   host.before_launch();
   std::vector<ir::Shown> operands;
-  for (const ir::Value load : print.operands) {
+  for (size_t k = 0; k < print.slots.size(); ++k) {
     ir::Shown& shown = operands.emplace_back();
-    for (const ir::Expr& size : load->shape) shown.shape.push_back(ir::evaluate(size, symbols));
-    shown.bytes =
-        fetch(host.stream(), pointers[load->buffer], byte_count(load->dtype, shown.shape));
+    for (const ir::Expr& size : print.shapes[k]) shown.shape.push_back(ir::evaluate(size, symbols));
+    shown.bytes = fetch(host.stream(), slots[print.slots[k]],
+                        byte_count(print.printer.operands[k].dtype, shown.shape));
   }
-  ir::deliver(print, operands);
+  ir::deliver(print.printer, operands);
 }
 
 MessageLog::MessageLog(Host& host) : stream_(host.stream()) {
@@ -82,7 +80,7 @@ MessageLog::MessageLog(Host& host) : stream_(host.stream()) {
   copy_bytes(stream_, memory_.get(), &empty, sizeof empty);
 }
 
-void MessageLog::drain(std::span<const ir::Node* const> prints) const {
+void MessageLog::drain(std::span<const ir::Printer> prints) const {
   LogHeader header{};
   std::exception_ptr fault;
   try {
@@ -94,7 +92,7 @@ void MessageLog::drain(std::span<const ir::Node* const> prints) const {
   }
   if (header.used_bytes > header.capacity_bytes) {
     fail(ErrorKind::Memory,
-         prints[0]->origin->describe(text(
+         prints[0].origin.describe(text(
              "one kernel printed or dumped more than the ", header.capacity_bytes >> kMegabyteBits,
              " MB that its log holds, so none of it is written. Narrow the condition, or set "
              "TEGULA_PRINT_LIMIT_MB to ",

@@ -3,14 +3,13 @@
 
 #include <memory>
 
-#include "ir/program.h"
 #include "runtime/host.h"
+#include "runtime/steps.h"
 
 namespace tegula {
 
-/// Runs a Print that is outside kernels, where each operand loads the whole of a buffer.
-void print_buffers(const ir::Node& print, void* const* pointers, const int64_t* symbols,
-                   Host& host);
+/// Runs a Print that is outside kernels.
+void print_slots(const step::Print& print, void* const* slots, const int64_t* symbols, Host& host);
 
 /// Takes the records of one launch; see codegen/records.h.
 class MessageLog {
@@ -19,7 +18,7 @@ class MessageLog {
 
   int64_t address() const { return reinterpret_cast<int64_t>(memory_.get()); }
   /// Delivers the records, those from before a fault too. Throws if they did not all fit.
-  void drain(std::span<const ir::Node* const> prints) const;
+  void drain(std::span<const ir::Printer> prints) const;
 
  private:
   Stream stream_;

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "support/text.h"
+#include "runtime/explain.h"
 
 namespace tegula {
 
@@ -19,21 +19,46 @@ namespace {
 /// may carry state through a loop, so it is allocated in a body only if its size is made there.
 class Planner {
  public:
-  Planner(const ir::Program& program, const std::vector<codegen::KernelCode>& codes)
-      : program_(program), codes_(codes) {}
+  Planner(const ir::Program& program, Script& script)
+      : program_(program), script_(script), slots_(program.buffers.size(), -1) {}
 
-  std::vector<Step> run() {
+  void run() {
+    script_.first_output = add_slots(Buffer::Kind::Argument);
+    script_.first_temporary = add_slots(Buffer::Kind::Output);
     std::set<int> outer_buffers;
-    return plan(program_.body, nullptr, outer_buffers);
+    script_.steps = plan(program_.body, nullptr, outer_buffers);
   }
 
  private:
+  /// Numbers the buffers of one kind by their positions. Returns the next free slot.
+  int add_slots(Buffer::Kind kind) {
+    const int first = script_.slot_count;
+    for (size_t id = 0; id < slots_.size(); ++id) {
+      if (program_.buffers[id].kind != kind) continue;
+      slots_[id] = first + program_.buffers[id].position;
+      ++script_.slot_count;
+    }
+    return script_.slot_count;
+  }
+
+  /// A temporary gets its slot when it is first used.
+  int use(int buffer, std::set<int>& used) {
+    used.insert(buffer);
+    if (slots_[buffer] < 0) slots_[buffer] = script_.slot_count++;
+    return slots_[buffer];
+  }
+
+  Step allocation(int buffer) const {
+    return {step::Allocate{slots_[buffer], program_.buffers[buffer].dtype,
+                           program_.buffers[buffer].shape}};
+  }
+
   /// Adds the buffers that `block` uses but does not own to `outer_buffers`.
-  std::vector<Step> plan(const ir::Block& block, const Node* region, std::set<int>& outer_buffers) {
+  StepList plan(const ir::Block& block, const Node* region, std::set<int>& outer_buffers) {
     std::set<int> symbols;
     if (region != nullptr && region->op == Op::Loop && region->symbols[0].atom() != nullptr)
       symbols.insert(region->symbols[0].atom()->id);
-    std::vector<Step> work;
+    StepList work;
     std::map<int, std::pair<size_t, size_t>> lifetimes;
     for (const Node* node : block) {
       if (node->is_value()) continue;
@@ -51,23 +76,23 @@ class Planner {
       });
     };
 
-    std::vector<std::vector<Step>> before(work.size() + 1);
+    std::vector<StepList> before(work.size() + 1);
     for (int id = 0; region == nullptr && id < static_cast<int>(program_.buffers.size()); ++id) {
       if (program_.buffers[id].kind != Buffer::Kind::Output) continue;
       const size_t first_use = lifetimes.contains(id) ? lifetimes[id].first : work.size();
-      before[is_sized_here(program_.buffers[id]) ? first_use : 0].push_back(
-          {Step::Kind::Allocate, id});
+      before[is_sized_here(program_.buffers[id]) ? first_use : 0].push_back(allocation(id));
     }
     for (const auto& [id, life] : lifetimes) {
       const Buffer& buffer = program_.buffers[id];
       if (region != nullptr && !is_sized_here(buffer)) {
         outer_buffers.insert(id);
       } else if (buffer.kind == Buffer::Kind::Temporary) {
-        before[life.first].push_back({Step::Kind::Allocate, id});
-        before[life.second + 1].insert(before[life.second + 1].begin(), {Step::Kind::Release, id});
+        before[life.first].push_back(allocation(id));
+        before[life.second + 1].insert(before[life.second + 1].begin(),
+                                       {step::Release{slots_[id]}});
       }
     }
-    std::vector<Step> steps;
+    StepList steps;
     for (size_t i = 0; i < before.size(); ++i) {
       steps.insert(steps.end(), before[i].begin(), before[i].end());
       if (i < work.size()) steps.push_back(std::move(work[i]));
@@ -78,75 +103,56 @@ class Planner {
   Step step_for(const Node& node, std::set<int>& used) {
     switch (node.op) {
       case Op::Parallel:
-        used.insert(codes_[next_kernel_].buffers.begin(), codes_[next_kernel_].buffers.end());
-        return {Step::Kind::Launch, next_kernel_++, &node};
-      case Op::Bind:
-        used.insert(node.operands[0]->buffer);
-        return {Step::Kind::Bind, node.operands[0]->buffer, &node};
-      case Op::Print:
-        for (const ir::Value load : node.operands) used.insert(load->buffer);
-        return {Step::Kind::Print, -1, &node};
-      case Op::Require: return {Step::Kind::Require, -1, &node};
-      default:
-        return {node.op == Op::Loop ? Step::Kind::Loop : Step::Kind::When, -1, &node,
-                plan(node.body, &node, used)};
+        for (int& buffer : script_.kernels[next_kernel_].buffers) buffer = use(buffer, used);
+        return {step::Launch{next_kernel_++}};
+      case Op::Bind: {
+        const Node& load = *node.operands[0];
+        return {step::Bind{node.symbols[0].atom()->id, use(load.buffer, used),
+                           ir::dot(load.map.index, program_.buffers[load.buffer].strides)}};
+      }
+      case Op::Print: {
+        step::Print print{ir::printer_of(node)};
+        for (const ir::Value load : node.operands) {
+          print.slots.push_back(use(load->buffer, used));
+          print.shapes.push_back(load->shape);
+        }
+        return {std::move(print)};
+      }
+      case Op::Require:
+        return {step::Require{node.condition, codegen::check_of(node), node.map.index}};
+      case Op::Loop: {
+        const ir::Atom* counter = node.symbols[0].atom();
+        return {step::Loop{counter != nullptr ? std::optional(counter->id) : std::nullopt,
+                           node.shape[0], plan(node.body, &node, used)}};
+      }
+      default: return {step::When{node.condition, plan(node.body, &node, used)}};
     }
   }
 
   const ir::Program& program_;
-  const std::vector<codegen::KernelCode>& codes_;
+  Script& script_;
+  /// By buffer.
+  std::vector<int> slots_;
   int next_kernel_ = 0;
 };
 
 }  // namespace
 
-std::vector<Step> plan_steps(const ir::Program& program,
-                             const std::vector<codegen::KernelCode>& codes) {
-  return Planner(program, codes).run();
+void step::Require::enforce(const int64_t* symbols) const {
+  if (ir::evaluate(condition, symbols) != 0) return;
+  std::vector<int64_t> shown;
+  for (const ir::Expr& value : values) shown.push_back(ir::evaluate(value, symbols));
+  check.raise(shown);
 }
 
-std::string explain_steps(const ir::Program& program, const std::vector<codegen::KernelCode>& codes,
-                          const std::vector<Step>& steps, const std::string& indent) {
-  const auto describe = [&](int id) {
-    const Buffer& buffer = program.buffers[id];
-    const std::string name =
-        buffer.kind == Buffer::Kind::Temporary
-            ? text("temporary ", id)
-            : text(buffer.kind == Buffer::Kind::Output ? "output " : "argument ", buffer.position);
-    return text(name, " (", buffer.dtype, ir::format_shape(buffer.shape), ")");
-  };
-  std::string out;
-  const auto line = [&](const auto&... parts) { out += text(indent, parts..., "\n"); };
-  for (const Step& step : steps) {
-    if (step.kind == Step::Kind::Bind)
-      line("read ", step.node->symbols[0], " from ", describe(step.index));
-    if (step.kind == Step::Kind::Require) line("check: ", step.node->fault.message);
-    if (step.kind == Step::Kind::Print) line(step.node->origin->op);
-    if (step.kind == Step::Kind::Loop) line("repeat ", step.node->shape[0], " times:");
-    if (step.kind == Step::Kind::When) line("when ", step.node->condition, ":");
-    out += explain_steps(program, codes, step.body, indent + "  ");
-    if (step.kind != Step::Kind::Launch) continue;
-    std::set<int> reads;
-    std::set<int> writes;
-    std::map<int, std::vector<std::string>> ops_by_line;
-    ir::for_each_node(step.node->body, [&](const Node& node) {
-      if (node.buffer >= 0 && program.buffers[node.buffer].kind != Buffer::Kind::Local) {
-        (node.writes() ? writes : reads).insert(node.buffer);
-      }
-      if (!node.origin ||
-          (node.op != Op::Elementwise && !node.mixes_elements() && node.indices().empty()))
-        return;
-      std::vector<std::string>& ops = ops_by_line[node.origin->line];
-      if (std::ranges::count(ops, node.origin->op) == 0) ops.push_back(node.origin->op);
-    });
-    line("kernel ", step.index, ": ", codes[step.index].iterations, " parallel iterations");
-    if (codes[step.index].plain_matmul)
-      line("  cuBLASLt stands in for it when the matmul is large");
-    if (!reads.empty()) line("  reads ", join(reads, ", ", describe));
-    for (const auto& [number, ops] : ops_by_line) line("  line ", number, ": ", join(ops));
-    if (!writes.empty()) line("  writes ", join(writes, ", ", describe));
-  }
-  return out;
+Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,
+                    std::string target) {
+  Script script;
+  script.explanation = explain(program, codes, target);
+  script.target = std::move(target);
+  script.kernels = std::move(codes);
+  Planner(program, script).run();
+  return script;
 }
 
 }  // namespace tegula

@@ -1,26 +1,84 @@
-// What the host does in one call of a compiled program.
+// What the host does in one call of a compiled program. None of it refers to the program's nodes,
+// so it can be exported.
 #pragma once
+
+#include <variant>
 
 #include "codegen/backend.h"
 
 namespace tegula {
 
-struct Step {
-  enum class Kind : uint8_t { Allocate, Release, Launch, Bind, Require, Print, Loop, When };
+struct Step;
+using StepList = std::vector<Step>;
 
-  Kind kind;
-  /// The buffer, or the kernel.
-  int index = -1;
-  const ir::Node* node = nullptr;
-  std::vector<Step> body = {};
+/// A slot holds the address of one buffer; see Script.
+namespace step {
+
+struct Allocate {
+  int slot;
+  DType dtype;
+  ir::Shape shape;
+};
+struct Release {
+  int slot;
+};
+struct Launch {
+  int kernel;
+};
+/// Gives a symbol the value of the int64 element at `offset`.
+struct Bind {
+  int symbol;
+  int slot;
+  ir::Expr offset;
+};
+struct Require {
+  ir::Expr condition;
+  codegen::Check check;
+  std::vector<ir::Expr> values;
+
+  /// Raises the fault unless the condition holds.
+  void enforce(const int64_t* symbols) const;
+};
+/// Each operand is the whole of a slot.
+struct Print {
+  ir::Printer printer;
+  std::vector<int> slots;
+  std::vector<ir::Shape> shapes;
+};
+struct Loop {
+  std::optional<int> counter;
+  ir::Expr count;
+  StepList body;
+};
+struct When {
+  ir::Expr condition;
+  StepList body;
+};
+
+}  // namespace step
+
+struct Step {
+  std::variant<step::Allocate, step::Release, step::Launch, step::Bind, step::Require, step::Print,
+               step::Loop, step::When>
+      action;
+};
+
+struct Script {
+  /// The slots are the array arguments, then the outputs, then the temporaries.
+  int first_output = 0;
+  int first_temporary = 0;
+  int slot_count = 0;
+  /// Their `buffers` are slots.
+  std::vector<codegen::KernelCode> kernels;
+  StepList steps;
+  /// As "cpu (avx512)".
+  std::string target;
+  /// The steps, and what each kernel reads, computes and writes.
+  std::string explanation;
 };
 
 /// `codes` are the program's kernels, in order.
-std::vector<Step> plan_steps(const ir::Program& program,
-                             const std::vector<codegen::KernelCode>& codes);
-
-/// The steps, and what each kernel reads, computes and writes.
-std::string explain_steps(const ir::Program& program, const std::vector<codegen::KernelCode>& codes,
-                          const std::vector<Step>& steps, const std::string& indent = "");
+Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,
+                    std::string target);
 
 }  // namespace tegula

@@ -30,15 +30,20 @@ std::optional<std::string> read_file(const std::string& path) {
   return bytes;
 }
 
+bool write_to(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
+  }
+  return true;
+}
+
 bool append_to_file(const std::string& path, std::string_view bytes) {
   const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
   if (descriptor < 0) return false;
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) break;
-    if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
-  }
-  return close(descriptor) == 0 && bytes.empty();
+  const bool is_written = write_to(descriptor, bytes);
+  return close(descriptor) == 0 && is_written;
 }
 
 std::string real_path(const std::string& path) {

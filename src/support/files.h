@@ -10,6 +10,9 @@ namespace tegula {
 std::optional<std::string> read_file(int descriptor);
 std::optional<std::string> read_file(const std::string& path);
 
+/// Writes all the bytes to an open file. On failure `errno` says why.
+[[nodiscard]] bool write_to(int descriptor, std::string_view bytes);
+
 /// Appends to a file, creating it for this user only. On failure `errno` says why.
 [[nodiscard]] bool append_to_file(const std::string& path, std::string_view bytes);
 

@@ -46,6 +46,9 @@ class MisprintingBackend final : public codegen::Backend {
       code.source.replace(at, 3, "exp2");
     return code;
   }
+  codegen::MachineCode machine_code(const std::vector<codegen::KernelCode>& codes) const override {
+    return cpu_->machine_code(codes);
+  }
   std::vector<std::unique_ptr<codegen::Kernel>> build(
       const std::vector<codegen::KernelCode>& codes) const override {
     return cpu_->build(codes);

@@ -1,0 +1,22 @@
+// The object that `compile` and `Plan.load` give.
+#pragma once
+
+#include "jit/plan_call.h"
+#include "trees.h"
+
+namespace tegula::python {
+
+struct Plan {
+  /// Null if the plan was loaded. It then takes its arguments, and gives its results, flattened.
+  nb::object function;
+  Key key;
+  std::shared_ptr<const Variant> variant;
+  ArgumentKinds argument_kinds;
+};
+
+nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords);
+
+/// `call` is the type's slot.
+void bind_plan(nb::module_& module, ternaryfunc call);
+
+}  // namespace tegula::python

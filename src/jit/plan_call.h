@@ -1,0 +1,23 @@
+// Matches a call with a plan, which cannot compile again, and says what is wrong if they differ.
+#pragma once
+
+#include "jit/dispatcher.h"
+
+namespace tegula {
+
+/// One letter for each argument, which tells how the arrays and the scalars interleave.
+using ArgumentKinds = std::string;
+
+inline constexpr char kTensorLetter = 'T';
+constexpr char letter_of(ir::ScalarKind kind) {
+  return kind == ir::ScalarKind::Bool ? 'b' : kind == ir::ScalarKind::Integer ? 'i' : 'f';
+}
+
+/// Makes `symbols` ready for running the plan, or throws. Errors number the arguments as `given`
+/// does.
+void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
+                    const ir::Arguments& arguments, Symbols& symbols);
+
+[[noreturn]] void reject_plan_call(std::string_view why);
+
+}  // namespace tegula
