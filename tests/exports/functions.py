@@ -1,0 +1,34 @@
+"""The function that the folders beside this file hold, one for each version of the format.
+
+They were written by the release that brought the version in, and must never be written again:
+    TEGULA_ISA=generic python -c "import functions; functions.write('version-1')"
+"""
+
+import numpy as np
+
+import tegula as tg
+
+
+def every_step(x, counts, picks, scale, rounds: tg.Size):
+    """It has each kind of argument, step and result, and a kernel that checks and prints."""
+    tg.check(counts[0] >= 0, "the count is negative")
+    for _ in tg.loop(0, rounds):
+        x[...] = x * 2
+    with tg.when(counts[0] > 1):
+        x[...] = x + 1
+    tg.print_if(counts[0] == 3, 'a "count" of {} (é)', counts[0])
+    picked = tg.empty(picks.shape, dtype=x.dtype)
+    for i in tg.parallel(picks.shape[0]):
+        tg.print_if(picks[i] == 4, "pick {}", picks[i])
+        picked[i] = x[picks[i]] * (scale / 2)
+    return picked, tg.arange(counts[0]), x, x.shape[0] + rounds
+
+
+def arguments(size=5, count=2, picks=(1, 0)):
+    return np.arange(size, dtype=np.float32), np.array([count]), np.array(picks), 3.0, 2
+
+
+def write(folder):
+    # An export names the source file in its messages.
+    every_step.__code__ = every_step.__code__.replace(co_filename="functions.py")
+    tg.jit(every_step, dynamic=True).compile(*arguments()).export(folder)
