@@ -54,6 +54,20 @@ target_include_directories(
 target_link_libraries(tegula PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(tegula PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 
+if(NOT SKBUILD)
+  # The same code behind the C API alone, for programs that are not linked as C++.
+  set(c_symbols ${PROJECT_SOURCE_DIR}/cmake/c_symbols.map)
+  add_library(tegula_c SHARED $<TARGET_OBJECTS:tegula>)
+  add_library(tegula::c ALIAS tegula_c)
+  target_include_directories(
+    tegula_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+  target_link_libraries(tegula_c PRIVATE OpenMP::OpenMP_CXX Threads::Threads ${CMAKE_DL_LIBS})
+  # Its threads and fork handlers last as long as the process, so it is never unloaded.
+  target_link_options(tegula_c PRIVATE "LINKER:--version-script=${c_symbols}" "LINKER:-z,nodelete")
+  set_target_properties(tegula_c PROPERTIES EXPORT_NAME c SOVERSION 1 LINKER_LANGUAGE CXX
+                                            LINK_DEPENDS ${c_symbols})
+endif()
+
 if(TEGULA_BUILD_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
@@ -72,7 +86,7 @@ if(NOT SKBUILD)
   include(GNUInstallDirs)
   set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/tegula)
   write_basic_package_version_file(tegulaConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-  install(TARGETS tegula EXPORT tegulaTargets)
+  install(TARGETS tegula tegula_c EXPORT tegulaTargets)
   install(DIRECTORY include/tegula DESTINATION include)
   install(EXPORT tegulaTargets NAMESPACE tegula:: DESTINATION ${package_folder})
   install(FILES cmake/tegulaConfig.cmake ${PROJECT_BINARY_DIR}/tegulaConfigVersion.cmake

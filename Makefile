@@ -9,7 +9,7 @@ DEV := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/python"
 # Kernels that tests compile stay out of the user's own cache.
 TEST := $(DEV) TEGULA_CACHE_DIR="$(CURDIR)/build/kernel-cache"
 
-CXX_FILES = $(shell find include src python/bindings tests examples -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find include src python/bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.c')
 PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
 
 .PHONY: demo build test test-package fuzz bench test-gpu sanitize-gpu bench-gpu lint format stubs clean

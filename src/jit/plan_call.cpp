@@ -94,8 +94,7 @@ std::string mismatch(const Signature& signature, const ArgumentKinds& kinds,
 
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
                     const ir::Arguments& arguments, Symbols& symbols) {
-  if (given.size() != expected.size())
-    reject_plan_call(text("it takes ", expected.size(), " run-time arguments, got ", given.size()));
+  require_plan_argument_count(expected, given.size());
   if (const size_t i = std::ranges::mismatch(given, expected).in1 - given.begin();
       i < given.size()) {
     reject_plan_call(
@@ -104,6 +103,11 @@ void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const Ar
   plan.require_device(arguments.device());
   if (!plan.bind(arguments, symbols))
     reject_plan_call(mismatch(plan.traced().signature, expected, arguments, symbols));
+}
+
+void require_plan_argument_count(const ArgumentKinds& expected, size_t count) {
+  if (count != expected.size())
+    reject_plan_call(text("it takes ", expected.size(), " run-time arguments, got ", count));
 }
 
 void reject_plan_call(std::string_view why) {

@@ -18,6 +18,8 @@ constexpr char letter_of(ir::ScalarKind kind) {
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
                     const ir::Arguments& arguments, Symbols& symbols);
 
+void require_plan_argument_count(const ArgumentKinds& expected, size_t count);
+
 [[noreturn]] void reject_plan_call(std::string_view why);
 
 }  // namespace tegula

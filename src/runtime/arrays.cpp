@@ -79,6 +79,10 @@ ir::ArrayView view_of(const Array& array) {
   return view;
 }
 
+DType dtype_for(ir::ScalarKind kind) {
+  return kind == ir::ScalarKind::Bool ? bool_ : kind == ir::ScalarKind::Integer ? int64 : float64;
+}
+
 void* ArrayHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape) {
   outputs_.resize(std::max<size_t>(outputs_.size(), position + 1));
   outputs_[position] = allocate_array(stream(), dtype, shape);
@@ -98,9 +102,7 @@ std::vector<Array> ArrayHost::results(const ir::Traced& traced, const std::vecto
       }
       continue;
     }
-    constexpr std::array kDTypes = {bool_, int64, float64};
-    const Array& scalar = results.emplace_back(
-        Array::allocate(kDTypes.at(static_cast<size_t>(result.scalar_kind)), {}));
+    const Array& scalar = results.emplace_back(Array::allocate(dtype_for(result.scalar_kind), {}));
     ir::write_element(scalar.data, scalar.dtype, ir::evaluate(result.value, symbols));
   }
   return results;

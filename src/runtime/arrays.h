@@ -16,6 +16,9 @@ Array as_packed(Array bytes, DType dtype, int64_t last_size);
 /// New contiguous memory on the stream's device.
 Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape);
 
+/// Of the 0-d array that a returned scalar becomes.
+DType dtype_for(ir::ScalarKind kind);
+
 /// A Host whose outputs are Arrays.
 class ArrayHost : public Host {
  public:

@@ -15,6 +15,11 @@ add_test(NAME core COMMAND core_test)
 
 add_subdirectory(prelude)
 
+add_executable(c_api_test c_api/allocation_test.cpp)
+target_include_directories(c_api_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(c_api_test PRIVATE tegula GTest::gtest_main)
+add_test(NAME c_api COMMAND c_api_test)
+
 # A process of its own, since the driver is chosen once. NVRTC comes from PyPI or from a toolkit.
 get_filename_component(python_folder "${Python_EXECUTABLE}" DIRECTORY)
 file(GLOB nvrtc_folders "${python_folder}/../lib/python*/site-packages/nvidia/*/lib")
@@ -43,3 +48,25 @@ add_test(NAME example COMMAND ${CMAKE_CTEST_COMMAND}
 set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(example PROPERTIES FIXTURES_REQUIRED installed
                      PASS_REGULAR_EXPRESSION "1 kernel for cpu.*The first code is")
+
+# The C example, whose function Python exports. Then that part again, with nothing to compile with.
+if(TEGULA_BUILD_PYTHON)
+  set(c_example ${CMAKE_CURRENT_BINARY_DIR}/c_example)
+  set(swiglu ${CMAKE_CURRENT_BINARY_DIR}/swiglu)
+  add_test(NAME c_export COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${PROJECT_SOURCE_DIR}/python
+    ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/examples/c/export_swiglu.py ${swiglu})
+  add_test(NAME c_example COMMAND ${CMAKE_CTEST_COMMAND}
+    --build-and-test ${PROJECT_SOURCE_DIR}/examples/c ${c_example}
+    --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM}
+    --build-options -DCMAKE_PREFIX_PATH=${prefix} "-DCMAKE_C_FLAGS=-Wall -Wextra -pedantic -Werror"
+    --test-command run_plans ${swiglu})
+  add_test(NAME c_example_without_compiler COMMAND ${c_example}/run_plans ${swiglu} --export-only)
+  # x * x * sigmoid(x) / 2, and x / sqrt(7.5) * gamma, for x from 1 to 4.
+  set(swiglu_row "swiglu: 0.366 1.762 4.287 7.856")
+  set_tests_properties(c_export PROPERTIES FIXTURES_SETUP exported)
+  set_tests_properties(c_example PROPERTIES FIXTURES_REQUIRED "installed;exported"
+    FIXTURES_SETUP c_built PASS_REGULAR_EXPRESSION "${swiglu_row}.rms_norm: 0.365 0.730 2.191 2.921")
+  set_tests_properties(c_example_without_compiler PROPERTIES FIXTURES_REQUIRED c_built
+    ENVIRONMENT "PATH=/nowhere;CXX=/nowhere/c++;TEGULA_CACHE_DIR=/dev/null/cache"
+    PASS_REGULAR_EXPRESSION "${swiglu_row}")
+endif()
