@@ -1,21 +1,23 @@
 """Convolution, its transpose and their gradients."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import tegula as tg
 from tegula import Tensor
-from tegula.torch.lowering.operands import Size, aten, convert, is_float, padded, widened
+from tegula.torch.lowering.operands import (
+    Size,
+    aten,
+    convert,
+    element_count,
+    is_float,
+    padded,
+    widened,
+)
 from tegula.torch.lowering.products import accumulated
 from tegula.torch.lowering.table import UnsupportedError, lowers
 from tegula.torch.lowering.windows import Slide, each_dim, fold, slides_of, tap_count, unfold
 
 Steps = Sequence[Size]
-
-
-def _product(sizes: Sequence[Any]) -> Any:
-    return math.prod(sizes)
 
 
 def _correlate(x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
@@ -48,14 +50,14 @@ def _spread(
         return _correlate(x, tg.flip(filters, list(range(2, x.ndim))), unpadded, groups)
     # With a stride, that convolution would mostly multiply zeros.
     filters = tg.reshape(weight, (groups, inputs, outputs * tap_count(slides)))
-    images = tg.reshape(x, (batch, groups, inputs, _product(x.shape[2:])))
+    images = tg.reshape(x, (batch, groups, inputs, element_count(x.shape[2:])))
     columns = accumulated(filters.mT, images)
     return fold(tg.reshape(columns, (batch, groups * outputs, *taps, *x.shape[2:])), slides, sizes)
 
 
 def _weight_gradient(x: Tensor, grad: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
     """[grad's channels, x's channels / groups, taps...], not yet rounded."""
-    batch, places = x.shape[0], _product(grad.shape[2:])
+    batch, places = x.shape[0], element_count(grad.shape[2:])
     inputs, outputs = int(x.shape[1]) // groups, int(grad.shape[1]) // groups
     depth = inputs * tap_count(slides)
     windows = tg.reshape(unfold(x, slides, grad.shape[2:]), (batch, groups, depth, places))
@@ -122,3 +124,23 @@ def convolution_backward(
     if wanted[2]:
         of_bias = tg.sum(grad, (0, *range(2, grad.ndim)))
     return tuple(g if g is None else convert(g, x.dtype) for g in (of_x, of_weight, of_bias))
+
+
+def _patches(sizes: Sequence[Size], *options: Steps) -> tuple[list[Slide], list[Size]]:
+    kernel, dilation, padding, stride = options
+    slides = slides_of(2, kernel, stride, padding, dilation)
+    return slides, [slide.places(size) for slide, size in zip(slides, sizes, strict=True)]
+
+
+@lowers(aten.im2col.default)
+def im2col(x: Tensor, *options: Steps) -> Tensor:
+    slides, places = _patches(x.shape[-2:], *options)
+    shape = (*x.shape[:-3], x.shape[-3] * tap_count(slides), element_count(places))
+    return tg.reshape(unfold(x, slides, places), shape)
+
+
+@lowers(aten.col2im.default)
+def col2im(x: Tensor, sizes: Sequence[Size], *options: Steps) -> Tensor:
+    slides, places = _patches(sizes, *options)
+    shape = (*x.shape[:-2], x.shape[-2] // tap_count(slides), *(s.taps for s in slides), *places)
+    return convert(fold(tg.reshape(widened(x), shape), slides, sizes), x.dtype)

@@ -39,6 +39,7 @@ def scalar_tensor(value: Number, dtype: DType | None = None, **placement: Any) -
     return fitted(value, dtype_of(dtype))
 
 
+@lowers(aten._efficientzerotensor.default)
 @lowers(aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default)
 def empty(
     shape: Sequence[Size], order: Any = None, dtype: DType | None = None, **placement: Any

@@ -144,6 +144,15 @@ def power_of_number(x: Tensor, exponent: Number) -> Tensor:
     return tg.rsqrt(x) if is_constant(exponent, -0.5) else tg.pow(x, exponent)
 
 
+def _ignoring_nan(function: Callable[..., Tensor], x: Tensor, y: Tensor) -> Tensor:
+    x, y = _operands(x, y)
+    return function(tg.where(x != x, y, x), tg.where(y != y, x, y))
+
+
+lowers(aten.fmax.default)(partial(_ignoring_nan, tg.maximum))
+lowers(aten.fmin.default)(partial(_ignoring_nan, tg.minimum))
+
+
 @lowers(aten.clamp.default, aten.clamp.Tensor)
 def clamp(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
     dtype = promoted(x, *(bound for bound in (low, high) if bound is not None))

@@ -1,12 +1,16 @@
 """PyTorch's rules for dtypes, numbers and dims, where they differ from Tegula's."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import mul
 from typing import Any, TypeAlias
 
 import torch
 
 import tegula as tg
 from tegula import Tensor
+from tegula.torch._dtypes import storage_dtype
 from tegula.torch.lowering.table import UnsupportedError
 
 aten: Any = torch.ops.aten
@@ -41,20 +45,27 @@ def is_constant(number: Operand, value: float) -> bool:
     return not isinstance(number, tg.Scalar | Tensor) and number == value
 
 
+def _torch_dtype(x: Operand) -> torch.dtype:
+    if isinstance(x, Tensor):
+        return storage_dtype(x.dtype)
+    if isinstance(x, bool):
+        return torch.bool
+    return torch.get_default_dtype() if is_float(x) else torch.int64
+
+
+def _kind(dtype: torch.dtype) -> tuple[bool, bool]:
+    return dtype.is_floating_point, dtype != torch.bool
+
+
 def promoted(*operands: Operand) -> tg.DType:
     """The dtype that the operands promote to."""
-    with_dims, without_dims, numbers = [], [], []
+    tiers: dict[int, torch.dtype] = {}
     for x in operands:
-        if isinstance(x, Tensor):
-            (with_dims if x.ndim else without_dims).append(tg.zeros((1,) * x.ndim, dtype=x.dtype))
-        else:
-            numbers.append(False if isinstance(x, bool) else 0.0 if is_float(x) else 0)
-    result: Any = False
-    for x in (*with_dims, *without_dims, *numbers):
-        result = tg.where(tg.full((), True), result, x)
-    dtype: tg.DType = result.dtype
-    has_floats = any(isinstance(x, Tensor) and is_float(x) for x in operands)
-    return dtype_of(None) if dtype.is_floating_point and not has_floats else dtype
+        tier = min(x.ndim, 1) if isinstance(x, Tensor) else -1
+        dtype = _torch_dtype(x)
+        tiers[tier] = torch.promote_types(tiers.get(tier, dtype), dtype)
+    # Those with dims come first, then 0-d tensors, then numbers. Only a higher kind overrules.
+    return dtype_of(max((tiers[tier] for tier in sorted(tiers, reverse=True)), key=_kind))
 
 
 def convert(x: Tensor, dtype: DType) -> Tensor:
@@ -83,20 +94,21 @@ def wrapped(x: Operand, dtype: tg.DType) -> Tensor:
     return convert(tg.full((), x, dtype=tg.float64 if is_float(x) else tg.int64), dtype)
 
 
+def _fits(x: Any, dtype: tg.DType) -> Any:
+    if dtype.is_floating_point:
+        size = abs(x * 1.0)
+        return (size <= torch.finfo(storage_dtype(dtype)).max) | (size == math.inf) | (x != x)
+    lowest, highest = limits(dtype)
+    if is_float(x):
+        return (x >= float(lowest)) & (x <= float(highest))
+    # A negative integer may stand for its two's complement.
+    return dtype.itemsize == 8 or (x >= (lowest or -highest)) & (x <= highest)
+
+
 def fitted(x: Operand, dtype: tg.DType) -> Tensor:
     """`x` as a tensor of `dtype`, for the ops that refuse a number which does not fit."""
-    if not isinstance(x, Tensor | bool) and dtype != tg.bool:
-        kind = getattr(torch, dtype.name)
-        fits: Any = True
-        if not dtype.is_floating_point:
-            limits = torch.iinfo(kind)
-            # PyTorch lets a negative integer stand for its two's complement.
-            lowest = limits.min or (0 if is_float(x) else -limits.max)
-            if dtype.itemsize < 8 or is_float(x):
-                fits = (x >= float(lowest)) & (x <= float(limits.max))
-        elif dtype != tg.float64:
-            fits = (abs(x * 1.0) <= torch.finfo(kind).max) | (abs(x * 1.0) == torch.inf) | (x != x)
-        tg.check(fits, f"value cannot be converted to type {dtype.name} without overflow")
+    if not isinstance(x, Tensor) and dtype not in (tg.bool, tg.float64):
+        tg.check(_fits(x, dtype), f"value cannot be converted to {dtype.name} without overflow")
     return wrapped(x, dtype)
 
 
@@ -104,10 +116,28 @@ def filled(shape: Sequence[Size], value: Operand, dtype: tg.DType) -> Tensor:
     return tg.expand(wrapped(value, dtype), shape)
 
 
+def limits(dtype: tg.DType) -> tuple[float, float]:
+    """The lowest and the highest value, which for floats are infinite."""
+    if dtype.is_floating_point:
+        return -math.inf, math.inf
+    if dtype == tg.bool:
+        return 0, 1
+    info = torch.iinfo(getattr(torch, dtype.name))
+    return info.min, info.max
+
+
+def element_count(shape: Sequence[Size]) -> Size:
+    return reduce(mul, shape, 1)
+
+
+def lying_along(vector: Tensor, dim: int, rank: int) -> Tensor:
+    """`vector`, to broadcast along `dim` of a tensor of `rank` dims."""
+    return vector[(slice(None), *(None,) * (rank - 1 - dim % rank))]
+
+
 def positions(size: Size, dim: int = 0, rank: int = 1) -> Tensor:
-    """0 to `size - 1` along `dim`, to broadcast against a tensor of `rank` dims."""
-    counted: Tensor = tg.arange(size)
-    return counted[(slice(None), *(None,) * (rank - 1 - dim % rank))]
+    """0 to `size - 1`, lying along `dim`."""
+    return lying_along(tg.arange(size), dim, rank)
 
 
 def along(x: Tensor, dim: int, entry: Size | slice) -> Tensor:
@@ -125,6 +155,11 @@ def moved(x: Tensor, source: int, target: int) -> Tensor:
     order = list(range(x.ndim))
     order.insert(target % x.ndim, order.pop(source))
     return tg.permute(x, order)
+
+
+def unpermuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    """Undoes `permute`."""
+    return tg.permute(x, [order.index(dim) for dim in range(x.ndim)])
 
 
 def at_least_1d(x: Tensor) -> Tensor:

@@ -1,11 +1,8 @@
 """Pooling over sliding windows. The gradients gather, so they need no atomics."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
-
-import torch
 
 import tegula as tg
 from tegula import Tensor
@@ -64,25 +61,35 @@ class _Pool:
         return product
 
 
+def flat_indices(sizes: Sequence[Size]) -> Tensor:
+    return tg.reshape(positions(element_count(sizes)), sizes)
+
+
+def _over_taps(join: Any, reduction: Any, windows: Tensor, dims: Sequence[int]) -> Tensor:
+    """Reduces `dims` to size 1. A few taps are unrolled, so that the places fill the vectors."""
+    taps = [windows.shape[dim] for dim in dims]
+    if any(isinstance(n, tg.Scalar) for n in taps) or not 0 < element_count(taps) <= _MOST_UNROLLED:
+        reduced: Tensor = reduction(windows, dims, keepdim=True)
+        return reduced
+    for dim in dims:
+        windows = reduce(join, tg.split(windows, 1, dim))
+    return windows
+
+
+def sum_of_taps(windows: Tensor, dims: Sequence[int]) -> Tensor:
+    return tg.squeeze(_over_taps(tg.add, tg.sum, windows, dims), dims)
+
+
 def largest_with_index(windows: Tensor, indices: Tensor, dims: Sequence[int]) -> tuple[Tensor, ...]:
     """The largest tap and its index: that of the last NaN, or else of the first largest.
 
     Taps of index -1 must hold the lowest value.
     """
-    largest = tg.amax(windows, dims, keepdim=True)
-    # Negative ranks favour low indices, and lose to the positive ones of NaNs.
-    never = -(2**62)
-    rank = tg.where((windows == largest) & (indices >= 0), -1 - indices, never)
-    best = tg.amax(tg.where(tg.isnan(windows), indices, rank), dims)
-    return tg.squeeze(largest, dims), tg.where(best < 0, -1 - best, best)
-
-
-def flat_indices(sizes: Sequence[Any]) -> Tensor:
-    return tg.reshape(positions(math.prod(sizes)), sizes)
-
-
-def lowest(x: Tensor) -> float:
-    return -math.inf if is_float(x) else torch.iinfo(getattr(torch, x.dtype.name)).min
+    largest = _over_taps(tg.maximum, tg.amax, windows, dims)
+    # Negative ranks favour low indices, and lose to those of NaNs, which are not negative.
+    rank = tg.where((windows == largest) & (indices >= 0), ~indices, limits(tg.int64)[0])
+    best = _over_taps(tg.maximum, tg.amax, tg.where(tg.isnan(windows), indices, rank), dims)
+    return tg.squeeze(largest, dims), tg.squeeze(tg.where(best < 0, ~best, best), dims)
 
 
 def max_pool(count: int, x: Tensor, *options: Any) -> tuple[Tensor, ...]:

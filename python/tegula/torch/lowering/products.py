@@ -39,3 +39,8 @@ def addmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) 
         # A beta of 0 hides even a NaN.
         term = tg.where(factor == 0, 0, term * factor)
     return convert(result + term, a.dtype)
+
+
+@lowers(aten.addbmm.default)
+def addbmm(x: Tensor, a: Tensor, b: Tensor, **factors: Number) -> Tensor:
+    return addmm(x, tg.flatten(tg.transpose(a, 0, 1), 1), tg.flatten(b, 0, 1), **factors)

@@ -26,6 +26,7 @@ from tegula.torch.lowering.operands import (
     promoted,
     resized,
     smaller,
+    unpermuted,
 )
 from tegula.torch.lowering.table import UnsupportedError, lowers
 
@@ -140,7 +141,7 @@ def diagonal_scatter(
     matrices = tg.permute(x, order)
     flat = tg.clone(tg.flatten(matrices, -2))
     flat[..., _diagonal_span(matrices, offset)] = convert(source, x.dtype)
-    return tg.permute(tg.reshape(flat, matrices.shape), [order.index(d) for d in range(x.ndim)])
+    return tg.clone(unpermuted(tg.reshape(flat, matrices.shape), order))
 
 
 @lowers(aten.slice_scatter.default)

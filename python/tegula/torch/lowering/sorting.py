@@ -1,8 +1,23 @@
 """Scans, sorts and searches."""
 
+import math
+from functools import partial
+from typing import Any
+
 import tegula as tg
 from tegula import Tensor
-from tegula.torch.lowering.operands import Size, aten
+from tegula.torch.lowering.operands import (
+    Operand,
+    Size,
+    at_least_1d,
+    aten,
+    convert,
+    is_float,
+    limits,
+    promoted,
+    resized,
+    wrapped,
+)
 from tegula.torch.lowering.table import lowers
 
 lowers(aten.cumsum.default)(tg.cumsum)
@@ -23,3 +38,58 @@ def topk(
 ) -> tuple[Tensor, Tensor]:
     values, indices = tg.topk(x, k, dim, largest)
     return values, indices
+
+
+def _at_rank(x: Tensor, dim: int, rank: Operand, keepdim: bool) -> tuple[Tensor, ...]:
+    """The value and index that sorting puts at `rank`, which may differ from row to row."""
+    ordered = tg.sort(at_least_1d(x), dim)
+    index = tg.expand(wrapped(rank, tg.int64), resized(ordered[0].shape, dim, 1))
+    picked = (tg.gather(part, dim, index) for part in ordered)
+    return tuple(part if keepdim and x.ndim else tg.squeeze(part, dim) for part in picked)
+
+
+@lowers(aten.kthvalue.default)
+def kthvalue(x: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
+    return _at_rank(x, dim, k - 1, keepdim)
+
+
+def median(skips_nan: bool, x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, ...]:
+    # NaNs sort last, so the first of them follows the numbers.
+    numbers = tg.sum(x == x, dim, keepdim=True)
+    rank = tg.maximum(numbers - 1, 0) // 2
+    if not skips_nan:
+        rank = tg.where(numbers < at_least_1d(x).shape[dim], numbers, rank)
+    return _at_rank(x, dim, rank, keepdim)
+
+
+def median_of_all(skips_nan: bool, x: Tensor) -> Tensor:
+    if x.numel() == 0:
+        return wrapped(math.nan if is_float(x) else limits(x.dtype)[0], x.dtype)
+    return median(skips_nan, tg.flatten(x), 0)[0]
+
+
+for _packet in (aten.median, aten.nanmedian):
+    lowers(_packet.dim)(partial(median, _packet is aten.nanmedian))
+    lowers(_packet.default)(partial(median_of_all, _packet is aten.nanmedian))
+
+
+@lowers(aten.searchsorted.Tensor, aten.searchsorted.Scalar)
+def searchsorted(
+    sequence: Tensor,
+    values: Operand,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    dtype = promoted(sequence, values)
+    if sorter is not None:
+        sequence = tg.gather(sequence, -1, sorter)
+    right = right or side == "right"
+    places = tg.searchsorted(convert(sequence, dtype), wrapped(values, dtype), right=right)
+    return convert(places, tg.int32 if out_int32 else tg.int64)
+
+
+@lowers(aten.bucketize.Tensor, aten.bucketize.Scalar)
+def bucketize(values: Operand, boundaries: Tensor, **options: Any) -> Tensor:
+    return searchsorted(boundaries, values, **options)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tegula as tg
 from tegula import Tensor
-from tegula.torch.lowering.operands import Size, along, moved, padded, resized
+from tegula.torch.lowering.operands import Size, along, moved, padded, resized, unpermuted
 
 
 class Slide(NamedTuple):
@@ -67,19 +67,35 @@ def fold(windows: Tensor, slides: Sequence[Slide], sizes: Sequence[Size]) -> Ten
     """The transpose of `unfold`: each element gathers and sums the taps that cover it."""
     x = windows
     first = x.ndim - 2 * len(slides)
-    for done, (slide, size) in enumerate(zip(slides, sizes, strict=True)):
-        dim = done - len(slides)
-        # Tap t of place p lands at (p + shift) * stride + phase.
-        most_shift = (slide.span - 1) // slide.stride
-        phases: list[list[Tensor]] = [[] for _ in range(slide.stride)]
-        for tap in range(slide.taps):
-            shift, phase = divmod(tap * slide.dilation, slide.stride)
-            phases[phase].append(padded(along(x, first, tap), dim, shift, most_shift - shift))
-        sums = [reduce(add, terms) if terms else tg.zeros_like(phases[0][0]) for terms in phases]
-        length = sums[0].shape[dim] * slide.stride
-        x = tg.reshape(tg.stack(sums, dim), resized(sums[0].shape, dim, length))
-        x = padded(x, dim, -slide.padding, size + slide.padding - length)
+    for done, slide in enumerate(slides):
+        x = _phases(x, first + done, done - len(slides), slide)
+    x = _interleaved(x, len(slides))
+    for dim, (slide, size) in enumerate(zip(slides, sizes, strict=True), first):
+        x = padded(x, dim, -slide.padding, size + slide.padding - x.shape[dim])
     return x
+
+
+def _phases(x: Tensor, tap_dim: int, place_dim: int, slide: Slide) -> Tensor:
+    """[taps, places] as the sums [phases, steps] at `step * stride + phase`."""
+    if slide.dilation > 1:
+        spaced = padded(tg.unsqueeze(x, tap_dim + 1), tap_dim + 1, 0, slide.dilation - 1)
+        x = along(tg.flatten(spaced, tap_dim, tap_dim + 1), tap_dim, slice(slide.span))
+    shifts = -(-slide.span // slide.stride)
+    x = padded(x, tap_dim, 0, shifts * slide.stride - slide.span)
+    groups = enumerate(tg.split(x, slide.stride, tap_dim))
+    return reduce(add, (padded(taps, place_dim, n, shifts - 1 - n) for n, taps in groups))
+
+
+def _interleaved(x: Tensor, count: int) -> Tensor:
+    """[..., phases..., steps...] with each dim's phases side by side."""
+    first = x.ndim - 2 * count
+    order = [*range(first), *(first + d + side for d in range(count) for side in (count, 0))]
+    pairs = tg.permute(x, order)
+    sizes = [pairs.shape[dim] * pairs.shape[dim + 1] for dim in range(first, x.ndim, 2)]
+    # A write has strides, where a reshape would divide each index, which is ten times slower.
+    result: Tensor = tg.empty((*x.shape[:first], *sizes), dtype=x.dtype)
+    tg.copy_(unpermuted(tg.reshape(result, pairs.shape, alias=True), order), x)
+    return result
 
 
 def tap_count(slides: Sequence[Slide]) -> int:

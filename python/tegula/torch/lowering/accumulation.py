@@ -1,0 +1,56 @@
+"""Sums at indices that give the same bits on every run, as float atomics would not."""
+
+from collections.abc import Sequence
+
+import tegula as tg
+from tegula import Tensor
+from tegula.torch.lowering.operands import (
+    convert,
+    element_count,
+    is_float,
+    moved,
+    positions,
+    widened,
+)
+
+# Enough for each iteration to outweigh its index reads, and few enough to stay in registers.
+_MOST_COLUMNS = 256
+
+
+def added_at(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
+    """A copy of `x` with `values` added at `x[tuple(indices)]`, in row-major order."""
+    if x.dtype == tg.bool:
+        return added_at(convert(x, tg.int64), indices, convert(values, tg.int64)) != 0
+    if not is_float(x):
+        return tg.index_put(x, indices, values, accumulate=True)
+    indexed, sliced = x.shape[: len(indices)], x.shape[len(indices) :]
+    rows = tg.full((), 0)
+    for index, size in zip(indices, indexed, strict=True):
+        # Looking an index up checks it, and counts a negative one from the end.
+        rows = rows * size + tg.index(positions(size), [index])
+    width = element_count(sliced)
+    terms = tg.reshape(tg.expand(values, (*rows.shape, *sliced)), (rows.numel(), width))
+    result = tg.clone(tg.reshape(x, (element_count(indexed), width)))
+    _add_rows(result, tg.flatten(rows), terms)
+    return tg.clone(tg.reshape(result, x.shape))
+
+
+def _add_rows(result: Tensor, rows: Tensor, terms: Tensor) -> None:
+    """Sorts the terms by their row. The first of each row then sums them all."""
+    width = result.shape[1]
+    step = _MOST_COLUMNS if isinstance(width, tg.Scalar) else max(min(width, _MOST_COLUMNS), 1)
+    rows, order = tg.sort(rows)
+    is_first = rows != tg.pad(rows, (1, 0), -1)[:-1]
+    ends = tg.searchsorted(rows, rows, right=True)
+    for first, column in tg.parallel(terms.shape, step=(1, step)):
+        with tg.when(is_first[first]):
+            row = result[rows[first]]
+            total = tg.clone(widened(tg.view(row, (step,), (column,))))
+            for term in tg.loop(first, ends[first]):
+                total += tg.view(terms[order[term]], (step,), (column,))
+            tg.assemble_(row, convert(total, result.dtype), (column,))
+
+
+def added_along(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+    """A copy of `x` with the slices of `values` added to those of `dim` at the 1-D `index`."""
+    return moved(added_at(moved(x, dim, 0), [index], moved(values, dim, 0)), 0, dim)

@@ -1,0 +1,81 @@
+"""Embeddings, and bags of them. The bags' auxiliary results are those of PyTorch's CPU kernels."""
+
+from functools import partial
+from typing import Any
+
+import tegula as tg
+from tegula import Tensor
+from tegula.torch.lowering.accumulation import added_at
+from tegula.torch.lowering.operands import Size, aten, convert, filled, positions, widened
+from tegula.torch.lowering.scatters import index_reduce
+from tegula.torch.lowering.table import UnsupportedError, lowers
+
+_SUM, _MEAN, _MAX = range(3)
+
+
+@lowers(aten.embedding.default)
+def embedding(weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tensor:
+    return tg.index_select(weight, 0, indices)
+
+
+def _bags_of(indices: Tensor, offsets: Tensor) -> Tensor:
+    return tg.searchsorted(convert(offsets, tg.int64), positions(indices.shape[0]), right=True) - 1
+
+
+def _winners(rows: Tensor, bags: Tensor, is_used: Tensor, count: Size) -> Tensor:
+    """For each bag and column, the first of its largest rows. A NaN wins only from the front."""
+    length, shape = rows.shape[0], (count, rows.shape[1])
+
+    def first_where(holds: Tensor) -> Tensor:
+        places = tg.where(holds, positions(length, 0, 2), length)
+        none = filled(shape, length, tg.int64)
+        return index_reduce(none, 0, bags, tg.expand(places, rows.shape), "amin")
+
+    numbers = tg.where(is_used & ~tg.isnan(rows), rows, -float("inf"))
+    largest = index_reduce(filled(shape, -float("inf"), rows.dtype), 0, bags, numbers, "amax")
+    is_front = tg.index_select(first_where(is_used), 0, bags) == positions(length, 0, 2)
+    is_largest = rows == tg.index_select(largest, 0, bags)
+    return first_where(is_used & (is_largest | (is_front & tg.isnan(rows))))
+
+
+def embedding_bag(
+    is_forward_only: bool,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_by_frequency: bool = False,
+    mode: int = _SUM,
+    sparse: bool = False,
+    sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_index: int = -1,
+) -> tuple[Tensor, ...]:
+    if indices.ndim != 1:
+        raise UnsupportedError("the indices of bags must be a vector")
+    count, length = offsets.shape[0] - include_last_offset, indices.shape[0]
+    tg.check(offsets[:1] == 0, "offsets[0] must be 0")
+    tg.check(tg.pad(offsets, (0, 1), length)[1:] >= offsets, "offsets must rise within the indices")
+    # Indices that belong to no bag go to a spare one.
+    owners = _bags_of(indices, offsets)
+    is_used = (owners >= 0) & (owners < count) & ((indices != padding_index) | (padding_index < 0))
+    bags = tg.where(is_used, owners, count)
+    sizes = tg.bincount(bags, count + 1)[:count]
+    rows = widened(tg.index_select(weight, 0, indices, mask=is_used))
+    bag_sizes = tg.pad(sizes, (0, int(is_forward_only and include_last_offset)))
+    if mode == _MAX:
+        winners = _winners(rows, bags, is_used[:, None], count + 1)[:count]
+        result = tg.gather(rows, 0, winners, mask=winners < length)
+        chosen = tg.index_select(indices, 0, winners, mask=winners < length)
+    else:
+        terms = rows if sample_weights is None else rows * sample_weights[:, None]
+        result = added_at(filled((count + 1, rows.shape[1]), 0, rows.dtype), [bags], terms)[:count]
+        result = result / tg.maximum(sizes, 1)[:, None] if mode == _MEAN else result
+        chosen = tg.zeros_like(sizes)
+    if mode == _SUM and weight.dtype in (tg.float32, tg.float16) and padding_index < 0:
+        owners = owners[:0]
+    auxiliaries = (convert(x, offsets.dtype) for x in (owners, bag_sizes, chosen))
+    return convert(result, weight.dtype), *auxiliaries
+
+
+lowers(aten._embedding_bag.default)(partial(embedding_bag, False))
+lowers(aten._embedding_bag_forward_only.default)(partial(embedding_bag, True))

@@ -1,0 +1,144 @@
+"""Writes to the places that tensors name."""
+
+from typing import Any
+
+import tegula as tg
+from tegula import Tensor
+from tegula.torch.lowering.accumulation import added_along, added_at
+from tegula.torch.lowering.elementwise import div
+from tegula.torch.lowering.indexing import Indices, Selection, as_index, is_mask
+from tegula.torch.lowering.operands import (
+    Number,
+    Operand,
+    at_least_1d,
+    aten,
+    convert,
+    filled,
+    fitted,
+    is_constant,
+    is_float,
+    limits,
+    lying_along,
+    moved,
+    positions,
+    resized,
+    unpermuted,
+    widened,
+    wrapped,
+)
+from tegula.torch.lowering.table import UnsupportedError, lowers
+
+
+def _put_where(x: Tensor, dim: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    """`index_put` with one mask, which starts at `dim`."""
+    later = x.ndim - dim - mask.ndim
+    if values.ndim > later:
+        selected = values.ndim - later - 1
+        if values.shape[selected] != 1:
+            raise UnsupportedError("the number of places that a mask selects depends on its data")
+        values = tg.reshape(values, resized(values.shape, selected, *(1,) * mask.ndim))
+    mask = convert(mask, tg.bool)[(..., *(None,) * later)]
+    return tg.reshape(tg.where(mask, x + values if accumulate else values, x), x.shape)
+
+
+@lowers(aten.index_put.default, aten._unsafe_index_put.default)
+def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+    values = convert(values, x.dtype)
+    given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
+    if len(given) == 1 and is_mask(given[0][1]):
+        return _put_where(x, *given[0], values, accumulate)
+    selection = Selection(x, indices)
+    missing = len(selection.result_order) - values.ndim
+    values = values[(None,) * missing] if missing >= 0 else values[(0,) * -missing]
+    values = unpermuted(values, selection.result_order)
+    if accumulate:
+        sums = added_at(tg.permute(x, selection.order), selection.indices, values)
+        return unpermuted(sums, selection.order)
+    result = tg.clone(x)
+    tg.index_put_(tg.permute(result, selection.order), selection.indices, values)
+    return result
+
+
+@lowers(aten.put.default)
+def put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
+    flat = index_put(tg.flatten(x), [tg.flatten(index)], tg.flatten(values), accumulate)
+    return tg.clone(tg.reshape(flat, x.shape))
+
+
+def _from_start(index: Tensor, x: Tensor, dim: int) -> Tensor:
+    """`index` as a vector. Looking it up refuses a negative one, which `index_put` would take."""
+    return tg.index_select(positions(at_least_1d(x).shape[dim]), 0, at_least_1d(index))
+
+
+@lowers(aten.index_add.default)
+def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number = 1) -> Tensor:
+    if not is_constant(alpha, 1):
+        source = source * wrapped(alpha, x.dtype)
+    sums = added_along(at_least_1d(x), dim, _from_start(index, x, dim), at_least_1d(source))
+    return sums if x.ndim else sums[0]
+
+
+@lowers(aten.index_copy.default)
+def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    result = tg.clone(at_least_1d(x))
+    slices = moved(at_least_1d(source), dim, 0)
+    tg.index_put_(moved(result, dim, 0), [_from_start(index, x, dim)], slices)
+    return result if x.ndim else result[0]
+
+
+def _mark_each_row(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    """One place along `dim`, as in the gradient of a loss. Unlike a write, this fuses."""
+    size = x.shape[dim]
+    tg.check((index >= 0) & (index < size), "an index of scatter is out of range")
+    return tg.where(positions(size, dim, x.ndim) == index, value, x)
+
+
+@lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter(x: Tensor, dim: int, index: Tensor, source: Operand, reduce: Any = None) -> Tensor:
+    target, index, values = at_least_1d(x), as_index(index), fitted(source, x.dtype)
+    if index.ndim != target.ndim and index.numel() == 0:
+        return tg.clone(x)
+    if reduce is not None:
+        # Halves round once, and Tegula does no arithmetic on bools.
+        wide = tg.int64 if x.dtype == tg.bool else widened(x).dtype
+        joined = tg.scatter(convert(target, wide), dim, index, convert(values, wide), reduce=reduce)
+        result = convert(joined, x.dtype)
+    elif values.ndim == 0 and list(index.shape) == resized(target.shape, dim, 1):
+        result = _mark_each_row(target, dim, index, values)
+    else:
+        result = tg.scatter(target, dim, index, values)
+    return result if x.ndim else result[0]
+
+
+@lowers(aten.scatter_add.default)
+def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return scatter(x, dim, index, source, "add")
+
+
+@lowers(aten.scatter_reduce.two)
+def scatter_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    lowest, highest = limits(x.dtype)
+    join, identity = {
+        "sum": ("add", 0),
+        "mean": ("add", 0),
+        "prod": ("multiply", 1),
+        "amax": ("max", lowest),
+        "amin": ("min", highest),
+    }[reduce]
+    counts = scatter(filled(x.shape, int(include_self), tg.int64), dim, index, 1, "add")
+    start = x if include_self else tg.where(counts > 0, wrapped(identity, x.dtype), x)
+    result = scatter(widened(start), dim, index, widened(source), join)
+    if reduce == "mean":
+        result = div(result, tg.maximum(counts, 1), None if is_float(x) else "floor")
+    return convert(result, x.dtype)
+
+
+@lowers(aten.index_reduce.default)
+def index_reduce(
+    x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+) -> Tensor:
+    source = at_least_1d(source)
+    index = tg.expand(lying_along(at_least_1d(index), dim, source.ndim), source.shape)
+    return scatter_reduce(x, dim, index, source, reduce, include_self)
