@@ -17,11 +17,13 @@ from tegula.torch.lowering.operands import (
     convert,
     is_constant,
     larger,
+    limits,
+    lying_along,
     positions,
     resized,
     widened,
 )
-from tegula.torch.lowering.pooling import flat_indices, largest_with_index, lowest
+from tegula.torch.lowering.pooling import flat_indices, largest_with_index, sum_of_taps
 from tegula.torch.lowering.table import lowers
 
 
@@ -60,31 +62,31 @@ def _areas(sizes: Sequence[Size], counts: Sequence[Size]) -> Any:
     lengths = []
     for dim, (size, count) in enumerate(zip(sizes, counts, strict=True)):
         start, end = _bounds(size, count)
-        lengths.append((end - start)[(..., *(None,) * (len(sizes) - 1 - dim))])
+        lengths.append(lying_along(end - start, dim, len(sizes)))
     return math.prod(lengths)
 
 
 def avg_pool(count: int, x: Tensor, counts: Sequence[Size]) -> Tensor:
-    total = tg.sum(_windows(widened(x), counts), _tap_dims(count))
+    total = sum_of_taps(_windows(widened(x), counts), _tap_dims(count))
     return convert(total / _areas(x.shape[-count:], counts), x.dtype)
 
 
 def avg_pool_backward(count: int, grad: Tensor, x: Tensor) -> Tensor:
     sizes = x.shape[-count:]
     shares = widened(grad) / _areas(sizes, grad.shape[-count:])
-    return convert(tg.sum(_windows(shares, sizes), _tap_dims(count)), x.dtype)
+    return convert(sum_of_taps(_windows(shares, sizes), _tap_dims(count)), x.dtype)
 
 
 def max_pool(count: int, x: Tensor, counts: Sequence[Size]) -> tuple[Tensor, ...]:
     indices = _windows(flat_indices(x.shape[-count:]), counts, -1)
-    return largest_with_index(_windows(x, counts, lowest(x)), indices, _tap_dims(count))
+    return largest_with_index(_windows(x, counts, limits(x.dtype)[0]), indices, _tap_dims(count))
 
 
 def max_pool_backward(count: int, grad: Tensor, x: Tensor, indices: Tensor) -> Tensor:
     sizes = x.shape[-count:]
     has_won = _windows(indices, sizes, -1) == flat_indices(sizes)[(slice(None), None) * count]
-    shares = tg.where(has_won, _windows(grad, sizes), 0)
-    return tg.sum(shares, _tap_dims(count))
+    shares = tg.where(has_won, _windows(widened(grad), sizes), 0)
+    return convert(sum_of_taps(shares, _tap_dims(count)), x.dtype)
 
 
 for _count in (2, 3):

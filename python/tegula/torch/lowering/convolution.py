@@ -10,6 +10,7 @@ from tegula.torch.lowering.operands import (
     convert,
     element_count,
     is_float,
+    lying_along,
     padded,
     widened,
 )
@@ -92,7 +93,7 @@ def convolution(
     else:
         sums = _correlate(x, weight, slides, int(groups))
     if bias is not None:
-        sums = sums + bias[(..., *(None,) * len(slides))]
+        sums = sums + lying_along(bias, 1, x.ndim)
     return convert(sums, x.dtype)
 
 

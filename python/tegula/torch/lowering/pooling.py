@@ -1,17 +1,28 @@
 """Pooling over sliding windows. The gradients gather, so they need no atomics."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.elementwise import div
-from tegula.torch.lowering.operands import aten, convert, is_float, positions, widened
+from tegula.torch.lowering.operands import (
+    Size,
+    aten,
+    convert,
+    element_count,
+    is_float,
+    limits,
+    positions,
+    widened,
+)
 from tegula.torch.lowering.table import lowers
 from tegula.torch.lowering.windows import fold, slides_of, unfold
 
 Steps = int | Sequence[int]
+
+_MOST_UNROLLED = 27
 
 
 class _Pool:
@@ -94,7 +105,9 @@ def largest_with_index(windows: Tensor, indices: Tensor, dims: Sequence[int]) ->
 
 def max_pool(count: int, x: Tensor, *options: Any) -> tuple[Tensor, ...]:
     pool = _Pool(count, x, *options)
-    return largest_with_index(pool.windows(x, lowest(x)), pool.tap_indices(), pool.tap_dims)
+    return largest_with_index(
+        pool.windows(x, limits(x.dtype)[0]), pool.tap_indices(), pool.tap_dims
+    )
 
 
 def max_pool_backward(count: int, grad: Tensor, x: Tensor, *rest: Any) -> Tensor:
@@ -116,7 +129,7 @@ def avg_pool(
     override: int | None = None,
 ) -> Tensor:
     pool = _Pool(count, x, kernel, stride, padding, 1, ceil_mode)
-    total = tg.sum(pool.windows(widened(x)), pool.tap_dims)
+    total = sum_of_taps(pool.windows(widened(x)), pool.tap_dims)
     divisor = pool.divisor(count_padding, override)
     return convert(div(total, divisor, None if is_float(x) else "trunc"), x.dtype)
 

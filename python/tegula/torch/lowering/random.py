@@ -99,9 +99,8 @@ def randint(
     kind = dtype_of(dtype, tg.int64)
     largest = _largest_whole(kind)
     tg.check(low < high, "random integers need low < high")
-    fits = (high - 1 <= largest) & (
-        low >= (-largest if kind.is_floating_point else limits(kind)[0])
-    )
+    lowest = -largest if kind.is_floating_point else limits(kind)[0]
+    fits = (low >= lowest) & (high - 1 <= largest)
     if kind.is_floating_point and not fits:
         raise UnsupportedError(f"{kind.name} does not hold every integer of the range")
     tg.check(fits, f"the range is out of bounds for {kind.name}")
