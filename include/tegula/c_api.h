@@ -88,7 +88,7 @@ enum {
 
 typedef struct TegulaPlan TegulaPlan;
 
-/* Runs a plan, and allocates nothing.
+/* Runs a plan, and allocates nothing, except for the few exports that docs/c.md describes.
  *
  * With null `tensors` and a `count` of 0, it runs on the memory that it was planned on. Otherwise
  * `tensors` stand for those of the planning call, in its order, without the null ones; an export's
@@ -148,8 +148,7 @@ TEGULA_API TegulaStatus tegula_plan_result_count(const TegulaPlan* plan, size_t*
  * own that says how much room it has: the run overwrites that with the true shape.
  *
  * `same_as` gets -1, unless the function returns an argument or an earlier result again. It then
- * gets that one's position in the run's `tensors`, and the same tensor must stand in both places.
- */
+ * gets that one's position in the run's `tensors`, and one tensor must stand in both places. */
 TEGULA_API TegulaStatus tegula_plan_result(const TegulaPlan* plan, size_t index,
                                            TegulaTensor* description, int64_t* same_as);
 
@@ -159,8 +158,7 @@ TEGULA_API TegulaStatus tegula_plan_result(const TegulaPlan* plan, size_t index,
 typedef const TegulaTensor* TegulaInput;
 /* Null if absent. */
 typedef const TegulaTensor* TegulaOptional;
-/* Null if unwanted, and then not computed. It may be the very same view as an input of x's shape.
- */
+/* Null if unwanted, and then not computed. It may be the same view as an input of x's shape. */
 typedef const TegulaTensor* TegulaResult;
 
 enum {

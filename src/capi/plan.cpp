@@ -130,7 +130,7 @@ TegulaPlan::TegulaPlan(std::shared_ptr<const Variant> variant,
     places_.push_back({std::move(names[i]), arrays[i], traced.signature.arrays[i].written});
 
   const PlanningHost host(device_, most_threads_);
-  const Rehearsal rehearsal(variant_->executable(), arrays, symbols, host);
+  const Rehearsal rehearsal(variant_->executable(), symbols, host);
   aligned_workspace_bytes_ = rehearsal.workspace_bytes();
   constexpr size_t kNowhere = SIZE_MAX;
   output_places_.resize(rehearsal.outputs().size(), kNowhere);
@@ -173,7 +173,7 @@ void TegulaPlan::describe_result(size_t index, TegulaTensor& description, int64_
 }
 
 bool TegulaPlan::Place::has_unknown_size() const {
-  return std::ranges::count(shape, kUnknownSize) > 0;
+  return std::ranges::count(shape_of(view), kUnknownSize) > 0;
 }
 
 void TegulaPlan::Place::require_fit(const TegulaTensor& tensor, const ir::ArrayView& given) const {

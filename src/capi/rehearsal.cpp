@@ -6,14 +6,13 @@
 
 namespace tegula::capi {
 
-Rehearsal::Rehearsal(const Executable& executable, std::span<const ir::ArrayView> arrays,
-                     std::span<const int64_t> symbols, const Host& host)
+Rehearsal::Rehearsal(const Executable& executable, std::span<const int64_t> symbols,
+                     const Host& host)
     : executable_(executable),
       host_(host),
       symbols_(symbols.begin(), symbols.end()),
       symbols_are_known_(symbols.size(), true) {
   const Script& script = executable.script();
-  for (const ir::ArrayView& array : arrays) addresses_.push_back(array.data);
   addresses_.resize(script.slot_count, reinterpret_cast<void*>(Workspace::kAlignmentBytes));
   offsets_.resize(script.slot_count);
   outputs_.resize(script.first_temporary - script.first_output);

@@ -17,8 +17,7 @@ class Rehearsal {
   };
 
   /// Makes the kernels ready for the device, and raises the faults that no data could avoid.
-  Rehearsal(const Executable& executable, std::span<const ir::ArrayView> arrays,
-            std::span<const int64_t> symbols, const Host& host);
+  Rehearsal(const Executable& executable, std::span<const int64_t> symbols, const Host& host);
 
   /// The value of `e` at the end of a run, or kUnknownSize.
   int64_t size_of(const ir::Expr& e) const { return value_of(e).value_or(kUnknownSize); }
@@ -45,7 +44,7 @@ class Rehearsal {
   const Host& host_;
   std::vector<int64_t> symbols_;
   std::vector<bool> symbols_are_known_;
-  /// By slot. Only their alignment matters.
+  /// By slot. All are aligned, since a library takes only such matrices, and needs the most memory.
   std::vector<void*> addresses_;
   std::vector<std::optional<size_t>> offsets_;
   Workspace workspace_{INT64_MAX};

@@ -30,9 +30,9 @@ using Names = std::initializer_list<std::pair<T, std::string_view>>;
 
 std::optional<int64_t> integer_in(std::string_view word) {
   int64_t value = 0;
-  const char* const end = word.data() + word.size();
-  const auto parsed = std::from_chars(word.data(), end, value);
-  return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(value) : std::nullopt;
+  const auto parsed = std::from_chars(word.data(), word.data() + word.size(), value);
+  if (parsed.ec != std::errc() || parsed.ptr != word.data() + word.size()) return std::nullopt;
+  return value;
 }
 
 std::string header_for(std::string_view body) {

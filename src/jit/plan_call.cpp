@@ -113,7 +113,7 @@ void require_plan_argument_count(const ArgumentKinds& expected, size_t count) {
 void reject_plan_call(std::string_view why) {
   fail(ErrorKind::Value,
        "[Plan] the arguments differ from those that this plan was compiled for: ", why,
-       ". A plan never compiles again, as the function itself would");
+       ". Unlike the function itself, a plan never compiles again");
 }
 
 }  // namespace tegula

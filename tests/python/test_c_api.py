@@ -23,7 +23,8 @@ from c_api import (
     plan_operator,
     quantizer,
 )
-from cuda_device import to_device, to_host
+from cuda_device import ON_REAL_GPU, to_device, to_host
+from test_cuda_runtime import driver_calls
 
 ROOT = Path(__file__).parents[2]
 FUNCTIONS = runpy.run_path(str(ROOT / "tests/exports/functions.py"))
@@ -102,7 +103,7 @@ def test_each_operator_gives_the_bits_of_tg_nn(name):
         assert got[field].tobytes() == expected[field].tobytes(), field
 
 
-@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, id="cuda")])
+@pytest.mark.parametrize("on_gpu", [False, True])
 def test_a_plan_runs_in_place_and_on_other_data(on_gpu):
     move, back = (to_device, to_host) if on_gpu else (np.copy, np.asarray)
     values = [(random(5, 300), random(5, 300), random(300)) for _ in range(2)]
@@ -267,6 +268,30 @@ def test_an_export_describes_its_results_and_fills_them(every_step):
     ]:
         with pytest.raises(CError, match=message):
             plan.run(*tensors)
+
+
+def test_a_temporary_whose_size_comes_from_data_needs_no_workspace(tmp_path):
+    count, total = np.array([50_001]), np.array(0)
+    middle = tg.jit(lambda count: tg.cumsum(tg.arange(count[0]), 0)[count[0] // 2])
+    middle.compile(count).export(tmp_path)
+    plan = plan_export(tmp_path, count)
+    assert plan.workspace_bytes < 8 * count[0]
+    plan.run(count, total)
+    assert total == sum(range(25_001))
+
+
+@pytest.mark.skipif(ON_REAL_GPU, reason="needs the mock driver")
+def test_a_gpu_run_only_launches_on_the_callers_stream(tmp_path):
+    x = random(3000, 6)
+    on_gpu, y = to_device(x), to_device(np.zeros_like(x))
+    tg.jit(lambda x: x - tg.amax(x, 0)).compile(on_gpu).export(tmp_path)
+    plan = plan_export(tmp_path, on_gpu)
+    assert plan.workspace_bytes > 0
+    with driver_calls() as calls:
+        plan.run(on_gpu, y, on_gpu=True, stream=77)
+    assert {call.stream for call in calls if call.name == "cuLaunchKernel"} == {77}
+    assert not [call for call in calls if "Async" in call.name or "Module" in call.name]
+    np.testing.assert_array_equal(to_host(y), x - x.max(0))
 
 
 def test_a_bad_export_or_call_is_an_error(every_step, tmp_path):
