@@ -333,7 +333,9 @@ class Grouper {
     const bool depends = std::ranges::any_of(members, [&](const Member& member) {
       return !conflicts(program(), member.statement, statement).empty();
     });
-    if (!depends || statement.reduce != nullptr || statement.is_routine()) return std::nullopt;
+    const bool is_pointwise = statement.reduce == nullptr && statement.root->op != Op::Accumulate &&
+                              !statement.is_routine();
+    if (!depends || !is_pointwise) return std::nullopt;
     const Shape rows = members[0].row_shape();
     const std::optional<std::vector<int>> axes =
         matching_row_axes(program(), members, statement, element_count(rows));

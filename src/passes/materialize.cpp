@@ -17,6 +17,9 @@ constexpr int kLargestStatementCost = 400;
 /// Composing maps that divide multiplies the size of the index, so only this many are chained.
 constexpr int kDeepestDivision = 3;
 
+/// A table with this many readers, as a model's rotary angles have, earns a kernel of its own.
+constexpr int kManyReaders = 4;
+
 bool is_narrow(const Node& value) { return itemsize(value.dtype) == 1 && value.dtype != bool_; }
 
 /// Whether each source element serves a block of some dim, as the scale of a group does.
@@ -45,6 +48,8 @@ struct Facts {
   bool feeds_product = false;
   bool feeds_other = false;
   int uses = 0;
+  /// The same, seen through any Reindex.
+  int readers = 0;
   const Node* user = nullptr;
 
   // From the operands, back to loads and stored values.
@@ -52,6 +57,8 @@ struct Facts {
   bool cost_counted = false;
   /// The value is exact arithmetic on elements of a byte or less, as a dequantised weight is.
   bool decodes_bytes = false;
+  /// The value is all that becomes of a Matmul, point by point, so it can be stored in its place.
+  bool replaces_product = false;
   int division_depth = 0;
   std::set<int> classes_read;
   /// The id of the newest reduction behind the value, and the shape that it was broadcast in.
@@ -93,6 +100,7 @@ class Materializer {
     for (const Value operand : user.operands) {
       Facts& facts = facts_[operand];
       ++facts.uses;
+      facts.readers += is_reindex ? above.readers : 1;
       facts.user = &user;
       facts.repeated |= facts.context >= 0 && facts.context != context;
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
@@ -145,12 +153,16 @@ class Materializer {
       return node.op == Op::Elementwise && facts.cost > policy_.shared_cost;
     if (facts.decodes_bytes && !facts.feeds_other) return false;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
+    // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
+    // anew from all its terms; the second spares each tile of a product the norm before it.
+    if (facts.replaces_product || (facts.feeds_product && facts.newest_reduction >= 0)) return true;
     if (facts.newest_reduction >= 0) {
       return facts.cost > (facts.feeds_broadcast ? policy_.row_value_cost : policy_.shared_cost);
     }
     // A lone scalar is computed outside the loops anyway.
     if (proves_nonnegative(1 - element_count(node.shape))) return false;
-    return facts.cost > (facts.feeds_broadcast ? policy_.broadcast_cost : policy_.shared_cost);
+    const bool is_cheaper_anew = facts.feeds_broadcast && facts.readers < kManyReaders;
+    return facts.cost > (is_cheaper_anew ? policy_.broadcast_cost : policy_.shared_cost);
   }
 
   void decide(const Node& node) {
@@ -174,6 +186,11 @@ class Materializer {
         if (node.op == Op::Elementwise || node.map.is_reshape)
           facts.natural_shape = from.natural_shape;
       }
+      const bool is_pointwise =
+          node.op == Op::Elementwise || (node.op == Op::Reindex && node.map.is_reshape);
+      const bool is_product = operand->op == Op::Matmul && policy_.kind == Buffer::Kind::Temporary;
+      facts.replaces_product |=
+          is_pointwise && !from.repeated && (is_product || (from.replaces_product && !from.stored));
       facts.decodes_bytes |= from.stored ? is_narrow(*operand) : from.decodes_bytes;
       if (from.stored) {
         ++facts.cost;

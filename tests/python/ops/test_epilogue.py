@@ -85,3 +85,16 @@ def test_integer_sums_are_int32_or_with_a_scale_float32(target):
         "tg.matmul(a, b, scale=2)": (sums * 2).astype(np.float32),
     }
     check(target, expected, {"a": a, "b": b})
+
+
+def test_a_column_sum_of_a_product_is_no_epilogue():
+    @tg.jit
+    def function(a, b):
+        product = tg.relu(a @ b)
+        return product, product.sum(0)
+
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, shape).astype(np.float32) for shape in [(70, 9), (9, 40)])
+    product, total = function(a, b)
+    assert np.array_equal(product, np.maximum(a @ b, 0))
+    assert np.array_equal(total, product.sum(0))
