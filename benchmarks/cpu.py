@@ -17,6 +17,7 @@ harness.restart_without_page_faults()
 import torch  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
+import models  # noqa: E402
 import norms  # noqa: E402
 import products  # noqa: E402
 import quantize  # noqa: E402
@@ -263,7 +264,7 @@ def main() -> None:
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
     norm_rows = [rms_norm, layer_norm, rms_norm_backward, layer_norm_backward, group_norm]
     rows = [add_rms_quant, softmax, *norm_rows, mx_quantize, rope, top_8]
-    harness.run_chosen([*rows, *matrices, warm_call, first_call])
+    harness.run_chosen([*rows, *matrices, warm_call, first_call, *models.BENCHMARKS])
 
 
 if __name__ == "__main__":

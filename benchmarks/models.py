@@ -80,7 +80,7 @@ def step_on(backend: str, model: Any, step: str) -> Step:
     return STEPS[step](model, run)
 
 
-def speed() -> None:
+def model_speed() -> None:
     rows = []
     for name in MODELS:
         model = build(name)
@@ -127,7 +127,7 @@ def cold(backend: str, name: str) -> list[float]:
     return list(json.loads(done.stdout))
 
 
-def compile_time() -> None:
+def model_compile_time() -> None:
     rows = []
     for name in MODELS:
         ours, theirs = cold("tegula", name), cold("inductor", name)
@@ -138,6 +138,8 @@ def compile_time() -> None:
     header = ["Case", "Tegula", "Its first call", "Inductor", "Its first call", "Time ratio"]
     print_table("Cold compile of the backend alone", header, rows)
 
+
+BENCHMARKS = (model_speed, model_compile_time)
 
 if __name__ == "__main__":
     print(json.dumps(seconds_in_backend(*sys.argv[1:])))

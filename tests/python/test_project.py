@@ -59,7 +59,7 @@ def test_the_stubs_and_the_table_of_operations_are_current():
     assert output_of("tools/describe_ops.py", "--check") == ""
 
 
-PAGES = ["python", "tiles", "nn", "pytorch", "random", "debugging", "export", "architecture"]
+PAGES = "python tiles nn pytorch torch-compile random debugging export architecture".split()
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
