@@ -5,6 +5,7 @@
 #include "convert.h"
 #include "cpu/isa.h"
 #include "cuda/libraries.h"
+#include "device_runtime.h"
 #include "tegula/runtime.h"
 
 namespace tegula::python {
@@ -121,6 +122,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_dtypes(module);
   bind_device_array(module);
   bind_runtime(module);
+  bind_device_runtime(module);
   bind_scalar(module);
   bind_function(module);
   bind_ops(module);

@@ -42,6 +42,7 @@ Driver load(void* library) {
          ". Update it to one that supports CUDA 12 or later.");
   };
   Driver api{};
+  api.library = library;
   find("cuInit", api.init);
   find("cuDriverGetVersion", api.get_version);
   find("cuGetErrorName", api.get_error_name);

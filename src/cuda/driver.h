@@ -53,6 +53,8 @@ struct Driver {
 
   /// The newest CUDA that it supports, as 12040 for 12.4.
   int version;
+  /// For `dlsym`.
+  void* library;
 
   /// Throws unless `status` is success. `action` follows "could not".
   void check(Status status, std::string_view action) const {

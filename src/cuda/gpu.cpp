@@ -17,8 +17,8 @@ constexpr int kRelaxedCapture = 2;
 std::array<std::atomic<const Gpu*>, kMostGpus> gpus;
 std::mutex mutex;  // never reached in a forked child, which `driver()` refuses
 
-Gpu open(const Driver& api, Device device) {
-  int handle = 0;
+/// All but its context and its words. Sets `handle` to its CUdevice.
+Gpu describe(const Driver& api, Device device, int& handle) {
   api.check(api.device_get(&handle, device.cuda_index), text("open ", device));
   const auto attribute = [&](int which) {
     int value = 0;
@@ -31,6 +31,12 @@ Gpu open(const Driver& api, Device device) {
     fail(ErrorKind::Device, device, " is an sm_", opened.architecture, " GPU, but Tegula needs sm_",
          kOldestArchitecture, " (Ampere) or later. Use a newer GPU, or arrays on the CPU.");
   }
+  return opened;
+}
+
+Gpu open(const Driver& api, Device device) {
+  int handle = 0;
+  Gpu opened = describe(api, device, handle);
   api.check(api.retain_primary_context(&opened.context, handle), text("open ", device));
 
   const RelaxedScope scope(opened);
@@ -69,6 +75,14 @@ std::vector<const Gpu*> open_gpus() {
     if (each != nullptr && driver_is_usable()) opened.push_back(each);
   }
   return opened;
+}
+
+int usable_gpu_count() {
+  const Driver& api = driver();
+  int count = 0, handle = 0;
+  api.check(api.device_count(&count), "count the GPUs");
+  describe(api, Device::cuda(0), handle);
+  return std::min(count, kMostGpus);
 }
 
 ContextScope::ContextScope(const Gpu& gpu) : api_(gpu.api) {

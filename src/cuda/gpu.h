@@ -51,6 +51,9 @@ struct Gpu {
 const Gpu& gpu(Device device);
 std::vector<const Gpu*> open_gpus();
 
+/// How many GPUs there are. Opens none, but throws if the first cannot be used.
+int usable_gpu_count();
+
 /// Makes a GPU's context current on this thread while it lives.
 class ContextScope {
  public:
