@@ -10,6 +10,8 @@ DEV := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/python"
 TEST := $(DEV) TEGULA_CACHE_DIR="$(CURDIR)/build/kernel-cache"
 
 CXX_FILES = $(shell find include src python/bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.c')
+SHIM := python/tegula/torch/device/shim
+FORMATTED_FILES = $(CXX_FILES) $(shell find $(SHIM) -type f)
 PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
 
 .PHONY: demo build test test-package fuzz bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
@@ -23,6 +25,7 @@ build: $(BUILD)/build.ninja $(VENV)/.development
 test: build
 	$(TEST) ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	$(TEST) pytest --quiet --numprocesses $(JOBS)
+	$(TEST) pytest --quiet --numprocesses $(JOBS) tests/python/device
 
 # Builds an sdist, builds a wheel from that, and runs the first example on it outside the checkout.
 test-package: $(VENV)/.development
@@ -44,6 +47,7 @@ SCHEDULES := tests/python/test_cuda_schedules.py tests/python/test_cuda_tiles.py
 
 test-gpu: build/gpu/.installed
 	$(GPU) $(PYTHON) -m pytest --quiet -m cuda
+	$(GPU) $(PYTHON) -m pytest --quiet tests/python/device
 
 sanitize-gpu: build/gpu/.installed
 	for tool in memcheck racecheck; do \
@@ -57,14 +61,15 @@ lint: $(BUILD)/build.ninja $(VENV)/.development
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/ruff" check .
 	"$(BIN)/mypy"
-	@"$(BIN)/clang-format" --dry-run --Werror $(CXX_FILES)
+	@"$(BIN)/clang-format" --dry-run --Werror $(FORMATTED_FILES)
 	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
 	  xargs -P $(JOBS) -n 1 "$(BIN)/clang-tidy" --quiet -p $(BUILD)
+	@PATH="$(BIN):$$PATH" tools/tidy_shim.sh $(JOBS)
 
 format: $(VENV)/.development
 	"$(BIN)/ruff" check --fix-only .
 	"$(BIN)/ruff" format .
-	@"$(BIN)/clang-format" -i $(CXX_FILES)
+	@"$(BIN)/clang-format" -i $(FORMATTED_FILES)
 
 # Rewrites what is generated from the op table.
 stubs: build

@@ -15,3 +15,5 @@ python -m venv fresh
 fresh/bin/pip install --quiet tegula-*.whl
 TEGULA_CACHE_DIR="$work/cache" fresh/bin/python "$checkout/examples/01_add_rms_quant.py" | tail -n 2
 test -f fresh/lib/python*/site-packages/tegula/ops.pyi
+shim=tegula/torch/device/shim
+diff --recursive "$checkout/python/$shim" fresh/lib/python*/site-packages/$shim

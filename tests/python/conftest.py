@@ -8,6 +8,10 @@ import pytest
 import tegula as tg
 from tegula._core import supported_isas
 
+# The device takes over `torch.accelerator` and must precede any backward pass, so its tests need a
+# process of their own: `pytest tests/python/device`.
+collect_ignore = ["device"]
+
 
 @pytest.fixture(params=supported_isas())
 def isa(request, monkeypatch):

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+import torch
+
+import tegula.torch.device  # noqa: F401
+
+# Not "auto", which would take the mock driver for a GPU once another module had pointed to it.
+torch.tegula.set_option("memory", "cuda" if os.environ.get("TEGULA_TEST_GPU") == "1" else "host")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def option():
+    """`torch.tegula.set_option`, undone after the test."""
+    before = {}
+
+    def change(name, value):
+        before.setdefault(name, torch.tegula.get_option(name))
+        torch.tegula.set_option(name, value)
+
+    yield change
+    for name, value in before.items():
+        torch.tegula.set_option(name, value)
