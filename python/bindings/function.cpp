@@ -265,6 +265,7 @@ Parameters parameters_from(const nb::list& described) {
 
 void bind_function(nb::module_& module) {
   bind_plan(module, call_plan);
+  bind_device_plans(module);
   using Self = nb::pointer_and_handle<Function>;
   static const std::array<PyType_Slot, 3> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_function)},

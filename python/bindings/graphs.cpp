@@ -1,6 +1,9 @@
 // What a compiler of another framework's graphs needs: to compile before there is data, and to
 // name that framework's ops and lines.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
+
+#include <utility>
 
 #include "arrays.h"
 
@@ -12,17 +15,21 @@ struct Placeholder {
 };
 
 void make_placeholder(Placeholder* self, nb::handle dtype, const std::vector<int64_t>& shape,
-                      const std::vector<int64_t>& strides, int cuda_index) {
+                      const std::vector<int64_t>& strides, int cuda_index,
+                      std::optional<uintptr_t> address) {
   const std::optional<DType> known = dtype_from(dtype);
   if (!known || shape.size() > ir::kMaxRank || strides.size() != shape.size())
     fail(ErrorKind::Value, "[Placeholder] needs a dtype, and at most 8 sizes with their strides");
   ir::ArrayView view{nullptr, *known, static_cast<int>(shape.size()), {}, {}, false, {cuda_index}};
   std::ranges::copy(shape, view.shape.begin());
   std::ranges::copy(strides, view.strides.begin());
-  // Each gets addresses of its own, so that no two seem to overlap. Python's lock guards this.
+  if (known == float4_e2m1) view.packing.dtype = std::exchange(view.dtype, uint8);
+  // By default each gets addresses of its own, so that no two seem to overlap. Python's lock guards
+  // this.
   static uintptr_t next_address = 0;
-  view.data = reinterpret_cast<void*>(next_address);  // NOLINT(performance-no-int-to-ptr)
-  next_address = reinterpret_cast<uintptr_t>(view.byte_range().second);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  view.data = reinterpret_cast<void*>(address.value_or(next_address));
+  if (!address) next_address = reinterpret_cast<uintptr_t>(view.byte_range().second);
   new (self) Placeholder{view};
 }
 
@@ -40,7 +47,8 @@ const ir::ArrayView* placeholder_view(nb::handle object) {
 void bind_graphs(nb::module_& module) {
   nb::class_<Placeholder>(module, "Placeholder",
                           "Stands for a PyTorch tensor in `Function.compile`. It has no data.")
-      .def("__init__", make_placeholder);
+      .def("__init__", make_placeholder, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg("address") = nb::none());
   nb::class_<Blaming>(module, "blaming", "A context whose ops count as one, at a given line.")
       .def("__init__", [](Blaming* self, nb::handle op, nb::handle file,
                           int line) { new (self) Blaming{{to_text(op), to_text(file), line}}; })

@@ -19,4 +19,7 @@ nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywor
 /// `call` is the type's slot.
 void bind_plan(nb::module_& module, ternaryfunc call);
 
+/// What the PyTorch device needs to run plans.
+void bind_device_plans(nb::module_& module);
+
 }  // namespace tegula::python

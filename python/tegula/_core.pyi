@@ -238,6 +238,8 @@ def outline(
     /,
 ) -> list[tuple[DType, list[Any]]]: ...
 def unaliased(tensors: Sequence[Tensor], /) -> tuple[Tensor, ...]: ...
+def device_plan_table() -> int: ...
+def device_plan(plan: Plan, /) -> int: ...
 def is_dtype(value: object) -> builtins.bool: ...
 def search_for_cuda_libraries(folders: list[str]) -> None: ...
 def load_native_library(
@@ -263,7 +265,13 @@ class Placeholder:
     """Stands for a PyTorch tensor in `Function.compile`. It has no data."""
 
     def __init__(
-        self, dtype: DTypeLike, shape: Sequence[int], strides: Sequence[int], cuda_index: int, /
+        self,
+        dtype: DTypeLike,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        cuda_index: int,
+        /,
+        address: int | None = None,
     ) -> None: ...
 
 class blaming:

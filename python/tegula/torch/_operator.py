@@ -21,6 +21,9 @@ ABSENT = torch.bool
 OPERATORS: dict[torch._ops.OpOverload, "Operator"] = {}
 """Every operator that Tegula has registered, those of `custom_op` too."""
 
+OBSERVERS: list[Callable[[torch._ops.OpOverload], None]] = []
+"""Each is told of every operator that is registered from now on."""
+
 _runs_directly: dict[int, bool] = {}
 
 
@@ -64,6 +67,8 @@ class Operator:
             self.overload, functools.partial(fake_results, self.function), lib=library
         )
         OPERATORS[self.overload] = self
+        for observe in OBSERVERS:
+            observe(self.overload)
 
     def implement(self, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
         self.library.impl(self.name, kernel, key, with_keyset=with_keyset)

@@ -1,0 +1,127 @@
+"""What the kernel must know of an operator before any call. The enums are `operator.h`'s."""
+
+import enum
+from collections.abc import Iterator
+
+import torch
+
+from tegula.torch._operator import OPERATORS
+from tegula.torch.device._dispatch.implementations import lowerings_for, steps_for
+from tegula.torch.device._dispatch.schemas import (
+    Answer,
+    Form,
+    base_type,
+    functional_of,
+    overload_named,
+    returns_tensors,
+    short_name,
+)
+from tegula.torch.lowering.table import Op
+
+
+class Treatment(enum.IntEnum):
+    FIXED = 0
+    RUN_TIME = 1
+    FACTOR = 2
+    EXPONENT = 3
+    MOVED = 4
+
+
+class Rehearsal(enum.IntEnum):
+    NONE = 0
+    REAL = 1
+    SMALL = 2
+
+
+_TAKE_HOST_OPERANDS = "eq ne lt le gt ge maximum minimum".split()
+# PyTorch does not tag all of these as pointwise.
+_ALSO_ELEMENTWISE = """__lshift__ __rshift__ _prelu_kernel copy elu elu_backward fill floor_divide
+    gelu gelu_backward hardshrink_backward hardsigmoid_backward hardswish hardswish_backward
+    hardtanh_backward leaky_relu leaky_relu_backward masked_fill mish_backward rsub
+    softplus_backward softshrink_backward""".split()
+# These would take the CPU far longer than a compile takes.
+_PRODUCTS = "addmm baddbmm bmm mm".split()
+# Their composite kernels would do, but slower or not at all.
+_TAKEN_FROM_COMPOSITES = """arange convolution convolution_backward embedding
+    embedding_sparse_backward masked_fill""".split()
+
+# Sizes by the schema, but a model has few of each, and kernels gain much from knowing them.
+_FIXED_SIZES = """dilation groups group ignore_index kernel_size normalized_shape output_padding
+    padding padding_idx stride""".split()
+_BY_NAME = {
+    **dict.fromkeys(("alpha", "beta"), Treatment.FACTOR),
+    **dict.fromkeys(("correction", "exponent", "ord", "p"), Treatment.EXPONENT),
+}
+
+
+def _is_elementwise(op: Op) -> bool:
+    is_named = torch.Tag.pointwise in op.tags or short_name(op) in _ALSO_ELEMENTWISE
+    return (
+        op.namespace == "aten"
+        and is_named
+        and len(op._schema.returns) == 1
+        and returns_tensors(op)
+        and torch.Tag.nondeterministic_seeded not in op.tags
+    )
+
+
+def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
+    kind = base_type(parameter)
+    if kind == "Tensor":
+        is_indices = str(parameter.type) == "List[Optional[Tensor]]"
+        is_operand = short_name(functional) in _TAKE_HOST_OPERANDS and not parameter.is_out
+        is_moved = functional.namespace == "aten" and (is_indices or is_operand)
+        return Treatment.MOVED if is_moved else Treatment.FIXED
+    if kind in ("number", "float"):
+        is_own = functional in OPERATORS
+        if is_own and kind == "number":
+            return Treatment.EXPONENT
+        return Treatment.RUN_TIME if is_own else _BY_NAME.get(parameter.name, Treatment.RUN_TIME)
+    is_size = kind == "SymInt" and (functional in OPERATORS or parameter.name not in _FIXED_SIZES)
+    is_bound = short_name(functional) == "random"
+    return Treatment.RUN_TIME if is_size or (is_bound and kind == "int") else Treatment.FIXED
+
+
+def describe(name: str) -> Answer:
+    op = overload_named(name)
+    form, functional = functional_of(op)
+    lowerings = lowerings_for(functional)
+    is_elementwise = _is_elementwise(functional)
+    collapses = is_elementwise and bool(lowerings)
+    if op.namespace != "aten" or not torch._C._dispatch_has_computed_kernel_for_dispatch_key(
+        name, "CPU"
+    ):
+        rehearsal = Rehearsal.NONE
+    elif collapses or short_name(functional) in _PRODUCTS:
+        rehearsal = Rehearsal.SMALL
+    else:
+        # The fallback is a run on the CPU already.
+        is_native = lowerings or steps_for(functional) or form is not Form.PLAIN
+        rehearsal = Rehearsal.REAL if is_native else Rehearsal.NONE
+    is_random = any(each.is_random for each in lowerings)
+    flags = [is_elementwise, collapses, is_random, "batch_norm" in name]
+    treatments = [_treatment(functional, each) for each in op._schema.arguments]
+    return Answer(
+        [int(each) for each in (form, rehearsal, *flags, *treatments)], text=functional.name()
+    )
+
+
+def operators_to_take() -> Iterator[Op]:
+    """Those for which a composite kernel would come before ours, and should not."""
+
+    def registered(*keys: str) -> set[str]:
+        names = map(torch._C._dispatch_get_registrations_for_dispatch_key, keys)
+        return {name for each in names for name in each if name.startswith("aten::")}
+
+    on_cpu = registered("CPU") - registered("PrivateUse1")
+    # These only allocate, and call their `out=` form.
+    structured = on_cpu & registered("CompositeExplicitAutogradNonFunctional")
+    yield from map(overload_named, sorted(structured))
+    composite = registered("CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    for op in map(overload_named, sorted(on_cpu & composite - structured)):
+        if lowerings_for(functional_of(op)[1]) and not op.is_view:
+            yield op
+    for packet in (getattr(torch.ops.aten, name) for name in _TAKEN_FROM_COMPOSITES):
+        for op in (getattr(packet, overload) for overload in packet.overloads()):
+            if op.name() in composite - on_cpu and not op._schema.is_mutable:
+                yield op

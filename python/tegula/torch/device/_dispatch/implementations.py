@@ -1,0 +1,63 @@
+"""The ways to run an operator. The first that fits a call runs it, and the host comes last."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from tegula.torch.lowering.readers import READERS
+
+from tegula.torch.device._dispatch import elementwise, layers  # noqa: F401
+from tegula.torch.device._dispatch.composites import COMPOSITES
+from tegula.torch.lowering import decompositions
+from tegula.torch.lowering.operands import aten
+from tegula.torch.lowering.operators import lowering_for
+from tegula.torch.lowering.table import Lowering, Op
+
+Steps = Callable[..., Any]
+"""Takes what its operator takes, and calls other operators on real tensors."""
+
+# Each count of operands would need a kernel of its own.
+_MOST_JOINED = 4
+
+
+def _join_by_copies(tensors: list[torch.Tensor], dim: int = 0) -> torch.Tensor:
+    # A tensor of shape [0] joins any others, whatever their rank.
+    parts = [each for each in tensors if each.shape != (0,)] or tensors
+    sizes = [each.shape[dim] for each in parts]
+    shape = list(parts[0].shape)
+    shape[dim] = sum(sizes)
+    dtype = functools.reduce(torch.promote_types, (each.dtype for each in tensors))
+    result = parts[0].new_empty(shape, dtype=dtype)
+    for place, part in zip(result.split(sizes, dim), parts, strict=True):
+        if part.shape != place.shape:
+            raise RuntimeError("Sizes of tensors must match except in the dim that they join along")
+        place.copy_(part)
+    return result
+
+
+def preferred_steps(op: Op, arguments: dict[str, Any]) -> Steps | None:
+    """Steps that come before any plan, for these arguments."""
+    if op is aten.cat.default:
+        tensors = arguments["tensors"]
+        if len(tensors) > _MOST_JOINED or any(each.is_complex() for each in tensors):
+            return _join_by_copies
+    return None
+
+
+def lowerings_for(op: Op) -> list[Lowering]:
+    """Each makes one plan of a call."""
+    return [each for each in (COMPOSITES.get(op), lowering_for(op)) if each is not None]
+
+
+@functools.cache
+def _decompositions() -> dict[Op, Steps]:
+    return {
+        aten.convolution_overrideable.default: aten.convolution.default,
+        **decompositions(),
+        **READERS,
+    }
+
+
+def steps_for(op: Op) -> Steps | None:
+    return _decompositions().get(op)

@@ -1,0 +1,180 @@
+#include "operators/blocked.h"
+
+#include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/accumulate.h>
+
+#include <algorithm>
+
+#include "operators/kernel.h"
+
+namespace tegula::device {
+namespace {
+
+/// A batch of matrices, stored as [batch, column block, padded row, column in the block].
+struct Blocks {
+  explicit Blocks(const at::Tensor& tensor)
+      : dtype(tensor.scalar_type()),
+        rows(tensor.dim() == 1 ? tensor.size(0) : size_or_one(tensor, -2)),
+        columns(tensor.dim() == 1 ? 1 : size_or_one(tensor, -1)),
+        batch(c10::multiply_integers(
+            tensor.sizes().slice(0, std::max<int64_t>(tensor.dim() - 2, 0)))),
+        width(tensor.itemsize() == 1 ? 32 : 16),
+        padded_rows((rows + 15) / 16 * 16),
+        column_blocks((columns + width - 1) / width) {}
+
+  static int64_t size_or_one(const at::Tensor& tensor, int64_t dim) {
+    return tensor.dim() == 0 ? 1 : tensor.size(dim);
+  }
+
+  size_t bytes() const {
+    return batch * column_blocks * padded_rows * width * c10::elementSize(dtype);
+  }
+
+  at::ScalarType dtype;
+  int64_t rows;
+  int64_t columns;
+  int64_t batch;
+  int64_t width;
+  int64_t padded_rows;
+  int64_t column_blocks;
+};
+
+/// While there are none, a call need not look at its storages.
+std::atomic<int64_t> blocked_storage_count = 0;
+/// Set while this thread converts, and so sees blocked storage as the bytes that it holds.
+thread_local bool is_converting = false;
+
+struct BlockedStorage final : c10::StorageImpl {
+  explicit BlockedStorage(const Blocks& layout)
+      : StorageImpl(use_byte_size_t(), static_cast<int64_t>(layout.bytes()), device_allocator(),
+                    true),
+        blocks(layout) {
+    ++blocked_storage_count;
+  }
+  ~BlockedStorage() override { --blocked_storage_count; }
+
+  /// Nothing once it has been made row-major.
+  std::optional<Blocks> blocks;
+};
+
+BlockedStorage* blocked_storage_of(const at::Tensor& tensor) {
+  if (blocked_storage_count.load(std::memory_order_relaxed) == 0 || is_converting) return nullptr;
+  if (!is_on_device(tensor) || !tensor.has_storage()) return nullptr;
+  auto* storage = dynamic_cast<BlockedStorage*>(tensor.storage().unsafeGetStorageImpl());
+  return storage != nullptr && storage->blocks ? storage : nullptr;
+}
+
+/// Copies the elements between a blocked storage and a row-major one, and leaves the padding alone.
+void convert(const Blocks& blocks, const c10::Storage& blocked, const c10::Storage& plain,
+             bool to_plain) {
+  if (blocks.bytes() == 0) return;
+  const BelowAutograd below_autograd;
+  is_converting = true;
+  const auto finish = c10::make_scope_exit([] { is_converting = false; });
+  const int64_t block = blocks.padded_rows * blocks.width;
+  const auto copy_blocks = [&](int64_t first, int64_t count, int64_t width) {
+    if (count * width == 0) return;
+    const c10::DimVector shape = {blocks.batch, count, blocks.rows, width};
+    const at::Tensor in_blocks =
+        bytes_of(blocked)
+            .view(blocks.dtype)
+            .as_strided(shape, {blocks.column_blocks * block, block, blocks.width, 1},
+                        first * block);
+    const at::Tensor in_rows =
+        bytes_of(plain)
+            .view(blocks.dtype)
+            .as_strided(shape, {blocks.rows * blocks.columns, blocks.width, blocks.columns, 1},
+                        first * blocks.width);
+    to_plain ? in_rows.copy_(in_blocks) : in_blocks.copy_(in_rows);
+  };
+  const int64_t whole = blocks.columns / blocks.width;
+  copy_blocks(0, whole, blocks.width);
+  copy_blocks(whole, 1, blocks.columns % blocks.width);
+}
+
+c10::Storage zeroed(c10::Storage storage) {
+  const BelowAutograd below_autograd;
+  const bool was_converting = std::exchange(is_converting, true);
+  const auto finish = c10::make_scope_exit([&] { is_converting = was_converting; });
+  bytes_of(storage).zero_();
+  return storage;
+}
+
+}  // namespace
+
+bool is_blocked(const at::Tensor& tensor) { return blocked_storage_of(tensor) != nullptr; }
+
+bool has_blocked_storage(Arguments arguments) {
+  if (blocked_storage_count.load(std::memory_order_relaxed) == 0) return false;
+  bool found = false;
+  for (const c10::IValue& argument : arguments)
+    for_each_tensor(argument, [&](const at::Tensor& tensor) { found |= is_blocked(tensor); });
+  return found;
+}
+
+at::Tensor to_blocked(const at::Tensor& tensor) {
+  const BelowAutograd below_autograd;
+  const c10::DeviceGuard guard(tensor.device());
+  const Blocks blocks(tensor);
+  const at::Tensor plain = tensor.new_empty(tensor.sizes()).copy_(tensor);
+  const c10::Storage storage = zeroed(c10::Storage(c10::make_intrusive<BlockedStorage>(blocks)));
+  convert(blocks, storage, plain.storage(), /*to_plain=*/false);
+  return view_into(storage, 0, plain);
+}
+
+void unblock_storage(const at::Tensor& tensor) {
+  BlockedStorage* const storage = blocked_storage_of(tensor);
+  if (storage == nullptr) return;
+  const BelowAutograd below_autograd;
+  const at::Tensor plain = PlainCopies()(bytes_of(tensor.storage()));
+  storage->blocks.reset();
+  bytes_of(tensor.storage()).copy_(plain);
+}
+
+at::Tensor PlainCopies::operator()(const at::Tensor& tensor) const {
+  const BlockedStorage* const storage = blocked_storage_of(tensor);
+  if (storage == nullptr) return tensor;
+  c10::Storage& copy = copies_[storage];
+  if (!copy) {
+    const c10::DeviceGuard guard(tensor.device());
+    // As large as the original, since saving a tensor reads all of its storage.
+    copy = zeroed({c10::Storage::use_byte_size_t(), storage->sym_nbytes(), device_allocator(), true});
+    convert(*storage->blocks, tensor.storage(), copy, /*to_plain=*/true);
+  }
+  return view_into(copy, tensor.storage_offset(), tensor);
+}
+
+void PlainCopies::write_back(const at::Tensor& tensor) const {
+  if (const BlockedStorage* const storage = blocked_storage_of(tensor))
+    convert(*storage->blocks, tensor.storage(), copies_.at(storage), /*to_plain=*/false);
+}
+
+Stack run_unblocked(const Operator& op, Arguments arguments) {
+  const PlainCopies copies;
+  Stack plain;
+  for (const c10::IValue& argument : arguments) plain.push_back(map_tensors(argument, copies));
+  Stack results = run_operator(op, plain);
+
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!op.writes(i) && !op.hides_writes) continue;
+    const bool is_lone = arguments[i].isTensor() && is_blocked(arguments[i].toTensor());
+    if (is_lone && plain[i].toTensor().sizes() != arguments[i].toTensor().sizes()) {
+      const BelowAutograd below_autograd;
+      arguments[i].toTensor().set_(to_blocked(plain[i].toTensor()));
+    } else {
+      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) { copies.write_back(tensor); });
+    }
+    for (c10::IValue& result : results) {
+      if (is_lone && result.is(plain[i])) result = arguments[i];
+    }
+  }
+  const auto first = std::ranges::find_if(arguments, [](const c10::IValue& argument) {
+    return argument.isTensor() && is_on_device(argument.toTensor());
+  });
+  if (op.is_elementwise && op.form == Form::Plain && is_blocked(first->toTensor()))
+    results.front() = to_blocked(results.front().toTensor());
+  return results;
+}
+
+}  // namespace tegula::device

@@ -1,0 +1,36 @@
+// Blocked (NZ) storage. The format belongs to the storage, whose tensors keep the sizes and strides
+// that they would have if it were row-major. So views need not know, and kernels see a plain copy.
+#pragma once
+
+#include <map>
+
+#include "operators/operator.h"
+
+namespace tegula::device {
+
+bool is_blocked(const at::Tensor& tensor);
+bool has_blocked_storage(Arguments arguments);
+
+/// A copy of `tensor` in blocked storage.
+at::Tensor to_blocked(const at::Tensor& tensor);
+
+/// Makes the tensor's storage row-major, for all its tensors.
+void unblock_storage(const at::Tensor& tensor);
+
+/// Row-major copies of blocked storages, one for each however many tensors share it.
+class PlainCopies {
+ public:
+  /// The same view of the copy; `tensor` itself unless it is blocked.
+  at::Tensor operator()(const at::Tensor& tensor) const;
+  /// Stores the copy of the tensor's storage back, if it has one.
+  void write_back(const at::Tensor& tensor) const;
+
+ private:
+  mutable std::map<const c10::StorageImpl*, c10::Storage> copies_;
+};
+
+/// Runs a call on plain copies. Destinations keep their format, and an elementwise result takes
+/// that of the first input.
+Stack run_unblocked(const Operator& op, Arguments arguments);
+
+}  // namespace tegula::device

@@ -1,0 +1,127 @@
+#include "operators/kernel.h"
+
+#include <c10/core/DeviceGuard.h>
+
+#include "operators/blocked.h"
+#include "operators/host.h"
+#include "operators/launch.h"
+#include "operators/placement.h"
+
+namespace tegula::device {
+namespace {
+
+Stack run_plan(Launch& launch, const Call& call) {
+  Stack results = launch.run();
+  if (call.op.form == Form::InPlace) results.push_back(call.arguments.front());
+  return results;
+}
+
+Stack run_steps(const Call& call, const Entry& entry, bool is_rehearsed) {
+  const Operator& op = call.op;
+  Answer answer;
+  try {
+    answer = ask("run_steps", {entry.steps, is_rehearsed,
+                               list_of(call.arguments)});
+  } catch (const std::exception&) {
+    if (!is_rehearsed) rehearse(op, call.arguments, Rehearsal::Real);
+    throw;
+  }
+  if (!answer.text.empty()) {
+    if (is_rehearsed) op.remember(call.key(), {.route = Route::Host, .reason = answer.text});
+    return fall_back(op, call.arguments, call.device, answer.text);
+  }
+  Stack results = std::move(answer.tensors);
+  for (c10::IValue& result : results) {
+    if (result.isNone()) result = at::Tensor();
+  }
+  for (const int64_t truth : answer.numbers) results.emplace_back(truth != 0);
+  return results;
+}
+
+Stack run_unplanned(const Call& call, const Entry& entry, bool is_rehearsed) {
+  switch (entry.route) {
+    case Route::Steps: return run_steps(call, entry, is_rehearsed);
+    case Route::Functional: return run_functional(call.op, call.arguments);
+    default: return fall_back(call.op, call.arguments, call.device, entry.reason);
+  }
+}
+
+Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
+  Call call(op, arguments, device, /*ignores_layout=*/false);
+  const std::shared_ptr<const Entry> known = op.find(call.key());
+  if (known && known->route != Route::Plan) return run_unplanned(call, *known, false);
+  Arrays arrays;
+  for (const at::Tensor* tensor : call.tensors) {
+    if (const std::optional<api::Array> array = array_of(*tensor)) arrays.push_back(*array);
+  }
+  if (known) {
+    Launch launch(call, arrays, known->plans);
+    if (launch.is_found()) return run_plan(launch, call);
+  }
+
+  // Stand-ins would not tell the strides of an elementwise result.
+  const Rehearsal how = op.collapses ? Rehearsal::Real : op.rehearsal;
+  Stack expected = rehearse(op, arguments, how);
+  Entry entry = choose_route(call, known.get(), arguments, expected);
+  if (entry.route == Route::Plan) {
+    Launch launch(call, arrays, entry.plans);
+    TORCH_INTERNAL_ASSERT(launch.is_found(), "the plan for ", op.name, " refuses its call");
+    if (how != Rehearsal::Real || launch.gives_shapes_of(expected)) {
+      expected.clear();
+      op.remember(call.key(), entry);
+      return run_plan(launch, call);
+    }
+    entry = {.route = Route::Host, .reason = "its lowering gives other shapes than PyTorch"};
+  }
+  // One call that no plan can serve does not take their plans from the others of its kind.
+  if (!known) op.remember(call.key(), entry);
+  return run_unplanned(call, entry, !known);
+}
+
+}  // namespace
+
+Entry choose_route(const Call& call, const Entry* earlier, Arguments arguments,
+                   const Stack& expected, const at::Tensor& destination) {
+  const Answer answer =
+      ask("choose_route", {call.op.name, call.roles, list_of(arguments),
+                           list_of(expected), destination, uses_gpu() ? call.device.index() : -1,
+                           options.dynamic_shapes.load()});
+  auto number = answer.numbers.begin();
+  Entry entry{.route = static_cast<Route>(*number++), .reason = answer.text};
+  if (entry.route == Route::Steps) entry.steps = *number;
+  if (entry.route != Route::Plan) return entry;
+
+  if (earlier != nullptr) entry.plans = earlier->plans;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  Plan& plan = entry.plans.emplace_back(Plan{reinterpret_cast<const void*>(*number++), {}});
+  // Each order comes after its length, which is negative for an undefined result.
+  while (number != answer.numbers.end()) {
+    const int64_t length = *number++;
+    std::optional<c10::DimVector>& order = plan.orders.emplace_back();
+    if (length < 0) continue;
+    order.emplace(number, number + length);
+    number += length;
+  }
+  return entry;
+}
+
+Stack run_operator(const Operator& op, Arguments arguments) {
+  const c10::Device device = place(op, arguments);
+  const c10::DeviceGuard guard(device);
+  if (op.is_elementwise) require_no_partial_overlap(op, arguments);
+  if (has_blocked_storage(arguments)) return run_unblocked(op, arguments);
+  if (op.collapses) {
+    if (std::optional<at::Tensor> result = run_collapsed(op, arguments, device))
+      return {std::move(*result)};
+  }
+  return run_general(op, arguments, device);
+}
+
+void boxed_kernel(const c10::OperatorHandle& handle, Stack* stack) {
+  const Operator& op = Operator::of(handle);
+  Stack results = run_operator(op, op.arguments_in(*stack));
+  torch::jit::drop(*stack, op.treatments.size());
+  for (c10::IValue& result : results) stack->push_back(std::move(result));
+}
+
+}  // namespace tegula::device

@@ -1,0 +1,113 @@
+// What is known about each operator, and how each kind of call to it runs. The enums have twins in
+// the Python package `dispatch`, which makes these decisions.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "operators/arguments.h"
+
+namespace tegula::device {
+
+enum class Form : uint8_t { Plain, InPlace, Out };
+
+/// What becomes of one argument.
+enum class Treatment : uint8_t {
+  Fixed,     ///< plans specialise on its numbers
+  RunTime,   ///< they take its numbers at launch
+  Factor,    ///< at launch, unless it is 1
+  Exponent,  ///< at launch, unless it is a small multiple of a half
+  Moved,     ///< its host tensors are copied to the device
+};
+
+enum class Rehearsal : uint8_t {
+  None,
+  Real,   ///< on copies of the operands
+  Small,  ///< on small stand-ins, which suits an operator whose sizes need only be equal
+};
+
+enum class Route : uint8_t {
+  Plan,        ///< one launch
+  Steps,       ///< Python code that calls other operators
+  Functional,  ///< the functional form, and a copy to the destinations
+  Host,        ///< the counted fallback
+};
+
+struct Plan {
+  const void* handle;
+  /// For each result, its dims from the outermost in memory. Nothing for an undefined result.
+  std::vector<std::optional<c10::DimVector>> orders;
+};
+
+/// How to run the calls that have one key.
+struct Entry {
+  Route route = Route::Plan;
+  /// The first whose guards hold runs.
+  std::vector<Plan> plans;
+  /// Python's number for the steps.
+  int64_t steps = 0;
+  /// Why the host is needed.
+  std::string reason;
+  /// Of an elementwise result.
+  at::ScalarType dtype = at::ScalarType::Undefined;
+};
+
+struct Answer {
+  std::vector<int64_t> numbers;
+  Stack tensors;
+  std::string text;
+};
+
+/// Calls the Python function of that name in `dispatch`. Any thread may.
+Answer ask(const char* question, std::initializer_list<c10::IValue> arguments);
+/// A list that may hold anything, for `ask`.
+c10::IValue list_of(std::span<const c10::IValue> items);
+
+class Operator {
+ public:
+  /// Lasts as long as the process.
+  static const Operator& of(const c10::OperatorHandle& handle);
+
+  const c10::FunctionSchema& schema() const { return handle.schema(); }
+  bool writes(size_t argument) const { return written_[argument]; }
+  Arguments arguments_in(Stack& stack) const { return Arguments(stack).last(treatments.size()); }
+
+  /// Null if no call had the key.
+  std::shared_ptr<const Entry> find(std::string_view key) const;
+  std::shared_ptr<const Entry> remember(std::string_view key, Entry entry) const;
+
+  c10::OperatorHandle handle;
+  /// As "aten::add.Tensor".
+  std::string name;
+  Form form;
+  /// Set unless the form is plain.
+  std::optional<c10::OperatorHandle> functional;
+  Rehearsal rehearsal;
+  bool is_elementwise;
+  /// Its plans see broadcast operands with as few dims as their strides allow.
+  bool collapses;
+  /// Its plans take a seed before their other scalars.
+  bool is_random;
+  /// It may write to arguments that its schema does not mark.
+  bool hides_writes;
+  std::vector<Treatment> treatments;
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  explicit Operator(const c10::OperatorHandle& described);
+
+  c10::OperatorName operator_name_;
+  std::vector<bool> written_;
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<std::string, std::shared_ptr<const Entry>, Hash, std::equal_to<>>
+      entries_;
+};
+
+/// From "aten::add.Tensor".
+c10::OperatorName parse_operator_name(const std::string& name);
+
+}  // namespace tegula::device
