@@ -6,7 +6,7 @@ import ctypes
 import torch
 
 from tegula import _core
-from tegula.torch.device import _autocast, _options, _profiler, _shim, module
+from tegula.torch.device import _autocast, _dispatch, _options, _profiler, _shim, module
 
 
 def _register() -> None:
@@ -29,6 +29,7 @@ def _register() -> None:
     module.manual_seed_all(torch.initial_seed())
     _autocast.register(rules)
     _profiler.register()
+    _dispatch.register()
 
 
 _register()

@@ -23,6 +23,9 @@ from tegula.torch.device._devices import memory_kind as memory_kind
 from tegula.torch.device._devices import set_device as set_device
 from tegula.torch.device._devices import stream as stream
 from tegula.torch.device._devices import synchronize as synchronize
+from tegula.torch.device._dispatch.fallbacks import fallbacks as fallbacks
+from tegula.torch.device._dispatch.formats import format_cast as format_cast
+from tegula.torch.device._dispatch.formats import get_format as get_format
 from tegula.torch.device._options import get_option as get_option
 from tegula.torch.device._options import set_option as set_option
 from tegula.torch.device._random import get_rng_state as get_rng_state

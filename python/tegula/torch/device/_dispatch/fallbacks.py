@@ -5,10 +5,10 @@ import warnings
 from collections import Counter
 
 import torch
-from tegula.torch.device._options import get_option
 
 import tegula as tg
 from tegula.torch.device._dispatch.schemas import Answer
+from tegula.torch.device._options import get_option
 
 FATAL = (tg.CompileError, tg.DeviceError, MemoryError, torch.OutOfMemoryError, Warning)
 """Errors that are no reason to try another implementation."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tegula.torch.lowering.readers import READERS
 
 from tegula.torch.device._dispatch import elementwise, layers  # noqa: F401
 from tegula.torch.device._dispatch.composites import COMPOSITES
@@ -55,7 +54,6 @@ def _decompositions() -> dict[Op, Steps]:
     return {
         aten.convolution_overrideable.default: aten.convolution.default,
         **decompositions(),
-        **READERS,
     }
 
 

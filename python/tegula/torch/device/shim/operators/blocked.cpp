@@ -139,7 +139,8 @@ at::Tensor PlainCopies::operator()(const at::Tensor& tensor) const {
   if (!copy) {
     const c10::DeviceGuard guard(tensor.device());
     // As large as the original, since saving a tensor reads all of its storage.
-    copy = zeroed({c10::Storage::use_byte_size_t(), storage->sym_nbytes(), device_allocator(), true});
+    copy =
+        zeroed({c10::Storage::use_byte_size_t(), storage->sym_nbytes(), device_allocator(), true});
     convert(*storage->blocks, tensor.storage(), copy, /*to_plain=*/true);
   }
   return view_into(copy, tensor.storage_offset(), tensor);

@@ -20,8 +20,7 @@ Stack run_steps(const Call& call, const Entry& entry, bool is_rehearsed) {
   const Operator& op = call.op;
   Answer answer;
   try {
-    answer = ask("run_steps", {entry.steps, is_rehearsed,
-                               list_of(call.arguments)});
+    answer = ask("run_steps", {entry.steps, is_rehearsed, list_of(call.arguments)});
   } catch (const std::exception&) {
     if (!is_rehearsed) rehearse(op, call.arguments, Rehearsal::Real);
     throw;
@@ -82,10 +81,9 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
 
 Entry choose_route(const Call& call, const Entry* earlier, Arguments arguments,
                    const Stack& expected, const at::Tensor& destination) {
-  const Answer answer =
-      ask("choose_route", {call.op.name, call.roles, list_of(arguments),
-                           list_of(expected), destination, uses_gpu() ? call.device.index() : -1,
-                           options.dynamic_shapes.load()});
+  const Answer answer = ask(
+      "choose_route", {call.op.name, call.roles, list_of(arguments), list_of(expected), destination,
+                       uses_gpu() ? call.device.index() : -1, options.dynamic_shapes.load()});
   auto number = answer.numbers.begin();
   Entry entry{.route = static_cast<Route>(*number++), .reason = answer.text};
   if (entry.route == Route::Steps) entry.steps = *number;
