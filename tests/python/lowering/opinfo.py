@@ -1,6 +1,6 @@
 """Checks the table against PyTorch's OpInfo samples.
 
-As a script, it checks every entry or those named, and prints what falls back and what fails.
+As a module, it checks every entry or those named, and prints what falls back and what fails.
 """
 
 import argparse
@@ -8,10 +8,10 @@ import collections
 import warnings
 
 import torch
-from lowered import Lowered, assert_matches, graph_of, ops_of, with_gradients
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from lowering.lowered import Lowered, assert_matches, graph_of, ops_of, with_gradients
 from tegula.torch.lowering import LOWERINGS
 from tegula.torch.lowering.table import UnsupportedError
 

@@ -11,6 +11,7 @@ from tegula.torch.lowering.operands import (
     element_count,
     is_float,
     lying_along,
+    moved,
     padded,
     widened,
 )
@@ -125,6 +126,23 @@ def convolution_backward(
     if wanted[2]:
         of_bias = tg.sum(grad, (0, *range(2, grad.ndim)))
     return tuple(g if g is None else convert(g, x.dtype) for g in (of_x, of_weight, of_bias))
+
+
+@lowers(aten.conv_tbc.default)
+def conv_tbc(x: Tensor, weight: Tensor, bias: Tensor, padding: Size = 0) -> Tensor:
+    """Of [time, batch, channels], by [taps, inputs, outputs]."""
+    x, weight = tg.permute(x, (1, 2, 0)), tg.permute(weight, (2, 1, 0))
+    return tg.permute(convolution(x, weight, bias, [1], [padding], [1], False, [0], 1), (2, 0, 1))
+
+
+@lowers(aten.unfold.default)
+def windows_along(x: Tensor, dim: int, size: Size, step: Size) -> Tensor:
+    """The decomposition needs `as_strided`."""
+    if x.ndim == 0:
+        return x[None][:size]
+    slide = Slide(int(size), int(step), 0, 1)
+    windows = unfold(moved(x, dim, -1), [slide], [slide.places(x.shape[dim])])
+    return moved(windows, -1, dim % x.ndim)
 
 
 def _patches(sizes: Sequence[Size], *options: Steps) -> tuple[list[Slide], list[Size]]:

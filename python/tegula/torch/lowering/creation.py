@@ -1,6 +1,8 @@
 """Ops that make a tensor from numbers."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import tegula as tg
@@ -18,6 +20,7 @@ from tegula.torch.lowering.operands import (
     positions,
     prims,
     promoted,
+    wrapped,
 )
 from tegula.torch.lowering.table import lowers
 
@@ -64,3 +67,48 @@ def arange_from_zero(end: Number, **options: Any) -> Tensor:
 @lowers(prims.iota.default)
 def iota(length: Size, start: Size, step: Size, dtype: DType, **placement: Any) -> Tensor:
     return convert(positions(length) * step + start, dtype)
+
+
+@lowers(aten.range.default, aten.range.step)
+def closed_range(
+    start: Number, end: Number, step: Number = 1, dtype: DType | None = None, **placement: Any
+) -> Tensor:
+    kind = dtype_of(dtype)
+    tg.check(step != 0, "step must be nonzero")
+    tg.check((end - start) * step >= 0, "upper bound and lower bound inconsistent with step sign")
+    if not kind.is_floating_point:
+        start, end, step = int(start), int(end), int(step)
+    steps = convert(positions(int((end - start) / step) + 1), tg.float64)
+    return convert(steps * step + start, kind)
+
+
+def _window(
+    shape_at: Callable[..., Tensor],
+    length: Size,
+    periodic: bool = True,
+    *coefficients: Number,
+    dtype: DType | None = None,
+    **placement: Any,
+) -> Tensor:
+    """`shape_at` takes the fraction of the period."""
+    kind = dtype_of(dtype)
+    tg.check(kind.is_floating_point, "a window needs a floating point dtype")
+    tg.check(length >= 0, "a window needs a non-negative length")
+    place = convert(positions(length), tg.float64 if kind == tg.float64 else tg.float32)
+    values = shape_at(place / (length - (not periodic)), *coefficients)
+    return convert(tg.where(wrapped(length - 1, tg.bool), values, 1), kind)
+
+
+def _hamming(fraction: Tensor, alpha: Number = 0.54, beta: Number = 0.46) -> Tensor:
+    return alpha - beta * tg.cos(2 * math.pi * fraction)
+
+
+for _name, _shape_at in {
+    "bartlett": lambda t: 2 * tg.minimum(t, 1 - t),
+    "blackman": lambda t: _hamming(t, 0.42, 0.5) + 0.08 * tg.cos(4 * math.pi * t),
+    "hamming": _hamming,
+    "hann": lambda t: _hamming(t, 0.5, 0.5),
+}.items():
+    _packet = getattr(aten, f"{_name}_window")
+    _forms = [getattr(_packet, form) for form in _packet.overloads() if "out" not in form]
+    lowers(*_forms)(partial(_window, _shape_at))

@@ -8,11 +8,14 @@ from tegula.torch.lowering.operands import aten, positions
 from tegula.torch.lowering.table import lowers
 
 
-def _norm(differences: Tensor, p: float) -> Tensor:
+def vector_norm(differences: Tensor, p: float) -> Tensor:
+    """Over the last dim."""
     if p == 0:
         return tg.sum(tg.minimum(tg.ceil(tg.abs(differences)), 1), -1)
     if p == math.inf:
         return tg.amax(tg.pad(tg.abs(differences), (0, 1)), -1)
+    if p == -math.inf:
+        return tg.amin(tg.abs(differences), -1)
     return tg.pow(tg.sum(tg.pow(tg.abs(differences), p), -1), 1 / p)
 
 
@@ -22,7 +25,7 @@ def _differences(x: Tensor, y: Tensor) -> Tensor:
 
 @lowers(aten._cdist_forward.default)
 def cdist(x: Tensor, y: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    return _norm(_differences(x, y), float(p))
+    return vector_norm(_differences(x, y), float(p))
 
 
 @lowers(aten._cdist_backward.default)
@@ -49,7 +52,7 @@ def pdist(x: Tensor, p: float = 2) -> Tensor:
     pairs = positions(count * (count - 1) // 2)
     first = tg.searchsorted(_first_pair(positions(count), x), pairs, right=True) - 1
     second = pairs - _first_pair(first, x) + first + 1
-    return _norm(tg.index_select(x, 0, first) - tg.index_select(x, 0, second), float(p))
+    return vector_norm(tg.index_select(x, 0, first) - tg.index_select(x, 0, second), float(p))
 
 
 @lowers(aten._pdist_backward.default)

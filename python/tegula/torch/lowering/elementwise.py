@@ -165,6 +165,11 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return tg.where(convert(condition, tg.bool), x, y)
 
 
+@lowers(aten.hardshrink_backward.default)
+def hardshrink_backward(grad: Tensor, x: Tensor, limit: Number) -> Tensor:
+    return tg.where(tg.abs(x) <= limit, 0, grad)
+
+
 @lowers(aten._assert_async.default, aten._assert_async.msg)
 def assert_async(condition: Tensor, message: str = "expected a non-zero value") -> None:
     tg.check(convert(condition, tg.bool), message)

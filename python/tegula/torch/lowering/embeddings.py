@@ -6,7 +6,8 @@ from typing import Any
 import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.accumulation import added_at
-from tegula.torch.lowering.operands import Size, aten, convert, filled, positions, widened
+from tegula.torch.lowering.distances import vector_norm
+from tegula.torch.lowering.operands import Number, Size, aten, convert, filled, positions, widened
 from tegula.torch.lowering.scatters import index_reduce
 from tegula.torch.lowering.table import UnsupportedError, lowers
 
@@ -16,6 +17,19 @@ _SUM, _MEAN, _MAX = range(3)
 @lowers(aten.embedding.default)
 def embedding(weight: Tensor, indices: Tensor, *gradient_options: Any) -> Tensor:
     return tg.index_select(weight, 0, indices)
+
+
+@lowers(aten.embedding_renorm_.default)
+def embedding_renorm_(weight: Tensor, indices: Tensor, limit: Number, p: Number) -> Tensor:
+    rows = widened(tg.index(weight, [tg.flatten(indices)]))
+    norms = vector_norm(rows, float(p))[:, None]
+    scaled = tg.where(norms > limit, rows * (limit / (norms + 1e-7)), rows)
+    return tg.index_put_(weight, [tg.flatten(indices)], convert(scaled, weight.dtype))
+
+
+@lowers(aten.embedding_renorm.default)
+def embedding_renorm(weight: Tensor, *arguments: Any) -> Tensor:
+    return embedding_renorm_(tg.clone(weight), *arguments)
 
 
 def _bags_of(indices: Tensor, offsets: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from tegula.torch.lowering.operands import (
     convert,
     element_count,
     filled,
+    larger,
     positions,
 )
 from tegula.torch.lowering.table import UnsupportedError, lowers
@@ -89,3 +90,16 @@ def repeat_interleave(repeats: Tensor, output_size: Size | None = None) -> Tenso
     tg.check(tg.sum(repeats) == output_size, "output_size must be the sum of the repeats")
     ends = tg.cumsum(repeats, 0)
     return convert(tg.searchsorted(ends, positions(output_size), right=True), repeats.dtype)
+
+
+@lowers(aten.nonzero_static.default)
+def nonzero_static(x: Tensor, size: Size, fill_value: Size = -1) -> Tensor:
+    if x.ndim == 0:
+        return filled((size, 0), 0, tg.int64)
+    counts = tg.cumsum(tg.flatten(convert(x, tg.bool)), 0)
+    places = tg.searchsorted(counts, positions(size), right=True)
+    columns = [
+        places // larger(element_count(x.shape[dim + 1 :]), 1) % larger(x.shape[dim], 1)
+        for dim in range(x.ndim)
+    ]
+    return tg.where((places < x.numel())[:, None], tg.stack(columns, 1), fill_value)

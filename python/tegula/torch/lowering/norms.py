@@ -1,11 +1,9 @@
-"""The norms and losses whose decompositions will not do."""
+"""The norms that have no decomposition, or one that will not do."""
 
 import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.operands import Number, Size, aten, convert, widened
 from tegula.torch.lowering.table import lowers
-
-_NO_REDUCTION, _MEAN = 0, 1
 
 
 @lowers(aten.native_group_norm.default)
@@ -32,17 +30,12 @@ def group_norm(
     return tuple(convert(result, x.dtype) for result in results)
 
 
-@lowers(aten.binary_cross_entropy.default)
-def binary_cross_entropy(
-    x: Tensor, target: Tensor, weight: Tensor | None = None, reduction: int = _MEAN
-) -> Tensor:
-    """The decomposition gives NaN where eager raises."""
-    p, truth = widened(x), widened(target)
-    tg.check((p >= 0) & (p <= 1), "all elements of input should be between 0 and 1")
-    tg.check((truth >= 0) & (truth <= 1), "all elements of target should be between 0 and 1")
-    loss = (truth - 1) * tg.maximum(tg.log1p(-p), -100) - truth * tg.maximum(tg.log(p), -100)
-    if weight is not None:
-        loss = loss * weight
-    if reduction != _NO_REDUCTION:
-        loss = tg.mean(loss) if reduction == _MEAN else tg.sum(loss)
-    return convert(loss, x.dtype)
+@lowers(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(
+    grad: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    units = widened(direction) / norms
+    others = [other for other in range(direction.ndim) if other != dim]
+    of_length = tg.sum(grad * units, others, keepdim=True) if others else grad * units
+    of_direction = widened(length) / norms * (grad - units * of_length)
+    return convert(of_direction, direction.dtype), convert(of_length, length.dtype)

@@ -115,10 +115,10 @@ def randint_below(
     return randint(randomness, 0, high, shape, dtype)
 
 
-_draws(aten.rand_like.default)(_like(rand))
-_draws(aten.randn_like.default)(_like(randn))
-_draws(aten.randint_like.default, aten.random.to)(_like(randint_below))
-_draws(aten.randint_like.low_dtype)(_like(randint))
+_draws(aten.rand_like.default, aten.rand_like.generator)(_like(rand))
+_draws(aten.randn_like.default, aten.randn_like.generator)(_like(randn))
+_draws(aten.randint_like.default, aten.randint_like.generator, aten.random.to)(_like(randint_below))
+_draws(aten.randint_like.low_dtype, aten.randint_like.low_generator_dtype)(_like(randint))
 
 
 @_draws(aten.random.default, getattr(aten.random, "from"))

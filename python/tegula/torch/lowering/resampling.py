@@ -1,7 +1,8 @@
-"""The gradients of upsampling and of replication padding. PyTorch decomposes the ops themselves."""
+"""Upsampling and replication padding, a dim at a time, and their gradients."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import tegula as tg
@@ -12,6 +13,7 @@ from tegula.torch.lowering.operands import (
     aten,
     convert,
     filled,
+    is_float,
     larger,
     lying_along,
     positions,
@@ -19,20 +21,41 @@ from tegula.torch.lowering.operands import (
     widened,
     wrapped,
 )
-from tegula.torch.lowering.table import lowers
+from tegula.torch.lowering.table import UnsupportedError, lowers
+
+Weights = Callable[[Tensor], list[Tensor]]
+
+# The parameter of Keys' cubic convolution.
+_A = -0.75
+
+
+def _read(x: Tensor, dim: int, sources: Tensor) -> Tensor:
+    """The slices at `sources`, or at the nearest edge."""
+    return tg.index_select(x, dim, tg.clamp(sources, 0, x.shape[dim] - 1))
 
 
 def _returned(grad: Tensor, dim: int, size: Size, sources: Tensor) -> Tensor:
-    """Sums each slice of `grad` at the source that it was read from, or at the nearest edge."""
+    """The transpose of `_read`."""
     zeros = filled(resized(grad.shape, dim, size), 0, grad.dtype)
     return added_along(zeros, dim, tg.clamp(sources, 0, size - 1), grad)
 
 
-def _step(size: Size, count: Size, scale: float | None, dtype: tg.DType) -> Tensor:
-    """How far the source moves for each output."""
-    if scale is not None and scale > 0:
-        return wrapped(1 / scale, dtype)
+def _step(size: Size, count: Size, scale: Sequence[float | None], dtype: tg.DType) -> Tensor:
+    """How far the source moves for each output. `scale` is empty if it was left out."""
+    if scale and scale[0] is not None and scale[0] > 0:
+        return wrapped(1 / scale[0], dtype)
     return wrapped(size, dtype) / wrapped(count, dtype)
+
+
+def _nearest_sources(offset: float, size: Size, count: Size, scale: Sequence[Any]) -> Tensor:
+    step = _step(size, count, scale, tg.float32)
+    return convert((convert(positions(count), tg.float32) + offset) * step, tg.int64)
+
+
+def nearest(offset: float, x: Tensor, counts: Sequence[Size], *scales: Any) -> Tensor:
+    for dim, count in enumerate(counts, 2):
+        x = _read(x, dim, _nearest_sources(offset, x.shape[dim], count, scales[dim - 2 :]))
+    return x
 
 
 def nearest_backward(
@@ -40,10 +63,8 @@ def nearest_backward(
 ) -> Tensor:
     total = widened(grad)
     for dim, count in enumerate(counts, 2):
-        scale = scales[dim - 2] if dim - 2 < len(scales) else None
-        step = _step(shape[dim], count, scale, tg.float32)
-        sources = (convert(positions(count), tg.float32) + offset) * step
-        total = _returned(total, dim, shape[dim], convert(sources, tg.int64))
+        sources = _nearest_sources(offset, shape[dim], count, scales[dim - 2 :])
+        total = _returned(total, dim, shape[dim], sources)
     return convert(total, grad.dtype)
 
 
@@ -51,16 +72,56 @@ def _linear_weights(fraction: Tensor) -> list[Tensor]:
     return [1 - fraction, fraction]
 
 
-def _cubic_weights(fraction: Tensor) -> list[Tensor]:
-    """Keys' cubic convolution, with a = -0.75."""
-    a = -0.75
-    near = [((a + 2) * t - (a + 3)) * t * t + 1 for t in (fraction, 1 - fraction)]
-    far = [((a * t - 5 * a) * t + 8 * a) * t - 4 * a for t in (fraction + 1, 2 - fraction)]
+def cubic_weights(fraction: Tensor) -> list[Tensor]:
+    near = [((_A + 2) * t - (_A + 3)) * t * t + 1 for t in (fraction, 1 - fraction)]
+    far = [((_A * t - 5 * _A) * t + 8 * _A) * t - 4 * _A for t in (fraction + 1, 2 - fraction)]
     return [far[0], *near, far[1]]
 
 
+def cubic_slopes(fraction: Tensor) -> list[Tensor]:
+    """The derivatives of `cubic_weights`."""
+    near = [(3 * (_A + 2) * t - 2 * (_A + 3)) * t for t in (fraction, 1 - fraction)]
+    far = [(3 * _A * t - 10 * _A) * t + 8 * _A for t in (fraction + 1, 2 - fraction)]
+    return [far[0], near[0], -near[1], -far[1]]
+
+
+def _taps(
+    weights_at: Weights,
+    size: Size,
+    count: Size,
+    align_corners: bool,
+    scale: Sequence[Any],
+    dtype: tg.DType,
+) -> list[tuple[Tensor, Tensor]]:
+    """The sources of the outputs along one dim, each with its weight."""
+    place = convert(positions(count), dtype)
+    if align_corners:
+        centres = place * _step(size - 1, larger(count - 1, 1), (), dtype)
+    else:
+        centres = (place + 0.5) * _step(size, count, scale, dtype) - 0.5
+    if weights_at is _linear_weights:
+        # A dim that keeps its size is copied, whatever the scale.
+        centres = tg.where(wrapped(size - count, tg.bool), tg.maximum(centres, 0), place)
+    below = tg.floor(centres)
+    weights = weights_at(centres - below)
+    first = convert(below, tg.int64) + 1 - len(weights) // 2
+    return [(first + step, weight) for step, weight in enumerate(weights)]
+
+
+def interpolation(
+    weights_at: Weights, x: Tensor, counts: Sequence[Size], align_corners: bool, *scales: Any
+) -> Tensor:
+    if not is_float(x):
+        raise UnsupportedError("PyTorch interpolates bytes in a fixed-point format of its own")
+    total = widened(x)
+    for dim, count in enumerate(counts, 2):
+        taps = _taps(weights_at, x.shape[dim], count, align_corners, scales[dim - 2 :], total.dtype)
+        total = reduce(add, [_read(total, dim, at) * lying_along(w, dim, x.ndim) for at, w in taps])
+    return convert(total, x.dtype)
+
+
 def interpolation_backward(
-    weights_at: Any,
+    weights_at: Weights,
     grad: Tensor,
     counts: Sequence[Size],
     shape: Sequence[Size],
@@ -69,18 +130,16 @@ def interpolation_backward(
 ) -> Tensor:
     total = widened(grad)
     for dim, count in enumerate(counts, 2):
-        size, place = shape[dim], convert(positions(count), total.dtype)
-        if align_corners:
-            centres = place * _step(size - 1, larger(count - 1, 1), None, total.dtype)
-        else:
-            scale = scales[dim - 2] if dim - 2 < len(scales) else None
-            centres = (place + 0.5) * _step(size, count, scale, total.dtype) - 0.5
-        below = tg.floor(centres)
-        weights = weights_at(centres - below)
-        first = convert(below, tg.int64) + 1 - len(weights) // 2
-        shares = tg.cat([total * lying_along(weight, dim, grad.ndim) for weight in weights], dim)
-        total = _returned(shares, dim, size, tg.cat([first + n for n in range(len(weights))]))
+        taps = _taps(weights_at, shape[dim], count, align_corners, scales[dim - 2 :], total.dtype)
+        shares = tg.cat([total * lying_along(weight, dim, grad.ndim) for _, weight in taps], dim)
+        total = _returned(shares, dim, shape[dim], tg.cat([sources for sources, _ in taps]))
     return convert(total, grad.dtype)
+
+
+def replication_pad(x: Tensor, amounts: Sequence[Size]) -> Tensor:
+    for pair, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        x = _read(x, -1 - pair, positions(x.shape[-1 - pair] + before + after) - before)
+    return x
 
 
 def replication_pad_backward(grad: Tensor, x: Tensor, amounts: Sequence[Size]) -> Tensor:
@@ -91,12 +150,16 @@ def replication_pad_backward(grad: Tensor, x: Tensor, amounts: Sequence[Size]) -
     return convert(total, grad.dtype)
 
 
+def _register(name: str, forward: Any, backward: Any, *kind: Any) -> None:
+    lowers(getattr(aten, name).default)(partial(forward, *kind))
+    lowers(getattr(aten, f"{name}_backward").default)(partial(backward, *kind))
+
+
 for _count, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    for _name, _function in {
-        f"upsample_nearest{_count}d": partial(nearest_backward, 0.0),
-        f"_upsample_nearest_exact{_count}d": partial(nearest_backward, 0.5),
-        f"upsample_{_linear}{_count}d": partial(interpolation_backward, _linear_weights),
-        f"replication_pad{_count}d": partial(replication_pad_backward),
-    }.items():
-        lowers(getattr(aten, f"{_name}_backward").default)(_function)
-lowers(aten.upsample_bicubic2d_backward.default)(partial(interpolation_backward, _cubic_weights))
+    _register(f"upsample_nearest{_count}d", nearest, nearest_backward, 0.0)
+    _register(f"_upsample_nearest_exact{_count}d", nearest, nearest_backward, 0.5)
+    _register(
+        f"upsample_{_linear}{_count}d", interpolation, interpolation_backward, _linear_weights
+    )
+    _register(f"replication_pad{_count}d", replication_pad, replication_pad_backward)
+_register("upsample_bicubic2d", interpolation, interpolation_backward, cubic_weights)

@@ -41,8 +41,10 @@ def _put_where(x: Tensor, dim: int, mask: Tensor, values: Tensor, accumulate: bo
     return tg.reshape(tg.where(mask, x + values if accumulate else values, x), x.shape)
 
 
-@lowers(aten.index_put.default, aten._unsafe_index_put.default)
-def index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
+@lowers(aten.index_put.default, aten._unsafe_index_put.default, aten._index_put_impl.default)
+def index_put(
+    x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Tensor:
     values = convert(values, x.dtype)
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) == 1 and is_mask(given[0][1]):
@@ -84,6 +86,16 @@ def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     slices = moved(at_least_1d(source), dim, 0)
     tg.index_put_(moved(result, dim, 0), [_from_start(index, x, dim)], slices)
     return result if x.ndim else result[0]
+
+
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(x: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """The decomposition refuses negative indices, which eager takes."""
+    target = at_least_1d(x)
+    counts = filled([target.shape[dim]], 0, tg.int32)
+    counts = tg.index_put(counts, [at_least_1d(index)], tg.ones((), dtype=tg.int32), True)
+    is_named = lying_along(counts != 0, dim, target.ndim)
+    return tg.reshape(tg.where(is_named, fitted(value, x.dtype), target), x.shape)
 
 
 def _mark_each_row(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
