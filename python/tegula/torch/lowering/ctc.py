@@ -103,25 +103,6 @@ class _Lattice:
         return self.mirrored(_paths(self.mirrored(self.emissions), labels)[:, 1:])
 
 
-def ctc_loss_within(
-    log_probs: Tensor,
-    targets: Tensor,
-    input_lengths: Lengths,
-    target_lengths: Lengths,
-    longest: Size,
-    blank: Size,
-) -> tuple[Tensor, Tensor]:
-    """`longest` is the largest of the target lengths."""
-    lattice = _Lattice(log_probs, targets, input_lengths, target_lengths, 2 * longest + 1, blank)
-    totals = _paths(lattice.emissions, lattice.labels)
-    rows, last = positions(totals.shape[0]), lattice.last_state[:, 0, 0]
-    ends = [
-        tg.index(totals, [rows, lattice.durations, state], mask=state >= 0, fill=-math.inf)
-        for state in (last, last - 1)
-    ]
-    return -_log_of_sum(*ends), totals[:, 1:]
-
-
 @lowers(aten._ctc_loss.default)
 def ctc_loss(
     log_probs: Tensor,
@@ -132,7 +113,14 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> tuple[Tensor, Tensor]:
     longest = reduce(larger, target_lengths, 0)
-    return ctc_loss_within(log_probs, targets, input_lengths, target_lengths, longest, blank)
+    lattice = _Lattice(log_probs, targets, input_lengths, target_lengths, 2 * longest + 1, blank)
+    totals = _paths(lattice.emissions, lattice.labels)
+    rows, last = positions(totals.shape[0]), lattice.last_state[:, 0, 0]
+    ends = [
+        tg.index(totals, [rows, lattice.durations, state], mask=state >= 0, fill=-math.inf)
+        for state in (last, last - 1)
+    ]
+    return -_log_of_sum(*ends), totals[:, 1:]
 
 
 @lowers(aten._ctc_loss_backward.default, aten._ctc_loss_backward.Tensor)

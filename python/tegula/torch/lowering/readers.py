@@ -95,6 +95,14 @@ def bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Te
     return weights.new_zeros(max(int(x.max()) + 1, minlength)).index_add(0, x.long(), weights)
 
 
+@_reads(aten._ctc_loss.Tensor)
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, *rest: Any
+) -> Any:
+    lengths = input_lengths.tolist(), target_lengths.tolist()
+    return aten._ctc_loss.default(log_probs, targets, *lengths, *rest)
+
+
 def _lexical_order(rows: Tensor) -> Tensor:
     order = torch.arange(len(rows), device=rows.device)
     for column in reversed(rows.unbind(1)):
@@ -133,6 +141,11 @@ def unique(
     x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> tuple[Tensor, ...]:
     return _unique(x, None, True, return_inverse, return_counts)
+
+
+@_reads(aten._unique.default)
+def unique_uncounted(x: Tensor, *options: bool) -> tuple[Tensor, ...]:
+    return unique(x, *options)[:2]
 
 
 @_reads(aten.unique_dim.default)
