@@ -40,14 +40,14 @@ enum Status : int {
 };
 
 constexpr int kRelaxed = 2;
-constexpr size_t kGuardBytes = 256, kMostLogBytes = 1 << 20;
+constexpr size_t kGuardBytes = 256, kMostLogBytes = 1 << 20, kTotalBytes = size_t{16} << 30;
 constexpr char kGarbage = '\xA5';
 
 /// The context of device d is d + 1.
 using Context = intptr_t;
 /// Any number serves, with 0 for the default stream.
 using Stream = intptr_t;
-constexpr Stream kCreatedStream = 1000;
+constexpr Stream kFirstCreatedStream = 1000;
 
 struct Module {
   Context context;
@@ -68,6 +68,7 @@ struct State {
       {"multiprocessors", 2}, {"out_of_memory", 0}, {"capturing_stream", 0},
       {"events_are_late", 0}};
   bool initialized = false;
+  Stream next_stream = kFirstCreatedStream;
   std::map<char*, size_t> allocations;
   std::string log;
 };
@@ -239,7 +240,8 @@ Status cuStreamIsCapturing(Stream stream, int* status) {
 Status cuStreamCreate(Stream* stream, unsigned flags) {
   return unsafe_call(__func__, 0, [&] {
     // A blocking stream would be tied to the legacy default stream, and through it to a capture.
-    return flags == 1 ? give(stream, kCreatedStream) : refuse(kInvalidValue, "a blocking stream");
+    return flags == 1 ? give(stream, state.next_stream++)
+                      : refuse(kInvalidValue, "a blocking stream");
   });
 }
 
@@ -264,6 +266,13 @@ Status cuEventDestroy_v2(void* /*event*/) { return call(__func__, 0, succeed); }
 
 Status cuEventQuery(void* /*event*/) {
   return unsafe_call(__func__, 0, [] { return setting("events_are_late") ? kNotReady : kSuccess; });
+}
+
+Status cuEventSynchronize(void* /*event*/) { return unsafe_call(__func__, 0, succeed); }
+
+/// Any two events are a millisecond apart.
+Status cuEventElapsedTime(float* milliseconds, void* /*start*/, void* /*end*/) {
+  return call(__func__, 0, [&] { return give(milliseconds, 1); });
 }
 
 Status cuModuleLoadData(Module** module, const char* image) {
@@ -317,6 +326,21 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
 Status cuMemHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
   return unsafe_call(__func__, 0,
                      [&] { return give(address, std::memset(new char[bytes], kGarbage, bytes)); });
+}
+
+Status cuMemFreeHost(const char* address) {
+  return unsafe_call(__func__, 0, [&] {
+    delete[] address;
+    return kSuccess;
+  });
+}
+
+Status cuMemGetInfo_v2(size_t* available, size_t* total) {
+  return call(__func__, 0, [&] {
+    *available = *total = kTotalBytes;
+    for (const auto& [address, bytes] : state.allocations) *available -= bytes;
+    return kSuccess;
+  });
 }
 
 Status cuMemHostGetDevicePointer_v2(void** address, void* host, unsigned /*flags*/) {

@@ -12,6 +12,12 @@ from tegula.torch._operator import Operator
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 """Autocast leaves all other dtypes alone."""
 
+KEYS = {
+    "cpu": DispatchKey.AutocastCPU,
+    "cuda": DispatchKey.AutocastCUDA,
+    "privateuseone": DispatchKey.AutocastPrivateUse1,
+}
+
 Rule = Callable[[dict[str, torch.dtype], torch.dtype], dict[str, torch.dtype]]
 """From the dtypes of the arguments that may be cast, and autocast's own, to their new ones."""
 
@@ -42,5 +48,5 @@ def cast_by(operator: Operator, rule: Rule) -> None:
                     arguments[name] = arguments[name].to(dtype)
             return operator.overload(**arguments)
 
-    for device_type, key in (("cpu", DispatchKey.AutocastCPU), ("cuda", DispatchKey.AutocastCUDA)):
+    for device_type, key in KEYS.items():
         operator.implement(key.name, functools.partial(kernel, device_type, DispatchKeySet(key)))

@@ -18,6 +18,8 @@ def read_rules() -> dict[str, str]:
     header = (_shim.TORCH / "include/ATen/autocast_mode.h").read_text().replace("\\\n", " ")
     # On CUDA these two are given a dtype, through other overloads. The result is the same.
     rules = {"norm.Scalar": "FP32", "norm.ScalarOpt_dim": "FP32"}
+    # CUDA refuses this one, for its gradient in float16.
+    rules["binary_cross_entropy"] = "FP32"
     for rule in RULES:
         macro = re.search(rf"#define AT_FORALL_{rule}\(_\)(.*)", header)
         if macro is None:

@@ -74,6 +74,11 @@ TEGULA_EXPORT const char* tegula_finish() {
   });
 }
 
+/// Queues a C function on the current stream, with which tests hold a worker back.
+TEGULA_EXPORT const char* tegula_enqueue(int (*function)(void*), void* argument) {
+  return for_python([&] { current_stream().enqueue([=] { function(argument); }); });
+}
+
 TEGULA_EXPORT const char* tegula_set_option(const char* name, int64_t value) {
   return for_python([&, option = std::string_view(name)] {
     if (option == "strict") options.strict = value != 0;

@@ -1,5 +1,6 @@
 #include "runtime/worker.h"
 
+#include <ATen/Parallel.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -47,6 +48,7 @@ void Worker::enqueue(std::function<void()> task) {
 
 void Worker::serve() {
   pthread_setname_np(pthread_self(), "tegula-stream");
+  at::init_num_threads();  // OpenMP keeps its thread count by thread
   std::unique_lock lock(crew.mutex);
   while (true) {
     has_task_.wait(lock, [&] { return !tasks_.empty(); });
