@@ -11,7 +11,8 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from lowering.lowered import Lowered, assert_matches, graph_of, ops_of, with_gradients
+from lowering.eager import assert_matches, with_gradients
+from lowering.lowered import Lowered, graph_of, ops_of
 from tegula.torch.lowering import LOWERINGS
 from tegula.torch.lowering.table import UnsupportedError
 

@@ -28,13 +28,17 @@ from tegula.torch.lowering.table import Function, Op, Randomness, UnsupportedErr
 Shape = Sequence[Size]
 
 
+def _refuse(generator: Any) -> None:
+    if generator is not None:
+        raise UnsupportedError("Tegula cannot draw from an explicit generator")
+
+
 def _draws(*ops: Op) -> Callable[[Function], Function]:
     """Lowers ops to a function that takes no generator, and of the tensor options just a dtype."""
 
     def register(function: Function) -> Function:
         def lowering(*args: Any, generator: Any = None, **options: Any) -> Any:
-            if generator is not None:
-                raise UnsupportedError("Tegula cannot draw from an explicit generator")
+            _refuse(generator)
             return function(*args, **{name: options[name] for name in options.keys() & {"dtype"}})
 
         lowers(*ops, is_random=True)(lowering)
@@ -201,6 +205,23 @@ def dropout(randomness: Randomness, x: Tensor, p: Number, train: bool | None) ->
     is_kept = randomness.uniform(x.shape) >= p
     scale = (p != 1) / (1 - p + (p == 1))
     return convert(widened(x) * is_kept * scale, x.dtype), is_kept
+
+
+@_draws(aten.rrelu_with_noise_functional.default)
+def rrelu(
+    randomness: Randomness,
+    x: Tensor,
+    noise: Tensor,
+    low: Number = 1 / 8,
+    high: Number = 1 / 3,
+    training: bool = False,
+    generator: Any = None,
+) -> tuple[Tensor, Tensor]:
+    _refuse(generator)
+    if not training:
+        return tg.leaky_relu(x, (low + high) / 2), tg.clone(noise)
+    slopes = tg.where(x <= 0, uniform(randomness, x, low, high), 1)
+    return x * slopes, slopes
 
 
 @_draws(aten.multinomial.default)

@@ -1,5 +1,6 @@
 """Writes to the places that tensors name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tegula as tg
@@ -10,14 +11,15 @@ from tegula.torch.lowering.indexing import Indices, Selection, as_index, is_mask
 from tegula.torch.lowering.operands import (
     Number,
     Operand,
+    Size,
     at_least_1d,
     aten,
     convert,
+    element_count,
     filled,
     fitted,
     is_constant,
     is_float,
-    limits,
     lying_along,
     moved,
     positions,
@@ -127,18 +129,24 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return scatter(x, dim, index, source, "add")
 
 
+def _with_extremes(x: Tensor, dim: int, index: Tensor, source: Tensor, largest: bool) -> Tensor:
+    """The last write to a place stays, so the sources are sorted to end in the winners, or NaNs."""
+    index = as_index(index)
+    if index.ndim != at_least_1d(x).ndim and index.numel() == 0:
+        return tg.clone(x)
+    source = at_least_1d(source)[tuple(slice(size) for size in index.shape)]
+    order = tg.argsort(source if largest else -source if is_float(x) else ~source, dim)
+    return scatter(x, dim, tg.gather(index, dim, order), tg.gather(source, dim, order))
+
+
 @lowers(aten.scatter_reduce.two)
 def scatter_reduce(
     x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
 ) -> Tensor:
-    lowest, highest = limits(x.dtype)
-    join, identity = {
-        "sum": ("add", 0),
-        "mean": ("add", 0),
-        "prod": ("multiply", 1),
-        "amax": ("max", lowest),
-        "amin": ("min", highest),
-    }[reduce]
+    if reduce in ("amax", "amin"):
+        extremes = _with_extremes(x, dim, index, source, reduce == "amax")
+        return tg.combine([x, extremes], reduce[1:]) if include_self else extremes
+    join, identity = ("multiply", 1) if reduce == "prod" else ("add", 0)
     counts = scatter(filled(x.shape, int(include_self), tg.int64), dim, index, 1, "add")
     start = x if include_self else tg.where(counts > 0, wrapped(identity, x.dtype), x)
     result = scatter(widened(start), dim, index, widened(source), join)
@@ -154,3 +162,12 @@ def index_reduce(
     source = at_least_1d(source)
     index = tg.expand(lying_along(at_least_1d(index), dim, source.ndim), source.shape)
     return scatter_reduce(x, dim, index, source, reduce, include_self)
+
+
+@lowers(aten.max_unpool2d.default, aten.max_unpool3d.default)
+def max_unpool(x: Tensor, index: Tensor, sizes: Sequence[Size], *options: Any) -> Tensor:
+    """The decomposition lets a bad index reach the next image."""
+    images = x.shape[: -len(sizes)]
+    zeros = filled((*images, element_count(sizes)), 0, x.dtype)
+    flat = tg.scatter(zeros, -1, tg.flatten(index, len(images)), tg.flatten(x, len(images)))
+    return tg.reshape(flat, (*images, *sizes))

@@ -8,7 +8,15 @@ from typing import NamedTuple
 
 import tegula as tg
 from tegula import Tensor
-from tegula.torch.lowering.operands import Size, along, moved, padded, resized, unpermuted
+from tegula.torch.lowering.operands import (
+    Size,
+    along,
+    moved,
+    padded,
+    positions,
+    resized,
+    unpermuted,
+)
 
 
 class Slide(NamedTuple):
@@ -78,8 +86,8 @@ def fold(windows: Tensor, slides: Sequence[Slide], sizes: Sequence[Size]) -> Ten
 def _phases(x: Tensor, tap_dim: int, place_dim: int, slide: Slide) -> Tensor:
     """[taps, places] as the sums [phases, steps] at `step * stride + phase`."""
     if slide.dilation > 1:
-        spaced = padded(tg.unsqueeze(x, tap_dim + 1), tap_dim + 1, 0, slide.dilation - 1)
-        x = along(tg.flatten(spaced, tap_dim, tap_dim + 1), tap_dim, slice(slide.span))
+        x = along(tg.repeat_interleave(x, slide.dilation, tap_dim), tap_dim, slice(slide.span))
+        x = tg.where(positions(slide.span, tap_dim, x.ndim) % slide.dilation == 0, x, 0)
     shifts = -(-slide.span // slide.stride)
     x = padded(x, tap_dim, 0, shifts * slide.stride - slide.span)
     groups = enumerate(tg.split(x, slide.stride, tap_dim))
