@@ -37,7 +37,7 @@ def build(name: str) -> Any:
 
 def tokens_for(model: Any, length: int) -> torch.Tensor:
     seeded = torch.Generator().manual_seed(length)
-    return torch.randint(model.config.vocab_size, (1, length), generator=seeded)
+    return torch.randint(model.config.vocab_size, (1, length), generator=seeded).to(model.device)
 
 
 def prefill(model: Any, run: Callable[..., Any]) -> Step:
