@@ -14,7 +14,7 @@ SHIM := python/tegula/torch/device/shim
 FORMATTED_FILES = $(CXX_FILES) $(shell find $(SHIM) -type f)
 PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: demo build test test-package fuzz bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
+.PHONY: demo build test test-package conformance fuzz bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
 
 demo: $(VENV)/.installed
 	"$(BIN)/python" examples/01_add_rms_quant.py
@@ -30,6 +30,13 @@ test: build
 # Builds an sdist, builds a wheel from that, and runs the first example on it outside the checkout.
 test-package: $(VENV)/.development
 	PATH="$(BIN):$$PATH" tools/test_package.sh
+
+# All of PyTorch's OpInfo on the device. It takes hours; if it is stopped, the next run goes on.
+conformance: build
+	cd tests/python && $(TEST) python -m device.conformance --workers $(JOBS) \
+	  --journal "$(CURDIR)/build/conformance.jsonl" --page "$(CURDIR)/docs/device-support.md" \
+	  --again $(if $(SAMPLES),--samples $(SAMPLES))
+	rm build/conformance.jsonl
 
 FIRST ?= 1000
 COUNT ?= 2000

@@ -1,5 +1,7 @@
 """Compares results with those of eager PyTorch on the CPU."""
 
+from functools import partial
+
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -24,12 +26,21 @@ def with_gradients(function):
     return run
 
 
-def copies_of(tensors, convert=torch.clone):
-    return [convert(x.detach()).requires_grad_(x.requires_grad) for x in tensors]
+def copies_of(tensors, device="cpu"):
+    """With the same strides, offsets and overlaps."""
+    storages = {}
 
+    def copy(x):
+        if x.layout != torch.strided or x.is_conj() or x.is_neg() or x.is_quantized:
+            return x.to(device, copy=True)
+        storage = x.untyped_storage()
+        if storage._cdata not in storages:
+            whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+            storages[storage._cdata] = whole.to(device, copy=True).untyped_storage()
+        place = storages[storage._cdata], x.storage_offset(), x.shape, x.stride()
+        return torch.empty(0, dtype=x.dtype, device=device).set_(*place)
 
-def _widened(x):
-    return x.to(torch.float64 if x.is_floating_point() else x.dtype, copy=True)
+    return [copy(x.detach()).requires_grad_(x.requires_grad) for x in tensors]
 
 
 def _is_close(actual, expected, slack=0.0):
@@ -55,12 +66,13 @@ def _mismatches(actual, expected, precise):
     return ~matches
 
 
-def assert_matches(results, function, *tensors):
-    """`results` are what `function(*tensors)` gives in eager mode."""
+def assert_matches(results, function, *tensors, values=True):
+    """`results` are eager's for `function(*tensors)`, at least in their shapes and dtypes."""
 
     def in_float64(place):
+        wide = [x.double() if x.is_floating_point() else x for x in tensors]
         try:
-            return _dense(tree_leaves(function(*copies_of(tensors, _widened)))[place])
+            return _dense(tree_leaves(function(*copies_of(wide)))[place])
         except RuntimeError:
             return None
 
@@ -73,6 +85,6 @@ def assert_matches(results, function, *tensors):
         ours, theirs = (f"{x.dtype} {list(x.shape)}" for x in (actual, expected))
         assert ours == theirs, f"result {place} is {ours}, not {theirs}"
         actual, expected = _dense(actual), _dense(expected)
-        wrong = _mismatches(actual, expected, lambda place=place: in_float64(place))
-        ours, theirs = (x[wrong][:3].tolist() for x in (actual, expected))
-        assert not wrong.any(), f"result {place} has {ours}, not {theirs}"
+        if values and (wrong := _mismatches(actual, expected, partial(in_float64, place))).any():
+            ours, theirs = (x[wrong][0].item() for x in (actual, expected))
+            raise AssertionError(f"result {place} has {ours:.7g} where eager has {theirs:.7g}")

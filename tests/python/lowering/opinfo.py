@@ -8,45 +8,20 @@ import collections
 import warnings
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from lowering.eager import assert_matches, with_gradients
 from lowering.lowered import Lowered, graph_of, ops_of
+from lowering.samples import ENTRIES, Call, samples_of, spread
 from tegula.torch.lowering import LOWERINGS
 from tegula.torch.lowering.table import UnsupportedError
-
-ENTRIES = {entry.full_name: entry for entry in op_db}
-
-
-def samples_of(entry, dtype, most):
-    """Up to `most` samples, spread evenly. They need gradients if the entry has them."""
-    if dtype not in entry.supported_dtypes("cpu"):
-        return []
-    has_gradients = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
-    torch.manual_seed(0)
-    samples = list(
-        entry.sample_inputs("cpu", dtype, requires_grad=has_gradients and dtype.is_floating_point)
-    )
-    count = min(most, len(samples))
-    return [samples[place * len(samples) // count] for place in range(count)]
 
 
 def check(entry, sample, dynamic=True, compiled=False):
     """Raises an `UnsupportedError` if the sample would fall back."""
-    leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
-    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-    tensors = [leaves[place] for place in places]
+    call = Call(entry, sample)
+    function, tensors = with_gradients(call), call.tensors
     if any(x.layout != torch.strided or x.is_complex() for x in tensors):
         raise UnsupportedError("sparse or complex")
-
-    @with_gradients
-    def function(*given):
-        replaced = dict(zip(places, given, strict=True))
-        first, args, kwargs = tree_unflatten(
-            [replaced.get(place, leaf) for place, leaf in enumerate(leaves)], structure
-        )
-        return entry.op(first, *args, **kwargs)
 
     try:
         graph = graph_of(function, *tensors)
@@ -58,16 +33,14 @@ def check(entry, sample, dynamic=True, compiled=False):
     lowered = Lowered(graph, dynamic=dynamic)
     copies = [x.detach().clone() for x in tensors]
     results = lowered(*copies) if compiled else lowered.reference(*copies)
-    # For these, the interpreter's check of each node is all that can be asked.
-    if "empty" not in entry.name and not any(LOWERINGS[op].is_random for op in ops):
-        assert_matches(results, function, *tensors)
+    assert_matches(results, function, *tensors, values=call.is_determined())
 
 
 def sweep(names, dtype, most, compiled):
     verdicts = collections.Counter()
     for name in names:
         problems = {}
-        samples = samples_of(ENTRIES[name], dtype, most)
+        samples = spread(samples_of(ENTRIES[name], dtype), most)
         for place, sample in enumerate(samples):
             try:
                 check(ENTRIES[name], sample, dynamic=place % 2 == 0, compiled=compiled)

@@ -11,7 +11,8 @@ import tegula as tg
 from lowering.cases import CASES, floats
 from lowering.eager import assert_matches, with_gradients
 from lowering.lowered import calculate
-from lowering.opinfo import ENTRIES, check, samples_of
+from lowering.opinfo import check
+from lowering.samples import ENTRIES, samples_of, spread
 from tegula.torch.lowering import LOWERINGS
 from tegula.torch.lowering.readers import READERS
 
@@ -44,7 +45,7 @@ def assert_lowers(function, *tensors):
 
 @pytest.mark.parametrize("name", SAMPLED)
 def test_opinfo_samples(name):
-    samples = samples_of(ENTRIES[name], torch.float32, 2)
+    samples = spread(samples_of(ENTRIES[name], torch.float32), 2)
     assert samples
     for place, sample in enumerate(samples):
         check(ENTRIES[name], sample, dynamic=place == 0)

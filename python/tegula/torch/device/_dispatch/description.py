@@ -78,8 +78,8 @@ def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
             return Treatment.EXPONENT
         return Treatment.RUN_TIME if is_own else _BY_NAME.get(parameter.name, Treatment.RUN_TIME)
     is_size = kind == "SymInt" and (functional in OPERATORS or parameter.name not in _FIXED_SIZES)
-    is_bound = short_name(functional) == "random"
-    return Treatment.RUN_TIME if is_size or (is_bound and kind == "int") else Treatment.FIXED
+    varies = short_name(functional) == "random" or parameter.name.endswith("_lengths")
+    return Treatment.RUN_TIME if is_size or (varies and kind == "int") else Treatment.FIXED
 
 
 def describe(name: str) -> Answer:

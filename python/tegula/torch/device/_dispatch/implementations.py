@@ -11,6 +11,7 @@ from tegula.torch.device._dispatch.composites import COMPOSITES
 from tegula.torch.lowering import decompositions
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.operators import lowering_for
+from tegula.torch.lowering.readers import READERS
 from tegula.torch.lowering.table import Lowering, Op
 
 Steps = Callable[..., Any]
@@ -54,6 +55,7 @@ def _decompositions() -> dict[Op, Steps]:
     return {
         aten.convolution_overrideable.default: aten.convolution.default,
         **decompositions(),
+        **READERS,
     }
 
 

@@ -1,0 +1,68 @@
+"""PyTorch's OpInfo samples, as functions of their tensors."""
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from lowering.eager import copies_of
+
+ENTRIES = {entry.full_name: entry for entry in op_db}
+
+
+def samples_of(entry, dtype):
+    """They are on the CPU. In float32 they need gradients, if the entry has them."""
+    if dtype not in entry.supported_dtypes("cpu"):
+        return []
+    has_gradients = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
+    torch.manual_seed(0)
+    wants_gradients = has_gradients and dtype == torch.float32
+    return list(entry.sample_inputs("cpu", dtype, requires_grad=wants_gradients))
+
+
+def spread(samples, most):
+    """Up to `most` of them, evenly spaced."""
+    count = min(most, len(samples))
+    return [samples[place * len(samples) // count] for place in range(count)]
+
+
+class _Draws(TorchDispatchMode):
+    seen = False
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        # Attention has the tag even with no dropout.
+        self.seen |= torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
+        return op(*args, **(kwargs or {}))
+
+
+def _with_chosen_values(results, x, k, dim=-1, *rest, **options):
+    """Which of equal values wins is unspecified, so an index stands for the value that it names."""
+    values, indices = results
+    x, places = x.detach().cpu(), indices.cpu()
+    places = places if places.ndim == x.ndim else places.unsqueeze(dim)
+    return values, x.gather(dim, places).to(values.device)
+
+
+class Call:
+    """Calls `op`, by default the entry's, as the sample does, but on other tensors."""
+
+    def __init__(self, entry, sample, op=None, device="cpu"):
+        kwargs = sample.kwargs | ({"device": device} if sample.kwargs.get("device") else {})
+        self._entry, self._op = entry, op or entry.op
+        self._leaves, self._structure = tree_flatten(((sample.input, *sample.args), kwargs))
+        self.tensors = [leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
+
+    def __call__(self, *tensors):
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
+        args, kwargs = tree_unflatten(leaves, self._structure)
+        results = self._op(*args, **kwargs)
+        has_ties = self._entry.name in ("kthvalue", "topk") and args[0].dtype != torch.float32
+        return _with_chosen_values(results, *args, **kwargs) if has_ties else results
+
+    def is_determined(self):
+        """Whether the results hold neither random nor unwritten values."""
+        tensors = copies_of(self.tensors)
+        with _Draws() as draws:
+            self(*tensors)
+        return not draws.seen and not self._entry.has_nondeterministic_output
