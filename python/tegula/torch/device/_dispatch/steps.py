@@ -64,7 +64,7 @@ def _conformed(kind: _Kind, results: list[Any], arguments: Sequence[Any]) -> lis
         fits = result.dtype == dtype and not result.is_cpu
         fits = fits and (result.permute(order) if order else result).is_contiguous()
         if not fits or any(torch._C._is_alias_of(result, other) for other in seen):
-            layout = order or range(result.ndim)
+            layout = order or tuple(range(result.ndim))
             made = torch.empty_permuted(result.shape, layout, dtype=dtype, device=device)
             results[place] = made.copy_(result)
         seen.append(result)
