@@ -55,7 +55,10 @@ void describe(const Tensor& tensor, nb::handle object, ir::ArrayView& view) {
   const bool on_gpu = tensor.device_type == kCuda || tensor.device_type == kCudaManaged;
   if (on_gpu ? tensor.device_id < 0 : tensor.device_type != kCpu) {
     fail(ErrorKind::Value, "is on device ", shown("device"),
-         "; Tegula runs only on the CPU and on NVIDIA GPUs");
+         "; Tegula runs only on the CPU and on NVIDIA GPUs",
+         shown("device").starts_with("tegula") ? ". On that PyTorch device, call the operator in "
+                                                 "torch.ops, which tegula.torch.custom_op can make"
+                                               : "");
   }
   const std::optional<DType> dtype = dtype_of(tensor);
   if (!dtype)

@@ -26,3 +26,9 @@ def option():
     yield change
     for name, value in before.items():
         torch.tegula.set_option(name, value)
+
+
+@pytest.fixture
+def strict(option):
+    """Makes a fallback to the host an error."""
+    option("strict", True)

@@ -86,9 +86,8 @@ def _trace(recipe: _Recipe, arrays: Sequence[tg.Tensor], scalars: Sequence[Any])
             else:
                 result = convert(results[place], wanted.dtype)
                 results[place] = tg.permute(result, wanted.order) if wanted.order else result
-        recipe_results = results[: len(recipe.op._schema.returns)]
-        made = iter(_core.unaliased([each for each in recipe_results if each is not None]))
-        return [each if each is None else next(made) for each in recipe_results]
+        made = iter(_core.unaliased([each for each in results if each is not None]))
+        return [each if each is None else next(made) for each in results]
 
 
 class _Traced(NamedTuple):
@@ -97,9 +96,12 @@ class _Traced(NamedTuple):
     """Of each result, once it has been traced."""
 
 
+_traced: dict[tuple[Lowering, str], _Traced] = {}
+
+
 def _function_for(recipe: _Recipe) -> _Traced:
     # By its text, in which 1, 1.0 and True differ.
-    key = repr(recipe)
+    key = recipe.lowering, repr(recipe)
     if key not in _traced:
         is_defined: list[bool] = []
 
@@ -110,9 +112,6 @@ def _function_for(recipe: _Recipe) -> _Traced:
 
         _traced.setdefault(key, _Traced(tg.jit(plan, dynamic=recipe.dynamic), is_defined))
     return _traced[key]
-
-
-_traced: dict[str, _Traced] = {}
 
 
 def compile_plan(

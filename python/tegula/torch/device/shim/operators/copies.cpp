@@ -14,8 +14,8 @@
 namespace tegula::device {
 namespace {
 
-const Operator& aten_operator(const char* name, const char* overload) {
-  return Operator::of(c10::Dispatcher::singleton().findSchemaOrThrow(name, overload));
+c10::OperatorHandle aten_operator(const char* name, const char* overload) {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
 }
 
 bool have_same_signs(const at::Tensor& a, const at::Tensor& b) {
@@ -56,9 +56,9 @@ const Stream& stream_using(const at::Tensor& tensor) {
 }
 
 void copy_by_kernel(const at::Tensor& to, const at::Tensor& from) {
-  static const Operator& copy = aten_operator("aten::copy_", "");
+  static const c10::OperatorHandle copy = aten_operator("aten::copy_", "");
   Stack arguments = {to, from, false};
-  run_operator(copy, arguments);
+  run_operator(Operator::of(copy), arguments);
 }
 
 /// `from` has the shape of `to`.
@@ -190,7 +190,7 @@ at::Tensor& fill_with_tensor(at::Tensor& self, const at::Tensor& value) {
 }
 
 at::Tensor& fill(at::Tensor& self, const c10::Scalar& value) {
-  static const Operator& fill_operator = aten_operator("aten::fill_", "Scalar");
+  static const c10::OperatorHandle fill_operator = aten_operator("aten::fill_", "Scalar");
   const BelowAutograd below_autograd;
   // The host rounds the value and refuses what does not fit, so one kernel serves each width.
   const at::Tensor element = at::Tensor(at::detail::empty_cpu({}, self.scalar_type())).fill_(value);
@@ -198,7 +198,7 @@ at::Tensor& fill(at::Tensor& self, const c10::Scalar& value) {
     without_repeats(self).copy_(element);
   } else {
     Stack arguments = {as_integers(without_repeats(self)), as_integers(element).item()};
-    run_operator(fill_operator, arguments);
+    run_operator(Operator::of(fill_operator), arguments);
   }
   return self;
 }

@@ -1,6 +1,13 @@
 #include "operators/operator.h"
 
 namespace tegula::device {
+namespace {
+
+std::mutex operators_mutex;
+/// Never destroyed, since another thread may still call an operator while the process ends.
+auto& known_operators = *new std::unordered_map<c10::OperatorHandle, const Operator*>;
+
+}  // namespace
 
 Answer ask(const char* question, std::initializer_list<c10::IValue> arguments) {
   // An operator whose kernel is Python: PyTorch then takes the lock, converts the values and
@@ -43,22 +50,25 @@ Operator::Operator(const c10::OperatorHandle& described)
 }
 
 const Operator& Operator::of(const c10::OperatorHandle& handle) {
-  static std::mutex mutex;
-  static auto& known = *new std::unordered_map<c10::OperatorHandle, const Operator*>;
   // A library that was dropped leaves its handles' addresses to later operators.
   const auto is_current = [&](const Operator* op) {
     return op != nullptr && op->operator_name_ == handle.operator_name() &&
            op->treatments.size() == handle.schema().arguments().size();
   };
-  std::unique_lock lock(mutex);
-  if (const Operator* op = known[handle]; is_current(op)) return *op;
+  std::unique_lock lock(operators_mutex);
+  if (const Operator* op = known_operators[handle]; is_current(op)) return *op;
   // No lock is held while Python runs.
   lock.unlock();
   std::unique_ptr<const Operator> made(new Operator(handle));
   lock.lock();
-  const Operator*& op = known[handle];
+  const Operator*& op = known_operators[handle];
   if (!is_current(op)) op = made.release();
   return *op;
+}
+
+void Operator::forget(const c10::OperatorHandle& handle) {
+  const std::lock_guard lock(operators_mutex);
+  known_operators.erase(handle);
 }
 
 std::shared_ptr<const Entry> Operator::find(std::string_view key) const {

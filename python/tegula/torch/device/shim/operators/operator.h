@@ -69,6 +69,9 @@ class Operator {
   /// Lasts as long as the process.
   static const Operator& of(const c10::OperatorHandle& handle);
 
+  /// For an operator that was defined anew.
+  static void forget(const c10::OperatorHandle& handle);
+
   const c10::FunctionSchema& schema() const { return handle.schema(); }
   bool writes(size_t argument) const { return written_[argument]; }
   Arguments arguments_in(Stack& stack) const { return Arguments(stack).last(treatments.size()); }

@@ -3,6 +3,8 @@
 #include <ATen/ops/_fused_sdp_choice_native.h>
 #include <torch/library.h>
 
+#include <map>
+
 #include "operators/kernel.h"
 
 namespace tegula::device {
@@ -42,14 +44,18 @@ TEGULA_EXPORT const char* tegula_start_operators(const api::Plans* table) {
 /// For an operator with a composite kernel, which would otherwise come before the fallback.
 TEGULA_EXPORT const char* tegula_take_operator(const char* name) {
   return for_python([&] {
-    static auto& registrations = *new std::vector<c10::RegistrationHandleRAII>;
+    static auto& registrations = *new std::map<std::string, c10::RegistrationHandleRAII>;
     static std::mutex mutex;
-    c10::RegistrationHandleRAII registration = c10::Dispatcher::singleton().registerImpl(
-        parse_operator_name(name), c10::DispatchKey::PrivateUse1,
-        c10::KernelFunction::makeFromBoxedFunction<boxed_kernel>(), std::nullopt, nullptr,
-        "the tegula device");
     const std::lock_guard lock(mutex);
-    registrations.push_back(std::move(registration));
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    const c10::OperatorName parsed = parse_operator_name(name);
+    // `custom_op` may give a name to another function.
+    if (const auto handle = dispatcher.findSchema(parsed)) Operator::forget(*handle);
+    if (registrations.contains(name)) return;
+    registrations.emplace(
+        name, dispatcher.registerImpl(parsed, c10::DispatchKey::PrivateUse1,
+                                      c10::KernelFunction::makeFromBoxedFunction<boxed_kernel>(),
+                                      std::nullopt, nullptr, "the tegula device"));
   });
 }
 

@@ -1,0 +1,88 @@
+"""Blocked (NZ) storage."""
+
+import copy
+import ctypes
+import io
+
+import pytest
+import torch
+
+from device.calls import assert_same
+
+pytestmark = pytest.mark.usefixtures("strict")
+
+
+def cast(x, format="nz"):
+    return torch.ops.tegula.format_cast(x.to("tegula"), format)
+
+
+def format_of(x):
+    return torch.ops.tegula.get_format(x)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float32])
+@pytest.mark.parametrize("shape", [(2, 17, 35), (16, 32), (5,), (), (0, 3)])
+def test_the_layout(shape, dtype):
+    x = torch.randint(1, 100, shape, dtype=dtype)
+    blocked = cast(x)
+    assert (format_of(blocked), format_of(cast(blocked, "nd"))) == ("nz", "nd")
+    assert_same([blocked, cast(blocked, "nd")], [x, x], rtol=0, atol=0)
+
+    matrices = x.reshape(*shape, *(1,) * (2 - len(shape)))
+    *batch, rows, columns = matrices.shape
+    width = 32 if dtype == torch.int8 else 16
+    expected = x.new_zeros(*batch, -(-columns // width), -(-rows // 16), 16, width)
+    for i in range(rows):
+        for j in range(columns):
+            expected[..., j // width, i // 16, i % 16, j % width] = matrices[..., i, j]
+    assert blocked.untyped_storage().nbytes() == expected.nbytes
+    if torch.tegula.memory_kind() == "host" and x.numel():
+        assert ctypes.string_at(blocked.data_ptr(), expected.nbytes) == expected.numpy().tobytes()
+
+
+def test_elementwise_results_keep_the_first_inputs_format():
+    x = torch.randn(17, 35)
+    blocked, plain = cast(x), x.to("tegula")
+    results = blocked + plain, plain + blocked, blocked.clone(), blocked.double(), blocked.sum(0)
+    assert list(map(format_of, results)) == ["nz", "nd", "nz", "nz", "nd"]
+    assert_same(results, (x + x, x + x, x, x.double(), x.sum(0)))
+    assert_same(blocked[3:, 20].clone(), x[3:, 20])
+    assert blocked[16, 34].item() == x[16, 34].item()
+
+
+def test_destinations_keep_their_format():
+    x = torch.randn(17, 35)
+    blocked, plain = cast(x), x.to("tegula")
+    for each in x, blocked:
+        assert each.add_(each) is each
+        each[2:5].zero_()
+        each[:, 33] = torch.arange(17.0)
+    out = cast(torch.empty(0))
+    assert torch.mm(blocked, blocked.T, out=out) is out
+    torch.add(blocked, blocked, out=plain)
+    assert list(map(format_of, (blocked, out, plain))) == ["nz", "nz", "nd"]
+    assert_same((blocked, out, plain), (x, x @ x.T, x + x), rtol=1e-4, atol=1e-4)
+
+
+def test_gradients_come_back_in_the_inputs_format():
+    x, weight = torch.randn(3, 20).to("tegula").requires_grad_(), torch.randn(3, 20)
+    (gradient,) = torch.autograd.grad(cast(x), x, cast(weight))
+    assert format_of(gradient) == "nd"
+    assert_same(gradient, weight, rtol=0, atol=0)
+
+
+def test_saving_copying_and_growing_keep_the_values():
+    x = torch.randn(3, 20)
+    blocked, file = cast(x), io.BytesIO()
+    torch.save(blocked, file)
+    file.seek(0)
+    assert torch.equal(torch.load(file, map_location="cpu"), x)
+    assert_same(copy.deepcopy(blocked), x)
+    assert_same(blocked.resize_(100, 20)[:3], x)
+
+
+def test_bad_formats():
+    with pytest.raises(ValueError, match="'format' must be"):
+        cast(torch.ones(2), "zn")
+    with pytest.raises(ValueError, match="is on cpu"):
+        torch.ops.tegula.format_cast(torch.ones(2), "nz")
