@@ -24,7 +24,7 @@ class Llama(nn.Module):
 
     @staticmethod
     def batch(step):
-        return torch.randint(small_models.VOCABULARY, (3, 9 + step))
+        return torch.randint(small_models.VOCABULARY, (3, 12 + step))
 
 
 class ConvNet(small_models.ConvNet):
