@@ -5,6 +5,7 @@
 #include "tegula/compose.h"  // IWYU pragma: export
 #include "tegula/dtype.h"    // IWYU pragma: export
 #include "tegula/error.h"    // IWYU pragma: export
+#include "tegula/extras.h"   // IWYU pragma: export
 #include "tegula/jit.h"      // IWYU pragma: export
 #include "tegula/nn.h"       // IWYU pragma: export
 #include "tegula/ops.h"      // IWYU pragma: export

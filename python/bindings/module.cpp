@@ -6,6 +6,7 @@
 #include "cpu/isa.h"
 #include "cuda/libraries.h"
 #include "device_runtime.h"
+#include "extras.h"
 #include "tegula/runtime.h"
 
 namespace tegula::python {
@@ -127,6 +128,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_function(module);
   bind_ops(module);
   bind_nn(module);
+  bind_extras(module);
   bind_tensor(module);
   bind_region(module);
   bind_outline(module);

@@ -226,6 +226,7 @@ class no_compile:
 
 ops: dict[str, Function]
 nn: dict[str, Function]
+extras: dict[str, Function]
 
 def counts() -> tuple[int, int, int]: ...
 def count_argument_writes() -> int: ...

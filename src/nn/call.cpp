@@ -60,6 +60,8 @@ struct Mask {
   std::map<std::string, std::string> requested_by;
 };
 
+}  // namespace
+
 void require_dtype(const std::string& name, const Tensor& tensor, const DTypes& dtypes) {
   if (std::ranges::count(dtypes, tensor.dtype()) > 0) return;
   Names names;
@@ -74,8 +76,6 @@ void require_shape(const std::string& name, const Tensor& tensor, const Sizes& s
     return name + " must have shape " + describe_shape(shape) + ", got " + describe(tensor);
   });
 }
-
-}  // namespace
 
 const Tensor& Results::operator[](std::string_view field) const {
   const auto found = std::ranges::find(computed_, field);

@@ -61,6 +61,8 @@ class Call {
   std::vector<Named> destinations_;
 };
 
+void require_dtype(const std::string& name, const Tensor& tensor, const DTypes& dtypes);
+void require_shape(const std::string& name, const Tensor& tensor, const Sizes& shape);
 /// `eps`, checked.
 const Scalar& epsilon(const Scalar& eps);
 /// `dim` of a tensor of `rank` dims, counted from the start.

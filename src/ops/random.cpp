@@ -40,6 +40,10 @@ Formula draw(const Formula& number, const Formula& key, const Formula& low, cons
   const Formula block = low + shift_right(number, takes_two_words ? 1 : 2);
   const Words words = philox(key, block, high + (block < low).to(uint64), rounds);
   const Formula is_odd = (low_word(number) & 1).ne(0);
+  const Formula is_late = (low_word(number) & 2).ne(0);
+  const Formula word =
+      is_late.select(is_odd.select(words[3], words[2]), is_odd.select(words[1], words[0]));
+  if (dtype == uint32) return word;
 
   const int digits = ir::fraction_bits(dtype) + 1;
   const ir::Exact unit = 1.0L / static_cast<ir::Exact>(int64_t{1} << digits);
@@ -49,9 +53,6 @@ Formula draw(const Formula& number, const Formula& key, const Formula& low, cons
     const Formula bits = upper.apply(Primitive::ShiftLeft, 32) | lower;
     return shift_right(bits, 64 - digits).to(int64).to(float64) * unit;
   }
-  const Formula is_late = (low_word(number) & 2).ne(0);
-  const Formula word =
-      is_late.select(is_odd.select(words[3], words[2]), is_odd.select(words[1], words[0]));
   return (shift_right(word, 32 - digits).to(int32).to(float32) * unit).to(dtype);
 }
 
@@ -139,8 +140,10 @@ Tensor uniform(const Sizes& shape, In key, const Counter& counter, const Uniform
     if (options.rounds != 7 && options.rounds != 10)
       reject(ErrorKind::Value, "rounds must be 7 or 10, got ", options.rounds);
     const DType dtype = options.dtype.value_or(float32);
-    if (!is_float(dtype) || itemsize(dtype) < 2)
-      reject(ErrorKind::Type, "dtype must be float16, bfloat16, float32 or float64, got ", dtype);
+    if (dtype != uint32 && (!is_float(dtype) || itemsize(dtype) < 2)) {
+      reject(ErrorKind::Type, "dtype must be float16, bfloat16, float32, float64 or uint32, got ",
+             dtype);
+    }
     const Shape sizes = sizes_of(shape, "shape");
     require_indexable(sizes);
     Window window = window_of(sizes, options);

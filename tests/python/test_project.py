@@ -60,6 +60,7 @@ def test_the_stubs_and_the_table_of_operations_are_current():
 
 
 PAGES = "python tiles nn pytorch torch-compile random debugging export architecture".split()
+PAGES += ["extra-operators"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])

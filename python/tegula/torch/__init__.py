@@ -1,5 +1,6 @@
-"""Tegula in PyTorch. Importing this registers the operators of `tg.nn` as `torch.ops.tegula.*`."""
+"""Tegula in PyTorch. Importing this registers its operators as `torch.ops.tegula.*`."""
 
+from tegula.torch import _extras as _extras
 from tegula.torch import _nn as _nn
 from tegula.torch._custom import custom_op as custom_op
 from tegula.torch._patch import patch as patch

@@ -169,10 +169,15 @@ def detach_results(operator: Operator) -> None:
 
 
 def refuse_gradients(operator: Operator) -> None:
-    """For an overload with destinations."""
+    """For an overload with destinations, or one that only writes to its arguments."""
 
     def record(keys: DispatchKeySet, arguments: Arguments) -> Any:
-        raise out_error(operator.short_name)
+        if operator.fields:
+            raise out_error(operator.short_name)
+        raise tg.InvalidValueError(
+            f"[{operator.short_name}] writes to its arguments and is not differentiable, but one "
+            "of them requires gradients. Call it under torch.no_grad()"
+        )
 
     _register(operator, record)
 

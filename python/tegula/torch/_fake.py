@@ -33,7 +33,7 @@ class SymbolicSizes:
 
 
 def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
-    """`function` returns new tensors: one, or a tuple of several."""
+    """`function` returns new tensors: one, a tuple of several, or None."""
     leaves, nesting = tree_flatten((args, kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
     device = tensors[0].device
@@ -55,6 +55,8 @@ def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
 
         positional, keywords = tree_unflatten(map(stand_in, leaves), nesting)
         returned = function(*positional, **keywords)
+        if returned is None:
+            return ()
         return returned if isinstance(returned, tuple) else (returned,)
 
     described = _core.outline(
@@ -67,4 +69,4 @@ def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
     results = [
         torch.empty(shape, dtype=storage_dtype(dtype), device=device) for dtype, shape in described
     ]
-    return results[0] if len(results) == 1 else tuple(results)
+    return results[0] if len(results) == 1 else tuple(results) or None

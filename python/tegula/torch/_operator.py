@@ -47,12 +47,13 @@ class Operator:
         self.library, self.name = library, name
         self.parameters, self.fields = tuple(parameters), tuple(fields)
         self._defaults = {each.name: each.default for each in parameters}
+        self._written = [each.name for each in parameters if "!" in each.type]
 
         def kernel(*args: Any, **kwargs: Any) -> object:
             given = body(self.bind(args, kwargs))
             filled = [tg.empty(0, dtype=ABSENT) if each is None else each for each in given]
             results = _core.unaliased(filled)
-            return results[0] if len(fields) == 1 else results
+            return results[0] if len(fields) == 1 else results or None
 
         self.short_name, _, overload = name.partition(".")
         kernel.__name__ = self.short_name
@@ -89,6 +90,10 @@ class Operator:
         # A second trip through the dispatcher would cost as much as the first.
         if direct:
             return self.function(*args, **kwargs)
+        if self._written:
+            # A jit function tells autograd of its writes, but the "tegula" device runs bare plans.
+            given = map(self.bind(args, kwargs).get, self._written)
+            torch.autograd.graph.increment_version([each for each in given if each is not None])
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
 

@@ -26,6 +26,7 @@ _TYPES: dict[object, str] = {
     tg.DType: "ScalarType",
     torch.dtype: "ScalarType",
 }
+_RUN_TIME_TYPES = ("SymInt", "SymInt?", "SymInt[]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,7 +110,7 @@ def signature_of(parameters: Sequence[Parameter]) -> inspect.Signature:
                 each.name,
                 made.KEYWORD_ONLY if each.keyword_only else made.POSITIONAL_OR_KEYWORD,
                 default=each.default,
-                annotation=tg.Size if each.type in ("SymInt", "SymInt?") else made.empty,
+                annotation=tg.Size if each.type in _RUN_TIME_TYPES else made.empty,
             )
             for each in parameters
         ]

@@ -32,6 +32,8 @@ def test_known_answers(target):
         for rounds, answer in zip((7, 10), answers, strict=True):
             words = [int(word, 16) for word in answer.split()]
             assert philox(key, low + high * 2**64, rounds) == words
+            raw = f"tg.uniform(4, key, (low, high), rounds={rounds}, dtype=tg.uint32)"
+            expected[raw] = np.uint32(words)
             for dtype in FLOATS if rounds == 10 else ["float32"]:
                 values = from_words(words, dtype)
                 options = f"rounds={rounds}, dtype=tg.{dtype}"

@@ -158,6 +158,12 @@ def _objection_to_tensors(tensors: Sequence[torch.Tensor]) -> str:
     return ""
 
 
+class _KnownSizes(SymbolicSizes):
+    @staticmethod
+    def unknown() -> torch.SymInt:
+        raise UnsupportedError("the size of its result depends on data")
+
+
 def _probe(name: str, lowering: Lowering, call: Any, expected: Sequence[Any]) -> str:
     """Traces the lowering without data. Says what is wrong, unless it gives PyTorch's results."""
     operands = [each for each in tree_leaves(call) if isinstance(each, _Described)]
@@ -176,7 +182,7 @@ def _probe(name: str, lowering: Lowering, call: Any, expected: Sequence[Any]) ->
 
     try:
         arrays = [(each.dtype, each.shape) for each in operands]
-        outlined = iter(_core.outline(name, body, arrays, [], SymbolicSizes))
+        outlined = iter(_core.outline(name, body, arrays, [], _KnownSizes))
     except (UnsupportedError, tg.Error) as error:
         return str(error).partition("\n")[0]
     given = [next(outlined) if is_there else None for is_there in present]

@@ -1,0 +1,1 @@
+"""The operators that Python has only in `torch.ops.tegula`."""
