@@ -120,6 +120,14 @@ def test_hot_composites_are_one_launch():
     assert launches_of(lambda: x.addcdiv_(x, y, value=0.1)) == 1
 
 
+def test_a_few_rows_are_written_in_place():
+    def write(cache, places, rows):
+        cache.index_copy_(1, places, rows)
+        cache[:, places - 1] = rows
+
+    assert_matches_cpu(write, torch.randn(2, 9, 3), torch.tensor([7, 2]), torch.randn(2, 2, 3))
+
+
 def _good_and_bad_calls():
     x, places = torch.randn(3, 4), torch.tensor([0, 2])
     yield torch.add, (x, x), (x, x[:, :3])

@@ -51,16 +51,27 @@ def index_put(
     given = [(dim, index) for dim, index in enumerate(indices) if index is not None]
     if len(given) == 1 and is_mask(given[0][1]):
         return _put_where(x, *given[0], values, accumulate)
-    selection = Selection(x, indices)
-    missing = len(selection.result_order) - values.ndim
-    values = values[(None,) * missing] if missing >= 0 else values[(0,) * -missing]
-    values = unpermuted(values, selection.result_order)
     if accumulate:
-        sums = added_at(tg.permute(x, selection.order), selection.indices, values)
+        selection = Selection(x, indices)
+        terms = _as_selected(values, selection)
+        sums = added_at(tg.permute(x, selection.order), selection.indices, terms)
         return unpermuted(sums, selection.order)
     result = tg.clone(x)
-    tg.index_put_(tg.permute(result, selection.order), selection.indices, values)
+    put_at(result, indices, values)
     return result
+
+
+def _as_selected(values: Tensor, selection: Selection) -> Tensor:
+    missing = len(selection.result_order) - values.ndim
+    values = values[(None,) * missing] if missing >= 0 else values[(0,) * -missing]
+    return unpermuted(values, selection.result_order)
+
+
+def put_at(x: Tensor, indices: Indices, values: Tensor) -> None:
+    """`x[indices] = values`, in place."""
+    selection = Selection(x, indices)
+    values = _as_selected(convert(values, x.dtype), selection)
+    tg.index_put_(tg.permute(x, selection.order), selection.indices, values)
 
 
 @lowers(aten.put.default)
@@ -84,10 +95,15 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number 
 
 @lowers(aten.index_copy.default)
 def index_copy(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    result = tg.clone(at_least_1d(x))
+    result = tg.clone(x)
+    copy_slices(result, dim, index, source)
+    return result
+
+
+def copy_slices(x: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
+    """`index_copy`, in place."""
     slices = moved(at_least_1d(source), dim, 0)
-    tg.index_put_(moved(result, dim, 0), [_from_start(index, x, dim)], slices)
-    return result if x.ndim else result[0]
+    tg.index_put_(moved(at_least_1d(x), dim, 0), [_from_start(index, x, dim)], slices)
 
 
 @lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)

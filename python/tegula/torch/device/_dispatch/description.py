@@ -85,7 +85,7 @@ def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
 def describe(name: str) -> Answer:
     op = overload_named(name)
     form, functional = functional_of(op)
-    lowerings = lowerings_for(functional)
+    lowerings = lowerings_for(op)
     is_elementwise = _is_elementwise(functional)
     collapses = is_elementwise and bool(lowerings)
     if op.namespace != "aten" or not torch._C._dispatch_has_computed_kernel_for_dispatch_key(
@@ -119,7 +119,7 @@ def operators_to_take() -> Iterator[Op]:
     yield from map(overload_named, sorted(structured))
     composite = registered("CompositeExplicitAutograd", "CompositeImplicitAutograd")
     for op in map(overload_named, sorted(on_cpu & composite - structured)):
-        if lowerings_for(functional_of(op)[1]) and not op.is_view:
+        if lowerings_for(op) and not op.is_view:
             yield op
     for packet in (getattr(torch.ops.aten, name) for name in _TAKEN_FROM_COMPOSITES):
         for op in (getattr(packet, overload) for overload in packet.overloads()):

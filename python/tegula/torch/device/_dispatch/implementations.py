@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
-from tegula.torch.device._dispatch import elementwise, layers  # noqa: F401
+from tegula.torch.device._dispatch import elementwise, in_place, layers  # noqa: F401
 from tegula.torch.device._dispatch.composites import COMPOSITES
+from tegula.torch.device._dispatch.optimizers import OPTIMIZERS
+from tegula.torch.device._dispatch.schemas import functional_of
 from tegula.torch.lowering import decompositions
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.operators import lowering_for
@@ -46,8 +48,10 @@ def preferred_steps(op: Op, arguments: dict[str, Any]) -> Steps | None:
 
 
 def lowerings_for(op: Op) -> list[Lowering]:
-    """Each makes one plan of a call."""
-    return [each for each in (COMPOSITES.get(op), lowering_for(op)) if each is not None]
+    """Each makes one plan of a call. Most are of the functional form."""
+    forms = dict.fromkeys((op, functional_of(op)[1]))
+    found = (*map(COMPOSITES.get, forms), lowering_for(functional_of(op)[1]))
+    return [each for each in found if each is not None]
 
 
 @functools.cache
@@ -56,6 +60,7 @@ def _decompositions() -> dict[Op, Steps]:
         aten.convolution_overrideable.default: aten.convolution.default,
         **decompositions(),
         **READERS,
+        **OPTIMIZERS,
     }
 
 

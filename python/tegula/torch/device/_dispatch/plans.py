@@ -77,7 +77,8 @@ def _trace(recipe: _Recipe, arrays: Sequence[tg.Tensor], scalars: Sequence[Any])
         )
         if recipe.destination is not None:
             destination = arrays[recipe.destination]
-            tg.copy_(destination, convert(returned, destination.dtype))
+            if returned is not None:
+                tg.copy_(destination, convert(returned, destination.dtype))
             return ()
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         for place, wanted in enumerate(recipe.results or ()):

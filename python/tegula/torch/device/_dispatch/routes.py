@@ -60,7 +60,7 @@ def choose_route(
     """A `destination` marks a collapsed call, for which only a plan will do. Its other answers are
     the host if no call of these dtypes and options has one, and else the functional form."""
     op = overload_named(name)
-    form, functional = functional_of(op)
+    form = functional_of(op)[0]
     is_collapsed = destination is not None
     if form is Form.OUT and not is_collapsed:
         return Answer([Route.FUNCTIONAL.value])
@@ -73,7 +73,7 @@ def choose_route(
     reason = objection or "it has no lowering"
     depends_on_sizes = False
     can_plan = not objection and returns_tensors(op)
-    for lowering in implementations.lowerings_for(functional) if can_plan else ():
+    for lowering in implementations.lowerings_for(op) if can_plan else ():
         try:
             plan = compile_plan(op, lowering, roles, by_name, expected, destination, gpu, dynamic)
             return Answer([Route.PLAN.value, *plan])

@@ -54,7 +54,8 @@ def _conformed(kind: _Kind, results: list[Any], arguments: Sequence[Any]) -> lis
     device = _device_in(arguments)
     seen = [x for x in leaves_of(arguments) if isinstance(x, torch.Tensor)]
     for place, result in enumerate(results):
-        if not isinstance(result, torch.Tensor):
+        is_destination = kind.op._schema.returns[place].alias_info is not None
+        if is_destination or not isinstance(result, torch.Tensor):
             continue
         wanted = kind.results[place] if kind.results else (result.dtype, ())
         if wanted is None:
@@ -88,8 +89,9 @@ def run_steps(number: int, is_rehearsed: bool, arguments: list[Any]) -> Answer:
         return Answer(tensors=_conformed(kind, results[: len(kind.op._schema.returns)], arguments))
     except Exception as error:
         # After a rehearsal the input is known to be good. At other times this may be the fault of
-        # an earlier kernel, which must not be lost.
-        if isinstance(error, FATAL) or not (is_rehearsed or isinstance(error, UnsupportedError)):
+        # an earlier kernel, which must not be lost. Nor may the host repeat a write.
+        may_retry = is_rehearsed and not kind.op._schema.is_mutable
+        if isinstance(error, FATAL) or not (may_retry or isinstance(error, UnsupportedError)):
             raise
         return Answer(text=reason_from(error))
     finally:
