@@ -31,6 +31,10 @@ constexpr passes::Target kTarget = {
     .enough_iterations = 16,
     // 1 MB of f32, which one thread reads in some tens of microseconds.
     .short_reduction = 1 << 18,
+    // The partial totals are as large as 64 rows of bf16, and cross between cores. With them a
+    // layer norm's backward took twice as long at 8 rows, up to twice at 64, and the same at 256 to
+    // 512.
+    .least_accumulated_rows = 256,
     .matmul_tile = matmul_tile};
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that

@@ -249,6 +249,10 @@ class SweepEmitter {
         });
   }
 
+  void fold(std::string_view prefix, const std::string& length) {
+    for (size_t k = 0; k < totals_.size(); ++k) c_.out.line(prefix, k, ".fold(", length, ");");
+  }
+
   std::string chunk_number() const { return text("chunk / ", c_.tree.chunk); }
   std::string chunk_count() { return c_.print(ceil_div(sweep_.shape.back(), c_.tree.chunk)); }
 
@@ -274,12 +278,13 @@ class SweepEmitter {
                       ".total(chunk_end - chunk));");
         }
       });
+      fold("chunks", chunk_count());
     } else {
       reduce_span();
     }
     for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
       store(root, VectorAccess(c_.names, 0, c_.lanes, 1),
-            is_chunked_ ? text("chunks", k, ".total(", chunk_count(), ", 0)")
+            is_chunked_ ? text("chunks", k, ".total(0)")
                         : text("lanes", k, ".total(", c_.print(length), ")"));
     });
   }
@@ -303,21 +308,22 @@ class SweepEmitter {
       chunk_loop([&] {
         c_.out.block(text("for (int64_t ", row, " = chunk; ", row, " < chunk_end; ++", row, ")"),
                      add_row);
+        fold("lanes", "chunk_end - chunk");
         vector_loop(columns, [&](const VectorAccess& /*access*/) {
           for (size_t k = 0; k < totals_.size(); ++k) {
-            c_.out.line("chunks", k, ".add(", chunk_number(), ", ", column, ", lanes", k,
-                        ".total(chunk_end - chunk, ", column, "));");
+            c_.out.line("chunks", k, ".add(", chunk_number(), ", ", column, ", lanes", k, ".total(",
+                        column, "));");
           }
         });
       });
+      fold("chunks", chunk_count());
     } else {
       c_.out.block("", [&] { c_.count_up(axes_.back(), length, add_row); });
+      fold("lanes", c_.print(length));
     }
     vector_loop(columns, [&](const VectorAccess& access) {
       for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
-        store(root, access,
-              text(is_chunked_ ? "chunks" : "lanes", k, ".total(",
-                   is_chunked_ ? chunk_count() : c_.print(length), ", ", column, ")"));
+        store(root, access, text(is_chunked_ ? "chunks" : "lanes", k, ".total(", column, ")"));
       });
     });
   }

@@ -110,7 +110,14 @@ class Grouper {
         while (groups_[group].merged_into >= 0) group = groups_[group].merged_into;
         after.insert(group);
       }
-      placed[i] = place_or_split(statements[i], after);
+      const auto overwrites = [&](int user) {
+        return statements[user].write &&
+               std::ranges::any_of(statements[i].reads, [&](const Access& read) {
+                 return program().buffers[read.buffer].alias_class ==
+                        program().buffers[statements[user].write->buffer].alias_class;
+               });
+      };
+      placed[i] = place_or_split(statements[i], after, std::ranges::any_of(users[i], overwrites));
     }
 
     std::vector<std::set<int>> successors;
@@ -178,15 +185,31 @@ class Grouper {
            });
   }
 
-  Placement place_or_split(const Statement& statement, const std::set<int>& after) {
+  /// Makes a column reduction partial totals in a group that has its rows at hand.
+  std::optional<Placement> place_beside_rows(const Statement& statement, const std::set<int>& after,
+                                             bool is_overwritten) {
+    std::vector<Statement> steps = split_by_lanes(scratch_, statement, target_.tree, 0);
+    const std::optional<Fit> fit = best_fit(steps[0], after);
+    if (!fit || fit->saved_elements == 0) return std::nullopt;
+    // Few rows can be read again only if they stay in memory anyway.
+    const auto makes_operand = [&](const Member& member) {
+      return touches_result(statement, member.statement);
+    };
+    if (!is_overwritten && std::ranges::none_of(groups_[fit->group].members, makes_operand)) {
+      steps = split_by_lanes(scratch_, statement, target_.tree, target_.least_accumulated_rows);
+      if (steps[0].root->condition == 0) return std::nullopt;
+    }
+    const int first = join(steps[0], *fit, after);
+    const int last = place_chain(std::span(steps).subspan(1), {first}).writes_in;
+    return Placement{steps[0].root->condition == 1 ? first : last, last};
+  }
+
+  Placement place_or_split(const Statement& statement, const std::set<int>& after,
+                           bool is_overwritten) {
     const bool columns = reduces_columns(program(), statement);
     if (columns) {
-      const std::vector<Statement> steps = split_by_lanes(scratch_, statement, target_.tree);
-      const std::optional<Fit> fit = best_fit(steps[0], after);
-      if (fit && fit->saved_elements > 0) {
-        const int first = join(steps[0], *fit, after);
-        return {first, place_chain(std::span(steps).subspan(1), {first}).writes_in};
-      }
+      if (const auto placement = place_beside_rows(statement, after, is_overwritten))
+        return *placement;
     }
     if (!has_too_few_rows(statement, columns)) return place_chain({&statement, 1}, after);
     return place_chain(split_by_chunks(scratch_, statement, target_.tree), after);

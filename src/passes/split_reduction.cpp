@@ -18,14 +18,31 @@ int add_temporary(Builder& builder, const Statement& reduction, const Shape& sha
   return builder.program().add_buffer(Buffer::Kind::Temporary, reduction.source->dtype, shape);
 }
 
-/// Reduces a whole buffer, whose first `moved` dims go to the end, over the last of those.
-Value reduce_buffer(Builder& builder, const Statement& reduction, int buffer, int moved) {
+/// A whole buffer, whose first `moved` dims go to the end.
+Value load_rotated(Builder& builder, int buffer, int moved) {
   const Shape shape = builder.program().buffers[buffer].shape;
   std::vector<int> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin(), order.begin() + moved, order.end());
-  const Value rows = builder.load(buffer, IndexMap::permutation(shape, order));
+  return builder.load(buffer, IndexMap::permutation(shape, order));
+}
+
+Value reduce_lanes(Builder& builder, const Statement& reduction, Value rows) {
   return builder.reduce(reduction.reduce->primitive, rows, Order::Lanes);
+}
+
+/// `partials` are [..., chunks, lanes]. Unless `has_partials`, there is one chunk at most, and the
+/// rows of `source` take the place of its lanes.
+Value partials_or_rows(Builder& builder, Value partials, Value source, const Expr& has_partials) {
+  if (has_partials == 1) return partials;
+  Shape domain = partials->shape;
+  domain.back() = choose(has_partials, domain.back(), source->shape.back());
+  IndexMap to_partials = IndexMap::identity(domain);
+  IndexMap to_rows = to_partials;
+  to_partials.require_nonnegative(has_partials - 1);
+  to_rows.index.erase(to_rows.index.end() - 2);
+  to_rows.require_nonnegative(-has_partials);
+  return builder.reindex_or(partials, to_partials, builder.reindex(source, to_rows));
 }
 
 /// The statement that stores the results of the chunks, and the one that totals them.
@@ -33,7 +50,8 @@ std::vector<Statement> finish_chunks(Builder& builder, const Statement& reductio
                                      bool chunks_are_first) {
   const int buffer = add_temporary(builder, reduction, per_chunk->shape);
   const Node* chunks = builder.store(buffer, IndexMap::identity(per_chunk->shape), per_chunk);
-  const Value total = reduce_buffer(builder, reduction, buffer, chunks_are_first ? 1 : 0);
+  const Value total =
+      reduce_lanes(builder, reduction, load_rotated(builder, buffer, chunks_are_first ? 1 : 0));
   return {Statement(*chunks), Statement(*builder.copy(*reduction.root, {total}))};
 }
 
@@ -54,11 +72,11 @@ std::vector<Statement> split_by_chunks(Builder& builder, const Statement& reduct
   const DType dtype = reduction.source->dtype;
   const Value identity = builder.constant(dtype, domain, identity_of(primitive, dtype));
   const Value chunks = builder.reindex_or(reduction.source, map, identity);
-  return finish_chunks(builder, reduction, builder.reduce(primitive, chunks, Order::Lanes), true);
+  return finish_chunks(builder, reduction, reduce_lanes(builder, reduction, chunks), true);
 }
 
 std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reduction,
-                                      ReductionTree tree) {
+                                      ReductionTree tree, int64_t least_rows) {
   builder.set_origin(reduction.reduce->origin);
   const Expr& length = reduction.domain().back();
   const int partials = add_temporary(
@@ -80,11 +98,14 @@ std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reducti
                                         .operands = {rows},
                                         .primitive = reduction.reduce->primitive,
                                         .map = place,
-                                        .buffer = partials});
+                                        .buffer = partials,
+                                        .condition = at_least(length, least_rows)});
 
   // With the kept dims first, the last two statements have the same rows and share a kernel.
+  const Value lanes = partials_or_rows(builder, load_rotated(builder, partials, 2),
+                                       reduction.source, accumulate->condition);
   std::vector<Statement> statements =
-      finish_chunks(builder, reduction, reduce_buffer(builder, reduction, partials, 2), false);
+      finish_chunks(builder, reduction, reduce_lanes(builder, reduction, lanes), false);
   statements.insert(statements.begin(), Statement(*accumulate));
   return statements;
 }

@@ -13,7 +13,10 @@ std::vector<Statement> split_by_chunks(ir::Builder& builder, const Statement& re
 /// First an Accumulate, whose dim 0 is the reduced one, into one partial total for each chunk and
 /// lane; then the total of each chunk, and the total of those. The first statement can run among
 /// others that work row by row, as a norm's weight gradient does beside its input gradient.
+///
+/// With fewer than `least_rows` rows, the second statement reduces the source itself. The first is
+/// then not needed, which its `condition` says.
 std::vector<Statement> split_by_lanes(ir::Builder& builder, const Statement& reduction,
-                                      ir::ReductionTree tree);
+                                      ir::ReductionTree tree, int64_t least_rows);
 
 }  // namespace tegula::passes

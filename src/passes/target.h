@@ -17,6 +17,9 @@ struct Target {
   int64_t enough_iterations;
   /// A reduction known to be no longer than this is not worth a second kernel.
   int64_t short_reduction;
+  /// With fewer rows, a column reduction reads them again sooner than keep partial totals beside
+  /// the work on each row. No more than `tree.chunk`.
+  int64_t least_accumulated_rows = 0;
   /// The rows and columns that one iteration takes of a matmul. `sizes` are M, N, K and
   /// the number of matrices.
   ir::Shape (*matmul_tile)(const ir::Shape& sizes, DType operand);

@@ -155,8 +155,9 @@ class GroupTiler {
   /// How many rows a tile takes along each row dim.
   std::vector<int64_t> choose_blocks() const {
     const int64_t row_elements = elements_per_row();
-    const bool stores_whole_rows =
-        std::ranges::any_of(members_, [&](const Member& m) { return results_per_row(m) != 1; });
+    const bool stores_whole_rows = std::ranges::any_of(members_, [&](const Member& member) {
+      return member.statement.reduce == nullptr && results_per_row(member) != 1;
+    });
     std::vector<int64_t> blocks(rows_.size(), 1);
     int64_t budget = std::max<int64_t>(target_.tile_elements / row_elements, 1);
     const std::set<size_t> transposed = transposed_dims();
@@ -199,7 +200,7 @@ class GroupTiler {
                                 : add_grid_dim(parallel, rows_[dim], 1);
       window.index.push_back(position);
     }
-    builder_.add_region(std::move(parallel), [&] { add_members(window, {}); });
+    builder_.add_region(std::move(parallel), [&] { add_members(window); });
   }
 
   /// A tile is a block of one matrix of the result, over all of K.
@@ -218,7 +219,7 @@ class GroupTiler {
                            : add_tile_dim(parallel, window, domain[dim], blocks[dim - batch_rank]);
       if (domain[dim] != 1) window.index.push_back(position);
     }
-    builder_.add_region(std::move(parallel), [&] { add_members(window, {}); });
+    builder_.add_region(std::move(parallel), [&] { add_members(window); });
   }
 
   /// One iteration takes the rows of one lane of one chunk, in order: one branch of the tree. Short
@@ -243,22 +244,57 @@ class GroupTiler {
       return IndexMap{{extent}, {first + axis(0, extent)}};
     };
 
-    builder_.add_region(std::move(parallel), [&] {
+    const Expr first = start + lane;
+    const auto clear_totals = [&] {
       for (const Member& member : members_) {
         const Node& root = *member.statement.root;
         if (root.op != Op::Accumulate) continue;
         const IndexMap place = partial_totals(member, rows_from(lane), branch);
         builder_.set_origin(root.origin);
-        builder_.store(
-            root.buffer, place,
-            builder_.constant(root.dtype, place.domain, identity_of(root.primitive, root.dtype)));
+        builder_.store(root.buffer, place, no_total(root, place.domain));
       }
-      const Expr first = start + lane;
+    };
+    const auto add_branch = [&] {
+      // A lane's first row starts its total, but in the last chunk it may have none.
+      const Expr lacks_rows = at_least(start + min(lane + block, count), count + 1);
+      if (lacks_rows != 0)
+        builder_.add_region({.op = Op::When, .condition = lacks_rows}, clear_totals);
       Node loop{.op = Op::Loop, .shape = {min(chunk / lanes, ceil_div(count - first, lanes))}};
-      loop.symbols = {builder_.program().add_counter(loop.shape[0])};
-      const IndexMap window = rows_from(first + loop.symbols[0] * lanes);
-      builder_.add_region(std::move(loop), [&] { add_members(window, branch); });
-    });
+      const Expr turn = builder_.program().add_counter(loop.shape[0]);
+      loop.symbols = {turn};
+      builder_.add_region(std::move(loop),
+                          [&] { add_members(rows_from(first + turn * lanes), branch, turn); });
+    };
+    builder_.add_region(std::move(parallel), [&] { with_and_without_optional_totals(add_branch); });
+  }
+
+  Value no_total(const Node& accumulate, const Shape& shape) {
+    return builder_.constant(accumulate.dtype, shape,
+                             identity_of(accumulate.primitive, accumulate.dtype));
+  }
+
+  /// Adds the `turn`th of the rows that share the totals at `place`.
+  void add_to_totals(const Node& accumulate, const IndexMap& place, Value rows, const Expr& turn) {
+    IndexMap begun = place;
+    begun.require_nonnegative(turn - 1);
+    const Value totals = builder_.apply(
+        Primitive::Select, {builder_.mask(begun), builder_.load(accumulate.buffer, begun),
+                            no_total(accumulate, place.domain)});
+    builder_.store(accumulate.buffer, place, builder_.apply(accumulate.primitive, {rows, totals}));
+  }
+
+  /// Those of a group share their condition, as they do their rows.
+  void with_and_without_optional_totals(const std::function<void()>& add) {
+    const auto is_optional = [](const Member& member) {
+      const Node& root = *member.statement.root;
+      return root.op == Op::Accumulate && root.condition != 1;
+    };
+    const auto found = std::ranges::find_if(members_, is_optional);
+    if (found == members_.end()) return add();
+    const Expr condition = found->statement.root->condition;
+    builder_.add_region({.op = Op::When, .condition = condition}, add);
+    std::erase_if(members_, is_optional);
+    builder_.add_region({.op = Op::When, .condition = 1 - condition}, add);
   }
 
   /// Where the rows of `window` are totalled. `branch` is the chunk and the lane of its first.
@@ -271,7 +307,8 @@ class GroupTiler {
     return place;
   }
 
-  void add_members(const IndexMap& window, const std::vector<Expr>& branch) {
+  void add_members(const IndexMap& window, const std::vector<Expr>& branch = {},
+                   const Expr& turn = {}) {
     std::map<int, std::pair<const Member*, Value>> at_hand;
     const Rebuilder::Forward forward = [&](int buffer, const IndexMap& place) -> Value {
       const auto found = at_hand.find(buffer);
@@ -290,9 +327,7 @@ class GroupTiler {
       const Value result = rebuilder.operand(map);
       builder_.set_origin(root.origin);
       if (root.op == Op::Accumulate) {
-        const IndexMap place = partial_totals(member, window, branch);
-        builder_.store(root.buffer, place,
-                       builder_.apply(root.primitive, {result, builder_.load(root.buffer, place)}));
+        add_to_totals(root, partial_totals(member, window, branch), result, turn);
         continue;
       }
       if (is_forwarded(member)) at_hand[root.buffer] = {&member, result};

@@ -141,6 +141,28 @@ def test_one_summation_order_serves_every_schedule(isa, threads):
     np.testing.assert_allclose(expected, rows.astype(np.float64).sum(-1), atol=0.05)
 
 
+@pytest.mark.parametrize("width", [5, 1100])
+def test_few_rows_are_read_again_for_a_column_sum_with_the_same_bits(width, isa):
+    function = tg.jit(lambda x: (x.amax(1), (x + 1).sum(0)))
+    for rows in (0, 1, 33, 255, 256, 4096, 4099):
+        x = normal(rows, (rows, width)) * 100
+        assert bits(function(x)[1:]) == bits((tg.sum.reference(x + np.float32(1), 0),))
+    function.verify(x[:40])
+    plans = [tg.jit(function, dynamic=False).compile(x[:rows]) for rows in (255, 256)]
+    assert ["temporary" in plan.explain() for plan in plans] == [False, True]
+
+
+def test_rows_that_are_overwritten_are_not_read_again():
+    def normalize(x):
+        totals = x.sum(0)
+        x /= x.amax(1, keepdim=True)
+        return totals
+
+    x = normal(0, (9, 70))
+    expected = tg.sum.reference(x, 0)
+    assert np.array_equal(tg.jit(normalize)(x), expected)
+
+
 @pytest.mark.parametrize("shape", [(0, 64), (1, 769), (37, 769), (4200, 96), (3, 50, 256)])
 def test_rms_norm_backward_is_two_launches_and_reads_its_inputs_once(shape, isa):
     function = tg.jit(row_kernels.rms_norm_backward)

@@ -104,15 +104,19 @@ class StoredLanes {
     total = By::join(elements, i < kTreeLanes ? identity_ : total);
   }
 
-  /// A lane that took nothing is skipped, since joining the identity changes no bit.
-  V total(int64_t length, int64_t column) {
-    for (int half = kTreeLanes / 2; half > 0; half /= 2) {
-      for (int64_t i = 0; i < min(half, length - half); ++i) {
-        slot(i, column) = By::join(slot(i + half, column), slot(i, column));
-      }
+  /// Ends all the reductions, after `length` elements. A lane that took nothing is skipped, since
+  /// joining the identity changes no bit.
+  void fold(int64_t length) {
+    for (int64_t k = 0; length <= 0 && k < pitch_; ++k) slots_[k] = identity_;
+    for (int64_t lanes = min(length, kTreeLanes); lanes > 1;) {
+      const int64_t half = int64_t{1} << (63 - __builtin_clzll(lanes - 1));
+      for (int64_t k = 0; k < (lanes - half) * pitch_; ++k)
+        slots_[k] = By::join(slots_[half * pitch_ + k], slots_[k]);
+      lanes = half;
     }
-    return length > 0 ? slot(0, column) : identity_;
   }
+
+  V total(int64_t column) { return slot(0, column); }
 
  private:
   V& slot(int64_t lane, int64_t column) {
