@@ -20,6 +20,7 @@ def read_rules() -> dict[str, str]:
     rules = {"norm.Scalar": "FP32", "norm.ScalarOpt_dim": "FP32"}
     # CUDA refuses this one, for its gradient in float16.
     rules["binary_cross_entropy"] = "FP32"
+    rules["linalg_matrix_sqrth"] = "FP32"  # which the header leaves out
     for rule in RULES:
         macro = re.search(rf"#define AT_FORALL_{rule}\(_\)(.*)", header)
         if macro is None:

@@ -82,7 +82,8 @@ const Stream& stream_of(c10::Stream id);
 c10::Allocator* device_allocator();
 
 /// Memory for work on `stream`, aligned to at least 64 bytes, and null for no bytes. It may be
-/// dropped as soon as that work is queued, so it serves as workspace too.
+/// dropped as soon as that work is queued, so it serves as workspace too. That work may
+/// also call this itself, on the worker.
 c10::DataPtr allocate(const Stream& stream, size_t bytes);
 
 /// Copies in the order of `stream`, within device memory, between two devices' too.

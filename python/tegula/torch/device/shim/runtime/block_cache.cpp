@@ -179,7 +179,7 @@ void BlockCache::collect_finished() {
 void BlockCache::empty() {
   std::list<Pending> waiting;
   std::unique_lock lock(mutex);
-  waiting.swap(pending_);
+  if (!Worker::is_this_thread()) waiting.swap(pending_);
   lock.unlock();
   for (const Pending& pending : waiting) std::ranges::for_each(pending.events, &Event::wait);
   lock.lock();
@@ -192,6 +192,7 @@ void BlockCache::release_free_segments() {
   std::vector<std::unique_ptr<Block>> segments;
   std::unique_lock lock(mutex);
   for (auto& [stream, pools] : pools_) {
+    if (Worker::is_this_thread() && stream->has_worker()) continue;
     for (FreeBlocks& pool : pools) {
       std::erase_if(pool, [&](Block* block) {
         if (block->before != nullptr || block->after != nullptr) return false;

@@ -59,7 +59,8 @@ class BlockCache {
   void put_back(Block* block) noexcept;
   void add_stream(Block* block, const Stream& stream);
 
-  /// Gives back every segment that has no block in use, and waits for their work to do so.
+  /// Gives back every segment that has no block in use, and waits for their work to do so. On a
+  /// worker it leaves those that it would have to wait for.
   void empty();
 
   Stats stats();

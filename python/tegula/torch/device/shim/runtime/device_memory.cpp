@@ -114,7 +114,9 @@ c10::DataPtr allocate(const Stream& stream, size_t bytes) {
   if (bytes == 0) return {nullptr, device};
   BlockCache& cache = *device_caches[device.index()];
   const size_t limit = memory_limit_bytes.load(std::memory_order_relaxed);
-  Block* block = cache.take(&stream, bytes, limit);
+  // A worker is behind its stream's queue, so later tasks may still read that stream's free blocks.
+  const bool is_behind = stream.has_worker() && Worker::is_this_thread();
+  Block* block = cache.take(is_behind ? &default_stream(device.index()) : &stream, bytes, limit);
   TORCH_CHECK_WITH(
       OutOfMemoryError, block != nullptr, device, " is out of memory: it could not allocate ",
       format_size(bytes), ", with ", format_size(cache.stats().allocated_bytes[0].current),

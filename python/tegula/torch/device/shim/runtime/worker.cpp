@@ -26,6 +26,8 @@ struct Crew {
 /// Never destroyed, since the threads last until the process ends.
 Crew& crew = *new Crew;
 
+thread_local bool is_worker_thread = false;
+
 /// The tasks that a worker may have queued before the caller waits, which bounds their memory.
 constexpr Worker::Ticket kMostQueued = 4096;
 
@@ -48,6 +50,7 @@ void Worker::enqueue(std::function<void()> task) {
 
 void Worker::serve() {
   pthread_setname_np(pthread_self(), "tegula-stream");
+  is_worker_thread = true;
   at::init_num_threads();  // OpenMP keeps its thread count by thread
   std::unique_lock lock(crew.mutex);
   while (true) {
@@ -74,6 +77,8 @@ void Worker::wait(Ticket ticket) const {
   std::unique_lock lock(crew.mutex);
   crew.progress.wait(lock, [&] { return has_passed(ticket); });
 }
+
+bool Worker::is_this_thread() { return is_worker_thread; }
 
 void Worker::wait_for_all() {
   std::vector<std::pair<const Worker*, Ticket>> points;

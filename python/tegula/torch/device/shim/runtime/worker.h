@@ -22,6 +22,9 @@ class Worker {
   bool has_passed(Ticket ticket) const { return completed_ >= ticket; }
   void wait(Ticket ticket) const;
 
+  /// Whether the caller is a task, which must not wait for a stream: that may be waiting for it.
+  static bool is_this_thread();
+
   /// Waits for the tasks so far of every worker.
   static void wait_for_all();
   /// Throws the first error of any worker's task since the last time. As on a GPU, errors are not
