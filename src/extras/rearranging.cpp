@@ -43,8 +43,13 @@ Tensor reshaped(const Tensor& x, const Sizes& shape) {
 
 Tensor rearranged(const Tensor& x, const std::vector<int64_t>& perm, const Sizes& shape,
                   bool transpose_first) {
-  if (transpose_first) return reshaped(permute(x, permutation_of(perm, x.ndim())), shape);
-  return permute(reshaped(x, shape), permutation_of(perm, std::ssize(shape)));
+  if (!transpose_first)
+    return clone(permute(reshaped(x, shape), permutation_of(perm, std::ssize(shape))));
+  // Reshaping the destination instead, which is dense, spares each element a chain of divisions.
+  const Tensor source = permute(x, permutation_of(perm, x.ndim()));
+  Tensor result = empty(reshaped(source, shape).shape(), x.dtype());
+  copy_(reshape(result, source.shape(), {}, true), source);
+  return result;
 }
 
 }  // namespace
@@ -95,9 +100,8 @@ Tensor one_hot(In index, const Scalar& depth, int64_t axis, const Scalar& on, co
 
 Tensor confusion_transpose(In x, const std::vector<int64_t>& perm, const Sizes& shape,
                            bool transpose_first) {
-  return as_lone_op("confusion_transpose", x.where(), [&] {
-    return clone(rearranged(tensor_of("x", x), perm, shape, transpose_first));
-  });
+  return as_lone_op("confusion_transpose", x.where(),
+                    [&] { return rearranged(tensor_of("x", x), perm, shape, transpose_first); });
 }
 
 Tensor confusion_transpose_backward(In dy, const Sizes& x_shape, const std::vector<int64_t>& perm,
@@ -111,7 +115,7 @@ Tensor confusion_transpose_backward(In dy, const Sizes& x_shape, const std::vect
     std::vector<int64_t> inverse(dims.size());
     for (size_t i = 0; i < dims.size(); ++i) inverse[dims[i]] = static_cast<int64_t>(i);
     const Sizes target = transpose_first ? permute(model, dims).shape() : x_shape;
-    return clone(rearranged(upstream, inverse, target, !transpose_first));
+    return rearranged(upstream, inverse, target, !transpose_first);
   });
 }
 

@@ -18,7 +18,7 @@ Scalar smaller(const Scalar& a, const Scalar& b) { return Scalar(minimum(a, b));
 Tensor kept_places(const Tensor& boxes, const Tensor& order, const Tensor& counts,
                    const Scalar& threshold, const Scalar& limit) {
   const Sizes groups = counts.shape();
-  const Tensor by_class = expand(boxes, {-1, -1, groups[1], -1});
+  const bool is_shared = static_cast<bool>(boxes.size(2) == 1);
   Tensor places = full({groups[0], groups[1], limit}, -1, int32);
   parallel(groups, {1, 1}, [&](const Sizes& group) {
     const Scalar &image = group[0], &kind = group[1];
@@ -28,7 +28,8 @@ Tensor kept_places(const Tensor& boxes, const Tensor& order, const Tensor& count
     loop(0, Scalar(counts[{image, kind}]), 1, [&](const Scalar& place) {
       const Scalar length(total);
       when(length < limit, [&] {
-        const Tensor box = by_class[{image, Scalar(order[{image, kind, place}]), kind}];
+        const Tensor box =
+            boxes[{image, Scalar(order[{image, kind, place}]), is_shared ? Scalar(0) : kind}];
         const Box earlier = Box::from_rows(kept[{Slice{}, Slice{.stop = length}}].T());
         when(~any(intersection_over_union(earlier, Box::from_rows(box)) > threshold), [&] {
           copy_(kept[{Slice{}, length}], box);
