@@ -38,7 +38,8 @@ def forms_of(entry, sample):
     """The ways to call the entry other than the plain one."""
     if entry.supports_out and "out" not in sample.kwargs:
         yield "out=", _into_destinations(entry.op)
-    if entry.inplace_variant is not None:
+    # For a few of these the CPU resizes the destination, which the device never does.
+    if entry.inplace_variant is not None and not sample.broadcasts_input:
         yield "in place", entry.inplace_variant
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from lowering.eager import copies_of
 
@@ -35,12 +35,15 @@ class _Draws(TorchDispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def _with_chosen_values(results, x, k, dim=-1, *rest, **options):
+# By entry, the place of the argument `dim`.
+_MAY_TIE = {"argsort": 1, "kthvalue": 2, "sort": 1, "topk": 2}
+
+
+def _with_chosen_values(results, x, dim):
     """Which of equal values wins is unspecified, so an index stands for the value that it names."""
-    values, indices = results
-    x, places = x.detach().cpu(), indices.cpu()
-    places = places if places.ndim == x.ndim else places.unsqueeze(dim)
-    return values, x.gather(dim, places).to(values.device)
+    *values, indices = tree_leaves(results)
+    places = indices.cpu() if indices.ndim == x.ndim else indices.cpu().unsqueeze(dim)
+    return *values, x.detach().cpu().gather(dim, places)
 
 
 class Call:
@@ -57,8 +60,11 @@ class Call:
         leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
         args, kwargs = tree_unflatten(leaves, self._structure)
         results = self._op(*args, **kwargs)
-        has_ties = self._entry.name in ("kthvalue", "topk") and args[0].dtype != torch.float32
-        return _with_chosen_values(results, *args, **kwargs) if has_ties else results
+        place = _MAY_TIE.get(self._entry.name)
+        if place is None or args[0].dtype == torch.float32 or kwargs.get("stable"):
+            return results
+        dim = args[place] if place < len(args) else kwargs.get("dim", -1)
+        return _with_chosen_values(results, args[0], dim)
 
     def is_determined(self):
         """Whether the results hold neither random nor unwritten values."""

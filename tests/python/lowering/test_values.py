@@ -30,7 +30,7 @@ SAMPLED = (
         f"nn.functional.{name}"
         for name in """
         adaptive_avg_pool2d adaptive_max_pool3d avg_pool2d batch_norm binary_cross_entropy conv2d
-        conv_transpose3d embedding group_norm hardshrink interpolate.bicubic interpolate.nearest
+        conv_transpose3d embedding_bag group_norm hardshrink interpolate.bicubic interpolate.nearest
         interpolate.linear layer_norm max_pool2d multilabel_margin_loss
         pad.replicate pdist unfold
     """.split()

@@ -31,6 +31,9 @@ def cdist(x: Tensor, y: Tensor, p: float, compute_mode: int | None) -> Tensor:
 @lowers(aten._cdist_backward.default)
 def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor) -> Tensor:
     p, differences, norms = float(p), _differences(x, y), distances[..., None]
+    if differences.numel() == 0:
+        # Only then does PyTorch leave the batch dims of x as they are.
+        return tg.zeros_like(x)
     if p == 0:
         slopes = tg.zeros_like(differences)
     elif p == math.inf:

@@ -36,6 +36,10 @@ def _bags_of(indices: Tensor, offsets: Tensor) -> Tensor:
     return tg.searchsorted(convert(offsets, tg.int64), positions(indices.shape[0]), right=True) - 1
 
 
+def _is_used(indices: Tensor, bags: Tensor, count: Size, padding_index: int) -> Tensor:
+    return (bags >= 0) & (bags < count) & ((indices != padding_index) | (padding_index < 0))
+
+
 def _winners(rows: Tensor, bags: Tensor, is_used: Tensor, count: Size) -> Tensor:
     """For each bag and column, the first of its largest rows. A NaN wins only from the front."""
     length, shape = rows.shape[0], (count, rows.shape[1])
@@ -71,7 +75,7 @@ def embedding_bag(
     tg.check(tg.pad(offsets, (0, 1), length)[1:] >= offsets, "offsets must rise within the indices")
     # Indices that belong to no bag go to a spare one.
     owners = _bags_of(indices, offsets)
-    is_used = (owners >= 0) & (owners < count) & ((indices != padding_index) | (padding_index < 0))
+    is_used = _is_used(indices, owners, count, padding_index)
     bags = tg.where(is_used, owners, count)
     sizes = tg.bincount(bags, count + 1)[:count]
     rows = widened(tg.index_select(weight, 0, indices, mask=is_used))
@@ -93,3 +97,54 @@ def embedding_bag(
 
 lowers(aten._embedding_bag.default)(partial(embedding_bag, False))
 lowers(aten._embedding_bag_forward_only.default)(partial(embedding_bag, True))
+
+
+def _by_index(
+    values: Tensor, indices: Tensor, offsets: Tensor, count: Size, padding_index: int
+) -> Tensor:
+    """For each index the entry of its bag, or zeros if it is not used."""
+    bags = _bags_of(indices, offsets)
+    is_used = _is_used(indices, bags, count, padding_index)
+    return widened(tg.index_select(values, 0, bags, mask=is_used))
+
+
+@lowers(aten._embedding_bag_backward.default)
+def embedding_bag_backward(
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    owners: Tensor,
+    sizes: Tensor,
+    chosen: Tensor,
+    rows: Size,
+    scale_by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    sample_weights: Tensor | None,
+    padding_index: int = -1,
+) -> Tensor:
+    if sparse or scale_by_frequency:
+        raise UnsupportedError("the gradient is sparse, or scaled by frequency")
+    (count, width), shares = grad.shape, widened(grad)
+    zeros, sizes = filled((rows, width), 0, shares.dtype), sizes[:count, None]
+    if mode == _MAX:
+        places = [convert(chosen, tg.int64), positions(width)]
+        return convert(added_at(zeros, places, tg.where(sizes > 0, shares, 0)), grad.dtype)
+    shares = shares / tg.maximum(sizes, 1) if mode == _MEAN else shares
+    terms = _by_index(shares, indices, offsets, count, padding_index)
+    terms = terms if sample_weights is None else terms * sample_weights[:, None]
+    return convert(added_at(zeros, [indices], terms), grad.dtype)
+
+
+@lowers(aten._embedding_bag_per_sample_weights_backward.default)
+def sample_weights_backward(
+    grad: Tensor,
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    owners: Tensor,
+    mode: int,
+    padding_index: int = -1,
+) -> Tensor:
+    shares = _by_index(grad, indices, offsets, grad.shape[0], padding_index)
+    return convert(tg.sum(shares * embedding(weight, indices), 1), grad.dtype)

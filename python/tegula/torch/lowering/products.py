@@ -44,3 +44,8 @@ def addmm(x: Tensor, a: Tensor, b: Tensor, beta: Number = 1, alpha: Number = 1) 
 @lowers(aten.addbmm.default)
 def addbmm(x: Tensor, a: Tensor, b: Tensor, **factors: Number) -> Tensor:
     return addmm(x, tg.flatten(tg.transpose(a, 0, 1), 1), tg.flatten(b, 0, 1), **factors)
+
+
+@lowers(aten.addmv.default)
+def addmv(x: Tensor, matrix: Tensor, vector: Tensor, **factors: Number) -> Tensor:
+    return addmm(x[..., None], matrix, vector[:, None], **factors)[:, 0]
