@@ -41,7 +41,9 @@ def questions(monkeypatch):
 
 def test_a_miss_on_autograds_thread(questions):
     x = torch.randn(5, dtype=torch.float64, requires_grad=True)
-    assert_matches_cpu(with_gradients(torch.tanh), x)
+    torch.tegula.current_stream()  # a thread's first use turns autograd's threads off
+    with torch.autograd.set_multithreading_enabled(True):
+        assert_matches_cpu(with_gradients(torch.tanh), x)
     assert {thread for _, thread in questions} - {threading.get_ident()}
 
 

@@ -44,7 +44,7 @@ def test_statistics_follow_allocations(base):
     assert tegula.max_memory_reserved() >= reserved + 30 * MB
     tegula.reset_peak_memory_stats()
     assert (tegula.max_memory_allocated(), tegula.max_memory_reserved()) == base
-    available, total = tegula.mem_get_info()
+    available, total = tegula.mem_get_info(device="tegula:0")
     assert 0 < available <= total
 
 

@@ -1,6 +1,7 @@
 """Streams, events and devices."""
 
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -159,11 +160,12 @@ def test_backward_runs_on_the_stream_of_the_forward_pass():
     x, seen = ones().requires_grad_(), []
     with torch.Stream() as stream:
         y = x * x
-        y.register_hook(lambda _: seen.append(tegula.current_stream()))
+        y.register_hook(lambda _: seen.extend((tegula.current_stream(), threading.get_ident())))
         loss = y.sum()
     tegula.current_stream().wait_stream(stream)
     loss.backward()
-    assert seen == [stream] and x.grad.tolist() == [2] * 4
+    assert seen[0] == stream and x.grad.tolist() == [2] * 4
+    assert (seen[1] == threading.get_ident()) == (tegula.memory_kind() == "host")
 
 
 def test_devices_and_streams_that_do_not_exist_are_refused():
@@ -176,6 +178,7 @@ def test_devices_and_streams_that_do_not_exist_are_refused():
         torch.Stream,
         torch.Generator,
         torch.accelerator.set_device_index,
+        torch.accelerator.memory_allocated,
         tegula.memory_allocated,
         tegula.synchronize,
         tegula.device,

@@ -18,7 +18,7 @@ def register() -> None:
     def initialize_with_marks(self: profile, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
         if self.enabled and self.use_device == "tegula":
-            self.profiler_kind = ProfilerState.KINETO_PRIVATEUSE1_FALLBACK  # type: ignore[attr-defined]
+            self.profiler_kind = ProfilerState.KINETO_PRIVATEUSE1_FALLBACK
             # Device time is shown on the host's operators, so there is none without them.
             self.kineto_activities = {ProfilerActivity.CPU}
 

@@ -4,13 +4,6 @@ import torch
 from torch import Event as Event
 from torch import Stream as Stream
 from torch.accelerator import empty_cache as empty_cache
-from torch.accelerator import max_memory_allocated as max_memory_allocated
-from torch.accelerator import max_memory_reserved as max_memory_reserved
-from torch.accelerator import memory_allocated as memory_allocated
-from torch.accelerator import memory_reserved as memory_reserved
-from torch.accelerator import memory_stats as memory_stats
-from torch.accelerator import reset_accumulated_memory_stats as reset_accumulated_memory_stats
-from torch.accelerator import reset_peak_memory_stats as reset_peak_memory_stats
 from torch.accelerator import set_stream as set_stream
 
 from tegula.torch.device._devices import current_device as current_device
@@ -26,6 +19,16 @@ from tegula.torch.device._devices import synchronize as synchronize
 from tegula.torch.device._dispatch.fallbacks import fallbacks as fallbacks
 from tegula.torch.device._dispatch.formats import format_cast as format_cast
 from tegula.torch.device._dispatch.formats import get_format as get_format
+from tegula.torch.device._memory import max_memory_allocated as max_memory_allocated
+from tegula.torch.device._memory import max_memory_reserved as max_memory_reserved
+from tegula.torch.device._memory import mem_get_info as mem_get_info
+from tegula.torch.device._memory import memory_allocated as memory_allocated
+from tegula.torch.device._memory import memory_reserved as memory_reserved
+from tegula.torch.device._memory import memory_stats as memory_stats
+from tegula.torch.device._memory import (
+    reset_accumulated_memory_stats as reset_accumulated_memory_stats,
+)
+from tegula.torch.device._memory import reset_peak_memory_stats as reset_peak_memory_stats
 from tegula.torch.device._options import get_option as get_option
 from tegula.torch.device._options import set_option as set_option
 from tegula.torch.device._random import get_rng_state as get_rng_state
@@ -34,8 +37,6 @@ from tegula.torch.device._random import manual_seed as manual_seed
 from tegula.torch.device._random import manual_seed_all as manual_seed_all
 from tegula.torch.device._random import seed as seed
 from tegula.torch.device._random import set_rng_state as set_rng_state
-
-mem_get_info = torch.accelerator.get_memory_info
 
 # PyTorch looks up the rest by name.
 

@@ -205,6 +205,8 @@ void BlockCache::release_free_segments() {
     }
   }
   lock.unlock();
+  // Work that was never recorded, through a borrowed address, must not meet unmapped pages.
+  if (!segments.empty() && !Worker::is_this_thread()) Worker::wait_for_all();
   for (const std::unique_ptr<Block>& segment : segments) {
     if (segment->stream != nullptr) Event(*segment->stream).wait();
     source_.give_back(index_, segment->address, segment->bytes);

@@ -1,4 +1,5 @@
 // PyTorch's way to devices, streams and events.
+#include <c10/core/AutogradState.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "runtime/framework.h"
@@ -18,6 +19,17 @@ class EventHandle {
 
   std::atomic<std::shared_ptr<const Event>> point;
 };
+
+/// On host memory, autograd's thread for the device would bring a second team of OpenMP threads,
+/// and then both sleep between kernels: on two cores a training step of an MLP took 1.2 (large) to
+/// 2 (small) times as long. This acts once in each thread, so that a user can undo it.
+void keep_backward_on_this_thread() {
+  thread_local bool is_done = false;
+  if (is_done || uses_gpu()) return;
+  c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  is_done = state.get_multithreading_enabled();  // else a scope has it off, and will restore it
+  state.set_multithreading_enabled(false);
+}
 
 class Guard final : public c10::impl::DeviceGuardImplInterface {
  public:
@@ -55,6 +67,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   c10::Stream getStream(c10::Device device) const override {
+    keep_backward_on_this_thread();  // autograd asks for the stream as it records an operator
     return current_stream(device.index()).id();
   }
   c10::Stream getDefaultStream(c10::Device device) const override {
