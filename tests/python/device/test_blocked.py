@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import io
+import pickle
 
 import pytest
 import torch
@@ -77,7 +78,8 @@ def test_saving_copying_and_growing_keep_the_values():
     torch.save(blocked, file)
     file.seek(0)
     assert torch.equal(torch.load(file, map_location="cpu"), x)
-    assert_same(copy.deepcopy(blocked), x)
+    for each in copy.deepcopy(blocked), pickle.loads(pickle.dumps(blocked)), blocked._lazy_clone():
+        assert_same(each, x)
     assert_same(blocked.resize_(100, 20)[:3], x)
 
 

@@ -61,6 +61,16 @@ def trainer(model, device):
     return step
 
 
+def test_a_move_keeps_the_parameters_and_so_their_ties():
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
+    weight = model[1].weight = model[0].weight
+    model(torch.ones(3)).sum().backward()
+    for device in "tegula", "cpu":
+        model.to(device)
+        assert model[0].weight is model[1].weight is weight
+        assert weight.device.type == weight.grad.device.type == device
+
+
 @pytest.mark.parametrize("kind", [Llama, ConvNet, Recurrent])
 def test_training(kind):
     """The batches grow and the learning rate falls, yet only the first steps compile."""

@@ -5,6 +5,7 @@
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <set>
 
 #include "operators/kernel.h"
 
@@ -45,14 +46,24 @@ std::atomic<int64_t> blocked_storage_count = 0;
 /// Set while this thread converts, and so sees blocked storage as the bytes that it holds.
 thread_local bool is_converting = false;
 
+struct BlockedStorage;
+std::mutex blocked_storages_mutex;
+auto& blocked_storages = *new std::set<BlockedStorage*>;
+
 struct BlockedStorage final : c10::StorageImpl {
   explicit BlockedStorage(const Blocks& layout)
       : StorageImpl(use_byte_size_t(), static_cast<int64_t>(layout.bytes()), device_allocator(),
                     true),
         blocks(layout) {
+    const std::lock_guard lock(blocked_storages_mutex);
+    blocked_storages.insert(this);
     ++blocked_storage_count;
   }
-  ~BlockedStorage() override { --blocked_storage_count; }
+  ~BlockedStorage() override {
+    const std::lock_guard lock(blocked_storages_mutex);
+    blocked_storages.erase(this);
+    --blocked_storage_count;
+  }
 
   /// Nothing once it has been made row-major.
   std::optional<Blocks> blocks;
@@ -62,6 +73,13 @@ BlockedStorage* blocked_storage_of(const at::Tensor& tensor) {
   if (blocked_storage_count.load(std::memory_order_relaxed) == 0 || is_converting) return nullptr;
   if (!is_on_device(tensor) || !tensor.has_storage()) return nullptr;
   auto* storage = dynamic_cast<BlockedStorage*>(tensor.storage().unsafeGetStorageImpl());
+  // Pickling reads through a storage that only borrows the address.
+  if (tensor.storage().allocator() == nullptr && tensor.storage().nbytes() > 0) {
+    const std::lock_guard lock(blocked_storages_mutex);
+    const auto owner =
+        std::ranges::find(blocked_storages, tensor.storage().data(), &BlockedStorage::data);
+    storage = owner == blocked_storages.end() ? nullptr : *owner;
+  }
   return storage != nullptr && storage->blocks ? storage : nullptr;
 }
 

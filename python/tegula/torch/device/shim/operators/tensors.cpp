@@ -83,13 +83,29 @@ void set_storage(const c10::OperatorHandle& op, Stack* stack) {
 
 at::Tensor& set_empty(at::Tensor& self) { return self.set_(self.new_empty({0})); }
 
+/// Whether `self.data = from` is allowed. If it were not, `Module.to` would make new parameters,
+/// and so untie shared weights and leave optimisers with the old ones.
+bool can_take_data(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_dense = [](const at::Tensor& tensor) {
+    return tensor.key_set().has(c10::DispatchKey::Dense) &&
+           (is_on_device(tensor) || tensor.is_cpu() || tensor.is_cuda());
+  };
+  return (is_dense(self) && is_dense(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
 void record_stream(at::Tensor& self, c10::Stream stream) {
   stream_of(stream).uses(self.storage().data_ptr());
 }
 
 }  // namespace
 
+TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", can_take_data);
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("_has_compatible_shallow_copy_type", can_take_data);
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", empty_strided);
   library.impl("set_", set_empty);
