@@ -32,7 +32,7 @@ struct Views : SmallBuffer<ir::ArrayView, 8> {
 };
 
 /// Ends a run whose caller already holds the error.
-struct Refused {};
+struct Refused : std::exception {};
 
 class ShimHost final : public Host {
  public:

@@ -181,7 +181,9 @@ def test_the_profiler_gives_device_time_to_the_operators_that_did_work(on_side_s
     assert "TEGULA total" in done.key_averages().table()
 
 
-def test_the_manuals_python_runs():
-    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/device.md").read_text())
+@pytest.mark.parametrize("page", ["device.md", "device-operators.md"])
+def test_the_manuals_python_runs(page):
+    torch.tegula.fallbacks(clear=True)
+    blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs" / page).read_text())
     assert blocks
-    exec(compile("\n".join(blocks), "device.md", "exec"), {})
+    exec(compile("\n".join(blocks), page, "exec"), {})

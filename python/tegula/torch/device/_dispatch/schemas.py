@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -96,7 +96,7 @@ def _dtype_numbered(number: int) -> torch.dtype:
 
 def base_type(parameter: torch.Argument) -> str:
     """As "SymInt" for `SymInt[]?`."""
-    return str(parameter.real_type).rstrip("]").rpartition("[")[2]  # type: ignore[attr-defined]
+    return str(parameter.real_type).rstrip("]").rpartition("[")[2]
 
 
 @functools.cache
@@ -135,7 +135,7 @@ def as_call(op: Op, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any
     return args[:needed], kwargs
 
 
-_ENUMS = {
+_ENUMS: dict[str, Callable[[int], object]] = {
     "ScalarType": _dtype_numbered,
     "Layout": _LAYOUTS.__getitem__,
     "MemoryFormat": _MEMORY_FORMATS.__getitem__,
@@ -147,5 +147,5 @@ def memory_order(tensor: torch.Tensor) -> tuple[int, ...]:
     if tensor.is_contiguous():
         return ()
     return tuple(
-        sorted(range(tensor.ndim), key=lambda dim: (-tensor.stride(dim), tensor.shape[dim] == 1))
+        sorted(range(tensor.ndim), key=lambda dim: (-tensor.stride()[dim], tensor.shape[dim] == 1))
     )

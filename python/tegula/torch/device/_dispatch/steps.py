@@ -49,6 +49,10 @@ def _device_in(arguments: Sequence[Any]) -> torch.device:
     return next(x for x in places if isinstance(x, torch.device) and x.type != "cpu")
 
 
+def _storage_of(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
 def _conformed(kind: _Kind, results: list[Any], arguments: Sequence[Any]) -> list[Any]:
     """Each result new, dense, and as eager gives it. Decompositions promise none of that."""
     device = _device_in(arguments)
@@ -64,7 +68,7 @@ def _conformed(kind: _Kind, results: list[Any], arguments: Sequence[Any]) -> lis
         dtype, order = wanted
         fits = result.dtype == dtype and not result.is_cpu
         fits = fits and (result.permute(order) if order else result).is_contiguous()
-        if not fits or any(torch._C._is_alias_of(result, other) for other in seen):
+        if not fits or any(_storage_of(result) == _storage_of(other) for other in seen):
             layout = order or tuple(range(result.ndim))
             made = torch.empty_permuted(result.shape, layout, dtype=dtype, device=device)
             results[place] = made.copy_(result)

@@ -245,7 +245,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("zero_", zero);
   library.impl("clone", clone);
   // Sharing memory until the first write would lose a blocked format.
-  library.impl("_lazy_clone", [](const at::Tensor& self) { return clone(self, std::nullopt); });
+  library.impl("_lazy_clone", [](const at::Tensor& self) { return self.clone(); });
   library.impl("_to_copy", to_copy);
 }
 
