@@ -55,6 +55,14 @@ def gelu_backward(grad: Tensor, x: Tensor, approximate: str = "none") -> Tensor:
     return grad * (0.5 * (1 + tg.erf(x * math.sqrt(0.5))) + x * density)
 
 
+@composite(aten.log_sigmoid_forward.default)
+def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The decomposition leaves the buffer empty, which the gradient's rehearsal refuses."""
+    x = widened(x)
+    buffer = tg.exp(-tg.abs(x))
+    return tg.minimum(x, 0) - tg.log1p(buffer), buffer
+
+
 @composite(aten.threshold_backward.default)
 def threshold_backward(grad: Tensor, x: Tensor, threshold: Number) -> Tensor:
     grad, x = _common(grad, x)
