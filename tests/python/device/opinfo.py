@@ -38,8 +38,7 @@ def forms_of(entry, sample):
     """The ways to call the entry other than the plain one."""
     if entry.supports_out and "out" not in sample.kwargs:
         yield "out=", _into_destinations(entry.op)
-    # For a few of these the CPU resizes the destination, which the device never does.
-    if entry.inplace_variant is not None and not sample.broadcasts_input:
+    if entry.inplace_variant is not None:
         yield "in place", entry.inplace_variant
 
 
@@ -67,7 +66,11 @@ def check_sample(entry, sample, op=None):
     """`op` is one of `forms_of`. If the CPU refuses the call, so must the device."""
     on_cpu, on_device = (Call(entry, sample, op, device) for device in ("cpu", "tegula"))
     tensors = on_cpu.tensors if op is None else [x.detach() for x in on_cpu.tensors]
-    if expected := _error_of(with_gradients(on_cpu), copies_of(tensors)):
+    copies = copies_of(tensors)
+    expected = _error_of(with_gradients(on_cpu), copies)
+    if sample.broadcasts_input and copies[0].shape != tensors[0].shape:
+        expected = RuntimeError("unlike the CPU, the device never resizes in place")
+    if expected:
         error = _error_of(with_gradients(on_device), copies_of(tensors, "tegula"))
         assert isinstance(error, type(expected)), f"it gives {error!r}, not {expected!r}"
     else:
@@ -82,6 +85,9 @@ def error_inputs_of(entry):
 
 def check_error(entry, bad):
     call = Call(entry, bad.sample_input, device="tegula")
+    if _error_of(Call(entry, bad.sample_input), copies_of(call.tensors)) is None:
+        # PyTorch's own tests expect a few of these to be accepted.
+        return check_sample(entry, bad.sample_input)
     error = _error_of(call, copies_of(call.tensors, "tegula"))
     fits = isinstance(error, bad.error_type) and re.search(bad.error_regex, str(error))
     assert fits, f"it gives {error!r}, not {bad.error_type.__name__}({bad.error_regex!r})"

@@ -40,7 +40,8 @@ def copies_of(tensors, device="cpu"):
         place = storages[storage._cdata], x.storage_offset(), x.shape, x.stride()
         return torch.empty(0, dtype=x.dtype, device=device).set_(*place)
 
-    return [copy(x.detach()).requires_grad_(x.requires_grad) for x in tensors]
+    copies = {id(x): copy(x.detach()).requires_grad_(x.requires_grad) for x in tensors}
+    return [copies[id(x)] for x in tensors]
 
 
 def _is_close(actual, expected, slack=0.0):

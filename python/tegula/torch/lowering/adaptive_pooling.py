@@ -91,9 +91,10 @@ def max_pool_backward(count: int, grad: Tensor, x: Tensor, indices: Tensor) -> T
 
 for _count in (2, 3):
     lowers(getattr(aten, f"_adaptive_avg_pool{_count}d").default)(partial(avg_pool, _count))
-    for _name, _function in {
+    _by_name: dict[str, Any] = {
         f"_adaptive_avg_pool{_count}d_backward": avg_pool_backward,
         f"adaptive_max_pool{_count}d": max_pool,
         f"adaptive_max_pool{_count}d_backward": max_pool_backward,
-    }.items():
+    }
+    for _name, _function in _by_name.items():
         lowers(getattr(aten, _name).default)(partial(_function, _count))

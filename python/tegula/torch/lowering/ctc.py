@@ -28,13 +28,14 @@ Lengths = Tensor | Sequence[Size]
 def _as_tensor(lengths: Lengths) -> Tensor:
     if isinstance(lengths, Tensor):
         return convert(lengths, tg.int64)
-    return tg.stack([wrapped(length, tg.int64) for length in lengths])
+    stacked: Tensor = tg.stack([wrapped(length, tg.int64) for length in lengths])
+    return stacked
 
 
 def _log_of_sum(*logs: Tensor) -> Tensor:
-    top = tg.combine(logs, "max")
+    top = reduce(tg.maximum, logs)
     top = tg.where(top == -math.inf, 0, top)
-    return top + tg.log(tg.combine([tg.exp(log - top) for log in logs]))
+    return top + tg.log(reduce(tg.add, [tg.exp(log - top) for log in logs]))
 
 
 def _paths(emissions: Tensor, labels: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ def ctc_loss(
     blank: Size = 0,
     zero_infinity: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    longest = reduce(larger, target_lengths, 0)
+    longest = reduce(larger, target_lengths)
     lattice = _Lattice(log_probs, targets, input_lengths, target_lengths, 2 * longest + 1, blank)
     totals = _paths(lattice.emissions, lattice.labels)
     rows, last = positions(totals.shape[0]), lattice.last_state[:, 0, 0]

@@ -117,9 +117,9 @@ def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Tensor:
         return _scale(tg.div, x, y, _float_dtype(x, y))
     if rounding_mode == "floor":
         return _binary(tg.floor_divide, x, y)
-    dividend, divisor = _operands(x, y)
     if is_float(x) or is_float(y):
-        return tg.trunc(dividend / divisor)
+        return tg.trunc(_binary(tg.div, x, y))
+    dividend, divisor = _operands(x, y)
     quotient: Tensor = (dividend - tg.fmod(dividend, divisor)) // divisor
     return quotient
 

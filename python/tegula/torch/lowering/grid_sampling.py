@@ -73,7 +73,7 @@ class _Corner(NamedTuple):
     """One neighbour of each point. Tensors are [batch, 1 or channels, points]."""
 
     taps: Sequence[_Tap]
-    index: Tensor
+    places: Tensor
     is_inside: Tensor
     values: Tensor
 
@@ -122,7 +122,7 @@ def grid_sample_backward(
     if not wanted[0]:
         return None, of_grid
     shares = tg.cat([tg.where(each.is_inside, grad * each.weight(), 0) for each in corners], 2)
-    index = tg.cat([corner.index[:, 0] for corner in corners], 1)
+    index = tg.cat([corner.places[:, 0] for corner in corners], 1)
     zeros = filled(_as_rows(x).mT.shape, 0, grad.dtype)
     of_x = added_at(zeros, [positions(x.shape[0], 0, 2), index], shares.mT).mT
     return tg.reshape(convert(of_x, x.dtype), x.shape), of_grid

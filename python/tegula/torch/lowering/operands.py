@@ -31,7 +31,7 @@ def dtype_of(dtype: DType | None, default: tg.DType | None = None) -> tg.DType:
     if isinstance(dtype, tg.DType):
         return dtype
     found = getattr(tg, str(dtype).removeprefix("torch."), None)
-    if not isinstance(found, tg.DType) or dtype in (torch.int4, torch.uint4):
+    if not isinstance(found, tg.DType) or found in (tg.int4, tg.uint4):
         raise UnsupportedError(f"Tegula has no {dtype}")
     return found
 

@@ -142,10 +142,11 @@ def avg_pool_backward(count: int, grad: Tensor, x: Tensor, *options: Any) -> Ten
 
 
 for _count in (2, 3):
-    for _name, _function in {
+    _by_name: dict[str, Any] = {
         f"max_pool{_count}d_with_indices": max_pool,
         f"max_pool{_count}d_with_indices_backward": max_pool_backward,
         f"avg_pool{_count}d": avg_pool,
         f"avg_pool{_count}d_backward": avg_pool_backward,
-    }.items():
+    }
+    for _name, _function in _by_name.items():
         lowers(getattr(aten, _name).default)(partial(_function, _count))

@@ -226,7 +226,7 @@ def rrelu(
 
 @_draws(aten.multinomial.default)
 def multinomial(
-    randomness: Randomness, weights: Tensor, count: Size, replacement: bool = False
+    randomness: Randomness, weights: Tensor, count: Any, replacement: bool = False
 ) -> Tensor:
     tg.check(tg.isfinite(weights) & (weights >= 0), "probabilities must be finite and not negative")
     tg.check(tg.any(weights, -1), "probabilities must not all be 0")
@@ -236,4 +236,5 @@ def multinomial(
         return tg.searchsorted(ends, points, right=True)
     # Each category arrives after an exponential wait, and the first to come are drawn.
     speeds = weights / _exponentials(randomness, weights.shape, weights.dtype)
-    return tg.topk(speeds, count)[1]
+    drawn: Tensor = tg.topk(speeds, count)[1]
+    return drawn

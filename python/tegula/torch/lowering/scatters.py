@@ -161,7 +161,8 @@ def scatter_reduce(
 ) -> Tensor:
     if reduce in ("amax", "amin"):
         extremes = _with_extremes(x, dim, index, source, reduce == "amax")
-        return tg.combine([x, extremes], reduce[1:]) if include_self else extremes
+        extreme = tg.maximum if reduce == "amax" else tg.minimum
+        return extreme(x, extremes) if include_self else extremes
     join, identity = ("multiply", 1) if reduce == "prod" else ("add", 0)
     counts = scatter(filled(x.shape, int(include_self), tg.int64), dim, index, 1, "add")
     start = x if include_self else tg.where(counts > 0, wrapped(identity, x.dtype), x)

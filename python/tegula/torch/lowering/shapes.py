@@ -180,7 +180,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     # A tensor of shape [0] joins any others, whatever their rank.
     rank = max(x.ndim for x in tensors)
     parts = [x for x in tensors if x.ndim == rank or x.shape != (0,)]
-    return tg.cat([convert(x, dtype) for x in parts], dim if rank > 1 else 0)
+    joined: Tensor = tg.cat([convert(x, dtype) for x in parts], dim if rank > 1 else 0)
+    return joined
 
 
 @lowers(aten.constant_pad_nd.default)

@@ -34,7 +34,7 @@ def sort(
 
 @lowers(aten.topk.default)
 def topk(
-    x: Tensor, k: Size, dim: int = -1, largest: bool = True, is_sorted: bool = True
+    x: Tensor, k: Any, dim: int = -1, largest: bool = True, is_sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
     values, indices = tg.topk(x, k, dim, largest)
     return values, indices
