@@ -198,6 +198,26 @@ def test_modes_see_the_call_and_not_the_kernel():
     assert counter.get_total_flops() == 2 * 2 * 3 * 5
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@torch.no_grad()
+def test_the_fused_inference_of_transformer_modules(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = torch.nn.TransformerEncoderLayer(
+        8, 2, 12, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    model = torch.nn.TransformerEncoder(layer, 1, enable_nested_tensor=not norm_first).eval()
+    x, padding = torch.randn(3, 5, 8), torch.arange(5) >= torch.tensor([[5], [3], [4]])
+    future = torch.ones(5, 5, dtype=torch.bool).triu(1)
+
+    def run(x, padding, future):
+        model.to(x.device)
+        padded = model(x, src_key_padding_mask=padding).masked_fill(padding[..., None], 0)
+        return padded, model(x, future), model.layers[0].self_attn(x, x, x)
+
+    assert_matches_cpu(run, x, padding, future)
+
+
 def test_tegulas_operators():
     def norm(x, weight):
         return torch.ops.tegula.rms_norm(x, weight)[0]

@@ -8,6 +8,7 @@ import torch
 
 from tegula.torch.device._dispatch import elementwise, in_place, layers  # noqa: F401
 from tegula.torch.device._dispatch.composites import COMPOSITES
+from tegula.torch.device._dispatch.encoders import ENCODERS
 from tegula.torch.device._dispatch.optimizers import OPTIMIZERS
 from tegula.torch.device._dispatch.schemas import functional_of
 from tegula.torch.lowering import decompositions
@@ -61,6 +62,7 @@ def _decompositions() -> dict[Op, Steps]:
         **decompositions(),
         **READERS,
         **OPTIMIZERS,
+        **ENCODERS,
     }
 
 
