@@ -86,21 +86,29 @@ Tensors batch_nms(In boxes, In scores, const Scalar& score_threshold, const Scal
 
     // The sort is stable, which leaves equal scores in the order of classes, and then of boxes.
     const Tensor is_kept = places >= 0;
-    const auto pooled = [](const Tensor& per_class) { return flatten(per_class, 1); };
-    const Tensor pool = pooled(gather(ranked, 2, places, {.mask = is_kept, .fill = kNone}));
+    const Tensor pool = flatten(gather(ranked, 2, places, {.mask = is_kept, .fill = kNone}), 1);
     const Tensor count = minimum(sum(is_kept, {1, 2}), max_total);
-    const Tensor slots = expand(arange(max_total), {sizes['B'], max_total});
-    const ReadOptions filled = {.mask = slots < unsqueeze(count, 1)};
-    const Tensor best = gather(argsort(pool, 1, true), 1, slots, filled);
-    const Tensor classes = floor_divide(best, maximum(limit, 1));
-    const Tensor sources =
-        gather(pooled(gather(order, 2, places, {.mask = is_kept})), 1, best, filled);
+    const Tensor winners = argsort(pool, 1, true);
 
-    const Tensor images = unsqueeze(arange(sizes['B']), 1);
-    return Tensors{
-        index(corners, {images, sources, is_shared ? zeros_like(classes) : classes}, filled),
-        cast(gather(pool, 1, best, filled), table.dtype()), cast(classes, int32),
-        cast(count, int32)};
+    // With a limit of 0 nothing is divided, but it would still need kernels of its own.
+    const Scalar divisor = limit + (limit == 0);
+    const Sizes shape = {sizes['B'], max_total};
+    Tensors best = {zeros({shape[0], shape[1], 4}, table.dtype()), zeros(shape, table.dtype()),
+                    zeros(shape, int32), cast(count, int32)};
+    // As tensor gathers, these four lookups in a row take seconds to compile for a GPU.
+    parallel(shape, {1, 1}, [&](const Sizes& at) {
+      const Scalar &image = at[0], &slot = at[1];
+      when(count[image] > slot, [&] {
+        const Scalar winner(winners[{image, slot}]);
+        const Scalar kind = floor_divide(winner, divisor);
+        const Scalar place(places[{image, kind, winner % divisor}]);
+        const Scalar source(order[{image, kind, place}]);
+        copy_(best[0][{image, slot}], corners[{image, source, is_shared ? Scalar(0) : kind}]);
+        copy_(best[1][{image, slot}], table[{image, source, kind}]);
+        copy_(best[2][{image, slot}], kind);
+      });
+    });
+    return best;
   });
 }
 

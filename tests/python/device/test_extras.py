@@ -46,5 +46,5 @@ def test_adam_is_seen_as_a_write_and_refuses_overlaps():
     var, m, v, *others = sample("apply_adam", "tegula")
     ops.apply_adam(var, m, v, *others)
     assert min(each._version for each in (var, m, v)) > 0
-    with pytest.raises((ValueError, RuntimeError), match="m overlaps v"):
+    with pytest.raises(ValueError, match="m overlaps v"):
         ops.apply_adam(var, m, m, *others)

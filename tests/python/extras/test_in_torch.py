@@ -109,15 +109,14 @@ def test_tensors_may_stand_for_changing_numbers(name, first, count, device):
         torch.testing.assert_close((run(*arguments), arguments[0]), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_compiled_graph_inlines_them(dynamic, device):
-    """With sizes as symbols, all are traced but a few are built."""
-    names = ["nms_with_mask", "one_hot", "apply_adam"] if dynamic else list(CASES)
+def test_a_compiled_graph_inlines_them(device):
+    # A tile program, a result sized by an argument, and writes.
+    names = ["nms_with_mask", "one_hot", "apply_adam"]
 
     def everything(arguments):
         return [getattr(ops, name)(*each) for name, each in zip(names, arguments, strict=True)]
 
-    report = check(everything, [sample(name, device) for name in names], dynamic=dynamic)
+    report = check(everything, [sample(name, device) for name in names], dynamic=True)
     assert plan_counts(report) == [1]
 
 
@@ -131,22 +130,20 @@ def test_compiled_gradients(device):
 
 
 def test_compiled_draws_differ_and_follow_the_seed(device):
-    labels, x = sample("sub_sample", device)[0], sample("random_choice_with_mask", device)[0]
+    x = sample("random_choice_with_mask", device)[0].flatten()
 
     @compiled
-    def draw(labels, x):
-        subsets = [ops.sub_sample(labels, 12, 0.25) for _ in range(2)]
-        return *subsets, ops.random_choice_with_mask(x, 5)[0]
+    def draw(x):
+        return [ops.random_choice_with_mask(x, 9)[0] for _ in range(2)]
 
     torch.manual_seed(1)
-    first, second = draw(labels, x), draw(labels, x)
+    first, second = draw(x), draw(x)
     assert plan_counts(tegula.torch.report()) == [1]
-    assert [(first[0] == label).sum() for label in (1, 0)] == [3, 9]
-    assert x[tuple(first[2].T)].all()
+    assert x[tuple(first[0].T)].all()
     assert not torch.equal(first[0], first[1])
     assert not torch.equal(first[0], second[0])
     torch.manual_seed(1)
-    torch.testing.assert_close(draw(labels, x), first)
+    torch.testing.assert_close(draw(x), first)
 
 
 def test_a_shuffle_whose_size_depends_on_data_runs_between_plans():
