@@ -16,8 +16,8 @@ RULES = ("LOWER_PRECISION_FP", "FP32", "FP32_SET_OPT_DTYPE", "PROMOTE")
 def read_rules() -> dict[str, str]:
     """The rule of each overload, such as `sum.dim_IntList`."""
     header = (_shim.TORCH / "include/ATen/autocast_mode.h").read_text().replace("\\\n", " ")
-    # On CUDA these two are given a dtype, through other overloads. The result is the same.
-    rules = {"norm.Scalar": "FP32", "norm.ScalarOpt_dim": "FP32"}
+    # On CUDA these are given a dtype, through other overloads. The result is the same.
+    rules = dict.fromkeys(re.findall(r'"(norm\.\w+)"', header), "FP32")
     # CUDA refuses this one, for its gradient in float16.
     rules["binary_cross_entropy"] = "FP32"
     rules["linalg_matrix_sqrth"] = "FP32"  # which the header leaves out

@@ -44,6 +44,10 @@ _initialized = True
 """Checkpointing saves the device's random state only if this is set."""
 
 
+def _lazy_init() -> None:
+    """Without this, PyTorch 2.11 never counts the device as started, and skips `synchronize`."""
+
+
 def _is_in_bad_fork() -> bool:
     """Seeding, which is what asks, never touches CUDA."""
     return False
