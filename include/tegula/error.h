@@ -19,6 +19,7 @@ enum class ErrorKind {
   Device,        ///< no driver, a GPU that cannot be used, or an error from CUDA
   File,          ///< an unreadable export, or a file or standard output that cannot be written
   Internal,      ///< a bug in Tegula
+  NonFinite,     ///< an op made a NaN or an infinity under `CheckFinite`
 };
 
 /// Every error that Tegula throws.

@@ -35,7 +35,12 @@ class Plan {
   }
 
   std::vector<Kernel> kernels() const;
+  /// What each kernel fuses and moves, why it is apart from the others, and why this plan was
+  /// needed.
   std::string explain() const;
+  /// Writes one HTML page with the source, the graph, the IR after each pass and the generated
+  /// code.
+  void report(const std::string& path) const;
 
   /// Writes the plan to a folder, which is created if need be. An earlier export there is replaced,
   /// and other files are left alone.

@@ -47,4 +47,14 @@ class NoCompile {
   NoCompile& operator=(const NoCompile&) = delete;
 };
 
+/// While one lives, each call of a jit function on any thread first runs in the calculator. That
+/// throws ErrorKind::NonFinite, before any write, at the first op that makes a NaN or an infinity.
+class CheckFinite {
+ public:
+  CheckFinite();
+  ~CheckFinite();
+  CheckFinite(const CheckFinite&) = delete;
+  CheckFinite& operator=(const CheckFinite&) = delete;
+};
+
 }  // namespace tegula

@@ -9,6 +9,7 @@
 #include "tegula/jit.h"      // IWYU pragma: export
 #include "tegula/nn.h"       // IWYU pragma: export
 #include "tegula/ops.h"      // IWYU pragma: export
+#include "tegula/profile.h"  // IWYU pragma: export
 #include "tegula/runtime.h"  // IWYU pragma: export
 #include "tegula/scalar.h"   // IWYU pragma: export
 #include "tegula/tensor.h"   // IWYU pragma: export

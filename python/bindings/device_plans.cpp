@@ -117,9 +117,8 @@ bool allocate_outputs(const api::Call& call, api::Caller& caller) noexcept {
 }
 
 void run(const api::Call& call, api::Caller& caller) noexcept {
-  with_host(call, caller, [&](Host& host) {
-    variant_of(call.plan).executable().run(Views(call).span(), call.symbols, host);
-  });
+  with_host(call, caller,
+            [&](Host& host) { variant_of(call.plan).run(Views(call).span(), call.symbols, host); });
 }
 
 bool are_disjoint(const api::Array& a, const api::Array& b) noexcept {

@@ -5,6 +5,7 @@
 #include "convert.h"
 #include "host.h"
 #include "plan.h"
+#include "runtime/devices.h"
 
 namespace tegula::python {
 namespace {
@@ -89,9 +90,9 @@ class Call {
   }
 
   nb::object run(const Variant& variant) {
-    const Executable& executable = compile(variant);
+    compile(variant);
     return with_host(variant, [&](Host& host) {
-      executable.run(leaves_.arguments().arrays, symbols_.data(), host);
+      variant.run(leaves_.arguments().arrays, symbols_.data(), host);
     });
   }
 
@@ -107,7 +108,39 @@ class Call {
     variant.verify(leaves_.arguments(), stream);
   }
 
+  double seconds(const Variant& variant) const {
+    const Stream stream = leaves_.choose_stream();
+    const nb::gil_scoped_release unlocked;
+    return variant.seconds_for(leaves_.arguments(), stream);
+  }
+
+  nb::object hardware() {
+    take_leaves();
+    return from_text(backend_for(leaves_.arguments().device())->name());
+  }
+
  private:
+  /// Also notes the arguments, for the next trace to be compared with.
+  std::string why_traced() const {
+    // A copy, since comparing keys may run Python code, and with it other threads.
+    const std::vector<Key> last = function_.last_traced_;
+    std::vector<Key> keys;
+    std::string changed;
+    for (const Parameter& parameter : function_.parameters_.list) {
+      Leaves own;
+      own.add(slots_.values[keys.size()], parameter.is_size);
+      if (changed.empty() && !last.empty() && !own.matches(last[keys.size()]))
+        changed = to_text(parameter.name);
+      keys.push_back(own.key());
+    }
+    function_.last_traced_ = std::move(keys);
+    const std::string misfit =
+        why_none_fits(*specialization_->dispatcher, leaves_.argument_kinds(), leaves_.arguments());
+    if (!misfit.empty() || changed.empty()) return misfit;
+    return text("the argument '", changed,
+                "' has a new value, type or nesting, on which it specialises");
+  }
+
   /// Finding the caller's line is too slow for every call, so it is added to errors afterwards.
   template <typename Subject, typename Action>
   void blaming_caller(const Subject& subject, const Action& action) const {
@@ -172,13 +205,13 @@ class Call {
       return returned;
     };
     return specialization_->dispatcher->trace(leaves_.arguments(), leaves_.scalar_kinds(), tracer,
-                                              symbols_);
+                                              symbols_, why_traced());
   }
 
-  static const Executable& compile(const Variant& variant) {
-    if (variant.is_compiled()) return variant.executable();
+  static void compile(const Variant& variant) {
+    if (variant.is_compiled()) return;
     const nb::gil_scoped_release unlocked;
-    return variant.executable();
+    variant.executable();
   }
 
   template <typename Run>
@@ -305,6 +338,15 @@ void bind_function(nb::module_& module) {
           "Compares each pass and the compiled code with the calculator, and raises `VerifyError` "
           "naming the pass, "
           "the op and the line that differ. The arguments are left unchanged.")
+      .def("_seconds",
+           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
+             Call call(self.h, arguments.ptr(), keywords.ptr());
+             return call.seconds(call.select());
+           })
+      .def("_hardware",
+           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
+             return Call(self.h, arguments.ptr(), keywords.ptr()).hardware();
+           })
       .def(
           "compile",
           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {

@@ -39,6 +39,8 @@ class Function {
   bool is_differentiable_;
   /// By the hash of the key. Python's lock guards it.
   std::unordered_multimap<size_t, Specialization> specializations_;
+  /// Of each argument of the call that was traced last.
+  std::vector<Key> last_traced_;
 };
 
 }  // namespace tegula::python

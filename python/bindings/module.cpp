@@ -7,6 +7,7 @@
 #include "cuda/libraries.h"
 #include "device_runtime.h"
 #include "extras.h"
+#include "support/process.h"
 #include "tegula/runtime.h"
 
 namespace tegula::python {
@@ -22,6 +23,16 @@ nb::object from_text(std::string_view text) {
       PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
 }
 
+std::string path_of(nb::handle path, std::string_view operation) {
+  const nb::module_ os = nb::module_::import_("os");
+  if (!PyUnicode_Check(path.ptr()) && !PyBytes_Check(path.ptr()) &&
+      !nb::isinstance(path, os.attr("PathLike"))) {
+    fail(ErrorKind::Type, "[", operation, "] needs a path, got a ", class_name(path));
+  }
+  const auto bytes = nb::cast<nb::bytes>(os.attr("fsencode")(path));
+  return {bytes.c_str(), bytes.size()};
+}
+
 ir::Origin here(std::string op) {
   // These lie between a call of an operator in `torch.ops` and its kernel.
   const auto is_glue = [](nb::handle frame) {
@@ -35,6 +46,16 @@ ir::Origin here(std::string op) {
           PyFrame_GetLineNumber(reinterpret_cast<PyFrameObject*>(frame.ptr()))};
 }
 
+namespace {
+
+/// Runs Python's signal handlers. If one raised, its exception is left set.
+bool is_interrupted() {
+  const nb::gil_scoped_acquire locked;
+  return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+}
+
+}  // namespace
+
 void set_python_error(const std::exception_ptr& thrown) {
   const auto raise = [](ErrorKind kind, std::string_view message) {
     const nb::object classes = nb::module_::import_("tegula.errors").attr("BY_KIND");
@@ -43,6 +64,8 @@ void set_python_error(const std::exception_ptr& thrown) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
+    // A compiler that Ctrl-C stopped is no failure of its own.
+    if (error.kind() == ErrorKind::Compile && is_interrupted()) return;
     raise(error.kind(), error.what());
   } catch (const std::bad_alloc&) {
     raise(ErrorKind::Memory, "out of memory");
@@ -55,12 +78,22 @@ void set_python_error(const std::exception_ptr& thrown) {
 
 namespace {
 
-/// `with tg.no_compile():`
-struct NoCompileContext {
-  std::vector<std::unique_ptr<NoCompile>> entered;
+/// A `with` block, during which a `Guard` lives.
+template <typename Guard>
+struct Context {
+  std::vector<std::unique_ptr<Guard>> entered;
 
-  NoCompileContext() = default;
-  NoCompileContext(const NoCompileContext&) = delete;
+  Context() = default;
+  Context(const Context&) = delete;
+
+  static void bind(nb::module_& module, const char* name, const char* doc) {
+    nb::class_<Context>(module, name, doc)
+        .def(nb::init<>())
+        .def("__enter__", [](Context& self) { self.entered.push_back(std::make_unique<Guard>()); })
+        .def("__exit__", [](Context& self, const nb::args& /*exception*/) {
+          if (!self.entered.empty()) self.entered.pop_back();
+        });
+  }
 };
 
 void bind_runtime(nb::module_& module) {
@@ -98,16 +131,15 @@ void bind_runtime(nb::module_& module) {
     for (const cpu::Isa isa : cpu::supported_isas()) names.append(from_text(cpu::name(isa)));
     return names;
   });
-  nb::class_<NoCompileContext>(
+  module.def("is_tracing", Trace::is_active);
+  Context<NoCompile>::bind(
       module, "no_compile",
       "A context in which a kernel that this thread would have to compile is a "
-      "`CompileError`. Kernels in the cache still load.")
-      .def(nb::init<>())
-      .def("__enter__",
-           [](NoCompileContext& self) { self.entered.push_back(std::make_unique<NoCompile>()); })
-      .def("__exit__", [](NoCompileContext& self, const nb::args& /*exception*/) {
-        if (!self.entered.empty()) self.entered.pop_back();
-      });
+      "`CompileError`. Kernels in the cache still load.");
+  Context<CheckFinite>::bind(
+      module, "check_finite",
+      "A context in which each call, on any thread, first runs in the calculator, and raises "
+      "`NonFiniteError` at the first op that makes a NaN or an infinity.");
 }
 
 }  // namespace
@@ -119,6 +151,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* /*payload*/) { set_python_error(thrown); });
+  tegula::on_interrupt(is_interrupted);
   numpy::load();
   bind_dtypes(module);
   bind_device_array(module);
@@ -133,4 +166,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_region(module);
   bind_outline(module);
   bind_graphs(module);
+  bind_insight(module);
 }

@@ -3,6 +3,7 @@
 #include "convert.h"
 #include "export/folder.h"
 #include "host.h"
+#include "insight/report.h"
 
 namespace tegula::python {
 namespace {
@@ -12,15 +13,11 @@ struct PlanKernel {
   nb::bytes binary;
 };
 
-std::string path_of(nb::handle folder, std::string_view operation) {
-  const nb::module_ os = nb::module_::import_("os");
-  if (!PyUnicode_Check(folder.ptr()) && !PyBytes_Check(folder.ptr()) &&
-      !nb::isinstance(folder, os.attr("PathLike"))) {
-    fail(ErrorKind::Type, "[", operation, "] the folder must be a path, got a ",
-         class_name(folder));
-  }
-  const auto bytes = nb::cast<nb::bytes>(os.attr("fsencode")(folder));
-  return {bytes.c_str(), bytes.size()};
+/// Through Python's own cache of sources, which also has a notebook's cells.
+std::optional<std::string> read_source(const std::string& file) {
+  const nb::object lines = nb::module_::import_("linecache").attr("getlines")(from_text(file));
+  if (nb::len(lines) == 0) return std::nullopt;
+  return to_text(nb::str("").attr("join")(lines));
 }
 
 Plan load(nb::handle folder) {
@@ -106,11 +103,17 @@ void bind_plan(nb::module_& module, ternaryfunc call) {
           },
           "The kernels, in the order of their launches.")
       .def(
-          "explain",
-          [](const Plan& plan) {
-            return from_text(plan.variant->executable().script().explanation);
+          "explain", [](const Plan& plan) { return from_text(plan.variant->explain()); },
+          "What each kernel fuses and moves, why it is apart from the others, and why this plan "
+          "was needed.")
+      .def(
+          "report",
+          [](const Plan& plan, nb::handle path) {
+            write_report(*plan.variant, path_of(path, "Plan.report"), read_source);
           },
-          "What each kernel reads, computes and writes.")
+          nb::arg("path").none(),
+          "Writes one HTML page with the source, the graph coloured by kernel, the IR after each "
+          "pass and the generated code.")
       .def(
           "export",
           [](const Plan& plan, nb::handle folder) {

@@ -33,6 +33,8 @@ inline nb::object tuple_of(std::span<const int64_t> sizes) {
 /// Text crosses as file names do, so that any path survives.
 std::string to_text(nb::handle object);
 nb::object from_text(std::string_view text);
+/// From a str, bytes or PathLike. An error names `operation`.
+std::string path_of(nb::handle path, std::string_view operation);
 
 /// `op` at the line that Python is running.
 ir::Origin here(std::string op);
@@ -50,6 +52,7 @@ void bind_nn(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_outline(nb::module_& module);
 void bind_graphs(nb::module_& module);
+void bind_insight(nb::module_& module);
 
 /// The one Python object of a dtype.
 nb::handle dtype_object(DType dtype);

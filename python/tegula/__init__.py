@@ -10,6 +10,8 @@ array([[0.25, 0.75]])
 
 from tegula import _core, _cuda
 from tegula import nn as nn
+from tegula._autotune import Tuned as Tuned
+from tegula._autotune import autotune as autotune
 from tegula._control import loop as loop
 from tegula._control import parallel as parallel
 from tegula._control import when as when
@@ -22,6 +24,7 @@ from tegula._core import Scalar as Scalar
 from tegula._core import Tensor as Tensor
 from tegula._core import bfloat16 as bfloat16
 from tegula._core import bool as bool
+from tegula._core import check_finite as check_finite
 from tegula._core import float4_e2m1 as float4_e2m1
 from tegula._core import float8_e4m3fn as float8_e4m3fn
 from tegula._core import float8_e5m2 as float8_e5m2
@@ -45,6 +48,8 @@ from tegula._core import uint16 as uint16
 from tegula._core import uint32 as uint32
 from tegula._core import uint64 as uint64
 from tegula._jit import jit as jit
+from tegula._profile import KernelProfile as KernelProfile
+from tegula._profile import profile as profile
 from tegula.arguments import Size as Size
 from tegula.errors import CompileError as CompileError
 from tegula.errors import DerivativeError as DerivativeError
@@ -56,6 +61,7 @@ from tegula.errors import IntegerOverflowError as IntegerOverflowError
 from tegula.errors import InternalError as InternalError
 from tegula.errors import InvalidTypeError as InvalidTypeError
 from tegula.errors import InvalidValueError as InvalidValueError
+from tegula.errors import NonFiniteError as NonFiniteError
 from tegula.errors import OutOfMemoryError as OutOfMemoryError
 from tegula.errors import OutOfRangeError as OutOfRangeError
 from tegula.errors import TraceError as TraceError

@@ -53,6 +53,10 @@ class DerivativeError(Error, NotImplementedError):
     """A kind of derivative that an operator does not have."""
 
 
+class NonFiniteError(Error, FloatingPointError):
+    """An op made a NaN or an infinity under `check_finite`."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Tegula."""
 
@@ -71,4 +75,5 @@ BY_KIND = (
     DeviceError,
     FileError,
     InternalError,
+    NonFiniteError,
 )

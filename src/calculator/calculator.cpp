@@ -418,4 +418,11 @@ std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayVie
   return Interpreter(program, arrays, symbols, tree, races, observer, prints).run();
 }
 
+std::string format_position(size_t position, const std::vector<int64_t>& shape) {
+  std::vector<int64_t> index(shape.size());
+  for (size_t dim = shape.size(); dim-- > 0; position /= shape[dim])
+    index[dim] = static_cast<int64_t>(position % shape[dim]);
+  return text("[", join(index), "]");
+}
+
 }  // namespace tegula::calculator

@@ -15,6 +15,9 @@ struct Elements {
   std::vector<ir::Bits> bits;
 };
 
+/// As "[2, 0]", for a row-major position.
+std::string format_position(size_t position, const std::vector<int64_t>& shape);
+
 /// A buffer that the calculator allocated.
 struct Memory {
   DType dtype = bool_;

@@ -21,6 +21,7 @@ TegulaStatus status_of(ErrorKind kind) {
     case ErrorKind::Device: return TEGULA_ERROR_DEVICE;
     case ErrorKind::File: return TEGULA_ERROR_FILE;
     case ErrorKind::Verify:
+    case ErrorKind::NonFinite:
     case ErrorKind::Internal: break;
   }
   return TEGULA_ERROR_INTERNAL;

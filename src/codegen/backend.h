@@ -9,6 +9,7 @@
 #include "ir/message.h"
 #include "passes/pipeline.h"
 #include "support/stream.h"
+#include "support/time_span.h"
 
 namespace tegula::codegen {
 
@@ -84,6 +85,8 @@ struct Launch {
   /// The bits must be those of the kernel's own code with its iterations in order: atomic adds of
   /// floats do not overtake each other, and no library stands in.
   bool repeatable = false;
+  /// Null, or `most_threads` of them, for each thread that takes part to note its time in.
+  TimeSpan* thread_spans = nullptr;
 };
 
 struct Status {

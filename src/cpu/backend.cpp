@@ -97,11 +97,14 @@ class CpuKernel final : public codegen::Kernel {
     std::atomic<int64_t> next_iteration = 0;
 
     void run(int thread, int64_t begin, int64_t end) {
+      TimeSpan* span = launch.thread_spans != nullptr ? launch.thread_spans + thread : nullptr;
+      if (span != nullptr && span->start_ns == 0) span->start();
       const int result =
           function(launch.buffers, launch.parameters, begin, end, scratch + thread * scratch_pitch);
 #ifdef __x86_64__
       __builtin_ia32_sfence();  // streamed stores are not ordered by anything else
 #endif
+      if (span != nullptr) span->end();
       if (result == 0 || has_failed.exchange(true)) return;
       status.check = result;
       // The kernel leaves them at the start of its scratch.

@@ -165,6 +165,8 @@ size_t recommended_workspace_bytes(const Gpu& on) { return (on.architecture >= 9
 
 }  // namespace
 
+bool has_library(Device device) { return cublas(device).handle != nullptr; }
+
 bool library_has(DType a, DType b, DType result) {
   if (a != b) return false;
   if (a == float16 || a == bfloat16) return result == a || result == float32;

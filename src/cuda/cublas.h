@@ -23,6 +23,8 @@ struct LibraryMatmul {
   Matrices a, b, result;
 };
 
+bool has_library(Device device);
+
 /// Whether cuBLASLt multiplies these dtypes as Tegula defines it.
 bool library_has(DType a, DType b, DType result);
 

@@ -82,6 +82,29 @@ void synchronize() {
   for (const Gpu* each : gpus) raise_fault(*each);
 }
 
+std::optional<double> seconds_for(const Stream& stream, const std::function<void()>& queue) {
+  const Gpu& on = gpu(stream.device);
+  const RelaxedScope scope(on);
+  if (is_capturing(on.api, stream)) {
+    queue();
+    return std::nullopt;
+  }
+  const auto mark = [&] {
+    void* handle = nullptr;
+    on.api.check(on.api.create_event(&handle, 0), "create an event");
+    std::unique_ptr<void, Status (*)(void*)> event(handle, on.api.destroy_event);
+    on.api.check(on.api.record_event(handle, stream.handle), "record an event");
+    return event;
+  };
+  const auto start = mark();
+  queue();
+  const auto end = mark();
+  on.api.check(on.api.synchronize_stream(stream.handle), "wait for a stream");
+  float milliseconds = 0;
+  on.api.check(on.api.elapsed_time(&milliseconds, start.get(), end.get()), "time a kernel");
+  return milliseconds * 1e-3;
+}
+
 Event::Event(const Stream& stream) : device_(stream.device) {
   const Gpu& on = gpu(device_);
   const RelaxedScope scope(on);

@@ -1,7 +1,9 @@
 // What a call does on a GPU besides launching kernels. Each function leaves the thread's current
-// context as it was, and only `copy` and `synchronize` wait.
+// context as it was, and only `copy`, `synchronize` and `seconds_for` wait.
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <span>
 
 #include "ir/signature.h"
@@ -22,6 +24,10 @@ void copy(const Stream& stream, void* to, const void* from, size_t bytes);
 
 /// Waits for each GPU that this process has used, and raises any fault.
 void synchronize();
+
+/// How long the GPU takes for the work that `queue` puts on the stream. It waits for that, unless
+/// the stream is being captured, which gives nothing.
+std::optional<double> seconds_for(const Stream& stream, const std::function<void()>& queue);
 
 /// The point that a stream's queue had reached when this was made.
 class Event {

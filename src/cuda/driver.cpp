@@ -63,6 +63,7 @@ Driver load(void* library) {
   find("cuStreamWaitEvent", api.stream_wait_event);
   find("cuEventCreate", api.create_event);
   find("cuEventRecord", api.record_event);
+  find("cuEventElapsedTime", api.elapsed_time);
   find("cuEventQuery", api.query_event);
   find("cuEventDestroy_v2", api.destroy_event);
   find("cuModuleLoadData", api.load_module);

@@ -38,6 +38,7 @@ struct Driver {
   Status (*create_event)(void** event, unsigned flags);
   Status (*record_event)(void* event, void* stream);
   Status (*query_event)(void* event);
+  Status (*elapsed_time)(float* milliseconds, void* start, void* end);
   Status (*destroy_event)(void* event);
   Status (*load_module)(void** module, const void* image);
   Status (*module_function)(void** function, void* module, const char* name);

@@ -177,11 +177,22 @@ class Sinker {
                    [&](const Node& /*original*/, Node node) { return add_copy(std::move(node)); });
   }
 
-  void add_kernel(const Node& kernel, const std::vector<Fact>& facts) {
+  /// The host will not know the integers, so it cannot count what depends on them.
+  std::shared_ptr<const KernelNote> countable_part(KernelNote note) const {
+    const auto forget = [&](Expr& count) { count = depends_on_data(count) ? 0 : count; };
+    for (auto& [buffer, count] : note.workload.read) forget(count);
+    for (auto& [buffer, count] : note.workload.written) forget(count);
+    forget(note.workload.operations);
+    forget(note.workload.product_operations);
+    return std::make_shared<const KernelNote>(std::move(note));
+  }
+
+  void add_kernel(Node kernel, const std::vector<Fact>& facts) {
     if (facts.empty() || stands_alone(kernel)) {
       builder_.add(kernel);
       return;
     }
+    kernel.note = countable_part(*kernel.note);
     const Shape shape = substitute(kernel.shape, as_loaded());
     if (shape == kernel.shape) {
       builder_.add_region(kernel, [&] {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -34,7 +35,7 @@ enum class Op : uint8_t {
                ///< node has `indices()`; elements that then share a place are equal
   Atomic,      ///< as Store, but joins each element to the old one by `primitive`, indivisibly
   Accumulate,  ///< fills `buffer` with the identity of `primitive`, then combines the operand
-               ///< into it through `map`, in row-major order
+               ///< into it through `map`, in row-major order. It is needless unless `condition`.
   Check,       ///< raises `fault` unless all of the operand is true; or if it is int64, at
                ///< an element that is not kNoCulprit, which is then the first value shown
   Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
@@ -106,6 +107,22 @@ struct Message {
   bool operator==(const Message&) const = default;
 };
 
+/// What one launch of a kernel does.
+struct Workload {
+  /// By buffer, a bound on the elements.
+  std::map<int, Expr> read, written;
+  /// Arithmetic on floats, and apart from that two for each product of a Matmul.
+  Expr operations, product_operations;
+  DType product_dtype = float32;
+};
+
+/// What the passes can tell a user about a kernel that they made.
+struct KernelNote {
+  /// Why it is not part of an earlier one; empty for the first.
+  std::string why_apart;
+  Workload workload = {};
+};
+
 struct Node;
 using Value = const Node*;
 using Block = std::vector<const Node*>;
@@ -136,6 +153,8 @@ struct Node {
   std::vector<std::vector<int>> row_axes = {};
   /// Of a Parallel: its iterations may differ in cost.
   bool is_uneven = false;
+  /// Of a Group or a kernel.
+  std::shared_ptr<const KernelNote> note = {};
   /// Of a Sweep: the dim that lies across SIMD lanes.
   int vector_axis = -1;
 
@@ -148,6 +167,8 @@ struct Node {
   /// Whether this is an effect that, with the values behind it, makes a passes::Statement.
   bool is_statement() const { return writes() || op == Op::Check; }
   bool mixes_elements() const { return op >= Op::Reduce && op <= Op::Sort; }
+  /// Whether a user would think of it as their op's work, and not as moving data to it.
+  bool computes() const { return op == Op::Elementwise || mixes_elements() || !indices().empty(); }
   bool takes_whole_rows() const { return op == Op::Scan || op == Op::Sort; }
   /// The int64 values of the indexed axes in `map`. Where one is negative, there is no access.
   std::span<const Value> indices() const {

@@ -4,10 +4,13 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "cuda/device.h"
+#include "jit/non_finite.h"
 #include "jit/verify.h"
 #include "ops/trace.h"
 #include "runtime/array_copies.h"
+#include "runtime/arrays.h"
 #include "runtime/devices.h"
+#include "runtime/recorder.h"
 #include "support/debug.h"
 
 namespace tegula {
@@ -24,6 +27,12 @@ std::shared_ptr<const codegen::Backend> backend_named(std::string_view target) {
        "'; use 'cpu', or a GPU's architecture as in 'cuda:sm_90'");
 }
 
+class QuietHost final : public ArrayHost {
+ public:
+  using ArrayHost::ArrayHost;
+  bool is_quiet() const override { return true; }
+};
+
 }  // namespace
 
 Variant::Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code)
@@ -39,7 +48,8 @@ bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
 
 std::shared_ptr<const Variant> Variant::retargeted(std::string_view target) const {
   const auto variant = std::make_shared<Variant>(
-      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, result_layout_);
+      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, result_layout_,
+      why_needed_);
   variant->backend_ = backend_named(target);
   variant->for_gpu_ = target != "cpu";
   variant->traced_.signature.device.reset();
@@ -75,6 +85,31 @@ codegen::MachineCode Variant::machine_code() const {
   return ready.backend->machine_code(ready.executable.script().kernels);
 }
 
+std::string Variant::explain() const {
+  const std::string& steps = executable().script().explanation;
+  return why_needed_.empty() ? steps : text(steps, "traced again because ", why_needed_, "\n");
+}
+
+void Variant::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
+  if (checks_finite() && backend() != nullptr) {
+    host.before_launch();
+    require_finite_ops(traced_, arrays, symbols, host.stream());
+  }
+  executable().run(arrays, symbols, host);
+}
+
+double Variant::seconds_for(const ir::Arguments& arguments, Stream stream) const {
+  return seconds_in_kernels([&] {
+    const ArrayCopies copies(traced_.signature, arguments.arrays, stream.device, stream);
+    Symbols symbols;
+    bind(arguments, symbols);
+    QuietHost host(stream);
+    executable().run(copies.arrays(), symbols.data(), host);
+    // A GPU reports a failed check only when it is waited for.
+    if (for_gpu_) cuda::copy(stream, nullptr, nullptr, 0);
+  });
+}
+
 void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const {
   std::vector<int64_t> values(symbols.span().begin(), symbols.span().end());
   host.before_launch();
@@ -108,6 +143,13 @@ const Variant* Dispatcher::find(const ir::Arguments& arguments, Symbols& symbols
   return nullptr;
 }
 
+const Variant* Dispatcher::newest() const {
+  const Variant* found = nullptr;
+  for (const Entry* entry = first_.load(); entry != nullptr; entry = entry->next.load())
+    found = &entry->variant;
+  return found;
+}
+
 unsigned Dispatcher::constant_dims(size_t position, const ir::ArrayView& array) {
   // A model has few widths, and a constant one makes better code. More than this is a length.
   constexpr size_t kConstantLastSizes = 4;
@@ -123,7 +165,9 @@ unsigned Dispatcher::constant_dims(size_t position, const ir::ArrayView& array) 
 
 const Variant& Dispatcher::trace(const ir::Arguments& arguments,
                                  std::span<const ir::ScalarKind> scalar_kinds, const Tracer& tracer,
-                                 Symbols& symbols) {
+                                 Symbols& symbols, const std::string& why_needed) {
+  if (!why_needed.empty() && debug_enabled(DebugLevel::Timings))
+    debug_print(text("tracing again because ", why_needed));
   const DebugTimer timer("trace");
   const Trace::Active active;
   std::vector<Tensor> tensors;
@@ -138,8 +182,8 @@ const Variant& Dispatcher::trace(const ir::Arguments& arguments,
     scalars.push_back(active->add_scalar(kind, arguments.scalars[scalars.size()]));
   Returned returned = tracer(tensors, scalars);
   const OpScope scope(returned.origin);
-  std::unique_ptr<Entry> entry(new Entry{
-      {active->finish(returned.values, arguments.packs_results), std::move(returned.layout)}});
+  std::unique_ptr<Entry> entry(new Entry{{active->finish(returned.values, arguments.packs_results),
+                                          std::move(returned.layout), why_needed}});
   ensure(entry->variant.bind(arguments, symbols), "a program rejects the call it was traced on");
 
   const std::lock_guard lock(mutex_);

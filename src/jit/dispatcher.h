@@ -16,9 +16,10 @@ using Symbols = SmallBuffer<int64_t, 128>;
 /// One traced program, compiled when it is first needed.
 class Variant {
  public:
-  Variant(ir::Traced traced, std::shared_ptr<const void> result_layout)
+  Variant(ir::Traced traced, std::shared_ptr<const void> result_layout, std::string why_needed)
       : traced_(std::move(traced)),
         result_layout_(std::move(result_layout)),
+        why_needed_(std::move(why_needed)),
         for_gpu_(traced_.signature.device->is_cuda()) {}
   /// From an export. Its program has symbols but no body, so it can only be run.
   Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code);
@@ -40,6 +41,14 @@ class Variant {
   const Executable& executable() const;
   codegen::MachineCode machine_code() const;
 
+  /// Null for an export.
+  const codegen::Backend* backend() const { return compiled().backend.get(); }
+  std::string explain() const;
+
+  /// As `Executable::run`, after the check that a CheckFinite asks for.
+  void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const;
+  /// The median time of its kernels, on copies of the arrays.
+  double seconds_for(const ir::Arguments& arguments, Stream stream) const;
   /// As `Executable::run`, in the calculator.
   void calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const;
   void verify(const ir::Arguments& arguments, Stream stream) const;
@@ -56,6 +65,8 @@ class Variant {
 
   ir::Traced traced_;
   std::shared_ptr<const void> result_layout_;
+  /// How the call differed from the one that the function was last traced for, if there was one.
+  std::string why_needed_;
   /// Set if the user named the target. Otherwise it is the signature's device.
   std::shared_ptr<const codegen::Backend> backend_;
   bool for_gpu_;
@@ -80,9 +91,11 @@ class Dispatcher {
 
   /// Null if no variant fits. Takes no lock.
   const Variant* find(const ir::Arguments& arguments, Symbols& symbols) const;
+  /// Null if there is none yet.
+  const Variant* newest() const;
   /// Traces a new variant, which lives as long as the dispatcher.
   const Variant& trace(const ir::Arguments& arguments, std::span<const ir::ScalarKind> scalar_kinds,
-                       const Tracer& tracer, Symbols& symbols);
+                       const Tracer& tracer, Symbols& symbols, const std::string& why_needed = "");
 
  private:
   struct Entry {

@@ -2,11 +2,13 @@
 #include <map>
 
 #include "export/folder.h"
+#include "insight/report.h"
 #include "jit/dispatcher.h"
 #include "jit/plan_call.h"
 #include "ops/common.h"
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
+#include "support/files.h"
 #include "tegula/jit.h"
 
 namespace tegula {
@@ -50,12 +52,13 @@ class Call {
         stand_ins.push_back(kind == kTensorLetter ? Operand(*tensor++) : Operand(*scalar++));
       return Dispatcher::Returned{body(stand_ins)};
     };
-    return dispatcher.trace(arguments(), scalar_kinds_, tracer, symbols_);
+    return dispatcher.trace(arguments(), scalar_kinds_, tracer, symbols_,
+                            why_none_fits(dispatcher, kinds_, arguments()));
   }
 
   std::vector<Tensor> run(const Variant& variant) {
     ArrayHost host(stream());
-    variant.executable().run(views_, symbols_.data(), host);
+    variant.run(views_, symbols_.data(), host);
     return results(variant, host);
   }
 
@@ -145,7 +148,11 @@ std::vector<Kernel> Plan::kernels() const {
   return kernels;
 }
 
-std::string Plan::explain() const { return variant_->executable().script().explanation; }
+std::string Plan::explain() const { return variant_->explain(); }
+
+void Plan::report(const std::string& path) const {
+  write_report(*variant_, path, [](const std::string& file) { return read_file(file); });
+}
 
 void Plan::export_to(const std::string& folder) const {
   write_export(*variant_, argument_kinds_, folder);

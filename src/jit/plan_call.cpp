@@ -105,6 +105,16 @@ void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const Ar
     reject_plan_call(mismatch(plan.traced().signature, expected, arguments, symbols));
 }
 
+std::string why_none_fits(const Dispatcher& dispatcher, const ArgumentKinds& kinds,
+                          const ir::Arguments& arguments) {
+  const Variant* newest = dispatcher.newest();
+  Symbols symbols;
+  // Another thread may just have traced one that fits.
+  if (newest == nullptr || newest->bind(arguments, symbols)) return "";
+  return text("the last plan did not fit: ",
+              mismatch(newest->traced().signature, kinds, arguments, symbols));
+}
+
 void require_plan_argument_count(const ArgumentKinds& expected, size_t count) {
   if (count != expected.size())
     reject_plan_call(text("it takes ", expected.size(), " run-time arguments, got ", count));

@@ -18,6 +18,10 @@ constexpr char letter_of(ir::ScalarKind kind) {
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
                     const ir::Arguments& arguments, Symbols& symbols);
 
+/// Why the dispatcher's newest variant does not fit the call; empty if it has none.
+std::string why_none_fits(const Dispatcher& dispatcher, const ArgumentKinds& kinds,
+                          const ir::Arguments& arguments);
+
 void require_plan_argument_count(const ArgumentKinds& expected, size_t count);
 
 [[noreturn]] void reject_plan_call(std::string_view why);

@@ -15,6 +15,7 @@
 namespace tegula {
 
 using calculator::Elements;
+using calculator::format_position;
 using calculator::Memory;
 using namespace ir;
 
@@ -84,13 +85,6 @@ bool is_acceptable(const Node& node, const std::vector<const Elements*>& operand
   // A distance of 0 between unequal bits is a zero of the wrong sign.
   const uint64_t distance = ulp_distance(expected, got, node.dtype);
   return distance > 0 && distance <= kInexactUlps;
-}
-
-std::string format_position(size_t position, const std::vector<int64_t>& shape) {
-  std::vector<int64_t> index(shape.size());
-  for (size_t dim = shape.size(); dim-- > 0; position /= shape[dim])
-    index[dim] = static_cast<int64_t>(position % shape[dim]);
-  return text("[", join(index), "]");
 }
 
 class RepeatableHost final : public ArrayHost {

@@ -7,6 +7,7 @@
 #include "passes/materialize.h"
 #include "passes/rows.h"
 #include "passes/split_reduction.h"
+#include "support/text.h"
 
 namespace tegula::passes {
 
@@ -34,6 +35,7 @@ struct Group {
   std::set<int> successors;
   /// The group that took over the members, which is then this one's only successor.
   int merged_into = -1;
+  std::string why_apart = {};
 };
 
 /// The groups that a statement went to. They differ for a reduction that was split.
@@ -232,13 +234,46 @@ class Grouper {
         const Member alone = sole_member(statement);
         fit = Fit{static_cast<int>(groups_.size()), element_count(alone.row_shape()),
                   alone.row_axes, 0};
-        groups_.emplace_back();
+        groups_.push_back({.why_apart = why_apart(statement, after)});
       }
       groups.push_back(join(statement, *fit, after));
       for (const int producer : after) merge_if_fits(producer, fit->group, statement);
       after = {fit->group};
     }
     return {groups.front(), groups.back()};
+  }
+
+  /// For the user: why `statement`, which needs the groups `after`, fits in none.
+  std::string why_apart(const Statement& statement, const std::set<int>& after) const {
+    if (statement.matmul != nullptr)
+      return "a matmul always does, as its tiles share their operands";
+    if (after.empty())
+      return groups_.empty() ? "" : "it has neither data nor rows in common with the last ones";
+    // If some other group of `after` must wait for one, that one could never have taken it.
+    const auto last =
+        std::ranges::find_if(after, [&](int group) { return !would_cycle(group, after); });
+    if (last == after.end()) return "its inputs were made too many kernels ago";
+    const std::vector<Member>& members = groups_[*last].members;
+    if (is_full(members, statement))
+      return "the one that makes its input is as large as one may be";
+    if (members[0].statement.matmul != nullptr)
+      return "a matmul's kernel takes in only what uses the product point by point";
+    const auto made = std::ranges::find_if(
+        members.rbegin(), members.rend(),
+        [&](const Member& member) { return touches_result(statement, member.statement); });
+    if (made == members.rend()) return "it overwrites what other rows of an earlier kernel read";
+    const Node& root = *made->statement.root;
+    const std::string source = root.origin ? text("the result of ", root.origin->op) : "its input";
+    if (root.op == Op::Accumulate ||
+        (statement.reduce != nullptr && statement.reduce->order == Order::Lanes))
+      return "it totals the partial results of a reduction that threads share";
+    return text("it needs ", source, " from other rows, which other threads make");
+  }
+
+  static bool is_full(const std::vector<Member>& members, const Statement& newcomer) {
+    int cost = newcomer.cost;
+    for (const Member& member : members) cost += member.statement.cost;
+    return members.size() >= kMostStatements || cost > kLargestGroupCost;
   }
 
   int join(const Statement& statement, const Fit& fit, const std::set<int>& after) {
@@ -273,6 +308,7 @@ class Grouper {
     if (fits) {
       groups_[group].members = std::move(groups_[trial].members);
       groups_[group].successors.merge(others);
+      groups_[group].why_apart = groups_[producer].why_apart;
       groups_[producer] = {{}, {group}, group};
     }
     groups_.pop_back();
@@ -325,14 +361,10 @@ class Grouper {
 
   std::optional<Fit> find_fit(int group, const Statement& statement, double saved) const {
     const std::vector<Member>& members = groups_[group].members;
-    int cost = statement.cost;
     bool rows_are_fixed = saved == 0;
-    for (const Member& member : members) {
-      cost += member.statement.cost;
+    for (const Member& member : members)
       rows_are_fixed |= member.statement.root->op == Op::Accumulate;
-    }
-    if (members.size() >= kMostStatements || cost > kLargestGroupCost) return std::nullopt;
-    if (statement.matmul != nullptr) return std::nullopt;
+    if (is_full(members, statement) || statement.matmul != nullptr) return std::nullopt;
     if (members[0].statement.matmul != nullptr) return find_epilogue_fit(group, statement, saved);
 
     for (Shape rows = finest_rows(members);; rows.pop_back()) {
@@ -406,7 +438,10 @@ class Grouper {
 };
 
 void add_group(Builder& builder, const Group& group) {
-  Node region{.op = Op::Group};
+  const std::string why = group.why_apart.empty()
+                              ? "nothing fuses across the check, loop, print or barrier before it"
+                              : group.why_apart;
+  Node region{.op = Op::Group, .note = std::make_shared<const KernelNote>(KernelNote{why})};
   for (const Member& member : group.members) region.row_axes.push_back(member.row_axes);
   builder.add_region(std::move(region), [&] {
     for (const Member& member : group.members) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "passes/rows.h"
+#include "passes/workload.h"
 
 namespace tegula::passes {
 
@@ -30,10 +31,19 @@ std::vector<int> inner_axes(const Member& member) {
   return inner;
 }
 
+std::shared_ptr<const KernelNote> note_for(const Program& program, const Node& kernel) {
+  const std::string why = kernel.note ? kernel.note->why_apart : "it is a parallel loop";
+  return std::make_shared<const KernelNote>(KernelNote{why, workload_of(program, kernel)});
+}
+
 class GroupTiler {
  public:
   GroupTiler(Builder& builder, const Target& target, const Node& group, std::map<int, Uses>& uses)
-      : builder_(builder), target_(target), group_(group), uses_(uses) {
+      : builder_(builder),
+        target_(target),
+        group_(group),
+        uses_(uses),
+        note_(note_for(builder.program(), group)) {
     for (Statement& statement : statements_of(group.body)) {
       members_.push_back({std::move(statement), group.row_axes[members_.size()]});
     }
@@ -192,7 +202,7 @@ class GroupTiler {
   }
 
   void tile_by_blocks(const std::vector<int64_t>& blocks) {
-    Node parallel{.op = Op::Parallel};
+    Node parallel{.op = Op::Parallel, .note = note_};
     IndexMap window;
     for (size_t dim = 0; dim < rows_.size(); ++dim) {
       const Expr position = blocks[dim] > 1
@@ -211,7 +221,7 @@ class GroupTiler {
     Shape sizes(domain.end() - 3, domain.end());
     sizes.push_back(element_count(std::span(domain).first(batch_rank)));
     const Shape blocks = target_.matmul_tile(sizes, product.matmul->operands[0]->dtype);
-    Node parallel{.op = Op::Parallel, .is_uneven = true};
+    Node parallel{.op = Op::Parallel, .is_uneven = true, .note = note_};
     IndexMap window;
     for (size_t dim = 0; dim < batch_rank + 2; ++dim) {
       const Expr position =
@@ -234,7 +244,7 @@ class GroupTiler {
         std::clamp<int64_t>(target_.tile_elements / 4 / elements_per_row(), 1, lanes);
     const auto block = static_cast<int64_t>(std::bit_floor<uint64_t>(fitting));
     // Chunks vary fastest, so that a short last chunk is spread over all threads.
-    Node parallel{.op = Op::Parallel};
+    Node parallel{.op = Op::Parallel, .note = note_};
     const Expr lane = add_grid_dim(parallel, min(count, lanes), block);
     const Expr start = add_grid_dim(parallel, count, chunk);
     const std::vector<Expr> branch = {parallel.symbols[1], lane};
@@ -339,6 +349,7 @@ class GroupTiler {
   const Target& target_;
   const Node& group_;
   std::map<int, Uses>& uses_;
+  std::shared_ptr<const KernelNote> note_;
   std::vector<Member> members_;
   Shape rows_;
 };
@@ -367,6 +378,7 @@ Program tile(const Program& program, const Target& target) {
   find_uses(program.body, uses);
   Builder builder(program.empty_copy());
   rewrite_steps(builder, program.body, [&](const Node& original, Node node) -> Value {
+    if (node.op == Op::Parallel) node.note = note_for(program, original);
     if (node.op != Op::Group) return builder.add(std::move(node));
     GroupTiler(builder, target, original, uses).run();
     return nullptr;

@@ -16,6 +16,7 @@
 #include <ctime>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "support/fail.h"
 #include "support/files.h"
@@ -317,6 +318,26 @@ std::optional<std::string> DiskCache::publish_precompiled(const std::string& fil
 
 void DiskCache::discard_precompiled(const std::string& key) const {
   unlink(entry_path(writable_, key, precompiled_suffix).c_str());
+}
+
+DiskCache::Usage DiskCache::usage() const {
+  Usage usage{readable_[0], readable_.size() == 1, limit_bytes_};
+  std::set<ino_t> files;
+  for (const std::string& path : list_folder(usage.folder, is_entry_name)) {
+    struct stat status;
+    if (lstat(path.c_str(), &status) != 0) continue;
+    ++usage.entries;
+    if (files.insert(status.st_ino).second) usage.bytes += status.st_size;
+  }
+  return usage;
+}
+
+void DiskCache::clear() const {
+  for (const std::string& path : list_folder(readable_[0], is_entry_name)) {
+    if (unlink(path.c_str()) != 0 && errno != ENOENT)
+      fail(ErrorKind::File, "cannot remove ", path, ": ", std::strerror(errno));
+  }
+  unlink(usage_path(readable_[0]).c_str());
 }
 
 void DiskCache::trim() const {

@@ -69,6 +69,17 @@ class DiskCache {
   /// once new entries are loaded.
   void trim() const;
 
+  struct Usage {
+    std::string folder;
+    bool is_writable;
+    int64_t limit_bytes;
+    int64_t entries = 0;
+    int64_t bytes = 0;
+  };
+  Usage usage() const;
+  /// Removes every entry. Running processes keep what they have loaded.
+  void clear() const;
+
  private:
   std::vector<std::string> readable_;
   std::string writable_;

@@ -5,6 +5,7 @@
 
 #include "cuda/device.h"
 #include "runtime/messages.h"
+#include "runtime/recorder.h"
 #include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
@@ -67,7 +68,9 @@ class Runner {
     const std::unique_ptr<void, decltype(release)> owner(launch.workspace, release);
     host_.before_launch();
     count_launches(1);
-    const codegen::Status status = kernel.launch(launch);
+    const codegen::Status status =
+        Recorder::is_any_on() ? Recorder::launch(script_, step.kernel, kernel, launch, symbols_)
+                              : kernel.launch(launch);
     if (log) log->drain(code.prints);
     if (status.check != 0) code.checks.at(status.check - 1).raise(status.values);
   }

@@ -1,12 +1,10 @@
 #pragma once
 
-#include "codegen/backend.h"
+#include "runtime/steps.h"
 
 namespace tegula {
 
-/// What the host does, and what each kernel reads, computes and writes. `codes` are the program's
-/// kernels, in order.
-std::string explain(const ir::Program& program, const std::vector<codegen::KernelCode>& codes,
-                    std::string_view target);
+/// Fills in the script's `summaries` and `explanation`. It has the program's kernels, in order.
+void explain(const ir::Program& program, Script& script);
 
 }  // namespace tegula

@@ -148,9 +148,9 @@ void step::Require::enforce(const int64_t* symbols) const {
 Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,
                     std::string target) {
   Script script;
-  script.explanation = explain(program, codes, target);
   script.target = std::move(target);
   script.kernels = std::move(codes);
+  explain(program, script);
   Planner(program, script).run();
   return script;
 }

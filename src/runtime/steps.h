@@ -63,6 +63,14 @@ struct Step {
       action;
 };
 
+struct KernelSummary {
+  /// Its first ops, and where they are.
+  std::string name;
+  std::vector<std::shared_ptr<const ir::Origin>> ops;
+  ir::Workload workload;
+  ir::Expr bytes;
+};
+
 struct Script {
   /// The slots are the array arguments, then the outputs, then the temporaries.
   int first_output = 0;
@@ -75,6 +83,8 @@ struct Script {
   std::string target;
   /// The steps, and what each kernel reads, computes and writes.
   std::string explanation;
+  /// One for each kernel, but none in an export.
+  std::vector<std::shared_ptr<const KernelSummary>> summaries;
 };
 
 /// `codes` are the program's kernels, in order.

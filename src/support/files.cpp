@@ -7,6 +7,9 @@
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
+#include <cstring>
+
+#include "support/fail.h"
 
 namespace tegula {
 
@@ -44,6 +47,16 @@ bool append_to_file(const std::string& path, std::string_view bytes) {
   if (descriptor < 0) return false;
   const bool is_written = write_to(descriptor, bytes);
   return close(descriptor) == 0 && is_written;
+}
+
+void overwrite_file(std::string_view operation, const std::string& path, std::string_view bytes) {
+  if (path.find('\0') != std::string::npos)
+    fail(ErrorKind::Value, "[", operation, "] the path has a null character");
+  const int descriptor = open(path.c_str(), O_WRONLY | O_TRUNC | O_CREAT | O_CLOEXEC, 0666);
+  int error = descriptor >= 0 && write_to(descriptor, bytes) ? 0 : errno;
+  if (descriptor >= 0 && close(descriptor) != 0 && error == 0) error = errno;
+  if (error != 0)
+    fail(ErrorKind::File, "[", operation, "] cannot write ", path, ": ", std::strerror(error));
 }
 
 std::string real_path(const std::string& path) {

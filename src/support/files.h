@@ -16,6 +16,9 @@ std::optional<std::string> read_file(const std::string& path);
 /// Appends to a file, creating it for this user only. On failure `errno` says why.
 [[nodiscard]] bool append_to_file(const std::string& path, std::string_view bytes);
 
+/// Writes a file that the user named. Throws ErrorKind::File, in the name of `operation`.
+void overwrite_file(std::string_view operation, const std::string& path, std::string_view bytes);
+
 /// The absolute path without symbolic links, or `path` itself if it does not exist.
 std::string real_path(const std::string& path);
 

@@ -11,8 +11,11 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "support/files.h"
+#include "support/fork.h"
 #include "support/text.h"
 
 namespace tegula {
@@ -70,7 +73,46 @@ int spawn(pid_t& child, char* const* arguments, char* const* environment, int ou
   return error;
 }
 
+bool (*interrupt_test)() = nullptr;
+std::mutex mutex;
+[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+
+/// Needs `mutex`. Never destroyed, since other threads may still be waiting at exit.
+std::set<pid_t>& running() {
+  static auto& instance = *new std::set<pid_t>;
+  return instance;
+}
+
+void interrupt_running() {
+  const std::lock_guard lock(mutex);
+  for (const pid_t child : running()) {
+    // One that was just reaped, or that belongs to the process that forked this one, is no child.
+    siginfo_t info{};
+    if (waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) == 0) kill(child, SIGINT);
+  }
+}
+
+void wait_for(pid_t child, ProcessResult& result) {
+  std::unique_lock lock(mutex);
+  running().insert(child);
+  lock.unlock();
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    if (result.signal != 0 || interrupt_test == nullptr || gettid() != getpid() ||
+        !interrupt_test())
+      continue;
+    result.signal = SIGINT;
+    interrupt_running();
+  }
+  if (WIFSIGNALED(status) && result.signal == 0) result.signal = WTERMSIG(status);
+  if (WIFEXITED(status)) result.exit_code = WEXITSTATUS(status);
+  lock.lock();
+  running().erase(child);
+}
+
 }  // namespace
+
+void on_interrupt(bool (*should_stop)()) { interrupt_test = should_stop; }
 
 std::string to_string(const ProcessResult& result) {
   if (result.start_error != 0)
@@ -106,10 +148,7 @@ ProcessResult run_process(const std::vector<std::string>& arguments,
   result.start_error =
       spawn(child, null_terminated(arguments).data(), null_terminated(environment).data(), output);
   if (result.start_error == 0) {
-    int status = 0;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-    if (WIFSIGNALED(status)) result.signal = WTERMSIG(status);
-    if (WIFEXITED(status)) result.exit_code = WEXITSTATUS(status);
+    wait_for(child, result);
     result.output = read_file(output).value_or("");
   }
   close(output);

@@ -25,4 +25,8 @@ std::string find_program(const std::string& name);
 ProcessResult run_process(const std::vector<std::string>& arguments,
                           const std::vector<std::string>& settings = {});
 
+/// `should_stop` is asked whenever a signal wakes the main thread in `run_process`. If it says yes,
+/// all the programs that are running get SIGINT, as they would from a terminal.
+void on_interrupt(bool (*should_stop)());
+
 }  // namespace tegula

@@ -10,4 +10,11 @@ std::string to_string(double value) {
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
 }
 
+std::string fixed(double value, int digits) {
+  std::array<char, 400> buffer{};
+  return {buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value,
+                                       std::chars_format::fixed, digits)
+                             .ptr};
+}
+
 }  // namespace tegula

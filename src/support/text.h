@@ -10,6 +10,9 @@ namespace tegula {
 /// The shortest decimal text that reads back as `value`.
 std::string to_string(double value);
 
+/// With this many digits after the point, whatever the locale.
+std::string fixed(double value, int digits);
+
 template <typename T>
 void append_text(std::string& out, const T& part) {
   if constexpr (std::is_convertible_v<const T&, std::string_view> || std::is_same_v<T, char>) {

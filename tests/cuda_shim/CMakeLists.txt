@@ -16,6 +16,6 @@ target_link_libraries(cublas_mock PRIVATE cuda_mock)
 add_library(nvrtc_wrapper SHARED nvrtc_wrapper.cpp)
 
 foreach(library cuda_mock nvrtc_wrapper)
-  target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${library} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()

@@ -159,5 +159,5 @@ def test_every_error_is_also_a_builtin():
     errors = [
         kind for kind in vars(tg).values() if inspect.isclass(kind) and tg.Error in kind.__bases__
     ]
-    assert len(errors) == 12
+    assert len(errors) == 14
     assert all(kind.__bases__[1].__module__ == "builtins" for kind in errors)

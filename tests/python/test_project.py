@@ -59,7 +59,9 @@ def test_the_stubs_and_the_table_of_operations_are_current():
     assert output_of("tools/describe_ops.py", "--check") == ""
 
 
-PAGES = "python tiles nn pytorch torch-compile random debugging export architecture".split()
+PAGES = (
+    "python tiles nn pytorch torch-compile random debugging profiling export architecture".split()
+)
 PAGES += ["extra-operators"]
 
 

@@ -1,0 +1,1 @@
+"""The tools that show why a kernel is wrong or slow."""
