@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import harness
@@ -21,6 +22,7 @@ import models  # noqa: E402
 import norms  # noqa: E402
 import products  # noqa: E402
 import quantize  # noqa: E402
+import scaling  # noqa: E402
 import selection  # noqa: E402
 import tegula as tg  # noqa: E402
 import workloads  # noqa: E402
@@ -244,6 +246,11 @@ def first_call() -> None:
         subprocess.run([sys.executable, __file__, "--first-call"], env=environment, check=True)
 
 
+def device() -> None:
+    """In a process of its own, since the device takes over `torch.accelerator`."""
+    subprocess.run([sys.executable, Path(__file__).with_name("device.py")], check=True)
+
+
 def main() -> None:
     torch.manual_seed(0)
     if sys.argv[1:] == ["--first-call"]:
@@ -264,7 +271,17 @@ def main() -> None:
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
     norm_rows = [rms_norm, layer_norm, rms_norm_backward, layer_norm_backward, group_norm]
     rows = [add_rms_quant, softmax, *norm_rows, mx_quantize, rope, top_8]
-    harness.run_chosen([*rows, *matrices, warm_call, first_call, *models.BENCHMARKS])
+    harness.run_chosen(
+        [
+            *rows,
+            *matrices,
+            warm_call,
+            first_call,
+            scaling.compile_scaling,
+            *models.BENCHMARKS,
+            device,
+        ]
+    )
 
 
 if __name__ == "__main__":

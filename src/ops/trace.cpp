@@ -12,6 +12,9 @@ namespace {
 using ir::Buffer;
 using ir::Expr;
 
+/// Several times the backward of the largest language models, and a few hundred megabytes.
+constexpr int kMostNodes = 1'000'000;
+
 thread_local Trace* current_trace = nullptr;
 thread_local std::shared_ptr<const ir::Origin> current_origin;
 
@@ -23,6 +26,13 @@ Tensor stand_in(const ir::Program& program, int buffer, const ir::ArrayView& arr
 }  // namespace
 
 OpScope::OpScope(ir::Origin origin) : outermost_(current_origin == nullptr) {
+  if (outermost_ && current_trace != nullptr &&
+      current_trace->builder().program().arena->next_id > kMostNodes) {
+    fail(ErrorKind::Value,
+         origin.describe(text("a function can have only ", kMostNodes,
+                              " primitive operations. A Python loop is unrolled: use tg.loop, or "
+                              "call a smaller function in the loop")));
+  }
   if (outermost_) current_origin = std::make_shared<const ir::Origin>(std::move(origin));
   if (current_trace != nullptr) current_trace->builder().set_origin(current_origin);
 }
