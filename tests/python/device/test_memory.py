@@ -19,6 +19,11 @@ def block(size):
     return torch.empty(size, dtype=torch.uint8, device="tegula")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def collected():
+    gc.collect()
+
+
 @pytest.fixture(autouse=True)
 def base():
     """The bytes that other tests have left allocated and reserved."""
@@ -133,10 +138,9 @@ def test_more_than_there_is_raises(size):
 
 @needs_workers
 def test_growing_sizes_do_not_hoard_the_hosts_memory(base):
-    peak = tegula.memory_stats()["active_bytes.all.peak"]
     for size in range(20 * MB, 400 * MB, 2 * MB):  # 40 GB in all, never touched
         block(size)
-    assert tegula.max_memory_reserved() < base[1] + peak + 2000 * MB
+    assert tegula.max_memory_reserved() < 3 * base[1] + 1500 * MB
 
 
 def test_a_resized_storage_keeps_its_bytes():

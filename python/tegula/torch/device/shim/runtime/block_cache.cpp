@@ -184,6 +184,7 @@ void BlockCache::empty() {
   for (const Pending& pending : waiting) std::ranges::for_each(pending.events, &Event::wait);
   lock.lock();
   for (const Pending& pending : waiting) make_free(pending.block);
+  most_active_bytes_ = stats_.active_bytes[0].current;
   lock.unlock();
   release_free_segments();
 }

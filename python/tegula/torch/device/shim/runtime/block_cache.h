@@ -93,6 +93,7 @@ class BlockCache {
   std::map<const Stream*, std::array<FreeBlocks, 2>> pools_;
   std::list<Pending> pending_;
   Stats stats_;
+  /// Since the cache was last emptied.
   int64_t most_active_bytes_ = 0;
 };
 
