@@ -39,9 +39,9 @@ conformance: build
 	rm build/conformance.jsonl
 
 FIRST ?= 1000
-COUNT ?= 2000
+COUNT ?= 5000
 fuzz: build
-	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT)
+	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT) $(if $(NO_COMPILE),--no-compile)
 
 bench: build
 	@$(DEV) python benchmarks/cpu.py $(ONLY)

@@ -130,9 +130,11 @@ void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols,
 
 void Variant::verify(const ir::Arguments& arguments, Stream stream) const {
   if (for_gpu_) cuda::begin_call(stream, arguments.arrays);
-  const Compiled& ready = compiled();
-  tegula::verify(traced_, arguments, *ready.backend, ready.backend->pipeline(), ready.executable,
-                 stream);
+  const std::shared_ptr<const codegen::Backend> backend =
+      is_compiled() ? compiled().backend : backend_for(stream.device);
+  tegula::verify(
+      traced_, arguments, *backend, backend->pipeline(),
+      [&]() -> const Executable& { return executable(); }, stream);
 }
 
 const Variant* Dispatcher::find(const ir::Arguments& arguments, Symbols& symbols) const {

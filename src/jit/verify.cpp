@@ -265,7 +265,8 @@ class Verifier {
 }  // namespace
 
 void verify(const Traced& traced, const Arguments& arguments, const codegen::Backend& backend,
-            std::span<const passes::Pass> passes, const Executable& compiled, Stream stream) {
+            std::span<const passes::Pass> passes,
+            const std::function<const Executable&()>& compiled, Stream stream) {
   const Outcome plain =
       Verifier(traced, arguments, backend.target().tree, stream).calculate(traced.program);
   std::optional<Traced> extended;
@@ -286,9 +287,10 @@ void verify(const Traced& traced, const Arguments& arguments, const codegen::Bac
         },
         is_unspecified);
   }
+  const Executable& executable = compiled();
   verifier.check(
       text("the code compiled for ", backend.name()), plain,
-      [&] { return verifier.execute(compiled); },
+      [&] { return verifier.execute(executable); },
       [&](const Program& tapped) { return verifier.execute(Executable(tapped, backend, passes)); },
       [](const Node& node) { return is_inexact(node) || is_unspecified(node); });
 }

@@ -12,9 +12,10 @@
 namespace tegula {
 
 /// Throws ErrorKind::Verify, naming the pass, the op and the user's line. `compiled` must come
-/// from `passes`. The arguments are left unchanged. `stream` must be on their device.
+/// from `passes`, and is asked for only once those are found right. The arguments are left
+/// unchanged. `stream` must be on their device.
 void verify(const ir::Traced& traced, const ir::Arguments& arguments,
             const codegen::Backend& backend, std::span<const passes::Pass> passes,
-            const Executable& compiled, Stream stream = {});
+            const std::function<const Executable&()>& compiled, Stream stream = {});
 
 }  // namespace tegula

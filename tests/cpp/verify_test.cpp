@@ -71,8 +71,9 @@ class Verify : public testing::Test {
   }
 
   void run(const codegen::Backend& backend, const std::vector<passes::Pass>& passes) {
+    const Executable compiled(traced_.program, backend, passes);
     verify(traced_, {{&view_, 1}, {}}, backend, passes,
-           Executable(traced_.program, backend, passes));
+           [&]() -> const Executable& { return compiled; });
   }
 
   std::vector<float> data_ = std::vector<float>(120);

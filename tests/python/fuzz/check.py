@@ -73,15 +73,29 @@ def check_reference(program, expected, arguments):
         assert_same(argument, arguments[name], f"the argument {name}")
 
 
-def failure(program, target):
+def verify(program, target):
+    if target == "cuda":
+        on_gpu(program.function().verify, *program.arguments().values())
+    else:
+        with mock.patch.dict(os.environ, TEGULA_ISA=target):
+            program.function().verify(**program.arguments())
+
+
+def verify_passes(program, target):
+    """All of `verify` up to the call of the compiler, which takes most of its time."""
+    try:
+        with tg.no_compile():
+            verify(program, target)
+    except tg.CompileError as error:
+        if "[no_compile]" not in str(error):
+            raise
+
+
+def failure(program, target, compiles):
     """The exception that checking the program raises, or None."""
     try:
         with np.errstate(all="ignore"):
-            if target == "cuda":
-                on_gpu(program.function().verify, *program.arguments().values())
-            else:
-                with mock.patch.dict(os.environ, TEGULA_ISA=target):
-                    program.function().verify(**program.arguments())
+            (verify if compiles else verify_passes)(program, target)
             (check_model if program.has_model else check_twins)(program)
     except Exception as error:
         return error
@@ -145,10 +159,10 @@ def shrink(program, fails):
         program = found
 
 
-def report(program, target):
+def report(program, target, compiles=True):
     """None if the program is right; else a shrunk one as code, with what is wrong."""
-    error = failure(program, target)
+    error = failure(program, target, compiles)
     if error is None:
         return None
-    small = shrink(program, lambda other: type(failure(other, target)) is type(error))
-    return f"{small}\n{failure(small, target)!r}"
+    small = shrink(program, lambda other: type(failure(other, target, compiles)) is type(error))
+    return f"{small}\n{failure(small, target, compiles)!r}"
