@@ -56,10 +56,13 @@ def _with_operands(function):
     return lambda *tensors: [*tree_leaves(function(*tensors)), *(x.detach() for x in tensors)]
 
 
-def assert_as_on_cpu(function, tensors, on_device=None, values=True):
-    """In results and gradients. `on_device` stands in for `function` there."""
-    ours, theirs = (_with_operands(with_gradients(f)) for f in (on_device or function, function))
-    assert_matches(ours(*copies_of(tensors, "tegula")), theirs, *tensors, values=values)
+def assert_as_on_cpu(function, tensors, on_device=None, precise=None, values=True):
+    """In results and gradients. The others stand in for `function` there, and in float64."""
+    ours, theirs, precise = (
+        _with_operands(with_gradients(each or function)) for each in (on_device, None, precise)
+    )
+    results = ours(*copies_of(tensors, "tegula"))
+    assert_matches(results, theirs, *tensors, values=values, precise=precise)
 
 
 def check_sample(entry, sample, op=None):
@@ -75,7 +78,7 @@ def check_sample(entry, sample, op=None):
         assert isinstance(error, type(expected)), f"it gives {error!r}, not {expected!r}"
     else:
         on_cpu.tensors = tensors
-        assert_as_on_cpu(on_cpu, tensors, on_device, values=on_cpu.is_determined())
+        assert_as_on_cpu(on_cpu, tensors, on_device, on_cpu.in_float64(), on_cpu.is_determined())
 
 
 def error_inputs_of(entry):

@@ -67,13 +67,16 @@ def _mismatches(actual, expected, precise):
     return ~matches
 
 
-def assert_matches(results, function, *tensors, values=True):
-    """`results` are eager's for `function(*tensors)`, at least in their shapes and dtypes."""
+def assert_matches(results, function, *tensors, values=True, precise=None):
+    """`results` are eager's for `function(*tensors)`, at least in their shapes and dtypes.
+
+    `precise` stands in for `function` in float64.
+    """
 
     def in_float64(place):
         wide = [x.double() if x.is_floating_point() else x for x in tensors]
         try:
-            return _dense(tree_leaves(function(*copies_of(wide)))[place])
+            return _dense(tree_leaves((precise or function)(*copies_of(wide)))[place])
         except RuntimeError:
             return None
 

@@ -1,5 +1,7 @@
 """PyTorch's OpInfo samples, as functions of their tensors."""
 
+import copy
+
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -65,6 +67,15 @@ class Call:
             return results
         dim = args[place] if place < len(args) else kwargs.get("dim", -1)
         return _with_chosen_values(results, args[0], dim)
+
+    def in_float64(self):
+        """The same call, with each argument that names a float dtype made the widest."""
+        wide = copy.copy(self)
+        wide._leaves = [
+            torch.float64 if isinstance(x, torch.dtype) and x.is_floating_point else x
+            for x in self._leaves
+        ]
+        return wide
 
     def is_determined(self):
         """Whether the results hold neither random nor unwritten values."""

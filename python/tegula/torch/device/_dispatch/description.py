@@ -113,6 +113,8 @@ def operators_to_take() -> Iterator[Op]:
         names = map(torch._C._dispatch_get_registrations_for_dispatch_key, keys)
         return {name for each in names for name in each if name.startswith("aten::")}
 
+    # Its composite kernel calls the `out=` form, which would resize it.
+    yield torch.ops.aten.addr_.default
     on_cpu = registered("CPU") - registered("PrivateUse1")
     # These only allocate, and call their `out=` form.
     structured = on_cpu & registered("CompositeExplicitAutogradNonFunctional")
