@@ -31,6 +31,8 @@ def copies_of(tensors, device="cpu"):
     storages = {}
 
     def copy(x):
+        if x.is_meta:
+            return x
         if x.layout != torch.strided or x.is_conj() or x.is_neg() or x.is_quantized:
             return x.to(device, copy=True)
         storage = x.untyped_storage()

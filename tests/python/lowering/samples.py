@@ -61,6 +61,9 @@ class Call:
         given = iter(tensors)
         leaves = [next(given) if isinstance(x, torch.Tensor) else x for x in self._leaves]
         args, kwargs = tree_unflatten(leaves, self._structure)
+        if self._entry.name == "tensor_split" and isinstance(args[1], torch.Tensor):
+            # On any device, PyTorch wants these indices on the host.
+            args = args[0], args[1].cpu(), *args[2:]
         results = self._op(*args, **kwargs)
         place = _MAY_TIE.get(self._entry.name)
         if place is None or args[0].dtype == torch.float32 or kwargs.get("stable"):

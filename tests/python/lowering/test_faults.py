@@ -57,7 +57,7 @@ def test_a_bad_integer_raises(name):
     [
         lambda x: x[x > 0],
         lambda x: x.to(torch.complex64),
-        lambda x: functional.conv1d(x.long(), x.long()),
+        lambda x: x.index_put((x > 0,), x.flatten()),
     ],
 )
 def test_what_cannot_be_lowered_exactly_is_refused(function):

@@ -82,6 +82,20 @@ def test_ctc_with_repeated_empty_and_impossible_targets(targets, zero_infinity):
     assert_lowers(loss, *floats((6, 4, 4)), torch.tensor(targets))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.arange(2.1, -2.9, -1.5, dtype=x.dtype),
+        lambda x: torch.linspace(4.3, -3, 50, dtype=x.dtype),
+        lambda x: torch.logspace(0, 7, 8, 2, dtype=x.dtype),
+        lambda x: functional.conv1d(x, x[:, :2, :2], padding=1, groups=2),
+        lambda x: functional.conv_transpose1d(x, x.transpose(0, 1), stride=2),
+    ],
+)
+def test_integer_results(function):
+    assert_lowers(function, torch.arange(40).view(2, 4, 5) * 2**27 + 1)
+
+
 def test_index_fill_takes_negative_indices():
     assert_lowers(lambda x, i: x.index_fill(1, i, 5), *floats((2, 4)), torch.tensor([-1, 0, 3]))
 

@@ -16,14 +16,27 @@ from tegula.torch.lowering.operands import (
     widened,
 )
 from tegula.torch.lowering.products import accumulated
-from tegula.torch.lowering.table import UnsupportedError, lowers
+from tegula.torch.lowering.table import lowers
 from tegula.torch.lowering.windows import Slide, each_dim, fold, slides_of, tap_count, unfold
 
 Steps = Sequence[Size]
 
 
+def _columns(x: Tensor, slides: Sequence[Slide], places: Sequence[Size], groups: int) -> Tensor:
+    """[batch, groups, a group's channels * taps, places]"""
+    depth = int(x.shape[1]) // groups * tap_count(slides)
+    return tg.reshape(unfold(x, slides, places), (x.shape[0], groups, depth, element_count(places)))
+
+
 def _correlate(x: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
     """The plain convolution, not yet rounded."""
+    if not is_float(x):
+        places = [slide.places(size) for slide, size in zip(slides, x.shape[2:], strict=True)]
+        filters = tg.reshape(
+            weight, (groups, weight.shape[0] // groups, element_count(weight.shape[1:]))
+        )
+        sums = accumulated(filters, _columns(x, slides, places, groups))
+        return tg.reshape(sums, (x.shape[0], weight.shape[0], *places))
     _, stride, padding, dilation = zip(*slides, strict=True)
     return tg.conv(
         x,
@@ -61,9 +74,8 @@ def _weight_gradient(x: Tensor, grad: Tensor, slides: Sequence[Slide], groups: i
     """[grad's channels, x's channels / groups, taps...], not yet rounded."""
     batch, places = x.shape[0], element_count(grad.shape[2:])
     inputs, outputs = int(x.shape[1]) // groups, int(grad.shape[1]) // groups
-    depth = inputs * tap_count(slides)
-    windows = tg.reshape(unfold(x, slides, grad.shape[2:]), (batch, groups, depth, places))
-    windows = tg.reshape(tg.permute(windows, (1, 2, 0, 3)), (groups, depth, batch * places))
+    windows = tg.permute(_columns(x, slides, grad.shape[2:], groups), (1, 2, 0, 3))
+    windows = tg.reshape(windows, (*windows.shape[:2], batch * places))
     rows = tg.reshape(tg.transpose(grad, 0, 1), (groups, outputs, batch * places))
     shape = (groups * outputs, inputs, *(slide.taps for slide in slides))
     return tg.reshape(accumulated(rows, windows.mT), shape)
@@ -81,8 +93,6 @@ def convolution(
     output_padding: Steps,
     groups: Size,
 ) -> Tensor:
-    if not is_float(x):
-        raise UnsupportedError("Tegula does not convolve wide integers")
     slides = slides_of(x.ndim - 2, weight.shape[2:], stride, padding, dilation)
     if transposed:
         extras = each_dim(output_padding, len(slides))

@@ -17,6 +17,8 @@ from tegula.torch.lowering.operands import (
     dtype_of,
     filled,
     fitted,
+    is_float,
+    larger,
     positions,
     prims,
     promoted,
@@ -55,8 +57,13 @@ def empty(
 def arange(
     start: Number, end: Number, step: Number = 1, dtype: DType | None = None, **placement: Any
 ) -> Tensor:
-    values: Tensor = tg.arange(start, end, step, dtype=dtype_of(dtype, promoted(start, end, step)))
-    return values
+    kind = dtype_of(dtype, promoted(start, end, step))
+    values: Tensor = tg.arange(start, end, step, dtype=kind)
+    if kind.is_floating_point or not (is_float(start) or is_float(step)):
+        return values
+    # PyTorch counts with the fractions, but steps without them.
+    first, stride = wrapped(start, tg.int64), wrapped(step, tg.int64)
+    return convert(positions(values.shape[0]) * stride + first, kind)
 
 
 @lowers(aten.arange.default)
@@ -80,6 +87,38 @@ def closed_range(
         start, end, step = int(start), int(end), int(step)
     steps = convert(positions(int((end - start) / step) + 1), tg.float64)
     return convert(steps * step + start, kind)
+
+
+def _spaced(start: Operand, end: Operand, steps: Size, kind: tg.DType) -> Tensor:
+    """In float64. Each half counts from its own end, so both ends are exact."""
+    tg.check(steps >= 0, "number of steps must be non-negative")
+    read_as = tg.float64 if kind.is_floating_point else kind
+    first, last = (convert(fitted(bound, read_as), tg.float64) for bound in (start, end))
+    place, step = positions(steps), (last - first) / larger(steps - 1, 1)
+    is_early = place < larger(steps // 2, 1)
+    return tg.where(is_early, first + step * place, last - step * (steps - 1 - place))
+
+
+def linspace(
+    start: Operand, end: Operand, steps: Size, dtype: DType | None = None, **placement: Any
+) -> Tensor:
+    return convert(_spaced(start, end, steps, dtype_of(dtype)), dtype_of(dtype))
+
+
+def logspace(
+    start: Operand,
+    end: Operand,
+    steps: Size,
+    base: Number = 10.0,
+    dtype: DType | None = None,
+    **placement: Any,
+) -> Tensor:
+    return convert(tg.pow(base, _spaced(start, end, steps, dtype_of(dtype))), dtype_of(dtype))
+
+
+for _form in ("default", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor"):
+    lowers(getattr(aten.linspace, _form))(linspace)
+    lowers(getattr(aten.logspace, _form))(logspace)
 
 
 def _window(

@@ -78,7 +78,7 @@ def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
             return Treatment.EXPONENT
         return Treatment.RUN_TIME if is_own else _BY_NAME.get(parameter.name, Treatment.RUN_TIME)
     is_size = kind == "SymInt" and (functional in OPERATORS or parameter.name not in _FIXED_SIZES)
-    varies = short_name(functional) == "random" or parameter.name.endswith("_lengths")
+    varies = short_name(functional) == "random" or parameter.name.endswith(("_lengths", "steps"))
     return Treatment.RUN_TIME if is_size or (varies and kind == "int") else Treatment.FIXED
 
 
@@ -115,6 +115,8 @@ def operators_to_take() -> Iterator[Op]:
 
     # Its composite kernel calls the `out=` form, which would resize it.
     yield torch.ops.aten.addr_.default
+    # Its composite kernel refuses any device that it does not know.
+    yield torch.ops.aten.mode.values
     on_cpu = registered("CPU") - registered("PrivateUse1")
     # These only allocate, and call their `out=` form.
     structured = on_cpu & registered("CompositeExplicitAutogradNonFunctional")
