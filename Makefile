@@ -14,7 +14,7 @@ SHIM := python/tegula/torch/device/shim
 FORMATTED_FILES = $(CXX_FILES) $(shell find $(SHIM) -type f)
 PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: demo build test test-package conformance fuzz bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
+.PHONY: demo build test test-package conformance fuzz sanitize bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
 
 demo: $(VENV)/.installed
 	"$(BIN)/python" examples/01_add_rms_quant.py
@@ -42,6 +42,10 @@ FIRST ?= 1000
 COUNT ?= 5000
 fuzz: build
 	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT) $(if $(NO_COMPILE),--no-compile)
+
+sanitize: $(VENV)/.development
+	PATH="$(BIN):$$PATH" tools/sanitize.sh address $(JOBS)
+	PATH="$(BIN):$$PATH" tools/sanitize.sh thread $(JOBS)
 
 bench: build
 	@$(DEV) python benchmarks/cpu.py $(ONLY)

@@ -14,9 +14,10 @@ if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tegula)
 else()
   # A development build goes beside the package, so that `python/` on the path is all it takes.
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/tegula)
+  set(TEGULA_PACKAGE_PARENT ${CMAKE_CURRENT_SOURCE_DIR} CACHE PATH "The folder that holds tegula/")
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${TEGULA_PACKAGE_PARENT}/tegula)
   # PyTorch finds the backend by the entry point in pyproject.toml, which only an install writes.
-  set(metadata ${CMAKE_CURRENT_SOURCE_DIR}/tegula_development-0.dist-info)
+  set(metadata ${TEGULA_PACKAGE_PARENT}/tegula_development-0.dist-info)
   file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: tegula-development\nVersion: 0\n")
   file(WRITE ${metadata}/entry_points.txt
        "[torch_dynamo_backends]\ntegula = tegula.torch.backend:backend\n")

@@ -12,6 +12,10 @@
 #include <mutex>
 #include <new>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "support/fail.h"
 #include "support/fork.h"
 
@@ -59,7 +63,17 @@ uint64_t release_count = 0;
 std::atomic<size_t> mapping_count;
 [[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
 
+/// Gives the block, and tells ASan that only its first `bytes` may be touched.
+void* with_usable(Header* header, [[maybe_unused]] size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+  __asan_poison_memory_region(header + 1, header->size.bytes);
+  __asan_unpoison_memory_region(header + 1, bytes);
+#endif
+  return header + 1;
+}
+
 void add_idle(Header* header) {
+  with_usable(header, 0);
   IdleList& list = idle_lists[header->size.index];
   header->newer = nullptr;
   header->older = list.newest;
@@ -96,6 +110,7 @@ Header* create(SizeClass size) {
 }
 
 void destroy(Header* header) {
+  with_usable(header, header->size.bytes);
   if (header->mapping != nullptr) {
     munmap(header->mapping, header->mapping_bytes);
   } else {
@@ -126,11 +141,12 @@ void* allocate_host(size_t bytes) {
     const SizeClass size = size_class(bytes);
     {
       const std::lock_guard lock(mutex);
-      if (Header* header = idle_lists[size.index].newest) return remove_idle(header) + 1;
+      if (Header* header = idle_lists[size.index].newest)
+        return with_usable(remove_idle(header), bytes);
     }
-    if (Header* header = create(size)) return header + 1;
+    if (Header* header = create(size)) return with_usable(header, bytes);
     drop_idle_host_blocks();
-    if (Header* header = create(size)) return header + 1;
+    if (Header* header = create(size)) return with_usable(header, bytes);
   }
   fail(ErrorKind::Memory, "out of memory: could not allocate ", bytes, " bytes on the host.");
 }

@@ -20,6 +20,10 @@ target_include_directories(c_api_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(c_api_test PRIVATE tegula GTest::gtest_main)
 add_test(NAME c_api COMMAND c_api_test)
 
+add_executable(concurrency_test concurrency/calls_test.cpp)
+target_link_libraries(concurrency_test PRIVATE tegula GTest::gtest_main)
+add_test(NAME concurrency COMMAND concurrency_test)
+
 # A process of its own, since the driver is chosen once. NVRTC comes from PyPI or from a toolkit.
 get_filename_component(python_folder "${Python_EXECUTABLE}" DIRECTORY)
 file(GLOB nvrtc_folders "${python_folder}/../lib/python*/site-packages/nvidia/*/lib")
