@@ -83,11 +83,12 @@ Bound bound_of(const Term& term, bool upper) {
   const bool keeps_sign = std::ranges::all_of(term.factors, is_nonnegative);
   if (!varies_in_kernel(whole) && (!keeps_sign || !rises)) return whole;
   if (keeps_sign && !rises) return 0;
-  Expr product = rises ? term.coefficient : -term.coefficient;
+  Bound product = rises ? term.coefficient : -term.coefficient;
   for (const AtomRef& factor : term.factors) {
     const Bound bound = is_nonnegative(factor) ? bound_of(*factor, true) : magnitude_of(*factor);
-    if (!bound) return std::nullopt;
-    product = product * max(*bound, 0);
+    // The counter of a loop that runs once at most, whatever its step.
+    if (bound && max(*bound, 0) == 0) return 0;
+    product = product && bound ? Bound(*product * max(*bound, 0)) : std::nullopt;
   }
   return product;
 }
@@ -105,6 +106,16 @@ Bound sum_of_bounds(const Expr& e, bool upper) {
   return e.is_constant() || varies_in_kernel(e) ? std::nullopt : Bound(e);
 }
 
+/// What is left of a run-time size, `n - i % 3`, has no constant bound, but its other terms may.
+Bound bound_of_varying_part(const Expr& e, bool upper) {
+  std::vector<Term> terms(e.terms().begin(), e.terms().end());
+  std::erase_if(terms, [](const Term& term) { return !varies_in_kernel(Expr({term}, 0)); });
+  if (terms.empty() || terms.size() == e.terms().size()) return std::nullopt;
+  const Expr varying(std::move(terms), 0);
+  const Bound bound = bound_of(varying, upper);
+  return bound ? Bound(e - varying + *bound) : std::nullopt;
+}
+
 /// The prover sees terms cancel, as in `i - 7 * (i / 7)`, and has dropped any clamp that it could.
 Bound bound_of(const Expr& e, bool upper) {
   const Bound sum = sum_of_bounds(e, upper);
@@ -115,7 +126,7 @@ Bound bound_of(const Expr& e, bool upper) {
   const int64_t sign = upper ? 1 : -1;
   const auto holds = [&](int64_t most) { return proves_nonnegative(most - sign * e); };
   int64_t proved = is_tile_extent(sum) ? sign * sum->constant_term() - 1 : kLargestTileExtent;
-  if (!holds(proved)) return sum;
+  if (!holds(proved)) return sum ? sum : bound_of_varying_part(e, upper);
   for (int64_t step = 2 * kLargestTileExtent; step > 0; step /= 2) {
     if (holds(proved - step)) proved -= step;
   }

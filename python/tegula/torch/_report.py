@@ -62,7 +62,8 @@ class Report(NamedTuple):
     def __str__(self) -> str:
         return "\n".join(map(str, self.graphs)) or "no graph has been compiled"
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return str(self)
 
 
 _graphs: list[Graph] = []

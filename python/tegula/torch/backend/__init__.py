@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 import tegula as tg
+from tegula.errors import BY_KIND
 from tegula.torch import _report
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.partition import partition
@@ -38,12 +38,12 @@ def backend(
     return compiler(graph, example_inputs)
 
 
-@functools.cache
-def _as_runtime_error(kind: type[tg.Error]) -> type[tg.Error]:
-    """Eager raises a RuntimeError for most faults, so callers may catch one."""
-    if issubclass(kind, RuntimeError):
-        return kind
-    return type(kind.__name__, (kind, RuntimeError), {"__module__": kind.__module__})
+# Eager raises a RuntimeError for most faults, so callers may catch one.
+_AS_RUNTIME_ERROR = {
+    kind: type(kind.__name__, (kind, RuntimeError), {"__module__": kind.__module__})
+    for kind in BY_KIND
+    if not issubclass(kind, RuntimeError)
+}
 
 
 def _compile(
@@ -63,7 +63,7 @@ def _compile(
         try:
             return forward(*arguments)
         except tg.Error as error:
-            raise _as_runtime_error(type(error))(*error.args) from None
+            raise _AS_RUNTIME_ERROR.get(type(error), type(error))(*error.args) from None
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run

@@ -82,14 +82,15 @@ class Placer:
             return Place(whole if whole in (Where.PLAN, Where.VIEW) else Where.HOST)
         operands = tensors_in([value_of(each) for each in node.all_input_nodes])
         results = tensors_in(value_of(node))
-        is_op = isinstance(op, torch._ops.OpOverload)
-        if is_op and op.overloadpacket in _SIZE_QUERIES:
+        if not isinstance(op, torch._ops.OpOverload):
+            if operands or results:
+                return Place(Where.FALLBACK, "it is not a plain operator")
+            is_number = isinstance(value_of(node), (*SYMBOLIC, int, float))
+            return Place(Where.SIZE if is_number else Where.HOST)
+        if op.overloadpacket in _SIZE_QUERIES:
             return Place(Where.SIZE)
         if not operands and not results:
-            is_number = isinstance(value_of(node), (*SYMBOLIC, int, float))
-            return Place(Where.SIZE if is_number and not is_op else Where.HOST)
-        if not is_op:
-            return Place(Where.FALLBACK, "it is not a plain operator")
+            return Place(Where.HOST)
 
         device = device_of(node)
         moved = [t for t in operands if t.device != device and (t.dim() > 0 or not t.is_cpu)]

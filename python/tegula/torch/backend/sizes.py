@@ -38,7 +38,7 @@ class Sizes:
     def __init__(self, graph: fx.Graph) -> None:
         self.sources: dict[sympy.Symbol, tuple[fx.Node, int | None]] = {}
         """By symbol, a node outside any plan that is it, or that has it as the size of a dim."""
-        self._examples: dict[sympy.Symbol, int] = {}
+        self._examples: dict[sympy.Symbol, object] = {}
         for node in graph.find_nodes(op="placeholder"):
             for _, size in _sizes_in(node):
                 if expression(size).is_Symbol and size.node.hint is not None:
@@ -78,6 +78,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def _sizes_in(node: fx.Node) -> list[tuple[int | None, torch.SymInt]]:
     value = node.meta.get("val")
-    is_dense = isinstance(value, torch.Tensor) and not value.is_nested
-    sizes = enumerate(value.shape) if is_dense else [(None, value)]
+    sizes: list[tuple[int | None, object]] = [(None, value)]
+    if isinstance(value, torch.Tensor) and not value.is_nested:
+        sizes = list(enumerate(value.shape))
     return [(dim, size) for dim, size in sizes if isinstance(size, torch.SymInt)]

@@ -1,0 +1,31 @@
+"""Programs in which the fuzzer found faults, reduced, with their right results."""
+
+import numpy as np
+
+import tegula as tg
+
+X = np.arange(35.0).reshape(7, 5)
+
+
+def test_a_slice_from_a_remainder_of_tensor_data_has_a_bound():
+    @tg.jit
+    def function(x, n):
+        out = tg.zeros((2, 5), dtype=x.dtype)
+        for i in tg.parallel(2):
+            for j in tg.loop(n[1], 19, 6):
+                out[i] += x[j % 3 :].sum(0)
+        return out
+
+    assert np.array_equal(function(X, np.array([0, 5]))[1], 3 * X[2:].sum(0))
+
+
+def test_a_slice_in_a_loop_of_one_turn_has_a_bound_whatever_its_step():
+    @tg.jit(dynamic=False)
+    def function(x, n):
+        out = tg.zeros((1, 5), dtype=x.dtype)
+        for i in tg.parallel(1):
+            for j in tg.loop(i, 1, n[0] + 1):
+                out[i] += tg.abs(x)[j : i + 3].sum()
+        return out
+
+    assert np.array_equal(function(X, np.array([4]))[0], [X[:3].sum()] * 5)
