@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from lowering.eager import copies_of
 
-ENTRIES = {entry.full_name: entry for entry in op_db}
+# The jiterator compiles CUDA source, and has no results on a CPU to compare with.
+ENTRIES = {entry.full_name: entry for entry in op_db if "jiterator" not in entry.name}
 
 
 def samples_of(entry, dtype):

@@ -79,7 +79,7 @@ def embedding_bag(
     bags = tg.where(is_used, owners, count)
     sizes = tg.bincount(bags, count + 1)[:count]
     rows = widened(tg.index_select(weight, 0, indices, mask=is_used))
-    bag_sizes = tg.pad(sizes, (0, int(is_forward_only and include_last_offset)))
+    bag_sizes = tg.pad(sizes, (0, int(is_forward_only and include_last_offset and mode == _SUM)))
     if mode == _MAX:
         winners = _winners(rows, bags, is_used[:, None], count + 1)[:count]
         result = tg.gather(rows, 0, winners, mask=winners < length)
@@ -88,8 +88,8 @@ def embedding_bag(
         terms = rows if sample_weights is None else rows * sample_weights[:, None]
         result = added_at(filled((count + 1, rows.shape[1]), 0, rows.dtype), [bags], terms)[:count]
         result = result / tg.maximum(sizes, 1)[:, None] if mode == _MEAN else result
-        chosen = tg.zeros_like(sizes)
-    if mode == _SUM and weight.dtype in (tg.float32, tg.float16) and padding_index < 0:
+        chosen = tg.zeros_like(bag_sizes)
+    if mode == _SUM and weight.dtype != tg.float64 and padding_index < 0:
         owners = owners[:0]
     auxiliaries = (convert(x, offsets.dtype) for x in (owners, bag_sizes, chosen))
     return convert(result, weight.dtype), *auxiliaries
