@@ -89,7 +89,7 @@ def _by_channel(x: Tensor, *vectors: Tensor | None) -> list[Any]:
     return [v if v is None else lying_along(widened(tg.flatten(v)), 1, x.ndim) for v in vectors]
 
 
-@composite(aten.native_batch_norm.default)
+@composite(aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
 def batch_norm(
     x: Tensor,
     weight: Tensor | None,
