@@ -20,23 +20,31 @@ int64_t floored(int64_t a, int64_t b) { return (a - ((a % b) + b) % b) / b; }
 
 class RandomExpressions {
  public:
-  /// Two sizes, a scalar of any sign, and two axes that the sizes bound.
+  /// Two sizes, a scalar of any sign, two axes and two counters that the sizes bound, and an
+  /// integer from a tensor.
   explicit RandomExpressions(unsigned seed) : random_(seed) {
     const Expr n = size_symbol(0);
     const Expr m = size_symbol(1);
-    leaves_ = {
-        {n, {}}, {m, {}}, {scalar_symbol(2), {}}, {axis(0, n), {}}, {axis(1, min(m, 8)), {}}};
+    leaves_ = {{n, {}},
+               {m, {}},
+               {scalar_symbol(2), {}},
+               {axis(0, n), {}},
+               {axis(1, min(m, 8)), {}},
+               {counter_symbol(5, n), {}},
+               {counter_symbol(6, min(m, 1)), {}},
+               {loaded_symbol(7), {}}};
     for (size_t point = 0; point < kPoints; ++point) {
       const int64_t rows = between(1, 12);
       const int64_t columns = between(1, 12);
       points_.push_back({rows, columns, between(-20, 20), between(0, rows - 1),
-                         between(0, std::min<int64_t>(columns, 8) - 1)});
+                         between(0, std::min<int64_t>(columns, 8) - 1), between(0, rows - 1), 0,
+                         between(-20, 20)});
       for (size_t k = 0; k < leaves_.size(); ++k) leaves_[k].values.push_back(points_.back()[k]);
     }
   }
 
   Sample make(int depth) {
-    if (depth == 0) return between(0, 3) == 0 ? constant(between(-9, 17)) : leaves_[between(0, 4)];
+    if (depth == 0) return between(0, 3) == 0 ? constant(between(-9, 17)) : leaves_[between(0, 7)];
     const Sample a = make(depth - 1);
     const Sample b = make(static_cast<int>(between(0, depth - 1)));
     const Sample positive = between(0, 1) == 0 ? constant(between(1, 16)) : leaves_[between(0, 1)];
@@ -46,7 +54,7 @@ class RandomExpressions {
         result.values.push_back(op(a.values[i], other.values[i]));
       return result;
     };
-    switch (between(0, 9)) {
+    switch (between(0, 10)) {
       case 0: return join(a.expr + b.expr, b, std::plus<>());
       case 1: return join(a.expr - b.expr, b, std::minus<>());
       case 2: return join(a.expr * positive.expr, positive, std::multiplies<>());
@@ -59,6 +67,10 @@ class RandomExpressions {
       case 7:
         return join(mod(a.expr, positive.expr), positive,
                     [](int64_t x, int64_t y) { return x - y * floored(x, y); });
+      case 8: {
+        const Sample factor = make(0);
+        return join(a.expr * factor.expr, factor, std::multiplies<>());
+      }
       default: return join(floor_div(a.expr, positive.expr), positive, floored);
     }
   }
@@ -79,15 +91,22 @@ class RandomExpressions {
 };
 
 TEST(Expr, SimplifyingKeepsEveryValueAndProofsHold) {
+  // `make fuzz` asks for more.
+  const char* asked = std::getenv("TEGULA_FUZZ_EXPRESSIONS");
+  const unsigned count = asked != nullptr ? std::stoul(asked) : 4000;
   int proofs = 0;
-  for (unsigned seed = 0; seed < 4000; ++seed) {
+  for (unsigned seed = 0; seed < count; ++seed) {
     RandomExpressions expressions(seed);
     const Sample sample = expressions.make(4);
     const bool proved = proves_nonnegative(sample.expr);
     proofs += proved ? 1 : 0;
+    const std::optional<Expr> bound = upper_bound(sample.expr);
+    ASSERT_TRUE(!bound || !varies_in_kernel(*bound)) << seed << ": " << to_string(sample.expr);
     for (size_t point = 0; point < kPoints; ++point) {
       ASSERT_EQ(expressions.at(sample.expr, point), sample.values[point])
           << seed << ": " << to_string(sample.expr);
+      ASSERT_TRUE(!bound || sample.values[point] <= expressions.at(*bound, point))
+          << seed << ": " << to_string(sample.expr) << " against " << to_string(*bound);
       ASSERT_TRUE(!proved || sample.values[point] >= 0) << seed << ": " << to_string(sample.expr);
     }
   }

@@ -78,4 +78,9 @@ def draw(generator):
     return (f"tg.uniform({x}.shape, {x}.numel())",)
 
 
-MAKERS = [read, read, write, write, order, order, draw]
+def other_primitive(generator):
+    x, y = generator.tensor(), generator.operand()
+    return (generator.random.choice([f"tg.copysign({x}, {y})", f"tg.add({x}, {y}, alpha=3)"]),)
+
+
+MAKERS = [read, read, write, write, order, order, draw, other_primitive]
