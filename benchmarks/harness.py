@@ -13,6 +13,8 @@ NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "1717986918
 
 ROUNDS = 21
 SECONDS_PER_SAMPLE = 0.01
+# Such a call is a sample by itself, and no cache holds its data.
+LONG_CALL_SECONDS = 0.04
 
 
 def restart_without_page_faults() -> None:
@@ -42,11 +44,15 @@ def race(
     calls = {}
     for name, contender in contenders.items():
         _seconds_per_call(contender, 3, wait)
-        calls[name] = max(3, round(SECONDS_PER_SAMPLE / _seconds_per_call(contender, 3, wait)))
+        seconds = _seconds_per_call(contender, 3, wait)
+        calls[name] = (
+            1 if seconds > LONG_CALL_SECONDS else max(3, round(SECONDS_PER_SAMPLE / seconds))
+        )
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
-            contender()  # refills the caches that the last contender took over
+            if calls[name] > 1:
+                contender()  # refills the caches that the last contender took over
             samples[name].append(_seconds_per_call(contender, calls[name], wait))
     return {name: statistics.median(times) for name, times in samples.items()}
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tegula as tg
 from fuzz.arrays import small
 
 from .fences import Fenced
