@@ -27,7 +27,8 @@ std::string path_of(nb::handle path, std::string_view operation) {
   const nb::module_ os = nb::module_::import_("os");
   if (!PyUnicode_Check(path.ptr()) && !PyBytes_Check(path.ptr()) &&
       !nb::isinstance(path, os.attr("PathLike"))) {
-    fail(ErrorKind::Type, "[", operation, "] needs a path, got a ", class_name(path));
+    fail(ErrorKind::Type, "[", operation, "] the argument must be a path, got a ",
+         class_name(path));
   }
   const auto bytes = nb::cast<nb::bytes>(os.attr("fsencode")(path));
   return {bytes.c_str(), bytes.size()};

@@ -168,7 +168,7 @@ def test_rms_norm_backward_is_two_launches_and_reads_its_inputs_once(shape, isa)
     function = tg.jit(row_kernels.rms_norm_backward)
     arguments = [normal(0, shape), normal(1, shape), normal(2, shape[-1])]
     plan = function.compile(*arguments)
-    first, second = re.findall(r"reads .*", plan.explain())
+    first, second = re.findall(r" reads .*", plan.explain())
     assert len(plan.kernels) == 2
     assert all(f"argument {position}" in first for position in range(3))
     assert "argument" not in second

@@ -93,5 +93,5 @@ def test_mistakes_are_clear(tmp_path):
     assert str(profile) == "no kernel was launched\n"
     with pytest.raises(tg.FileError, match="cannot write .*missing"):
         profile.write_trace(tmp_path / "missing" / "trace.json")
-    with pytest.raises(TypeError, match="needs a path"):
+    with pytest.raises(TypeError, match="must be a path"):
         profile.write_trace(None)

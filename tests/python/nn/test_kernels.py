@@ -27,7 +27,7 @@ def test_a_row_operator_is_one_kernel(case):
 def test_one_kernel_of_a_backward_reads_dy_and_x(case):
     call = case.call((256, *case.shape[1:]))
     plan = call.jitted(dynamic=False).compile(call.arguments)
-    reads = re.findall(r"reads .*", plan.explain())
+    reads = re.findall(r" reads .*", plan.explain())
     # In training, dx needs sums over the whole batch first. dmask sums other dims than dbias does.
     passes = 2 if call.arguments.get("training") or "dmask" in call.fields else 1
     assert 1 <= sum(bool(re.search(r"argument [01] ", line)) for line in reads) <= passes
