@@ -2,12 +2,12 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -43,6 +43,11 @@ BODIES: dict[str, Callable[[tg.Tensor, tg.Tensor, int], tg.Tensor]] = {
 }
 
 
+def peak_kilobytes() -> int:
+    """Not `ru_maxrss`, which starts at the parent's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def measure(name: str, count: int) -> list[float]:
     def function(x: tg.Tensor, w: tg.Tensor) -> tg.Tensor:
         for step in range(count // 10):
@@ -51,9 +56,9 @@ def measure(name: str, count: int) -> list[float]:
 
     x, w = np.ones((8, 64), np.float32), np.ones((64, 64), np.float32)
     tg.exp(x)
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, start = peak_kilobytes(), time.perf_counter()
     tg.jit(function).compile(x, w)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    grown = peak_kilobytes() - before
     return [time.perf_counter() - start, grown / 1024]
 
 

@@ -127,8 +127,6 @@ def test_a_matmul_reaches_past_two_to_the_31():
 
 def test_a_hundred_thousand_calls_take_no_more_memory(fresh_process):
     code = """
-        import resource
-
         @tg.jit
         def function(x, divisor, options):
             return {"scaled": x / x.amax(0) * options["scale"], "rest": 7 // divisor}, x.shape[0]
@@ -139,7 +137,7 @@ def test_a_hundred_thousand_calls_take_no_more_memory(fresh_process):
                     function(np.ones((turn % 9 + 1, 70)), np.array([turn % 10]), {"scale": 0.5})
                 except ZeroDivisionError:
                     pass
-            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            return int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 
         before = peak_after(2000)
         print(peak_after(100_000) - before)
