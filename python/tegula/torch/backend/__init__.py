@@ -39,7 +39,7 @@ def backend(
 
 
 # Eager raises a RuntimeError for most faults, so callers may catch one.
-_AS_RUNTIME_ERROR = {
+_AS_RUNTIME_ERROR: dict[type[tg.Error], type[tg.Error]] = {
     kind: type(kind.__name__, (kind, RuntimeError), {"__module__": kind.__module__})
     for kind in BY_KIND
     if not issubclass(kind, RuntimeError)
