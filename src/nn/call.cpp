@@ -192,7 +192,7 @@ void Call::add_destination(const std::string& field, const Tensor& destination,
   destinations_.push_back({name, destination});
 }
 
-const Scalar& epsilon(const Scalar& eps) {
+Scalar epsilon(const Scalar& eps) {
   require(eps >= 0, [] { return "eps must not be negative or NaN"; });
   return eps;
 }

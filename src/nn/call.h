@@ -64,7 +64,7 @@ class Call {
 void require_dtype(const std::string& name, const Tensor& tensor, const DTypes& dtypes);
 void require_shape(const std::string& name, const Tensor& tensor, const Sizes& shape);
 /// `eps`, checked.
-const Scalar& epsilon(const Scalar& eps);
+Scalar epsilon(const Scalar& eps);
 /// `dim` of a tensor of `rank` dims, counted from the start.
 int64_t axis_of(int64_t dim, int rank);
 /// As "float32[3, 4]".
