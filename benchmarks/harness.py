@@ -35,7 +35,9 @@ def _seconds_per_call(
 
 
 def race(
-    contenders: Mapping[str, Callable[[], object]], wait: Callable[[], None] = lambda: None
+    contenders: Mapping[str, Callable[[], object]],
+    wait: Callable[[], None] = lambda: None,
+    rounds: int = ROUNDS,
 ) -> dict[str, float]:
     """The median seconds per call of each. They take turns, so that drift hits all alike.
 
@@ -49,7 +51,7 @@ def race(
             1 if seconds > LONG_CALL_SECONDS else max(3, round(SECONDS_PER_SAMPLE / seconds))
         )
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, contender in contenders.items():
             if calls[name] > 1:
                 contender()  # refills the caches that the last contender took over
@@ -86,10 +88,13 @@ def processor_name() -> str:
     return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
 
 
-def run_chosen(benchmarks: Sequence[Callable[[], None]]) -> None:
-    """Runs those that the command line names, or else all."""
-    by_name = {benchmark.__name__: benchmark for benchmark in benchmarks}
+def run_chosen(
+    benchmarks: Sequence[Callable[[], None]], parts: Mapping[str, Callable[[], object]] = {}
+) -> None:
+    """Runs those that the command line names, or else all of `benchmarks`."""
+    whole = {benchmark.__name__: benchmark for benchmark in benchmarks}
+    by_name = {**whole, **parts}
     if not set(sys.argv[1:]) <= set(by_name):
         sys.exit(f"the benchmarks are: {', '.join(by_name)}")
-    for name in sys.argv[1:] or by_name:
+    for name in sys.argv[1:] or whole:
         by_name[name]()

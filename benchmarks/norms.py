@@ -1,42 +1,14 @@
 """The norms of `tg.nn` and their gradients, beside PyTorch's formulations of them."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 import tegula as tg
+from peers import Data, Shape, Tensor, Workload
 
-Tensor = torch.Tensor
 GROUPS = 32
-
-
-class Workload(NamedTuple):
-    title: str
-    ours: Callable[..., Any]
-    formulations: list[Callable[..., Any]]
-    arguments: Callable[[tuple[int, ...], str], list[Tensor]]
-    """For data of a shape, on a device."""
-
-
-def as_tuple(results: Any) -> tuple[Tensor, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
-def check(
-    peer: Callable[..., Any], arguments: list[Tensor], results: Any, fields: int | None = None
-) -> None:
-    """All the results, or the first `fields`, against `peer` in f64."""
-    expected = as_tuple(peer(*(argument.double() for argument in arguments)))
-    for result, wanted in zip(as_tuple(results)[:fields], expected[:fields], strict=True):
-        torch.testing.assert_close(
-            result.double(), wanted.double(), rtol=2e-2, atol=2e-2 * wanted.abs().mean().item()
-        )
-
-
-def random(device: str, *shapes: tuple[int, ...]) -> list[Tensor]:
-    return [torch.randn(shape, device=device).bfloat16() for shape in shapes]
 
 
 def torch_rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
@@ -74,13 +46,13 @@ def aten_layer_norm_backward(
     return tuple(backward(dy, x, gamma.shape, mean, rstd, weight, weight, [True] * 3))
 
 
-def rms_backward_arguments(shape: tuple[int, ...], device: str) -> list[Tensor]:
-    dy, x, gamma = random(device, shape, shape, shape[-1:])
+def rms_backward_arguments(shape: Shape, data: Data) -> list[Tensor]:
+    dy, x, gamma = data(shape, shape, shape[-1:])
     return [dy, x, tg.nn.rms_norm(x, gamma).rstd, gamma]
 
 
-def layer_backward_arguments(shape: tuple[int, ...], device: str) -> list[Tensor]:
-    dy, x, gamma = random(device, shape, shape, shape[-1:])
+def layer_backward_arguments(shape: Shape, data: Data) -> list[Tensor]:
+    dy, x, gamma = data(shape, shape, shape[-1:])
     return [dy, x, *tg.nn.layer_norm(x)[1:], gamma]
 
 
@@ -88,19 +60,19 @@ RMS_NORM = Workload(
     "RMS norm",
     lambda x, gamma: tg.nn.rms_norm(x, gamma, outputs={"y"}).y,
     [torch_rms_norm],
-    lambda shape, device: random(device, shape, shape[-1:]),
+    lambda shape, data: data(shape, shape[-1:]),
 )
 ADD_RMS_NORM = Workload(
     "Add + RMS norm",
     lambda x, residual, gamma: tg.nn.add_rms_norm(x, residual, gamma, outputs={"y", "sum"})[:2],
     [torch_add_rms_norm],
-    lambda shape, device: random(device, shape, shape, shape[-1:]),
+    lambda shape, data: data(shape, shape, shape[-1:]),
 )
 LAYER_NORM = Workload(
     "Layer norm",
     lambda x, gamma, beta: tg.nn.layer_norm(x, gamma, beta, outputs={"y"}).y,
     [lambda x, gamma, beta: functional.layer_norm(x, gamma.shape, gamma, beta)],
-    lambda shape, device: random(device, shape, shape[-1:], shape[-1:]),
+    lambda shape, data: data(shape, shape[-1:], shape[-1:]),
 )
 RMS_NORM_BACKWARD = Workload(
     "RMS norm backward",
@@ -113,10 +85,12 @@ LAYER_NORM_BACKWARD = Workload(
     tg.nn.layer_norm_backward,
     [torch_layer_norm_backward, aten_layer_norm_backward],
     layer_backward_arguments,
+    # ATen sums the parameters' gradients in bf16, far outside the tolerance.
+    sound_peer_results=1,
 )
 GROUP_NORM = Workload(
     f"Group norm, {GROUPS} groups",
     lambda x, gamma, beta: tg.nn.group_norm(x, GROUPS, gamma, beta, outputs={"y"}).y,
     [lambda x, gamma, beta: functional.group_norm(x, GROUPS, gamma, beta)],
-    lambda shape, device: random(device, shape, shape[1:2], shape[1:2]),
+    lambda shape, data: data(shape, shape[1:2], shape[1:2]),
 )

@@ -3,6 +3,7 @@
 import torch
 
 import tegula as tg
+from peers import Data, Shape, Workload
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 BLOCK = 32
@@ -41,7 +42,8 @@ def torch_mx_quantize_in_bf16(x: torch.Tensor) -> Pair:
     return as_mx((blocks * reciprocal).clamp_(-448, 448), codes, x.shape[-1])
 
 
-def check_mx(x: torch.Tensor, result: Pair) -> None:
+def check_mx(arguments: list[torch.Tensor], result: Pair) -> None:
+    (x,) = arguments
     top = in_blocks(x).abs().amax(-1).double()
     scales = torch.exp2(torch.frexp(top).exponent.double() - 9)
     scaled = x / scales.repeat_interleave(BLOCK, -1)[..., : x.shape[-1]]
@@ -49,12 +51,11 @@ def check_mx(x: torch.Tensor, result: Pair) -> None:
     assert torch.equal(result[0].float(), scaled.clamp(-448, 448).to(torch.float8_e4m3fn).float())
 
 
-def rope_arguments(shape: tuple[int, int]) -> list[torch.Tensor]:
-    """Each row is a token, cut into heads of 128 or else of 100."""
-    half = 64 if shape[1] % 128 == 0 else 50
+def rope_arguments(shape: Shape, data: Data) -> list[torch.Tensor]:
+    """For tokens, heads and features."""
+    half = shape[2] // 2
     angles = torch.arange(shape[0])[:, None, None] * 10000 ** (-torch.arange(half) / half)
-    x = torch.randn(shape).bfloat16().view(shape[0], -1, 2 * half)
-    return [x, angles.cos(), angles.sin()]
+    return [*data(shape), angles.cos(), angles.sin()]
 
 
 @tg.jit
@@ -83,3 +84,13 @@ def torch_rope_in_place(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -
 def check_rope(arguments: list[torch.Tensor], result: torch.Tensor) -> None:
     expected = torch_rope(*(argument.double() for argument in arguments))
     torch.testing.assert_close(result.double(), expected, rtol=2**-8, atol=1e-6)
+
+
+MX_QUANTIZE = Workload(
+    "MX quantise to e4m3",
+    mx_quantize,
+    [torch_mx_quantize, torch_mx_quantize_in_bf16],
+    lambda shape, data: data(shape),
+    check_mx,
+)
+ROPE = Workload("RoPE", rope, [torch_rope, torch_rope_in_place], rope_arguments, check_rope)

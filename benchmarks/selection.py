@@ -3,6 +3,7 @@
 import torch
 
 import tegula as tg
+from peers import Workload
 
 
 @tg.jit
@@ -16,9 +17,12 @@ def torch_top_8(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return values, indices
 
 
-def check_top_8(x: torch.Tensor, result: tuple[torch.Tensor, torch.Tensor]) -> None:
+def check_top_8(arguments: list[torch.Tensor], result: tuple[torch.Tensor, torch.Tensor]) -> None:
     """PyTorch leaves ties open, so any index of an equal value will do."""
-    values, indices = result
+    (x,), (values, indices) = arguments, result
     assert torch.equal(values, x.sort(descending=True).values[:, :8])
     assert torch.equal(values, x.gather(1, indices))
     assert (indices.sort().values.diff() > 0).all()
+
+
+TOP_8 = Workload("Top 8 of 256", top_8, [torch_top_8], lambda shape, data: data(shape), check_top_8)

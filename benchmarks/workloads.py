@@ -1,8 +1,10 @@
 """What is measured: each workload as a user would write it in Tegula, and in PyTorch."""
 
 import torch
+from torch.nn import functional
 
 import tegula as tg
+from peers import Workload
 
 Quantized = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -31,7 +33,7 @@ def torch_add_rms_quant_in_place(
 ) -> Quantized:
     """The same with the fewest temporaries, and no clamp since the scale makes it needless."""
     s = x + residual
-    y = s.float()
+    y = s.to(torch.float32, copy=True)
     mean_square = torch.linalg.vector_norm(y, dim=-1, keepdim=True).square_().div_(y.shape[-1])
     y.mul_(mean_square.add_(1e-6).rsqrt_()).mul_(gamma.float())
     scale = y.abs().amax(-1, keepdim=True).div_(127).clamp_min_(1e-30)
@@ -61,3 +63,65 @@ def torch_softmax(x: torch.Tensor) -> torch.Tensor:
 @tg.jit
 def add(x: tg.Tensor, y: tg.Tensor) -> tg.Tensor:
     return x + y
+
+
+@tg.jit
+def layer_norm(x: tg.Tensor, gamma: tg.Tensor, beta: tg.Tensor) -> tg.Tensor:
+    h = x if x.dtype == tg.float64 else tg.cast(x, tg.float32)
+    deviation = h - tg.mean(h, dim=-1, keepdim=True)
+    rstd = tg.rsqrt(tg.mean(deviation * deviation, dim=-1, keepdim=True) + 1e-5)
+    return tg.cast(deviation * rstd * gamma + beta, x.dtype)
+
+
+@tg.jit
+def swiglu(gate: tg.Tensor, up: tg.Tensor) -> tg.Tensor:
+    """Rounded once, as Inductor rounds it."""
+    wide = gate if gate.dtype == tg.float64 else tg.cast(gate, tg.float32)
+    return tg.cast(tg.silu(wide) * up, gate.dtype)
+
+
+@tg.jit
+def column_sum(x: tg.Tensor) -> tg.Tensor:
+    return tg.sum(x, dim=0)
+
+
+@tg.jit
+def transpose(x: tg.Tensor) -> tg.Tensor:
+    return tg.clone(x.T)
+
+
+def check_transpose(arguments: list[torch.Tensor], result: torch.Tensor) -> None:
+    assert result.is_contiguous() and torch.equal(result, arguments[0].T)
+
+
+ADD_RMS_QUANT = Workload(
+    "Add + RMS norm + dynamic int8",
+    add_rms_quant,
+    [torch_add_rms_quant, torch_add_rms_quant_in_place],
+    lambda shape, data: data(shape, shape, shape[-1:]),
+    check_quantized,
+)
+SOFTMAX = Workload("Softmax", softmax, [torch_softmax], lambda shape, data: data(shape))
+# `tg.nn.layer_norm` has the same formula, but takes no f64.
+PLAIN_LAYER_NORM = Workload(
+    "Layer norm",
+    layer_norm,
+    [lambda x, gamma, beta: functional.layer_norm(x, gamma.shape, gamma, beta)],
+    lambda shape, data: data(shape, shape[-1:], shape[-1:]),
+)
+SWIGLU = Workload(
+    "SwiGLU",
+    swiglu,
+    [lambda gate, up: functional.silu(gate).mul_(up)],
+    lambda shape, data: data(shape, shape),
+)
+COLUMN_SUM = Workload(
+    "Column sum", column_sum, [lambda x: x.sum(0)], lambda shape, data: data(shape)
+)
+TRANSPOSE = Workload(
+    "Transpose",
+    transpose,
+    [lambda x: x.T.contiguous()],
+    lambda shape, data: data(shape),
+    check_transpose,
+)

@@ -1,0 +1,98 @@
+"""A workload, and its race against PyTorch eager and Inductor."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+import harness
+
+Tensor = torch.Tensor
+Shape = tuple[int, ...]
+
+
+class Data(NamedTuple):
+    """Makes random tensors."""
+
+    dtype: torch.dtype = torch.bfloat16
+    device: str = "cpu"
+    transposed: bool = False
+
+    def __call__(self, *shapes: Shape) -> list[Tensor]:
+        tensors = [torch.randn(shape, device=self.device).to(self.dtype) for shape in shapes]
+        return [x.mT.contiguous().mT if self.transposed and x.ndim > 1 else x for x in tensors]
+
+
+class Workload(NamedTuple):
+    title: str
+    ours: Callable[..., Any]
+    formulations: Sequence[Callable[..., Any]]
+    """In PyTorch. Each peer gets the best of them."""
+    arguments: Callable[[Shape, Data], list[Tensor]]
+    check: Callable[[list[Tensor], Any], None] | None = None
+    """Of a result, given the arguments. By default, against the first formulation in f64."""
+    sound_peer_results: int | None = None
+    """How many of a peer's results that default looks at, if not all."""
+
+
+class Times(NamedTuple):
+    ours: float
+    eager: float
+    inductor: float
+    copy: float
+
+    @property
+    def speed_up(self) -> float:
+        return min(self.eager, self.inductor) / self.ours
+
+
+def as_tuple(results: Any) -> tuple[Tensor, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
+def inductor(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled afresh for one static shape, which is Inductor's fastest code."""
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
+def with_contiguous_results(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As Tegula's are. PyTorch's own may lie as its inputs do."""
+    return lambda *arguments: tuple(x.contiguous() for x in as_tuple(function(*arguments)))
+
+
+def check_all(workload: Workload, arguments: list[Tensor], results: dict[str, Any]) -> None:
+    if workload.check:
+        for result in results.values():
+            workload.check(arguments, result)
+        return
+    expected = as_tuple(workload.formulations[0](*(argument.double() for argument in arguments)))
+    error = 2e-2 if arguments[0].itemsize == 2 else 1e-4
+    for name, result in results.items():
+        count = None if name == "ours" else workload.sound_peer_results
+        for got, wanted in zip(as_tuple(result)[:count], expected[:count], strict=True):
+            # f16 holds the weights of a long softmax only as subnormals.
+            least = torch.finfo(got.dtype).tiny * torch.finfo(got.dtype).eps
+            margin = error * wanted.abs().mean().item() + least
+            torch.testing.assert_close(got.double(), wanted.double(), rtol=error, atol=margin)
+
+
+def compare(workload: Workload, shape: Shape, data: Data, rounds: int = harness.ROUNDS) -> Times:
+    torch.compiler.reset()
+    arguments = workload.arguments(shape, data)
+    functions = {"ours": workload.ours}
+    for number, given in enumerate(workload.formulations):
+        formulation = with_contiguous_results(given) if data.transposed else given
+        functions |= {f"eager {number}": formulation, f"inductor {number}": inductor(formulation)}
+    contenders: dict[str, Callable[[], object]] = {
+        name: functools.partial(function, *arguments) for name, function in functions.items()
+    }
+    check_all(workload, arguments, {name: run() for name, run in contenders.items()})
+
+    moved_bytes = sum(tensor.nbytes for tensor in (*arguments, *as_tuple(contenders["ours"]())))
+    contenders["copy"] = torch.ones(moved_bytes // 8, device=data.device).clone
+    wait = torch.cuda.synchronize if data.device == "cuda" else lambda: None
+    times = harness.race(contenders, wait, rounds)
+    return Times(
+        *(min(times[name] for name in times if name.startswith(kind)) for kind in Times._fields)
+    )
