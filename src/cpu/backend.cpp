@@ -35,11 +35,16 @@ constexpr passes::Target kTarget = {
     // layer norm's backward took twice as long at 8 rows, up to twice at 64, and the same at 256 to
     // 512.
     .least_accumulated_rows = 256,
+    .has_run_time_tiles = true,
     .matmul_tile = matmul_tile};
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that
 /// when it gets this much work, which is about two microseconds of AVX-512.
 constexpr double kWorkPerThread = 100'000;
+/// Taking a turn from another thread moves a few cache lines, which is little beside this much
+/// work. With this many, the last turn holds up the others for a small part of the whole time.
+constexpr double kWorkPerTurn = 400'000;
+constexpr double kMostTurns = 32;
 
 /// Exports record how their kernels are called: KernelFunction, the values of a fault at the start
 /// of the scratch, and codegen/records.h. A new way needs a new number, with the old way kept.
@@ -67,14 +72,19 @@ class CpuKernel final : public codegen::Kernel {
     const int threads = thread_count(launch);
     Job job{function_, launch, static_cast<char*>(launch.workspace),
             scratch_pitch(launch, threads)};
-    run_on_threads(threads, is_uneven_ && threads > 1 ? run_as_they_come : run_share, &job);
+    const double share = work_of(launch) / threads;
+    const double turns = is_uneven_ ? kMostTurns : std::min(share / kWorkPerTurn, kMostTurns);
+    run_ranges(launch.iterations, threads, static_cast<int64_t>(turns), Job::run, &job);
     return job.status;
   }
 
  private:
+  static double work_of(const codegen::Launch& launch) {
+    return static_cast<double>(launch.iteration_work) * static_cast<double>(launch.iterations);
+  }
+
   int thread_count(const codegen::Launch& launch) const {
-    const double wanted = static_cast<double>(launch.iteration_work) *
-                          static_cast<double>(launch.iterations) / kWorkPerThread;
+    const double wanted = work_of(launch) / kWorkPerThread;
     if (wanted < 2 || (launch.repeatable && depends_on_order_)) return 1;
     return static_cast<int>(std::min<double>({wanted, static_cast<double>(launch.iterations),
                                               static_cast<double>(launch.most_threads)}));
@@ -94,9 +104,12 @@ class CpuKernel final : public codegen::Kernel {
     int64_t scratch_pitch;
     codegen::Status status = {};
     std::atomic<bool> has_failed = false;
-    std::atomic<int64_t> next_iteration = 0;
 
-    void run(int thread, int64_t begin, int64_t end) {
+    static void run(void* job, int thread, int64_t begin, int64_t end) {
+      static_cast<Job*>(job)->run_range(thread, begin, end);
+    }
+
+    void run_range(int thread, int64_t begin, int64_t end) {
       TimeSpan* span = launch.thread_spans != nullptr ? launch.thread_spans + thread : nullptr;
       if (span != nullptr && span->start_ns == 0) span->start();
       const int result =
@@ -112,26 +125,6 @@ class CpuKernel final : public codegen::Kernel {
         std::memcpy(status.values.data(), scratch + thread * scratch_pitch, sizeof status.values);
     }
   };
-
-  static void run_share(void* context, int thread, int thread_count) {
-    Job& job = *static_cast<Job*>(context);
-    const int64_t share = job.launch.iterations / thread_count;
-    const int64_t extra = job.launch.iterations % thread_count;
-    const int64_t begin = thread * share + std::min<int64_t>(thread, extra);
-    job.run(thread, begin, begin + share + (thread < extra ? 1 : 0));
-  }
-
-  /// Each thread takes the next few iterations whenever it is free.
-  static void run_as_they_come(void* context, int thread, int thread_count) {
-    // The last turn then holds up the others for a small part of the whole time.
-    constexpr int64_t kTurnsPerThread = 64;
-    Job& job = *static_cast<Job*>(context);
-    const int64_t count = job.launch.iterations;
-    const int64_t turn = std::max<int64_t>(count / (kTurnsPerThread * thread_count), 1);
-    for (int64_t begin = 0;
-         (begin = job.next_iteration.fetch_add(turn, std::memory_order_relaxed)) < count;)
-      job.run(thread, begin, std::min(begin + turn, count));
-  }
 
   KernelFunction function_;
   bool is_uneven_;

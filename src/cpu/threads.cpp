@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 
 #include "support/fail.h"
@@ -26,6 +28,43 @@ std::atomic<int> chosen_threads = 0;
 bool is_forked_child = false;
 [[maybe_unused]] const int fork_watch =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+struct Ranges {
+  /// More threads than this go several to a share.
+  static constexpr int kMostShares = 64;
+  struct alignas(64) Cursor {
+    int64_t next;
+  };
+
+  int64_t count;
+  int shares;
+  int64_t turn;
+  cpu::RangeTask task;
+  void* context;
+  std::array<Cursor, kMostShares> cursors;
+
+  int64_t start(int share, int of) const {
+    return share * (count / of) + std::min<int64_t>(share, count % of);
+  }
+
+  static void run_share(void* self, int thread, int threads) {
+    const Ranges& r = *static_cast<Ranges*>(self);
+    r.task(r.context, thread, r.start(thread, threads), r.start(thread + 1, threads));
+  }
+
+  static void run_turns(void* self, int thread, int /*threads*/) {
+    Ranges& r = *static_cast<Ranges*>(self);
+    for (int visited = 0; visited < r.shares; ++visited) {
+      const int share = (thread + visited) % r.shares;
+      const std::atomic_ref next(r.cursors[share].next);
+      const int64_t end = r.start(share + 1, r.shares);
+      while (next.load(std::memory_order_relaxed) < end) {
+        const int64_t begin = next.fetch_add(r.turn, std::memory_order_relaxed);
+        if (begin < end) r.task(r.context, thread, begin, std::min(begin + r.turn, end));
+      }
+    }
+  }
+};
 
 }  // namespace
 
@@ -55,6 +94,19 @@ void cpu::run_on_threads(int threads, void (*task)(void* context, int thread, in
     const DefaultFloatEnvironment environment;
     task(context, omp_get_thread_num(), omp_get_num_threads());
   }
+}
+
+void cpu::run_ranges(int64_t count, int threads, int64_t turns, RangeTask task, void* context) {
+  Ranges ranges;  // most cursors are never used, and clearing them would show in a small call
+  ranges.count = count;
+  ranges.task = task;
+  ranges.context = context;
+  if (threads <= 1 || turns <= 1) return run_on_threads(threads, Ranges::run_share, &ranges);
+  ranges.shares = std::min(threads, Ranges::kMostShares);
+  ranges.turn = std::max<int64_t>(count / (turns * threads), 1);
+  for (int share = 0; share < ranges.shares; ++share)
+    ranges.cursors[share].next = ranges.start(share, ranges.shares);
+  run_on_threads(threads, Ranges::run_turns, &ranges);
 }
 
 }  // namespace tegula

@@ -20,6 +20,8 @@ struct Target {
   /// With fewer rows, a column reduction reads them again sooner than keep partial totals beside
   /// the work on each row. No more than `tree.chunk`.
   int64_t least_accumulated_rows = 0;
+  /// Whether a tile's extents may follow run-time sizes. They may not where it lives in registers.
+  bool has_run_time_tiles = false;
   /// The rows and columns that one iteration takes of a matmul. `sizes` are M, N, K and
   /// the number of matrices.
   ir::Shape (*matmul_tile)(const ir::Shape& sizes, DType operand);

@@ -38,6 +38,22 @@ void flush_subnormals() {
 #endif
 }
 
+TEST(Threads, RangesCoverEachIterationOnce) {
+  using Visits = std::vector<std::atomic<int>>;
+  const cpu::RangeTask visit = [](void* visits, int /*thread*/, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) ++static_cast<Visits*>(visits)->at(i);
+  };
+  for (const int count : {1, 5, 1000}) {
+    for (const int threads : {1, 3, 70}) {
+      for (const int turns : {0, 2, 32}) {
+        Visits visits(count);
+        cpu::run_ranges(count, threads, turns, visit, &visits);
+        EXPECT_EQ(std::ranges::count(visits, 1), count) << threads << " threads, " << turns;
+      }
+    }
+  }
+}
+
 TEST(Threads, EachThreadOfTheTeamRunsOnce) {
   EXPECT_EQ(run_team(1), (Team{1}));
   const Team team = run_team(3);
