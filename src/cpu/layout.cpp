@@ -48,7 +48,10 @@ Block choose_schedule(Builder& builder, const Block& body, int lanes) {
   const SweepRules rules = {
       .cost_along = [lanes](const Sweep& sweep, std::span<const Expr> offsets,
                             size_t dim) { return cost_along(sweep, offsets, dim, lanes); },
-      .matmul = matmul_rules()};
+      // The rows of a staged tile then spread over the cache's sets.
+      .staging_padding = 32,
+      .matmul = matmul_rules(),
+      .copies_transpose = true};
   const Block keep = make_sweeps(builder, body, kKeep, rules);
   const Expr bytes = local_bytes(builder.program(), keep);
   const Expr fits = at_least(kMostKeptBytes, bytes);
@@ -72,6 +75,28 @@ int vector_cost(const Node& sweep) {
       cost += node->op == Op::Elementwise ? info(node->primitive).cost : 1;
   }
   return cost;
+}
+
+std::optional<TransposedCopy> transposed_copy(const Program& program, const Node& sweep) {
+  const Block& body = sweep.body;
+  const size_t rank = sweep.shape.size();
+  if (body.size() != 2 || body[0]->op != Op::Load || body[1]->op != Op::Store || rank < 2 ||
+      sweep.vector_axis + 1 != std::ssize(sweep.shape))
+    return std::nullopt;
+  const std::vector<Expr> axes = axes_of(sweep.shape);
+  const auto side = [&](const Node& access, const Expr& along,
+                        const Expr& across) -> std::optional<TransposedCopy::Side> {
+    const Expr offset = offset_of(program, {access.buffer, access.map});
+    if (!access.map.conditions.empty() || along.is_constant() || slope(offset, along) != 1)
+      return std::nullopt;
+    const std::optional<Expr> step = slope(offset, across);
+    if (!step || *step == 0) return std::nullopt;
+    return TransposedCopy::Side{access.buffer, offset - along - *step * across, *step};
+  };
+  const auto in = side(*body[0], axes[rank - 2], axes[rank - 1]);
+  const auto out = side(*body[1], axes[rank - 1], axes[rank - 2]);
+  if (!in || !out) return std::nullopt;
+  return TransposedCopy{*in, *out};
 }
 
 Program layout(const Program& program, int lanes) {

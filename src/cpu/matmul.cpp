@@ -7,6 +7,7 @@ namespace tegula::cpu {
 
 using namespace ir;
 using passes::capacity_of;
+using passes::positive;
 
 namespace {
 
@@ -67,11 +68,6 @@ void arrange(const Program& program, Buffer& staged, Value source, int /*operand
   const int64_t per_line = 64 / itemsize(staged.dtype);
   staged.shape[0] = (2 * ceil_div(staged.shape[0], 2 * per_line) + 1) * per_line;
   staged.strides = {1, staged.shape[0]};
-}
-
-/// `max(e, 1)` as one atom, so that a size which the host works out is one name in every index.
-Expr positive(const Expr& e) {
-  return e.is_constant() ? max(e, 1) : Expr(Atom{Atom::Kind::Max, 0, {1, e}});
 }
 
 /// `multiple` times one of two counts.

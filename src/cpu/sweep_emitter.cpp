@@ -73,11 +73,26 @@ class SweepEmitter {
   }
 
   void outer_loops(int dim) {
+    if (dim + 1 == sweep_.vector_axis && print_transposed_copy()) return;
     if (dim < sweep_.vector_axis)
       return c_.count_up(axes_[dim], sweep_.shape[dim], [&] { outer_loops(dim + 1); });
     if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const VectorAccess&) {});
     if (dim + 1 == static_cast<int>(axes_.size())) return reduce_rows();
     reduce_columns();
+  }
+
+  /// Prints the last two dims as one call, if the sweep only transposes them.
+  bool print_transposed_copy() {
+    const std::optional<TransposedCopy> copy = transposed_copy(c_.program, sweep_);
+    if (!copy) return false;
+    std::vector<std::string> arguments;
+    for (const TransposedCopy::Side& side : {copy->out, copy->in}) {
+      arguments.push_back(text(c_.pointer(side.buffer), " + (", c_.print(side.start), ")"));
+      arguments.push_back(c_.print(side.step));
+    }
+    c_.out.line("copy_transposed(", join(arguments), ", ", c_.print(sweep_.shape.rbegin()[1]), ", ",
+                c_.print(sweep_.shape.back()), ");");
+    return true;
   }
 
   struct Place {
@@ -289,25 +304,67 @@ class SweepEmitter {
     });
   }
 
+  /// Rows that are a block of columns lie apart, where the hardware's prefetcher loses them.
+  void prefetch_rows(const Expr& row) {
+    // On Zen 4, this and kRowsAtOnce took a sum of 4099x1000 from 935 us to 140.
+    constexpr int64_t kRowsAhead = 2;
+    for (const Node* node : inside_) {
+      const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
+      if (!offset || node->op != Op::Load || row.is_constant()) continue;
+      const std::optional<Expr> step = slope(*offset, row);
+      if (!step || *step == 0 || *step == sweep_.shape[sweep_.vector_axis]) continue;
+      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ",
+                  c_.print(*offset + *step * kRowsAhead), ");");
+    }
+  }
+
+  /// Adds the rows from `first` to `end` to their lanes. Several rows of one lane go at a time, so
+  /// that its total passes through memory less often.
+  void add_rows(const std::string& first, const std::string& end) {
+    constexpr int64_t kRowsAtOnce = 4;
+    const int64_t lanes = c_.tree.lanes;
+    const std::string row = axes_.back().is_constant() ? "row" : c_.print(axes_.back());
+    const std::string column = c_.print(coordinate_);
+    const auto add_to_lane = [&](const VectorAccess& access) {
+      for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+        c_.out.line(register_type(reduce.dtype), " total", k, " = lanes", k, ".before(top - ",
+                    first, ", ", column, ");");
+      });
+      c_.out.line("int64_t ", row, " = top;");
+      c_.out.block(
+          "do",
+          [&] {
+            if (access.is_whole()) prefetch_rows(axes_.back());
+            print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
+            print_nodes(inside_, access);
+            for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+              c_.out.line("total", k, " = ", info(reduce.primitive).name, "(",
+                          name(reduce.operands[0]), ", total", k, ");");
+            });
+          },
+          text(" while ((", row, " += ", lanes, ") < band_end);"));
+      for (size_t k = 0; k < totals_.size(); ++k)
+        c_.out.line("lanes", k, ".set(top - ", first, ", ", column, ", total", k, ");");
+    };
+    const int64_t band = kRowsAtOnce * lanes;
+    c_.out.block(
+        text("for (int64_t band = ", first, "; band < ", end, "; band += ", band, ")"), [&] {
+          c_.out.line("const int64_t band_end = min(band + ", band, ", ", end, ");");
+          c_.out.block(
+              text("for (int64_t top = band; top < min(band + ", lanes, ", band_end); ++top)"),
+              [&] { vector_loop({sweep_.shape[sweep_.vector_axis]}, add_to_lane); });
+        });
+  }
+
   void reduce_columns() {
     const Expr& length = sweep_.shape.back();
     const Span columns{sweep_.shape[sweep_.vector_axis]};
-    const std::string row = c_.print(axes_.back());
     const std::string column = c_.print(coordinate_);
-    const auto add_row = [&] {
-      pass_over(columns, [&](const VectorAccess& /*access*/) {
-        for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-          c_.out.line("lanes", k, ".add(", row, is_chunked_ ? " - chunk, " : ", ", column, ", ",
-                      name(reduce.operands[0]), ");");
-        });
-      });
-    };
     declare_stored_lanes("lanes", columns.extent);
     if (is_chunked_) {
       declare_stored_lanes("chunks", columns.extent);
       chunk_loop([&] {
-        c_.out.block(text("for (int64_t ", row, " = chunk; ", row, " < chunk_end; ++", row, ")"),
-                     add_row);
+        add_rows("chunk", "chunk_end");
         fold("lanes", "chunk_end - chunk");
         vector_loop(columns, [&](const VectorAccess& /*access*/) {
           for (size_t k = 0; k < totals_.size(); ++k) {
@@ -318,7 +375,7 @@ class SweepEmitter {
       });
       fold("chunks", chunk_count());
     } else {
-      c_.out.block("", [&] { c_.count_up(axes_.back(), length, add_row); });
+      add_rows("0", c_.print(length));
       fold("lanes", c_.print(length));
     }
     vector_loop(columns, [&](const VectorAccess& access) {

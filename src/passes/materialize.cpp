@@ -283,6 +283,10 @@ Expr capacity_of(const Expr& extent) {
   return *bound == extent ? extent : max(*bound, 0);
 }
 
+Expr positive(const Expr& e) {
+  return e.is_constant() ? max(e, 1) : Expr(Atom{Atom::Kind::Max, 0, {1, e}});
+}
+
 Shape capacity_of(const Shape& shape) {
   Shape capacity;
   for (const Expr& extent : shape) capacity.push_back(capacity_of(extent));

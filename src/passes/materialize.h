@@ -30,4 +30,7 @@ void materialize(ir::Builder& builder, const ir::Block& block, const StoragePoli
 ir::Expr capacity_of(const ir::Expr& extent);
 ir::Shape capacity_of(const ir::Shape& shape);
 
+/// `max(e, 1)` as one atom, so that a size which the host works out is one name in every index.
+ir::Expr positive(const ir::Expr& e);
+
 }  // namespace tegula::passes

@@ -33,13 +33,16 @@ Value reduce_lanes(Builder& builder, const Statement& reduction, Value rows) {
 
 /// `partials` are [..., chunks, lanes]. Unless `has_partials`, there is one chunk at most, and the
 /// rows of `source` take the place of its lanes.
-Value partials_or_rows(Builder& builder, Value partials, Value source, const Expr& has_partials) {
+Value partials_or_rows(Builder& builder, Value partials, Value source, const Expr& has_partials,
+                       int64_t chunk) {
   if (has_partials == 1) return partials;
   Shape domain = partials->shape;
   domain.back() = choose(has_partials, domain.back(), source->shape.back());
   IndexMap to_partials = IndexMap::identity(domain);
   IndexMap to_rows = to_partials;
   to_partials.require_nonnegative(has_partials - 1);
+  // The chunk is 0. Left out, it would make this a broadcast, for which the rows would be stored.
+  to_rows.index.back() = to_rows.index.back() + to_rows.index.rbegin()[1] * chunk;
   to_rows.index.erase(to_rows.index.end() - 2);
   to_rows.require_nonnegative(-has_partials);
   return builder.reindex_or(partials, to_partials, builder.reindex(source, to_rows));
@@ -103,7 +106,7 @@ std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reducti
 
   // With the kept dims first, the last two statements have the same rows and share a kernel.
   const Value lanes = partials_or_rows(builder, load_rotated(builder, partials, 2),
-                                       reduction.source, accumulate->condition);
+                                       reduction.source, accumulate->condition, tree.chunk);
   std::vector<Statement> statements =
       finish_chunks(builder, reduction, reduce_lanes(builder, reduction, lanes), false);
   statements.insert(statements.begin(), Statement(*accumulate));

@@ -157,7 +157,7 @@ Value Rebuilder::product(const IndexMap& kept) {
   return builder_.matmul(a, b, start, matmul.allows_tf32);
 }
 
-Value Rebuilder::operand(const IndexMap& kept) {
+Value Rebuilder::operand(const IndexMap& kept, const std::optional<Expr>& length) {
   if (statement_.matmul != nullptr) return product(kept);
   if (statement_.source->takes_whole_rows()) {
     Node node = *statement_.source;
@@ -167,8 +167,8 @@ Value Rebuilder::operand(const IndexMap& kept) {
   }
   if (statement_.reduce == nullptr) return at(statement_.source, kept);
   IndexMap map = kept;
-  map.index.push_back(axis(static_cast<int>(map.domain.size()), statement_.domain().back()));
-  map.domain.push_back(statement_.domain().back());
+  map.domain.push_back(length.value_or(statement_.domain().back()));
+  map.index.push_back(axes_of(map.domain).back());
   const Value rows = at(statement_.source, map);
   builder_.set_origin(statement_.reduce->origin);
   return builder_.reduce(statement_.reduce->primitive, rows, statement_.reduce->order);

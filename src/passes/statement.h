@@ -95,8 +95,8 @@ class Rebuilder {
   ir::Value at(ir::Value value, const ir::IndexMap& map);
   /// What the root takes, at the points that `kept` picks. The reduced dim stays whole. For a
   /// Matmul, the last two dims of `kept` must pick rows and columns; for a Scan or a Sort, the last
-  /// must be the whole of its own.
-  ir::Value operand(const ir::IndexMap& kept);
+  /// must be the whole of its own. With `length`, a reduction takes only that many elements.
+  ir::Value operand(const ir::IndexMap& kept, const std::optional<ir::Expr>& length = {});
   /// Adds the root, on the result of `operand(kept)`.
   const ir::Node* root(const ir::IndexMap& kept, ir::Value operand);
   const ir::Node* whole(const ir::IndexMap& kept) { return root(kept, operand(kept)); }

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "passes/crossings.h"
 #include "passes/stage_rows.h"
 
 namespace tegula::passes {
@@ -12,37 +13,6 @@ namespace tegula::passes {
 using namespace ir;
 
 namespace {
-
-/// The loads of a tile that run across the dim that its stores run along. Copying such a tile to
-/// local memory first lets both sides of main memory be contiguous. Read in place, its rows would
-/// often lie a power of two apart and evict each other from the cache.
-std::set<Value> transposed_loads(const Program& program, const Block& block) {
-  constexpr int64_t kShortestSide = 16;
-  constexpr int64_t kLargestTile = 4096;
-  const auto contiguous_dim = [&](const Node& access) -> std::optional<size_t> {
-    const Expr offset = offset_of(program, {access.buffer, access.map});
-    const std::vector<Expr> axes = axes_of(access.shape);
-    for (size_t dim = axes.size(); dim-- > 0;) {
-      const bool is_long = proves_nonnegative(capacity_of(access.shape[dim]) - kShortestSide);
-      if (is_long && slope(offset, axes[dim]) == 1) return dim;
-    }
-    return std::nullopt;
-  };
-  std::set<Value> loads;
-  bool stores_rows = false;
-  for (const Node* node : block) {
-    if (node->mixes_elements()) return {};
-    if (node->buffer < 0 || node->shape.size() < 2 || !node->map.conditions.empty()) continue;
-    const std::optional<size_t> dim = contiguous_dim(*node);
-    const bool along_rows = dim == node->shape.size() - 1;
-    const bool is_small =
-        proves_nonnegative(kLargestTile - element_count(capacity_of(node->shape)));
-    if (node->op == Op::Store) stores_rows = stores_rows || along_rows;
-    if (node->op == Op::Load && dim && !along_rows && is_small && !node->map.broadcasts())
-      loads.insert(node);
-  }
-  return stores_rows ? loads : std::set<Value>();
-}
 
 /// Whether some dim of one buffer keeps the two apart, as it does the halves of a row.
 bool are_apart(const Access& a, const Access& b) {
@@ -71,9 +41,10 @@ class BlockLayout {
       : builder_(builder), policy_(policy), rules_(rules) {}
 
   void run(const Block& block, bool may_cut) {
-    const std::set<Value> transposed = transposed_loads(program(), block);
+    crossings_ = (rules_.copies_transpose ? crossing_accesses : crossing_loads)(program(), block);
     const int first_new = static_cast<int>(program().buffers.size());
-    Block steps = builder_.build_block([&] { materialize(builder_, block, policy_, transposed); });
+    Block steps = builder_.build_block(
+        [&] { materialize(builder_, block, policy_, crossings_.staged_values()); });
     for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
 
     if (std::ranges::any_of(steps, &Node::takes_whole_rows))
@@ -91,7 +62,7 @@ class BlockLayout {
     }
 
     for (const Node* node : steps) {
-      if (node->is_statement()) place(Statement(*node), transposed);
+      if (node->is_statement()) place(Statement(*node));
       if (node->is_statement() || node->is_value()) continue;
       stretches_.back().end = node;
       stretches_.emplace_back();
@@ -138,21 +109,34 @@ class BlockLayout {
     return std::ranges::any_of(sweep, [&](const Statement& s) { return s.root->buffer == buffer; });
   }
 
-  /// Puts the statement in the earliest sweep that its dependences allow.
-  void place(Statement statement, const std::set<Value>& transposed) {
-    const auto is_source = [&](Value load) {
-      return statement.source->op == Op::Load &&
-             statement.reads[0] == Access{load->buffer, load->map};
+  /// Whether the statement copies one of the crossings from or to local memory.
+  bool is_staging(const Statement& statement) const {
+    if (statement.source->op != Op::Load || statement.reduce != nullptr ||
+        statement.root->op != Op::Store)
+      return false;
+    if (crossings_.is_plain_copy) return true;
+    const auto is_among = [](const Access& access, const std::set<const Node*>& nodes) {
+      return std::ranges::any_of(
+          nodes, [&](const Node* node) { return access == Access{node->buffer, node->map}; });
     };
-    if (std::ranges::any_of(transposed, is_source) && own_.contains(statement.root->buffer))
-      staged_.insert(statement.root->buffer);
+    const Access write{statement.root->buffer, statement.root->map};
+    return (own_.contains(write.buffer) && is_among(statement.reads[0], crossings_.loads)) ||
+           (own_.contains(statement.reads[0].buffer) && is_among(write, crossings_.stores));
+  }
 
+  bool transposes(const Statement& statement) const {
+    return rules_.copies_transpose && is_staging(statement);
+  }
+
+  /// Puts the statement in the earliest sweep that its dependences allow.
+  void place(Statement statement) {
+    const bool stages = is_staging(statement);
+    const bool is_alone = statement.is_routine() || transposes(statement);
     std::vector<Sweep>& sweeps = stretches_.back().sweeps;
     Sweep* earliest = nullptr;
-    for (auto sweep = sweeps.rbegin(); sweep != sweeps.rend() && !statement.is_routine(); ++sweep) {
-      bool joins =
-          !sweep->front().is_routine() && sweep->front().domain() == statement.domain() &&
-          staged_.contains(sweep->front().root->buffer) == staged_.contains(statement.root->buffer);
+    for (auto sweep = sweeps.rbegin(); sweep != sweeps.rend() && !is_alone; ++sweep) {
+      bool joins = !sweep->front().is_routine() && sweep->front().domain() == statement.domain() &&
+                   is_staging(sweep->front()) == stages;
       bool depends = false;
       for (const Statement& other : *sweep) {
         const bool both_reduce = other.reduce != nullptr && statement.reduce != nullptr;
@@ -190,6 +174,15 @@ class BlockLayout {
     const int rank = static_cast<int>(sweep.front().domain().size());
     std::vector<int> order(rank);
     std::iota(order.begin(), order.end(), 0);
+    if (const Statement& copy = sweep.front(); transposes(copy)) {
+      const std::optional<int> written =
+          own_.contains(copy.root->buffer)
+              ? rank - 1 - crossings_.working_dim
+              : contiguous_dim(program(), {copy.root->buffer, copy.root->map});
+      for (const std::optional<int> dim : {contiguous_dim(program(), copy.reads[0]), written})
+        std::ranges::stable_partition(order, [&](int other) { return other != dim; });
+      return {order, rank - 1};
+    }
     int best = rank - 1;
     for (int dim = rank - 2; dim >= 0 && !rules_.keeps_dims; --dim) {
       if (rules_.cost_along(sweep, offsets, dim) < rules_.cost_along(sweep, offsets, best))
@@ -206,7 +199,7 @@ class BlockLayout {
     for (const Statement& statement : sweep) {
       if (!statement.write || !own_.contains(statement.write->buffer)) continue;
       Buffer& buffer = program().buffers[statement.write->buffer];
-      if (staged_.contains(statement.write->buffer))
+      if (is_staging(statement))
         buffer.shape[order.back()] = buffer.shape[order.back()] + rules_.staging_padding;
       Expr stride = 1;
       for (size_t k = buffer.shape.size(); k-- > 0;) {
@@ -297,7 +290,7 @@ class BlockLayout {
   const SweepRules& rules_;
   /// The Local buffers that pass one value from sweep to sweep, laid out as this class sees fit.
   std::set<int> own_;
-  std::set<int> staged_;
+  Crossings crossings_;
   std::vector<Stretch> stretches_{1};
   std::set<int> read_across_sweeps_;
 };

@@ -28,6 +28,9 @@ struct SweepRules {
   MatmulRules matmul = {};
   /// Sweeps keep their dims in order and apart, and drop only those of extent 1.
   bool keeps_dims = false;
+  /// A copy to or from a staged tile transposes it, as a sweep of its own whose last two dims are
+  /// the contiguous ones of its Load and of its Store. Otherwise a tile is staged as it lies.
+  bool copies_transpose = false;
 };
 
 ir::Block make_sweeps(ir::Builder& builder, const ir::Block& body, const StoragePolicy& policy,

@@ -5,6 +5,8 @@
 #include <map>
 #include <set>
 
+#include "passes/crossings.h"
+#include "passes/materialize.h"
 #include "passes/rows.h"
 #include "passes/workload.h"
 
@@ -13,6 +15,11 @@ namespace tegula::passes {
 using namespace ir;
 
 namespace {
+
+/// Transposed rows are staged whole, so long ones go only as many at a time as fill a cache line of
+/// 16-bit elements.
+constexpr int64_t kLongRow = 512;
+constexpr int64_t kStagedRows = 32;
 
 /// Who touches each buffer, by step of the program.
 struct Uses {
@@ -151,19 +158,45 @@ class GroupTiler {
     return element_count(tile_map(member, {{}, std::vector<Expr>(rows_.size())}).domain);
   }
 
+  Expr elements_per_row(const Member& member) const {
+    const Statement& statement = member.statement;
+    return results_per_row(member) * (statement.reduce != nullptr ? statement.domain().back() : 1);
+  }
+
   /// The most that any member works on in one row. A run-time number counts as a whole tile.
   int64_t elements_per_row() const {
     int64_t most = 1;
-    for (const Member& member : members_) {
-      Expr count = results_per_row(member);
-      if (member.statement.reduce != nullptr) count = count * member.statement.domain().back();
-      most = std::max(most, count.constant().value_or(target_.tile_elements));
-    }
+    for (const Member& member : members_)
+      most = std::max(most, elements_per_row(member).constant().value_or(target_.tile_elements));
     return most;
   }
 
+  /// The same as a run-time number, if it is one and tiles may follow it. Short rows need that: one
+  /// at a time, each waits for its own reductions, and rows of 64 took 2.5 times as long.
+  std::optional<Expr> run_time_row() const {
+    Expr most = 1;
+    for (const Member& member : members_) {
+      const Value reduce = member.statement.reduce;
+      // A chunk is a whole tile, unless it is the only one.
+      if (reduce != nullptr && reduce->order == Order::Lanes) return std::nullopt;
+      most = max(most, elements_per_row(member));
+    }
+    if (most.is_constant() || !target_.has_run_time_tiles) return std::nullopt;
+    return positive(most);
+  }
+
+  /// Whether some store runs along whole rows.
+  bool stores_along_rows() const {
+    return std::ranges::any_of(members_, [&](const Member& member) {
+      const std::vector<int> inner = inner_axes(member);
+      const std::optional<Access>& write = member.statement.write;
+      return write && !inner.empty() && !stays_in_group(write->buffer) &&
+             contiguous_dim(builder_.program(), *write) == inner.back();
+    });
+  }
+
   /// How many rows a tile takes along each row dim.
-  std::vector<int64_t> choose_blocks() const {
+  Shape choose_blocks() const {
     const int64_t row_elements = elements_per_row();
     const bool stores_whole_rows = std::ranges::any_of(members_, [&](const Member& member) {
       return member.statement.reduce == nullptr && results_per_row(member) != 1;
@@ -184,7 +217,14 @@ class GroupTiler {
       blocks[dim] = extent <= room ? extent : static_cast<int64_t>(std::bit_floor<uint64_t>(room));
       budget = std::min(budget, room / blocks[dim]);
     }
-    return blocks;
+
+    Shape chosen(blocks.begin(), blocks.end());
+    if (const std::optional<Expr> row = run_time_row(); row && transposed.empty() && !rows_.empty())
+      chosen.back() = positive(min(floor_div(target_.tile_elements, *row), rows_.back()));
+    if (target_.has_run_time_tiles && stores_along_rows() && row_elements >= kLongRow) {
+      for (const size_t dim : transposed) chosen[dim] = positive(min(kStagedRows, rows_[dim]));
+    }
+    return chosen;
   }
 
   /// Adds a dim to `parallel`, and returns where its iteration starts.
@@ -201,16 +241,35 @@ class GroupTiler {
     return start + axis(static_cast<int>(window.domain.size()) - 1, window.domain.back());
   }
 
-  void tile_by_blocks(const std::vector<int64_t>& blocks) {
+  void tile_by_blocks(const Shape& blocks) {
     Node parallel{.op = Op::Parallel, .note = note_};
     IndexMap window;
     for (size_t dim = 0; dim < rows_.size(); ++dim) {
-      const Expr position = blocks[dim] > 1
+      const Expr position = blocks[dim] != 1
                                 ? add_tile_dim(parallel, window, rows_[dim], blocks[dim])
                                 : add_grid_dim(parallel, rows_[dim], 1);
       window.index.push_back(position);
     }
     builder_.add_region(std::move(parallel), [&] { add_members(window); });
+  }
+
+  /// How much of a reduced dim counts in this tile, if its end is padded with the identity.
+  std::optional<Expr> unpadded_length(const Member& member, const IndexMap& kept) const {
+    const Statement& statement = member.statement;
+    const Node& source = *statement.source;
+    if (!target_.has_run_time_tiles || statement.reduce == nullptr ||
+        statement.reduce->order != Order::Lanes || !source.is(Primitive::Select))
+      return std::nullopt;
+    const Node& mask = *source.operands[0];
+    const Node& fill = *source.operands[2];
+    if (mask.op != Op::Mask || mask.map.conditions.size() != 1 || fill.op != Op::Constant ||
+        fill.bits != identity_of(statement.reduce->primitive, fill.dtype))
+      return std::nullopt;
+    std::vector<Expr> index = kept.index;
+    index.push_back(axis(static_cast<int>(kept.domain.size()), statement.domain().back()));
+    const Expr length = substitute_axes(mask.map.conditions[0], index) + index.back() + 1;
+    if (contains(length, Atom::Kind::Axis)) return std::nullopt;
+    return min(statement.domain().back(), length);
   }
 
   /// A tile is a block of one matrix of the result, over all of K.
@@ -240,9 +299,11 @@ class GroupTiler {
     const Expr count = element_count(rows_);
     rows_ = {count};
     // Less than a whole tile, as there are few iterations to begin with.
-    const int64_t fitting =
-        std::clamp<int64_t>(target_.tile_elements / 4 / elements_per_row(), 1, lanes);
-    const auto block = static_cast<int64_t>(std::bit_floor<uint64_t>(fitting));
+    const Expr row = run_time_row().value_or(elements_per_row());
+    Expr fitting = 1;
+    for (int64_t half = 1; half < lanes; half *= 2)
+      fitting = fitting + half * at_least(target_.tile_elements / 4, 2 * half * row);
+    const Expr block = positive(fitting);
     // Chunks vary fastest, so that a short last chunk is spread over all threads.
     Node parallel{.op = Op::Parallel, .note = note_};
     const Expr lane = add_grid_dim(parallel, min(count, lanes), block);
@@ -334,7 +395,7 @@ class GroupTiler {
       const Node& root = *member.statement.root;
       const IndexMap map = tile_map(member, window);
       Rebuilder rebuilder(builder_, member.statement, Rebuilder::Broadcasts::Keep, forward);
-      const Value result = rebuilder.operand(map);
+      const Value result = rebuilder.operand(map, unpadded_length(member, map));
       builder_.set_origin(root.origin);
       if (root.op == Op::Accumulate) {
         add_to_totals(root, partial_totals(member, window, branch), result, turn);

@@ -288,6 +288,12 @@ TEGULA_INLINE detail::Register<T> generate(ValueOf value_of) {
 // Into the L2 cache: in L1 the next row would push out the one being worked on. Never faults.
 TEGULA_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+// p[offset] into the L1 cache.
+template <class T>
+TEGULA_INLINE void prefetch_soon(const T* p, int64_t offset) {
+  __builtin_prefetch(detail::lane_address<T>(p, offset), 0, 3);
+}
+
 TEGULA_INLINE bool is_line_aligned(const void* address) { return (uintptr_t)address % 64 == 0; }
 
 // With `streams`, p must be a multiple of kLanes elements past an aligned line, and the store

@@ -25,3 +25,4 @@
 #include "pieces.h"
 #include "reduce.h"
 #include "scan_sort.h"
+#include "transposed_copy.h"

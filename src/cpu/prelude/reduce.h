@@ -98,27 +98,42 @@ class StoredLanes {
         slots_(static_cast<V*>(memory)),
         pitch_((columns + kLanes - 1) / kLanes) {}
 
-  /// Takes element `i` of the reductions at `column`, for i = 0, 1, 2, ...
+  /// The total that element `i` of the reductions at `column` joins, and its replacement.
+  V before(int64_t i, int64_t column) {
+    return i < kTreeLanes ? identity_ : slot(i & (kTreeLanes - 1), column);
+  }
+  void set(int64_t i, int64_t column, V total) { slot(i & (kTreeLanes - 1), column) = total; }
+
+  /// Takes element `i`, for i = 0, 1, 2, ...
   void add(int64_t i, int64_t column, V elements) {
-    V& total = slot(i & (kTreeLanes - 1), column);
-    total = By::join(elements, i < kTreeLanes ? identity_ : total);
+    set(i, column, By::join(elements, before(i, column)));
   }
 
   /// Ends all the reductions, after `length` elements. A lane that took nothing is skipped, since
   /// joining the identity changes no bit.
   void fold(int64_t length) {
-    for (int64_t k = 0; length <= 0 && k < pitch_; ++k) slots_[k] = identity_;
-    for (int64_t lanes = min(length, kTreeLanes); lanes > 1;) {
-      const int64_t half = int64_t{1} << (63 - __builtin_clzll(lanes - 1));
-      for (int64_t k = 0; k < (lanes - half) * pitch_; ++k)
-        slots_[k] = By::join(slots_[half * pitch_ + k], slots_[k]);
-      lanes = half;
-    }
+    if (length != 1) fold_slots(slots_, min(length, kTreeLanes), pitch_, identity_);
   }
 
   V total(int64_t column) { return slot(0, column); }
 
  private:
+  /// Two levels of the tree at a time, since storing is the slow part.
+  [[gnu::noinline]] static void fold_slots(V* slots, int64_t lanes, int64_t pitch, V identity) {
+    for (int64_t k = 0; lanes <= 0 && k < pitch; ++k) slots[k] = identity;
+    while (lanes > 2) {
+      const int64_t quarter = int64_t{1} << (62 - __builtin_clzll(lanes - 1));
+      const int64_t step = quarter * pitch, end = lanes * pitch;
+      const auto pair = [&](int64_t k) {
+        return k + 2 * step < end ? By::join(slots[k + 2 * step], slots[k]) : slots[k];
+      };
+      for (int64_t k = 0; k < step; ++k) slots[k] = By::join(pair(k + step), pair(k));
+      lanes = quarter;
+    }
+    for (int64_t k = 0; lanes == 2 && k < pitch; ++k)
+      slots[k] = By::join(slots[pitch + k], slots[k]);
+  }
+
   V& slot(int64_t lane, int64_t column) {
     return slots_[lane * pitch_ + floor_div(column, kLanes)];
   }

@@ -1,0 +1,96 @@
+// Copies a matrix to its transpose, a square of whole registers at a time. On Zen 4 that takes a
+// tenth of the time of loading the elements one by one.
+#pragma once
+
+#include "load_store.h"
+#include "reduce.h"
+#include "transpose.h"
+
+namespace tegula::simd {
+
+namespace detail {
+
+// Registers are transposed in words. Narrower elements change places within the words first.
+template <class B>
+using Word = typename UnsignedOfSize<sizeof(B) == 8 ? 8 : 4>::Type;
+template <class B>
+constexpr int kPerWord = sizeof(Word<B>) / sizeof(B);
+template <class B>
+constexpr int kSquareSide = Vector<Word<B>>::kSize * kPerWord<B>;
+
+// Element `member` of each word of kPerWord rows, side by side.
+template <class B>
+TEGULA_INLINE auto members_of_rows(const B* first, int64_t step, int member) {
+  using Words = Native<Word<B>>;
+  constexpr int kBits = 8 * sizeof(B);
+  Words words{};
+#pragma GCC unroll 4
+  for (int row = 0; row < kPerWord<B>; ++row)
+    words |= (read<Words>(first + row * step) >> (kBits * member) & B(-1)) << (kBits * row);
+  return Vector<Word<B>>{words};
+}
+
+template <class B, int... I>
+TEGULA_OUTLINE void transpose_square(B* out, int64_t out_step, const B* in, int64_t in_step,
+                                     Indices<I...> indices) {
+  constexpr int kGroup = kPerWord<B>;
+#pragma GCC unroll 1
+  for (int member = 0; member < kGroup; ++member) {
+    Vector<Word<B>> rows[] = {members_of_rows(in + I * kGroup * in_step, in_step, member)...};
+    transpose(rows, indices);
+    (write(out + (I * kGroup + member) * out_step, rows[I].v), ...);
+  }
+}
+
+// Rows of up to one register.
+template <class B>
+TEGULA_INLINE void copy_rows(B* out, int64_t out_step, const B* in, int64_t in_step, int64_t rows,
+                             int64_t length) {
+  for (int64_t i = 0; i < rows; ++i, out += out_step, in += in_step) {
+#ifdef TEGULA_AVX512
+    const __mmask64 bytes = _bzhi_u64(~0ull, length * sizeof(B));
+    _mm512_mask_storeu_epi8(out, bytes, _mm512_maskz_loadu_epi8(bytes, in));
+#else
+    __builtin_memcpy(out, in, length * sizeof(B));
+#endif
+  }
+}
+
+template <class B>
+TEGULA_OUTLINE void copy_transposed_bits(B* out, int64_t out_step, const B* in, int64_t in_step,
+                                         int64_t rows, int64_t columns) {
+  constexpr int kSide = kSquareSide<B>;
+  // No hardware prefetcher follows so many rows. Past the end of this tile lies the next.
+  constexpr int kAhead = 64;
+  alignas(64) B square[kSide][kSide], turned[kSide][kSide];
+  for (int64_t j = 0; j < columns; j += kSide) {
+    for (int64_t i = 0; i < rows; i += kSide) {
+      const B* from = in + (j * in_step + i);
+      B* to = out + (i * out_step + j);
+      const int64_t height = min(rows - i, kSide), width = min(columns - j, kSide);
+      for (int64_t k = 0; k < width; ++k) prefetch(lane_address<B>(from, kAhead + k, in_step));
+      for (int64_t k = 0; k < height; ++k) prefetch(lane_address<B>(to + k * out_step, kAhead));
+      if (height == kSide && width == kSide) {
+        transpose_square(to, out_step, from, in_step, IndicesOf<Word<B>>{});
+      } else {
+        copy_rows(square[0], kSide, from, in_step, width, height);
+        transpose_square(turned[0], kSide, square[0], kSide, IndicesOf<Word<B>>{});
+        copy_rows(to, out_step, turned[0], kSide, height, width);
+      }
+    }
+  }
+}
+
+}  // namespace detail
+
+// out[i * out_step + j] = in[j * in_step + i], bit for bit, for i < rows and j < columns. The two
+// do not overlap, and no other element is touched.
+template <class T>
+TEGULA_INLINE void copy_transposed(T* out, int64_t out_step, const T* in, int64_t in_step,
+                                   int64_t rows, int64_t columns) {
+  using B = detail::Bits<T>;
+  detail::copy_transposed_bits(reinterpret_cast<B*>(out), out_step, reinterpret_cast<const B*>(in),
+                               in_step, rows, columns);
+}
+
+}  // namespace tegula::simd
