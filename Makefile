@@ -42,7 +42,7 @@ FIRST ?= 1000
 COUNT ?= 5000
 fuzz: build
 	TEGULA_FUZZ_EXPRESSIONS=1000000 $(BUILD)/tests/cpp/core_test --gtest_filter='Expr.Simplifying*'
-	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT) $(if $(NO_COMPILE),--no-compile)
+	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT) $(OPTIONS)
 
 sanitize: $(VENV)/.development
 	PATH="$(BIN):$$PATH" tools/sanitize.sh address $(JOBS)

@@ -2,24 +2,34 @@
 
 import argparse
 import itertools
+import os
 import sys
+from pathlib import Path
 
 from . import programs, tile_programs
 from .check import TARGETS, report
+
+KINDS = {"tensor": programs, "tile": tile_programs}
 
 parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
 parser.add_argument("first", type=int, help="seed")
 parser.add_argument("count", type=int, help="of seeds")
 parser.add_argument("targets", nargs="*", default=TARGETS)
 parser.add_argument("--no-compile", action="store_true", help="stop each check after the passes")
+parser.add_argument("--only", choices=KINDS, help="one kind of program")
+parser.add_argument("--quick", action="store_true", help="build CPU kernels at -O0: half the time")
 options = parser.parse_args()
+if options.quick:
+    script = Path(__file__).with_name("quick_compiler.sh")
+    os.environ["CXX"] = f"sh {os.path.relpath(script)} {os.environ.get('CXX', 'g++')}"
 
 seeds, failures = range(options.first, options.first + options.count), 0
-for done, (seed, kind) in enumerate(itertools.product(seeds, [programs, tile_programs]), 1):
+kinds = [KINDS[options.only]] if options.only else KINDS.values()
+for done, (seed, kind) in enumerate(itertools.product(seeds, kinds), 1):
     target = options.targets[seed % len(options.targets)]
     if found := report(kind.generate(seed), target, not options.no_compile):
         failures += 1
         print(f"seed {seed}, {target}:\n{found}\n", flush=True)
-    if done % 100 == 0 or done == 2 * len(seeds):
+    if done % 100 == 0 or done == len(kinds) * len(seeds):
         print(f"to seed {seed}: {done - failures} passed, {failures} failed", flush=True)
 sys.exit(1 if failures else 0)
