@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 from torch._inductor.cpu_vec_isa import pick_vec_isa
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 import norms
 import workloads
@@ -77,7 +78,9 @@ def measure(cases: Cases) -> Panel:
 def with_avx2() -> Panel:
     """In a process of its own, since PyTorch chooses its instructions as it starts."""
     limits = {"TEGULA_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-    output = subprocess.check_output([sys.executable, __file__], env={**os.environ, **limits})
+    # Inductor's cache would give it code that steps by 16 floats, and so wrong results.
+    environment = {**os.environ, **limits, "TORCHINDUCTOR_CACHE_DIR": f"{cache_dir()}-avx2"}
+    output = subprocess.check_output([sys.executable, __file__], env=environment)
     return dict(json.loads(output))
 
 

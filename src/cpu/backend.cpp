@@ -36,6 +36,8 @@ constexpr passes::Target kTarget = {
     // 512.
     .least_accumulated_rows = 256,
     .has_run_time_tiles = true,
+    // A compare-and-swap for each element made index_add 13 times as slow as PyTorch's.
+    .has_slow_atomics = true,
     .matmul_tile = matmul_tile};
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that

@@ -1,9 +1,9 @@
 #include "cpu/emit.h"
 
 #include "codegen/records.h"
-#include "cpu/layout.h"
 #include "cpu/matmul.h"
 #include "cpu/sweep_emitter.h"
+#include "cpu/sweep_facts.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cpu {
@@ -36,19 +36,16 @@ void declare_locals(Context& c, const Block& block, bool defers_to_whens) {
 /// For weighing work: how often a loop runs, if its bounds give no hint.
 constexpr int64_t kTypicalTrips = 64;
 
-/// `counter` is that of the innermost loop around the block.
-Needs emit_block(Context& c, const Block& block, const Expr& counter, bool is_outermost) {
+Needs emit_block(Context& c, const Block& block, const LoopNest& loops, bool is_outermost) {
   const Expr start = c.scratch_top;
   declare_locals(c, block, is_outermost);
   const Expr top = c.scratch_top;
   Needs needs;
   for (const Node* node : block) {
     Needs inner;
-    const auto body = [&] {
-      inner = emit_block(c, node->body, node->op == Op::Loop ? node->symbols[0] : counter, false);
-    };
+    const auto body = [&] { inner = emit_block(c, node->body, loops.inside(*node), false); };
     if (const Value matmul = passes::matmul_in(*node)) {
-      print_matmul(c, *node, counter, c.take_scratch(0));
+      print_matmul(c, *node, loops, c.take_scratch(0));
       inner = {matmul_scratch_bytes(*matmul), matmul_work(*matmul)};
     } else if (const Value routine = passes::row_routine_in(*node)) {
       c.run_row_routine(*node, {});
@@ -92,7 +89,7 @@ codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes
   }
   c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
     c.unflatten("iteration", parallel.symbols, parallel.shape);
-    const Needs needs = emit_block(c, parallel.body, 0, true);
+    const Needs needs = emit_block(c, parallel.body, LoopNest().inside(parallel), true);
     code.scratch_bytes = c.shows_values ? max(needs.scratch_bytes, 64) : needs.scratch_bytes;
     code.iteration_work = needs.work;
   });

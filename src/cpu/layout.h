@@ -12,19 +12,4 @@ namespace tegula::cpu {
 
 ir::Program layout(const ir::Program& program, int lanes);
 
-/// Roughly the instructions that a Sweep takes for each vector; at least 1.
-int vector_cost(const ir::Node& sweep);
-
-/// A Sweep that only copies, and swaps its last two dims: the prelude's `copy_transposed`.
-struct TransposedCopy {
-  struct Side {
-    int buffer;
-    ir::Expr start;
-    /// Along the one of those dims that is not contiguous.
-    ir::Expr step;
-  };
-  Side in, out;
-};
-std::optional<TransposedCopy> transposed_copy(const ir::Program& program, const ir::Node& sweep);
-
 }  // namespace tegula::cpu

@@ -116,7 +116,7 @@ Expr matmul_work(const Node& matmul) {
          element_count(capacity_of(matmul.operands[1]->shape));
 }
 
-void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const Expr& counter,
+void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const LoopNest& loops,
                   const std::string& scratch) {
   const Node& matmul = *passes::matmul_in(sweep);
   const auto address = [&](const Node& access, const Expr& offset) {
@@ -135,14 +135,17 @@ void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const Expr& 
   const Steps sums = steps_of(writer.program, store).value();
   const Expr b_start = steps_of(writer.program, b).value().start;
   const bool b_moves =
-      writer.program.buffers[b.buffer].kind != Buffer::Kind::Local && depends_on(b_start, counter);
+      writer.program.buffers[b.buffer].kind != Buffer::Kind::Local && loops.steps(b_start);
+  // How any other b lies is up to the passes, and the copy that `verify` builds must get these
+  // bits.
+  const bool reorders = writer.program.buffers[b.buffer].kind == Buffer::Kind::Argument;
   writer.out.line(
-      "multiply(",
+      reorders ? "multiply<true>(" : "multiply(",
       join(std::vector<std::string>{
           writer.print(matmul.shape[0]), writer.print(matmul.shape[1]), writer.print(b.shape[0]),
           matrix(*matmul.operands[0]), matrix(b), address(store, sums.start),
           writer.print(sums.row), matmul.operands[2]->op == Op::Load ? "true" : "false",
-          b_moves ? address(b, substitute(b_start, counter, counter + 1)) : "nullptr", scratch}),
+          b_moves ? address(b, loops.in_next_run(b_start)) : "nullptr", scratch}),
       ");");
 }
 

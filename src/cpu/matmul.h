@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/source.h"
+#include "cpu/loop_nest.h"
 #include "passes/stage_matmuls.h"
 
 namespace tegula::cpu {
@@ -14,8 +15,8 @@ ir::Expr matmul_scratch_bytes(const ir::Node& matmul);
 /// As KernelCode::iteration_work counts it.
 ir::Expr matmul_work(const ir::Node& matmul);
 
-/// Prints a Sweep that is a Matmul. `counter` is what changes before it runs again.
-void print_matmul(codegen::KernelWriter& writer, const ir::Node& sweep, const ir::Expr& counter,
+/// Prints a Sweep that is a Matmul.
+void print_matmul(codegen::KernelWriter& writer, const ir::Node& sweep, const LoopNest& loops,
                   const std::string& scratch);
 
 }  // namespace tegula::cpu

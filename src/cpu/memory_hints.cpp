@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "codegen/source.h"
-#include "cpu/layout.h"
+#include "cpu/loop_nest.h"
+#include "cpu/sweep_facts.h"
 #include "passes/materialize.h"
 
 namespace tegula::cpu {
@@ -23,33 +24,7 @@ bool takes_prefetches(const Program& program, const Node& sweep) {
   return sweep.vector_axis + 1 == std::ssize(sweep.shape) && !transposed_copy(program, sweep);
 }
 
-/// The counters of the loops around a block, each with its value in the block's next run.
-using NextRun = std::vector<std::pair<Expr, Expr>>;
-
-NextRun next_run_of(const Node& region) {
-  NextRun next;
-  Expr carry = 1;
-  // Beyond two dims, a carry is too rare to matter.
-  for (size_t dim = region.symbols.size(); dim-- > 0 && next.size() < 2;) {
-    const Expr& counter = region.symbols[dim];
-    if (counter.is_constant()) continue;
-    if (!next.empty()) next[0].second = choose(carry, 0, next[0].second);
-    next.emplace_back(counter, counter + carry);
-    carry = at_least(counter + 1, region.shape[dim]);
-  }
-  return next;
-}
-
-Expr in_next_run(const Expr& e, const NextRun& next) {
-  return substitute(e, [&](const Atom& atom) -> std::optional<Expr> {
-    for (const auto& [counter, value] : next) {
-      if (atom.kind == Atom::Kind::Counter && atom.id == counter.atom()->id) return value;
-    }
-    return std::nullopt;
-  });
-}
-
-void plan_prefetches(const Program& program, const Block& block, const NextRun& next,
+void plan_prefetches(const Program& program, const Block& block, const LoopNest& loops,
                      MemoryHints& hints) {
   std::map<const Node*, double> bytes_issued;
   std::vector<std::pair<int, Expr>> seen;
@@ -58,16 +33,14 @@ void plan_prefetches(const Program& program, const Block& block, const NextRun& 
   });
   for (const Node* sweep : block) {
     if (sweep->op != Op::Sweep) {
-      plan_prefetches(program, sweep->body, sweep->op == Op::Loop ? next_run_of(*sweep) : next,
-                      hints);
+      plan_prefetches(program, sweep->body, loops.inside(*sweep), hints);
       continue;
     }
     if (!takes_prefetches(program, *sweep)) continue;
     for (const Node* node : sweep->body) {
       const std::optional<Expr> offset = contiguous_offset(program, *sweep, *node);
       // The sweep that prefetches may come before a Bind.
-      if (!offset || next.empty() || !depends_on(*offset, next[0].first) ||
-          contains(*offset, Atom::Kind::Loaded) ||
+      if (!offset || !loops.steps(*offset) || contains(*offset, Atom::Kind::Loaded) ||
           std::ranges::count(seen, std::pair(node->buffer, *offset)) > 0)
         continue;
       seen.emplace_back(node->buffer, *offset);
@@ -92,7 +65,24 @@ void plan_prefetches(const Program& program, const Block& block, const NextRun& 
       bytes_issued[host] += itemsize(node->dtype);
       const bool comes_later = std::ranges::find(block, host) < std::ranges::find(block, sweep);
       hints.prefetches[host].push_back(
-          {node->buffer, comes_later ? *offset : in_next_run(*offset, next), fits});
+          {node->buffer, comes_later ? *offset : loops.in_next_run(*offset), fits});
+    }
+  }
+}
+
+/// For a block of columns, whose rows lie apart.
+void plan_row_prefetches(const Program& program, const Block& block, MemoryHints& hints) {
+  constexpr int64_t kRowsAhead = 8;
+  for (const Node* sweep : block) {
+    if (sweep->op == Op::When) plan_row_prefetches(program, sweep->body, hints);
+    if (sweep->op != Op::Sweep || sweep->shape.size() != 2 || !takes_prefetches(program, *sweep))
+      continue;
+    const Expr row = axes_of(sweep->shape)[0];
+    for (const Node* node : sweep->body) {
+      const std::optional<Expr> offset = contiguous_offset(program, *sweep, *node);
+      if (offset && !row.is_constant() && depends_on(*offset, row))
+        hints.prefetches[sweep].push_back(
+            {node->buffer, substitute(*offset, row, row + kRowsAhead), 1});
     }
   }
 }
@@ -119,19 +109,18 @@ void plan_streams(const Program& program, const Node& parallel, int lanes, Memor
 
 }  // namespace
 
-std::optional<Expr> contiguous_offset(const Program& program, const Node& sweep, const Node& node) {
-  if (node.buffer < 0 || node.shape != sweep.shape || !node.indices().empty()) return std::nullopt;
-  const Buffer& buffer = program.buffers[node.buffer];
-  const Expr offset = dot(node.map.index, buffer.strides);
-  const bool is_contiguous = slope(offset, axes_of(sweep.shape)[sweep.vector_axis]) == 1;
-  return buffer.kind != Buffer::Kind::Local && is_contiguous ? std::optional(offset) : std::nullopt;
-}
-
 MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int lanes) {
   MemoryHints hints;
-  // A product prefetches for itself.
-  if (!any_node(parallel.body, Op::Matmul))
-    plan_prefetches(program, parallel.body, next_run_of(parallel), hints);
+  // These prefetch their own operands, and their tiles are blocks of columns.
+  const auto takes_columns = [](const Node& node) {
+    return node.op == Op::Matmul ||
+           (node.op == Op::Sweep && node.vector_axis + 1 < std::ssize(node.shape));
+  };
+  if (any_node(parallel.body, takes_columns)) {
+    plan_row_prefetches(program, parallel.body, hints);
+  } else {
+    plan_prefetches(program, parallel.body, LoopNest().inside(parallel), hints);
+  }
   plan_streams(program, parallel, lanes, hints);
   return hints;
 }

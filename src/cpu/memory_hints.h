@@ -27,10 +27,6 @@ struct MemoryHints {
   std::map<int, ir::Expr> streamed;
 };
 
-/// The offset of a load or store of memory that is contiguous along the sweep's vector axis.
-std::optional<ir::Expr> contiguous_offset(const ir::Program& program, const ir::Node& sweep,
-                                          const ir::Node& node);
-
 MemoryHints plan_memory_hints(const ir::Program& program, const ir::Node& parallel, int lanes);
 
 }  // namespace tegula::cpu

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "codegen/spelling.h"
-#include "cpu/layout.h"
+#include "cpu/sweep_facts.h"
 #include "cpu/vector_access.h"
 #include "passes/materialize.h"
 
@@ -16,6 +16,9 @@ using namespace ir;
 using passes::capacity_of;
 
 namespace {
+
+/// In a short body a loop's own steps count; a long one would only compile more slowly if unrolled.
+constexpr int kShortBody = 20;
 
 /// A stretch of one dim: all of it, or the chunk that starts at the variable `chunk`.
 struct Span {
@@ -77,9 +80,10 @@ class SweepEmitter {
     if (dim < sweep_.vector_axis)
       return c_.count_up(axes_[dim], sweep_.shape[dim], [&] { outer_loops(dim + 1); });
     if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const VectorAccess&) {});
-    if (dim + 1 == static_cast<int>(axes_.size())) return reduce_rows();
-    reduce_columns();
+    reduces_columns() ? reduce_columns() : reduce_rows();
   }
+
+  bool reduces_columns() const { return sweep_.vector_axis + 1 < std::ssize(axes_); }
 
   /// Prints the last two dims as one call, if the sweep only transposes them.
   bool print_transposed_copy() {
@@ -153,7 +157,8 @@ class SweepEmitter {
     const std::string pointer = c_.pointer(node.buffer);
     c_.out.line(node.op == Op::Atomic
                     ? place.access.atomic(pointer, node.dtype, place.offset, place.conditions,
-                                          value, text("by_", info(node.primitive).name))
+                                          value, text("by_", info(node.primitive).name),
+                                          is_private(c_.program, c_.parallel, node))
                     : place.access.store(pointer, node.dtype, place.offset, place.conditions, value,
                                          c_.streams(node.buffer)),
                 ";");
@@ -205,9 +210,8 @@ class SweepEmitter {
     const std::string end = span.is_chunk ? "chunk_end" : c_.print(span.extent);
     c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
     if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
-      // In a short body the loop's own steps count; a long one would only compile more slowly.
-      constexpr int kShortBody = 20;
-      if (vector_cost(sweep_) <= kShortBody) c_.out.line("#pragma GCC unroll 2");
+      if (vector_cost(sweep_) <= kShortBody && !reduces_columns())
+        c_.out.line("#pragma GCC unroll 2");
       c_.out.block(text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
                    with(std::nullopt));
     }
@@ -306,54 +310,58 @@ class SweepEmitter {
 
   /// Rows that are a block of columns lie apart, where the hardware's prefetcher loses them.
   void prefetch_rows(const Expr& row) {
-    // On Zen 4, this and kRowsAtOnce took a sum of 4099x1000 from 935 us to 140.
+    // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
     constexpr int64_t kRowsAhead = 2;
+    constexpr int64_t kFewRows = 16;
     for (const Node* node : inside_) {
       const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
       if (!offset || node->op != Op::Load || row.is_constant()) continue;
       const std::optional<Expr> step = slope(*offset, row);
       if (!step || *step == 0 || *step == sweep_.shape[sweep_.vector_axis]) continue;
-      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ",
-                  c_.print(*offset + *step * kRowsAhead), ");");
+      // Past a few rows comes the next block of columns.
+      const Expr ahead = choose(at_least(kFewRows, sweep_.shape.back()),
+                                capacity_of(sweep_.shape[sweep_.vector_axis]), *step * kRowsAhead);
+      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ", c_.print(*offset + ahead),
+                  ");");
     }
   }
 
-  /// Adds the rows from `first` to `end` to their lanes. Several rows of one lane go at a time, so
-  /// that its total passes through memory less often.
+  /// Reduces the rows from `first` to `end`, in the prelude's bands.
   void add_rows(const std::string& first, const std::string& end) {
-    constexpr int64_t kRowsAtOnce = 4;
-    const int64_t lanes = c_.tree.lanes;
     const std::string row = axes_.back().is_constant() ? "row" : c_.print(axes_.back());
-    const std::string column = c_.print(coordinate_);
-    const auto add_to_lane = [&](const VectorAccess& access) {
+    const std::string place = text("top - ", first, ", ", c_.print(coordinate_));
+    const bool is_short = vector_cost(sweep_) <= kShortBody / 2;
+    const auto add_turn = [&](const VectorAccess& access) {
+      c_.out.line("const int64_t ", row, " = top + gap * turn;");
+      if (access.is_whole()) prefetch_rows(axes_.back());
+      print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
+      print_nodes(inside_, access);
       for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-        c_.out.line(register_type(reduce.dtype), " total", k, " = lanes", k, ".before(top - ",
-                    first, ", ", column, ");");
+        c_.out.line("band", k, ".add(turn, ", name(reduce.operands[0]), ");");
       });
-      c_.out.line("int64_t ", row, " = top;");
-      c_.out.block(
-          "do",
-          [&] {
-            if (access.is_whole()) prefetch_rows(axes_.back());
-            print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
-            print_nodes(inside_, access);
-            for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-              c_.out.line("total", k, " = ", info(reduce.primitive).name, "(",
-                          name(reduce.operands[0]), ", total", k, ");");
-            });
-          },
-          text(" while ((", row, " += ", lanes, ") < band_end);"));
-      for (size_t k = 0; k < totals_.size(); ++k)
-        c_.out.line("lanes", k, ".set(top - ", first, ", ", column, ", total", k, ");");
+      c_.out.line("if (", row, " + gap >= stop) break;");
     };
-    const int64_t band = kRowsAtOnce * lanes;
-    c_.out.block(
-        text("for (int64_t band = ", first, "; band < ", end, "; band += ", band, ")"), [&] {
-          c_.out.line("const int64_t band_end = min(band + ", band, ", ", end, ");");
-          c_.out.block(
-              text("for (int64_t top = band; top < min(band + ", lanes, ", band_end); ++top)"),
-              [&] { vector_loop({sweep_.shape[sweep_.vector_axis]}, add_to_lane); });
-        });
+    const auto add_band = [&](const VectorAccess& access) {
+      for (size_t k = 0; k < totals_.size(); ++k)
+        c_.out.line("auto band", k, " = lanes", k, ".begin_band(", place, ", gap);");
+      c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
+      c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] { add_turn(access); });
+      for (size_t k = 0; k < totals_.size(); ++k)
+        c_.out.line("lanes", k, ".end_band(", place, ", band", k, ");");
+    };
+    const auto add_bands = [&] {
+      const std::string head = text("for (int64_t start = ", first, "; start < ", end);
+      c_.out.block(head + "; start += kBandTurns * gap)", [&] {
+        c_.out.line("const int64_t stop = min(start + kBandTurns * gap, ", end, ");");
+        c_.out.block("for (int64_t top = start; top < min(start + gap, stop); ++top)",
+                     [&] { vector_loop({sweep_.shape[sweep_.vector_axis]}, add_band); });
+      });
+    };
+    c_.out.line("const int64_t gap = band_gap(", end, " - ", first, ");");
+    // A copy for the usual gap has no choices left in its loop: a plain sum takes half the time.
+    if (is_short) c_.out.block("if (gap == kTreeLanes)", add_bands);
+    c_.out.block(is_short ? "else" : "", add_bands);
+    fold("lanes", text("min(gap, ", end, " - ", first, ")"));
   }
 
   void reduce_columns() {
@@ -365,7 +373,6 @@ class SweepEmitter {
       declare_stored_lanes("chunks", columns.extent);
       chunk_loop([&] {
         add_rows("chunk", "chunk_end");
-        fold("lanes", "chunk_end - chunk");
         vector_loop(columns, [&](const VectorAccess& /*access*/) {
           for (size_t k = 0; k < totals_.size(); ++k) {
             c_.out.line("chunks", k, ".add(", chunk_number(), ", ", column, ", lanes", k, ".total(",
@@ -375,8 +382,7 @@ class SweepEmitter {
       });
       fold("chunks", chunk_count());
     } else {
-      add_rows("0", c_.print(length));
-      fold("lanes", c_.print(length));
+      c_.out.block("", [&] { add_rows("0", c_.print(length)); });
     }
     vector_loop(columns, [&](const VectorAccess& access) {
       for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {

@@ -1,5 +1,7 @@
 #include "cpu/vector_access.h"
 
+#include <algorithm>
+
 #include "codegen/spelling.h"
 
 namespace tegula::cpu {
@@ -165,9 +167,16 @@ std::string VectorAccess::store(const std::string& pointer, DType dtype, const E
 
 std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const Expr& offset,
                                  const std::vector<Expr>& conditions, const std::string& value,
-                                 const std::string& combiner) const {
-  return text("atomic_scatter<", combiner, ", ", storage_type(dtype), ">(", value, ", ",
-              print(count_.value_or(lanes_)), ", ",
+                                 const std::string& combiner, bool is_private) const {
+  const auto moves = [&](const Expr& e) { return depends_on(e, coordinate_); };
+  if (is_private && lane_names_.empty() && !coordinate_.is_constant() &&
+      slope(offset, coordinate_) == 1 && std::ranges::none_of(conditions, moves)) {
+    const std::string old = load(pointer, dtype, offset, {});
+    return store(pointer, dtype, offset, conditions,
+                 text("joined<", combiner, ">(", value, ", ", old, ")"), "");
+  }
+  return text("atomic_scatter<", combiner, ", ", storage_type(dtype),
+              is_private ? ", true>(" : ">(", value, ", ", print(count_.value_or(lanes_)), ", ",
               for_lane(address_in_lane(pointer, offset, conditions)), ")");
 }
 

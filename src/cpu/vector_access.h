@@ -28,9 +28,10 @@ class VectorAccess {
                     const std::vector<ir::Expr>& conditions, const std::string& value,
                     const std::string& streams) const;
   /// Joins `value` to what is there by `combiner`, as one of the prelude's `by_add` and the like.
+  /// If it `is_private`, no other thread comes there.
   std::string atomic(const std::string& pointer, DType dtype, const ir::Expr& offset,
                      const std::vector<ir::Expr>& conditions, const std::string& value,
-                     const std::string& combiner) const;
+                     const std::string& combiner, bool is_private) const;
   /// `value` as int64, or as its low bits in int32.
   std::string index(const ir::Expr& value, DType dtype) const;
   std::string mask(const std::vector<ir::Expr>& conditions) const;

@@ -119,7 +119,11 @@ class Grouper {
                         program().buffers[statements[user].write->buffer].alias_class;
                });
       };
-      placed[i] = place_or_split(statements[i], after, std::ranges::any_of(users[i], overwrites));
+      const auto broadcasts = [&](int user) {
+        return nominal_count(statements[user].domain()) > nominal_count(statements[i].kept());
+      };
+      placed[i] = place_or_split(statements[i], after, std::ranges::any_of(users[i], overwrites),
+                                 std::ranges::any_of(users[i], broadcasts));
     }
 
     std::vector<std::set<int>> successors;
@@ -207,22 +211,28 @@ class Grouper {
   }
 
   Placement place_or_split(const Statement& statement, const std::set<int>& after,
-                           bool is_overwritten) {
+                           bool is_overwritten, bool is_broadcast) {
     const bool columns = reduces_columns(program(), statement);
     if (columns) {
       if (const auto placement = place_beside_rows(statement, after, is_overwritten))
         return *placement;
     }
-    if (!has_too_few_rows(statement, columns)) return place_chain({&statement, 1}, after);
+    if (!has_too_few_rows(statement, columns, is_broadcast))
+      return place_chain({&statement, 1}, after);
     return place_chain(split_by_chunks(scratch_, statement, target_.tree), after);
   }
 
-  bool has_too_few_rows(const Statement& statement, bool columns) const {
-    if (statement.reduce == nullptr) return false;
-    const std::optional<int64_t> rows = element_count(statement.kept()).constant();
-    if (!rows || proves_nonnegative(target_.short_reduction - statement.domain().back()))
+  /// A result that `is_broadcast` back over the data is worth keeping in the kernel that uses it.
+  bool has_too_few_rows(const Statement& statement, bool columns, bool is_broadcast) const {
+    if (statement.reduce == nullptr ||
+        proves_nonnegative(target_.short_reduction - statement.domain().back()))
       return false;
-    return *rows < target_.enough_iterations * (columns ? target_.column_block : 1);
+    const std::optional<int64_t> rows = element_count(statement.kept()).constant();
+    // A run-time number of columns may well be a single block.
+    if (!rows) return columns && !is_broadcast && statement.long_axes().size() == 1;
+    const int64_t block = is_broadcast ? std::min(target_.column_block, target_.transpose_block)
+                                       : target_.column_block;
+    return *rows < target_.enough_iterations * (columns ? block : 1);
   }
 
   /// Places statements of which each needs the one before.

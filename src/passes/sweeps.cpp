@@ -194,11 +194,14 @@ class BlockLayout {
     return {order, place};
   }
 
-  /// A local buffer is laid out in the order of the loops that write it.
-  void set_local_strides(const Sweep& sweep, const std::vector<int>& order) {
+  /// A local buffer is laid out in the order of the loops that write it, vector axis last.
+  void set_local_strides(const Sweep& sweep, const std::vector<int>& loops, int vector_place) {
     for (const Statement& statement : sweep) {
       if (!statement.write || !own_.contains(statement.write->buffer)) continue;
       Buffer& buffer = program().buffers[statement.write->buffer];
+      std::vector<int> order = loops;
+      if (statement.reduce == nullptr && !order.empty())
+        std::swap(order[vector_place], order.back());
       if (is_staging(statement))
         buffer.shape[order.back()] = buffer.shape[order.back()] + rules_.staging_padding;
       Expr stride = 1;
@@ -250,7 +253,7 @@ class BlockLayout {
       return;
     }
     const auto [order, vector_place] = choose_order(sweep);
-    set_local_strides(sweep, order);
+    set_local_strides(sweep, order, vector_place);
     const IndexMap nest = loop_nest(sweep, order);
     const int from_end = static_cast<int>(order.size()) - vector_place;
 

@@ -22,6 +22,8 @@ struct Target {
   int64_t least_accumulated_rows = 0;
   /// Whether a tile's extents may follow run-time sizes. They may not where it lives in registers.
   bool has_run_time_tiles = false;
+  /// Whether an accumulating scatter is better shared out so that no two iterations meet.
+  bool has_slow_atomics = false;
   /// The rows and columns that one iteration takes of a matmul. `sizes` are M, N, K and
   /// the number of matrices.
   ir::Shape (*matmul_tile)(const ir::Shape& sizes, DType operand);

@@ -65,6 +65,8 @@ class GroupTiler {
     if (std::ranges::any_of(members_, accumulates)) return tile_by_lanes();
     if (members_[0].statement.matmul != nullptr) return tile_product();
     merge_row_dims();
+    if (const std::optional<std::set<size_t>> owned = scattered_dims())
+      return tile_by_owners(*owned);
     tile_by_blocks(choose_blocks());
   }
 
@@ -251,6 +253,51 @@ class GroupTiler {
       window.index.push_back(position);
     }
     builder_.add_region(std::move(parallel), [&] { add_members(window); });
+  }
+
+  /// If the group is little more than one accumulating scatter: the row dims that its target has
+  /// too. Rows that differ along one of those never meet.
+  std::optional<std::set<size_t>> scattered_dims() const {
+    constexpr int kLightWork = 60;
+    const auto scatters = [](const Member& member) {
+      return member.statement.root->op == Op::Atomic && !member.statement.root->indices().empty();
+    };
+    int cost = 0;
+    for (const Member& member : members_) cost += member.statement.cost;
+    if (!target_.has_slow_atomics || std::ranges::count_if(members_, scatters) != 1 ||
+        cost > kLightWork || std::ranges::any_of(members_, [](const Member& m) {
+          return m.statement.reduce != nullptr || m.statement.is_routine();
+        }))
+      return std::nullopt;
+    const Member& member = *std::ranges::find_if(members_, scatters);
+    const std::vector<Expr> place = over_rows(member, member.statement.root->map.index);
+    std::set<size_t> dims;
+    for (size_t dim = 0; dim < rows_.size(); ++dim) {
+      if (std::ranges::count(place, axis(static_cast<int>(dim), rows_[dim])) > 0) dims.insert(dim);
+    }
+    return dims;
+  }
+
+  /// Only the `owned` dims are shared among iterations. The others are loops within each.
+  void tile_by_owners(const std::set<size_t>& owned) {
+    const Shape blocks = choose_blocks();
+    Node parallel{.op = Op::Parallel, .note = note_};
+    Node loops{.op = Op::Loop};
+    IndexMap window;
+    for (size_t dim = 0; dim < rows_.size(); ++dim) {
+      Node& region = owned.contains(dim) ? parallel : loops;
+      const bool is_columns = owned.contains(dim) && dim > 0 && dim + 1 == rows_.size();
+      const Expr block = is_columns ? target_.column_block : blocks[dim];
+      window.index.push_back(block != 1 ? add_tile_dim(region, window, rows_[dim], block)
+                                        : add_grid_dim(region, rows_[dim], 1));
+    }
+    const std::function<void(size_t)> add_from = [&](size_t dim) {
+      if (dim == loops.shape.size()) return add_members(window);
+      builder_.add_region(
+          {.op = Op::Loop, .shape = {loops.shape[dim]}, .symbols = {loops.symbols[dim]}},
+          [&] { add_from(dim + 1); });
+    };
+    builder_.add_region(std::move(parallel), [&] { add_from(0); });
   }
 
   /// How much of a reduced dim counts in this tile, if its end is padded with the identity.

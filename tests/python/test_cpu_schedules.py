@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -78,3 +79,47 @@ def test_short_rows_of_a_run_time_width_share_a_tile():
         centered = x - x.mean(-1, np.float64, keepdims=True)
         np.testing.assert_allclose(generic(x)[0], centered, atol=1e-4)
         np.testing.assert_allclose(generic(x)[1], (centered * x).sum(0), rtol=1e-4, atol=0.1)
+
+
+@pytest.mark.parametrize("shape", [(3000,), (3000, 5), (300, 1030), (40, 30, 70)])
+def test_index_add_needs_no_atomics_and_adds_in_order(threads, shape):
+    threads(3)
+    add = tg.jit(lambda total, index, x: tg.index_add_(total, 0, index, x))
+    x, index = random(shape), np.random.default_rng(1).integers(0, 9, shape[0])
+    total = np.zeros((9, *shape[1:]), np.float32)
+    expected = total.copy()
+    np.add.at(expected, index, x)
+    np.testing.assert_array_equal(add(total, index, x), expected)
+    source = "".join(kernel.source for kernel in add.compile(total, index, x).kernels)
+    assert "atomic_scatter<by_add, float>" not in source
+
+
+def test_a_scatter_from_the_iterations_of_a_parallel_loop_stays_atomic(threads):
+    @tg.jit
+    def histogram(counts, x):
+        for i in tg.parallel(x.shape[0]):
+            tg.index_add_(counts, 0, x[i], tg.ones_like(x[i]))
+
+    threads(3)
+    x, counts = np.random.default_rng(1).integers(0, 3, (4000, 64)), np.zeros(3, np.int64)
+    histogram(counts, x)
+    np.testing.assert_array_equal(counts, np.bincount(x.ravel()))
+    assert "atomic_scatter<by_add, int64_t>" in source_of(histogram, counts, x)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.int8])
+def test_a_few_rows_by_transposed_weights(isa, dtype):
+    linear = tg.jit(lambda x, w: tg.matmul(x, w, trans_b=True, out_dtype=wide), dynamic=True)
+    wide = {np.float64: tg.float64, np.int8: tg.int32}.get(dtype, tg.float32)
+    for rows, depth, columns in [(1, 1024, 1), (1, 1091, 70), (4, 2048, 7), (5, 1024, 20)]:
+        x, w = random((rows, 2 * depth), dtype)[:, ::2], random((columns, depth), dtype)
+        expected = x.astype(np.float64) @ w.astype(np.float64).T
+        error = 0 if dtype == np.int8 else 1e-13 if dtype == np.float64 else 1e-5
+        np.testing.assert_allclose(linear(x, w), expected, atol=error * abs(expected).max(), rtol=0)
+        np.testing.assert_array_equal(linear(x.copy(), w), linear(x, w))
+
+
+def test_streamed_products_verify_when_their_operands_are_computed():
+    x, w = random((600, 2)).T / 50, random((600, 24)).T / 50
+    tg.jit(lambda x, w: (tg.exp(x) @ (tg.exp(w) * 2).T, tg.tanh(x) @ w.T)).verify(x, w)
+    tg.jit(lambda x, w: tg.tanh(x) @ w.T).verify(x, w.copy())

@@ -10,10 +10,8 @@
 
 namespace tegula::simd {
 
-namespace detail {
-
 template <class By, class V>
-TEGULA_INLINE auto join_and_round(V newcomer, V total) {
+TEGULA_INLINE auto joined(V newcomer, V total) {
   if constexpr (__is_same(V, F16) || __is_same(V, BF16)) {
     return simd::convert<V>(By::join(simd::convert<F32>(newcomer), simd::convert<F32>(total)));
   } else {
@@ -21,29 +19,41 @@ TEGULA_INLINE auto join_and_round(V newcomer, V total) {
   }
 }
 
+namespace detail {
+
+template <class By, class T>
+TEGULA_INLINE Bits<T> joined_bits(Bits<T> newcomer, Bits<T> old) {
+  return first_lane(Storage<T>::pack(joined<By>(splat(read<T>(&newcomer)), splat(read<T>(&old)))));
+}
+
 // The exchange compares bits, so a NaN in memory cannot make it spin.
 template <class By, class T>
 TEGULA_OUTLINE void update_element(T* p, Bits<T> newcomer) {
   auto* element = reinterpret_cast<Bits<T>*>(p);
   Bits<T> old = __atomic_load_n(element, __ATOMIC_RELAXED);
-  Bits<T> joined;
-  do {
-    const auto lanes = join_and_round<By>(splat(read<T>(&newcomer)), splat(read<T>(&old)));
-    joined = first_lane(Storage<T>::pack(lanes));
-  } while (!__atomic_compare_exchange_n(element, &old, joined, /*weak=*/true, __ATOMIC_RELAXED,
-                                        __ATOMIC_RELAXED));
+  while (!__atomic_compare_exchange_n(element, &old, joined_bits<By, T>(newcomer, old),
+                                      /*weak=*/true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
 }
 
 }  // namespace detail
 
-// The first `count` lanes, in order, into address_of(lane). A null address skips its lane.
-template <class By, class T, class AddressOf>
+// The first `count` lanes, in order, into address_of(lane). A null address skips its lane. With
+// IsPrivate, no other thread may come to those places.
+template <class By, class T, bool IsPrivate = false, class AddressOf>
 TEGULA_INLINE void atomic_scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
-  detail::Bits<T> lanes[kLanes];
-  detail::write_all(lanes, detail::Storage<T>::pack(x));
+  using namespace detail;
+  Bits<T> lanes[kLanes];
+  write_all(lanes, Storage<T>::pack(x));
 #pragma GCC unroll 1
   for (int64_t i = 0; i < count; ++i) {
-    if (T* p = address_of(i)) detail::update_element<By>(p, lanes[i]);
+    T* p = address_of(i);
+    if (p == nullptr) continue;
+    if constexpr (IsPrivate) {
+      write(p, joined_bits<By, T>(lanes[i], read<Bits<T>>(p)));
+    } else {
+      update_element<By>(p, lanes[i]);
+    }
   }
 }
 

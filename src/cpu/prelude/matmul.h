@@ -1,8 +1,9 @@
 // Matrix products of tiles.
 //
-// Every floating-point result has one accumulator, which takes its products in order of depth. So
-// its bits depend neither on sizes, steps or alignment, nor on how the depth is cut into calls at
-// multiples of 4. They do depend on the CPU: vdpbf16ps, for one, takes subnormals for zero.
+// Unless it may be reordered, every float result has one accumulator, which takes its products in
+// order of depth. So its bits depend neither on sizes, steps or alignment, nor on how the depth is
+// cut into calls at multiples of 4. They do depend on the CPU: vdpbf16ps, for one, takes subnormals
+// for zero.
 #pragma once
 
 #include "matmul_pack.h"
@@ -77,9 +78,11 @@ TEGULA_INLINE void prepare_strip(const Product<A, B, C>& product, Tile<C>& tile,
 // One strip of a by all of `b`, which is a matrix of words in whole vectors.
 template <class A, class B, class C>
 TEGULA_INLINE void multiply_strip(const Product<A, B, C>& product, Tile<C>& tile,
-                                  const Matrix<C>& b, int64_t columns, C* c) {
+                                  const Matrix<C>& b, int64_t columns, C* c,
+                                  Prefetcher& next_strip) {
   constexpr int kSize = Vector<C>::kSize;
   for (int64_t j = 0, width; j < columns; j += width) {
+    if constexpr (kFlipsB<A, B>) next_strip.advance(1);
     TileFunction<C> function;
     if (columns - j > kPanelWidth<C> - kSize) {
       width = kPanelWidth<C>;
@@ -141,7 +144,14 @@ TEGULA_OUTLINE void multiply_pieces(const Product<A, B, C>& product, int64_t col
         tile.rows = min(rows - i, kTileRows);
         const A* strip = product.a.data + (i * product.a.row_step + k * product.a.column_step);
         prepare_strip(product, tile, strip, i, height);
-        multiply_strip(product, tile, panels, width, c + i * product.c_row_step + j);
+        // Corrections read a whole strip before any arithmetic can hide the wait: 5% of 1536^3.
+        Prefetcher next_strip;
+        if (kFlipsB<A, B> && rows > kFewRows) {
+          const Matrix<A> below{strip + tile.rows * product.a.row_step, product.a.row_step,
+                                product.a.column_step};
+          next_strip.start(below, kTileRows, height, ceil_div(width, kWidth));
+        }
+        multiply_strip(product, tile, panels, width, c + i * product.c_row_step + j, next_strip);
       }
     }
   }
@@ -195,7 +205,9 @@ TEGULA_INLINE void choose_tiles(Product<A, B, C>& product, int64_t columns) {
 // `next_b` is null, or the data of the next call's b, if that has the same steps and sizes. It is
 // only prefetched, so it may point anywhere. `scratch` is aligned to 64 bytes and holds
 // (depth + 64) * (columns + 112) elements of C.
-template <class A, class B, class C>
+//
+// `Reorders` lets a few rows by a transposed b be summed in another order, which the sizes fix.
+template <bool Reorders = false, class A, class B, class C>
 TEGULA_INLINE void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<A> a, Matrix<B> b,
                             C* c, int64_t c_row_step, bool accumulates,
                             const typename Matrix<B>::Element* next_b, char* scratch) {
@@ -206,13 +218,11 @@ TEGULA_INLINE void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix
     }
     return;
   }
-  if (rows <= detail::kMostStreamedRows && depth >= detail::kLeastStreamedDepth<A> &&
-      a.column_step == 1 && b.row_step == 1 && b.column_step != 1) {
-    const int64_t done = depth & -detail::kStreamStep<A, C>;
-    detail::multiply_streaming(rows, columns, done, a.data, a.row_step, b.data, b.column_step, c,
-                               c_row_step, accumulates);
+  if (const int64_t done = detail::multiply_streaming<Reorders>(rows, columns, depth, a, b, c,
+                                                                c_row_step, accumulates, scratch)) {
     if (done == depth) return;
-    a.data += done, b.data += done, depth -= done, accumulates = true, next_b = nullptr;
+    a.data += done * a.column_step, b.data += done, depth -= done, accumulates = true,
+                                                                   next_b = nullptr;
   }
   detail::Product<A, B, C> product{};
   product.rows = rows, product.a = a, product.c_row_step = c_row_step, product.scratch = scratch;

@@ -45,6 +45,44 @@ TEGULA_OUTLINE void pack_strided(const Matrix<B>& b, int64_t depth, int64_t colu
   pack_corner<C, B, Flips>(b, depth, columns, packed, 0, 0);
 }
 
+// One word for each column of a panel, if whole registers of narrow elements can be interleaved.
+// That takes half the instructions of a vector at a time.
+template <bool Flips, class C, class B>
+TEGULA_INLINE bool pack_whole_rows(const B* in, int64_t row_step, C* out) {
+#ifdef TEGULA_AVX512
+  const auto row = [&](int i, int column) {
+    return _mm512_loadu_si512(in + i * row_step + column);
+  };
+  const auto put = [&](int v, __m512i words) {
+    write(out + v * kLanes, flip_if<Flips>(Vector<C>{(Native<C>)words}).v);
+  };
+  const auto lane = lane_numbers<uint32_t>();
+  if constexpr (kFillsWords<B> && kGroup<B> == 2) {
+    const auto order = lane | (lane + 32) << 16;
+    for (int half = 0; half < 2; ++half) {
+      const __m512i even = row(0, 32 * half), odd = row(1, 32 * half);
+      put(2 * half, _mm512_permutex2var_epi16(even, (__m512i)order, odd));
+      put(2 * half + 1, _mm512_permutex2var_epi16(even, (__m512i)(order + 0x100010), odd));
+    }
+    return true;
+  } else if constexpr (kGroup<B> == 4) {
+    // Interleaving stays within 128-bit parts, so each first gets its share of every vector.
+    const auto dealt = [&](int i) {
+      return _mm512_permutexvar_epi32((__m512i)(lane % 4 * 4 + lane / 4), row(i, 0));
+    };
+    const __m512i r0 = dealt(0), r1 = dealt(1), r2 = dealt(2), r3 = dealt(3);
+    const __m512i low01 = _mm512_unpacklo_epi8(r0, r1), high01 = _mm512_unpackhi_epi8(r0, r1);
+    const __m512i low23 = _mm512_unpacklo_epi8(r2, r3), high23 = _mm512_unpackhi_epi8(r2, r3);
+    put(0, _mm512_unpacklo_epi16(low01, low23)), put(1, _mm512_unpackhi_epi16(low01, low23));
+    put(2, _mm512_unpacklo_epi16(high01, high23)), put(3, _mm512_unpackhi_epi16(high01, high23));
+    return true;
+  }
+#else
+  (void)in, (void)row_step, (void)out;
+#endif
+  return false;
+}
+
 // For a column step of 1.
 template <class C, class B, bool Flips>
 TEGULA_OUTLINE void pack_rows(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
@@ -63,6 +101,9 @@ TEGULA_OUTLINE void pack_rows(const Matrix<B>& b, int64_t depth, int64_t columns
       const B* in = element_address(b, band * kGroup<B>, j);
       C* out = packed_column(packed, words, j) + band * kWidth;
       for (int64_t word = 0; word < height; ++word, in += kGroup<B> * row_step, out += kWidth) {
+        if (j + kWidth <= whole_columns && b.block_width == 0 &&
+            pack_whole_rows<Flips>(in, row_step, out))
+          continue;
 #pragma GCC unroll 4
         for (int v = 0; v < kTileVectors; ++v) {
           if (j + v * kSize == whole_columns) break;

@@ -76,10 +76,10 @@ TEGULA_INLINE auto add_products(Vector<C> a, Vector<C> b, Vector<C> total) {
   }
 }
 
-template <int Distance = kLanes / 2>
-TEGULA_INLINE uint32_t sum_lanes(I32 x) {
-  x = add(x, swap_lanes<Distance>(x));
-  if constexpr (Distance > 1) return sum_lanes<Distance / 2>(x);
+template <class C, int Distance = Vector<C>::kSize / 2>
+TEGULA_INLINE C sum_lanes(Vector<C> x) {
+  x = add(swap_lanes<Distance>(x), x);
+  if constexpr (Distance > 1) return sum_lanes<C, Distance / 2>(x);
   return first_lane(x);
 }
 

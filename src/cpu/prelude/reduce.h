@@ -87,6 +87,15 @@ class RowLanes {
   V parts_[kParts];
 };
 
+constexpr int kBandTurns = 4;
+
+/// The elements of a band are those of one lane. In a reduction of 64 or fewer they are the four
+/// that the tree joins first, which leaves only this many lanes to fold.
+inline int64_t band_gap(int64_t length) {
+  if (length > 2 * kTreeLanes) return kTreeLanes;
+  return length <= kBandTurns ? 1 : int64_t{1} << (62 - __builtin_clzll(length - 1));
+}
+
 /// The tree's lanes in memory, one V each. Its SIMD lanes are separate reductions: neighbouring
 /// columns, or just lane 0 for the results of a row's chunks.
 template <typename By, typename V>
@@ -98,15 +107,29 @@ class StoredLanes {
         slots_(static_cast<V*>(memory)),
         pitch_((columns + kLanes - 1) / kLanes) {}
 
-  /// The total that element `i` of the reductions at `column` joins, and its replacement.
-  V before(int64_t i, int64_t column) {
-    return i < kTreeLanes ? identity_ : slot(i & (kTreeLanes - 1), column);
-  }
-  void set(int64_t i, int64_t column, V total) { slot(i & (kTreeLanes - 1), column) = total; }
-
-  /// Takes element `i`, for i = 0, 1, 2, ...
+  /// Takes element `i` of the reductions at `column`, for i = 0, 1, 2, ...
   void add(int64_t i, int64_t column, V elements) {
-    set(i, column, By::join(elements, before(i, column)));
+    slot(i, column) = By::join(elements, before(i, column));
+  }
+
+  /// The same for up to kBandTurns elements, a `band_gap` apart, which share one trip to memory.
+  struct Band {
+    bool is_short;
+    V even, odd;
+
+    void add(int turn, V elements) {
+      if (is_short && turn % 2 != 0) {
+        odd = By::join(elements, odd);
+      } else {
+        even = By::join(elements, even);
+      }
+    }
+  };
+  Band begin_band(int64_t i, int64_t column, int64_t gap) {
+    return {gap < kTreeLanes, before(i, column), identity_};
+  }
+  void end_band(int64_t i, int64_t column, const Band& band) {
+    slot(i, column) = band.is_short ? By::join(band.odd, band.even) : band.even;
   }
 
   /// Ends all the reductions, after `length` elements. A lane that took nothing is skipped, since
@@ -134,8 +157,9 @@ class StoredLanes {
       slots[k] = By::join(slots[pitch + k], slots[k]);
   }
 
-  V& slot(int64_t lane, int64_t column) {
-    return slots_[lane * pitch_ + floor_div(column, kLanes)];
+  V before(int64_t i, int64_t column) { return i < kTreeLanes ? identity_ : slot(i, column); }
+  V& slot(int64_t i, int64_t column) {
+    return slots_[(i & (kTreeLanes - 1)) * pitch_ + floor_div(column, kLanes)];
   }
 
   V identity_;
