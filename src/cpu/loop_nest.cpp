@@ -9,6 +9,7 @@ using namespace ir;
 LoopNest LoopNest::inside(const Node& region) const {
   // A carry into a third loop is too rare to be worth its arithmetic.
   constexpr size_t kDeepest = 2;
+  if (region.op != Op::Parallel && region.op != Op::Loop) return *this;
   LoopNest nest = *this;
   for (size_t dim = 0; dim < region.symbols.size(); ++dim) {
     if (!region.symbols[dim].is_constant())

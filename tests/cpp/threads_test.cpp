@@ -1,6 +1,8 @@
 #include "cpu/threads.h"
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <cfenv>
 
 #include "sandbox.h"
