@@ -52,8 +52,14 @@ struct Ranges {
     r.task(r.context, thread, r.start(thread, threads), r.start(thread + 1, threads));
   }
 
-  static void run_turns(void* self, int thread, int /*threads*/) {
+  static void run_turns(void* self, int thread, int threads) {
     Ranges& r = *static_cast<Ranges*>(self);
+    // A share's first turn is its owner's, whom the team must wait for anyway.
+    for (int share = thread; share < r.shares; share += threads) {
+      const int64_t begin = r.start(share, r.shares);
+      const int64_t end = std::min(begin + r.turn, r.start(share + 1, r.shares));
+      if (begin < end) r.task(r.context, thread, begin, end);
+    }
     for (int visited = 0; visited < r.shares; ++visited) {
       const int share = (thread + visited) % r.shares;
       const std::atomic_ref next(r.cursors[share].next);
@@ -105,7 +111,7 @@ void cpu::run_ranges(int64_t count, int threads, int64_t turns, RangeTask task, 
   ranges.shares = std::min(threads, Ranges::kMostShares);
   ranges.turn = std::max<int64_t>(count / (turns * threads), 1);
   for (int share = 0; share < ranges.shares; ++share)
-    ranges.cursors[share].next = ranges.start(share, ranges.shares);
+    ranges.cursors[share].next = ranges.start(share, ranges.shares) + ranges.turn;
   run_on_threads(threads, Ranges::run_turns, &ranges);
 }
 

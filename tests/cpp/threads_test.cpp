@@ -50,7 +50,8 @@ TEST(Threads, RangesCoverEachIterationOnce) {
       for (const int turns : {0, 2, 32}) {
         Visits visits(count);
         cpu::run_ranges(count, threads, turns, visit, &visits);
-        EXPECT_EQ(std::ranges::count(visits, 1), count) << threads << " threads, " << turns;
+        EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), count)
+            << threads << " threads, " << turns;
       }
     }
   }
