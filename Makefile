@@ -6,8 +6,9 @@ JOBS ?= $(shell nproc)
 BUILD := build/dev
 BIN := $(abspath $(VENV))/bin
 DEV := PATH="$(BIN):$$PATH" PYTHONPATH="$(CURDIR)/python"
-# Kernels that tests compile stay out of the user's own cache.
-TEST := $(DEV) TEGULA_CACHE_DIR="$(CURDIR)/build/kernel-cache"
+# Kernels that tests compile stay out of the user's own cache. Idle threads sleep, since spinning
+# would take the cores from the other test processes.
+TEST := $(DEV) OMP_WAIT_POLICY=passive TEGULA_CACHE_DIR="$(CURDIR)/build/kernel-cache"
 
 CXX_FILES = $(shell find include src python/bindings tests examples -name '*.h' -o -name '*.cpp' -o -name '*.c')
 SHIM := python/tegula/torch/device/shim
