@@ -1,5 +1,6 @@
 """How a call's time and memory grow with the size of its data."""
 
+import ctypes
 import functools
 import json
 import subprocess
@@ -11,7 +12,7 @@ from peers import Data, Shape
 from scaling import peak_kilobytes
 from sweep import WORKLOADS
 
-# Even the first is too large for a cache, which would flatter it.
+# Even the first fills a typical last-level cache, which would flatter a smaller one.
 SHAPES = {"base": (1024, 16384), "rows": (10240, 16384), "width": (1024, 163840)}
 # Ten times the work, and a fifth more for a machine's noise.
 LIMIT = 12
@@ -22,6 +23,7 @@ def measure(number: int, shape: Shape) -> list[float]:
     workload = WORKLOADS[number]
     workload.ours(*workload.arguments((1, shape[1]), Data()))
     call = functools.partial(workload.ours, *workload.arguments(shape, Data()))
+    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what the process has kept
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak
     before = peak_kilobytes()
     call()
