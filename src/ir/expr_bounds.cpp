@@ -106,14 +106,23 @@ Bound sum_of_bounds(const Expr& e, bool upper) {
   return e.is_constant() || varies_in_kernel(e) ? std::nullopt : Bound(e);
 }
 
-/// What is left of a run-time size, `n - i % 3`, has no constant bound, but its other terms may.
-Bound bound_of_varying_part(const Expr& e, bool upper) {
+/// What is left of a run-time size, as in `n - i % 3` or `min(stop, n) - i % 3`, has no constant
+/// bound. But the other terms may, and that one has a bound of its own.
+Bound bound_in_parts(const Expr& e, bool upper) {
   std::vector<Term> terms(e.terms().begin(), e.terms().end());
   std::erase_if(terms, [](const Term& term) { return !varies_in_kernel(Expr({term}, 0)); });
-  if (terms.empty() || terms.size() == e.terms().size()) return std::nullopt;
-  const Expr varying(std::move(terms), 0);
-  const Bound bound = bound_of(varying, upper);
-  return bound ? Bound(e - varying + *bound) : std::nullopt;
+  if (!terms.empty() && terms.size() < e.terms().size()) {
+    const Expr varying(std::move(terms), 0);
+    const Bound bound = bound_of(varying, upper);
+    return bound ? Bound(e - varying + *bound) : std::nullopt;
+  }
+  for (const Term& term : terms) {
+    const Bound own = terms.size() > 1 ? bound_of(term, upper) : std::nullopt;
+    if (!own || own->is_constant()) continue;
+    const Bound rest = bound_of(e - Expr({term}, 0), upper);
+    return rest ? Bound(*own + *rest) : std::nullopt;
+  }
+  return std::nullopt;
 }
 
 /// The prover sees terms cancel, as in `i - 7 * (i / 7)`, and has dropped any clamp that it could.
@@ -126,7 +135,7 @@ Bound bound_of(const Expr& e, bool upper) {
   const int64_t sign = upper ? 1 : -1;
   const auto holds = [&](int64_t most) { return proves_nonnegative(most - sign * e); };
   int64_t proved = is_tile_extent(sum) ? sign * sum->constant_term() - 1 : kLargestTileExtent;
-  if (!holds(proved)) return sum ? sum : bound_of_varying_part(e, upper);
+  if (!holds(proved)) return sum ? sum : bound_in_parts(e, upper);
   for (int64_t step = 2 * kLargestTileExtent; step > 0; step /= 2) {
     if (holds(proved - step)) proved -= step;
   }

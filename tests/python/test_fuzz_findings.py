@@ -29,3 +29,15 @@ def test_a_slice_in_a_loop_of_one_turn_has_a_bound_whatever_its_step():
         return out
 
     assert np.array_equal(function(X, np.array([4]))[0], [X[:3].sum()] * 5)
+
+
+def test_a_slice_from_a_remainder_to_tensor_data_has_a_bound():
+    @tg.jit(dynamic=True)
+    def function(x, n):
+        out = tg.zeros((2,), dtype=x.dtype)
+        for i in tg.parallel(2):
+            for j in tg.loop(0, x.shape[0] % 17, n[0] + 4):
+                out[i] += tg.abs(x)[j % 3 : n[1]].sum()
+        return out
+
+    assert list(function(X, np.array([0, 6]))) == [X[:6].sum() + X[1:6].sum()] * 2
