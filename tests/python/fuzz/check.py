@@ -31,6 +31,17 @@ def assert_same(actual, expected, what):
         raise Mismatch(f"{what}: {actual}, not {expected}")
 
 
+def calculate(code, operands):
+    step = tg.jit(eval(f"lambda {', '.join(operands)}: {code}", {"tg": tg}), dynamic=False)
+    return step.reference(*operands.values())
+
+
+def is_dot_product(code, operands):
+    if "matmul" not in code and "conv" not in code:
+        return False
+    return calculate(code.replace(", out_layout='nz'", ""), operands).shape[-1:] in [(), (1,)]
+
+
 def check_twins(program):
     """Runs the lines one at a time, in NumPy where they have a twin and else in the calculator."""
 
@@ -52,10 +63,9 @@ def check_twins(program):
                 for name in names
                 if re.search(rf"\b{name}\b", line.code) and name not in ("np", "loops", "write")
             ]
-            step = tg.jit(eval(f"lambda {', '.join(used)}: {line.code}", {"tg": tg}), dynamic=False)
-            result = step.reference(*(names[name] for name in used))
-            is_product = "matmul" in line.code or "conv" in line.code
-            if is_product and program.dynamic is not False and result.shape[-1:] in [(), (1,)]:
+            operands = {name: names[name] for name in used}
+            result = calculate(line.code, operands)
+            if program.dynamic is not False and is_dot_product(line.code, operands):
                 return  # a dot product's order of summing depends on which sizes are constants
         if line.name:
             names[line.name] = np.asarray(result)
