@@ -21,7 +21,7 @@ constexpr int64_t kLargestPrefetchedBytes = int64_t{128} << 10;
 
 /// A transposed copy and a reduction of columns prefetch for themselves.
 bool takes_prefetches(const Program& program, const Node& sweep) {
-  return sweep.vector_axis + 1 == std::ssize(sweep.shape) && !transposed_copy(program, sweep);
+  return !reduces_columns(sweep) && !transposed_copy(program, sweep);
 }
 
 void plan_prefetches(const Program& program, const Block& block, const LoopNest& loops,
@@ -123,8 +123,7 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int 
   MemoryHints hints;
   // These prefetch their own operands, and their tiles are blocks of columns.
   const auto takes_columns = [](const Node& node) {
-    return node.op == Op::Matmul ||
-           (node.op == Op::Sweep && node.vector_axis + 1 < std::ssize(node.shape));
+    return node.op == Op::Matmul || (node.op == Op::Sweep && reduces_columns(node));
   };
   if (any_node(parallel.body, takes_columns)) {
     plan_row_prefetches(program, parallel.body, hints);

@@ -80,10 +80,8 @@ class SweepEmitter {
     if (dim < sweep_.vector_axis)
       return c_.count_up(axes_[dim], sweep_.shape[dim], [&] { outer_loops(dim + 1); });
     if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const VectorAccess&) {});
-    reduces_columns() ? reduce_columns() : reduce_rows();
+    reduces_columns(sweep_) ? reduce_columns() : reduce_rows();
   }
-
-  bool reduces_columns() const { return sweep_.vector_axis + 1 < std::ssize(axes_); }
 
   /// Prints the last two dims as one call, if the sweep only transposes them.
   bool print_transposed_copy() {
@@ -210,7 +208,7 @@ class SweepEmitter {
     const std::string end = span.is_chunk ? "chunk_end" : c_.print(span.extent);
     c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
     if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
-      if (vector_cost(sweep_) <= kShortBody && !reduces_columns())
+      if (vector_cost(sweep_) <= kShortBody && !reduces_columns(sweep_))
         c_.out.line("#pragma GCC unroll 2");
       c_.out.block(text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
                    with(std::nullopt));

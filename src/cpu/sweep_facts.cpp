@@ -15,6 +15,8 @@ int vector_cost(const Node& sweep) {
   return cost;
 }
 
+bool reduces_columns(const Node& sweep) { return sweep.vector_axis + 1 < std::ssize(sweep.shape); }
+
 bool is_private(const Program& program, const Node& parallel, const Node& atomic) {
   const auto is_rival = [&](const Node& node) {
     return &node != &atomic && node.op == Op::Atomic &&
@@ -37,7 +39,7 @@ std::optional<TransposedCopy> transposed_copy(const Program& program, const Node
   const Block& body = sweep.body;
   const size_t rank = sweep.shape.size();
   if (body.size() != 2 || body[0]->op != Op::Load || body[1]->op != Op::Store || rank < 2 ||
-      sweep.vector_axis + 1 != std::ssize(sweep.shape))
+      reduces_columns(sweep))
     return std::nullopt;
   const std::vector<Expr> axes = axes_of(sweep.shape);
   const auto side = [&](const Node& access, const Expr& along,

@@ -10,6 +10,9 @@ namespace tegula::cpu {
 /// Roughly the instructions that a Sweep takes for each vector; at least 1.
 int vector_cost(const ir::Node& sweep);
 
+/// Whether a Sweep reduces, with a kept dim across the lanes.
+bool reduces_columns(const ir::Node& sweep);
+
 /// Whether no other iteration of the kernel can reach what an indexed Atomic updates.
 bool is_private(const ir::Program& program, const ir::Node& parallel, const ir::Node& atomic);
 
