@@ -107,9 +107,14 @@ def nn_stub() -> str:
     return formatted(f"{NN_STUB_HEAD}\n{''.join(functions)}")
 
 
+def as_cell(text: str) -> str:
+    return text.replace("|", r"\|")
+
+
 def manual() -> str:
     rows = [
-        f"| `{name}{inspect.signature(op)}` | {op.__doc__} |\n" for name, op in _core.ops.items()
+        f"| `{name}{inspect.signature(op)}` | {as_cell(op.__doc__)} |\n"
+        for name, op in _core.ops.items()
     ]
     prose = MANUAL.read_text().partition(TABLE_HEADING)[0]
     return f"{prose}{TABLE_HEADING}\n| Operation | Result |\n| --- | --- |\n{''.join(rows)}"
