@@ -69,7 +69,7 @@ void Rehearsal::rehearse(const step::Launch& step) {
   // A launch needs no less for being larger, and this is more than any device runs at once.
   constexpr int64_t kPlenty = INT32_MAX;
   const codegen::KernelCode& code = executable_.script().kernels[step.kernel];
-  EvaluatedLaunch evaluated(code, addresses_.data(), symbols_.data(), host_);
+  EvaluatedLaunch evaluated(executable_, step.kernel, addresses_.data(), symbols_.data(), host_);
   codegen::Launch& launch = evaluated.launch;
   launch.iterations = value_of(code.iterations).value_or(kPlenty);
   launch.iteration_work = value_of(code.iteration_work).value_or(kPlenty);

@@ -69,13 +69,8 @@ int64_t evaluate(const Atom& atom, const int64_t* symbols, const int64_t* axes) 
   if (atom.is_symbol()) return symbols[atom.id];
   if (atom.kind == Kind::Axis) return axes[atom.id];
   const int64_t a = evaluate(atom.operands.front(), symbols, axes);
-  if (atom.kind == Kind::NonNegative) return a >= 0 ? 1 : 0;
-  if (atom.kind == Kind::IsZero) return a == 0 ? 1 : 0;
-  const int64_t b = evaluate(atom.operands[1], symbols, axes);
-  if (atom.kind == Kind::FloorDiv) return b <= 0 ? 0 : a / b - (a % b < 0 ? 1 : 0);
-  if (atom.kind == Kind::Min) return std::min(a, b);
-  if (atom.kind == Kind::Max) return std::max(a, b);
-  return evaluate_real(static_cast<RealOp>(atom.id), a, b);
+  return evaluate_on(atom, a,
+                     atom.operands.size() > 1 ? evaluate(atom.operands[1], symbols, axes) : 0);
 }
 
 /// An atom like `atom` over new operands, simplified afresh.
@@ -320,6 +315,17 @@ std::optional<Expr> slope(const Expr& e, const Expr& variable) {
     if (degree == 1) terms.push_back(std::move(rest));
   }
   return Expr(std::move(terms), 0);
+}
+
+int64_t evaluate_on(const Atom& atom, int64_t a, int64_t b) {
+  switch (atom.kind) {
+    case Kind::NonNegative: return a >= 0 ? 1 : 0;
+    case Kind::IsZero: return a == 0 ? 1 : 0;
+    case Kind::FloorDiv: return b <= 0 ? 0 : a / b - (a % b < 0 ? 1 : 0);
+    case Kind::Min: return std::min(a, b);
+    case Kind::Max: return std::max(a, b);
+    default: return evaluate_real(static_cast<RealOp>(atom.id), a, b);
+  }
 }
 
 int64_t evaluate(const Expr& e, const int64_t* symbols, const int64_t* axes) {

@@ -161,6 +161,8 @@ std::optional<Expr> slope(const Expr& e, const Expr& variable);
 
 /// `symbols` is indexed by id. Arithmetic wraps.
 int64_t evaluate(const Expr& e, const int64_t* symbols, const int64_t* axes = nullptr);
+/// An atom that is no variable, given the values of its operands.
+int64_t evaluate_on(const Atom& atom, int64_t a, int64_t b);
 
 /// Valid C++ too, given `floor_div`, `min` and `max`. `name` may choose how an atom is written.
 using Namer = std::function<std::optional<std::string>(const Atom&)>;

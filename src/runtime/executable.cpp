@@ -55,7 +55,7 @@ class Runner {
   void operator()(const step::Launch& step) {
     const codegen::KernelCode& code = script_.kernels[step.kernel];
     const codegen::Kernel& kernel = executable_.kernel(step.kernel);
-    EvaluatedLaunch evaluated(code, slots_.data(), symbols_, host_);
+    EvaluatedLaunch evaluated(executable_, step.kernel, slots_.data(), symbols_, host_);
     codegen::Launch& launch = evaluated.launch;
     if (launch.iterations <= 0) return;
     std::optional<MessageLog> log;
@@ -111,6 +111,16 @@ class Runner {
   SmallBuffer<void*, 256> slots_;
 };
 
+std::vector<ir::ExprTape> launch_values_of(const Script& script) {
+  std::vector<ir::ExprTape> tapes;
+  for (const codegen::KernelCode& code : script.kernels) {
+    std::vector<ir::Expr> exprs = code.parameters;
+    exprs.insert(exprs.end(), {code.iterations, code.scratch_bytes, code.iteration_work});
+    tapes.emplace_back(exprs);
+  }
+  return tapes;
+}
+
 }  // namespace
 
 size_t byte_count(DType dtype, std::span<const int64_t> shape) {
@@ -125,16 +135,17 @@ size_t byte_count(DType dtype, std::span<const int64_t> shape) {
   return bytes;
 }
 
-EvaluatedLaunch::EvaluatedLaunch(const codegen::KernelCode& code, void* const* slots,
-                                 const int64_t* symbols, const Host& host) {
-  for (const int slot : code.buffers) buffers.append() = slots[slot];
-  for (const ir::Expr& parameter : code.parameters)
-    parameters.append() = ir::evaluate(parameter, symbols);
+EvaluatedLaunch::EvaluatedLaunch(const Executable& executable, size_t kernel, void* const* slots,
+                                 const int64_t* symbols, const Host& host)
+    : parameters(executable.launch_values_[kernel].size()) {
+  for (const int slot : executable.script_.kernels[kernel].buffers) buffers.append() = slots[slot];
+  executable.launch_values_[kernel].evaluate(symbols, parameters.data());
+  const std::span<const int64_t> sizes = parameters.span().last(3);
   launch = {.buffers = buffers.data(),
             .parameters = parameters.data(),
-            .iterations = ir::evaluate(code.iterations, symbols),
-            .scratch_bytes = ir::evaluate(code.scratch_bytes, symbols),
-            .iteration_work = ir::evaluate(code.iteration_work, symbols),
+            .iterations = sizes[0],
+            .scratch_bytes = sizes[1],
+            .iteration_work = sizes[2],
             .stream = host.stream(),
             .most_threads = host.most_threads(),
             .repeatable = host.wants_repeatable()};
@@ -158,7 +169,13 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
   }
   kernels_ = backend.build(codes);
   script_ = write_script(program, std::move(codes), backend.name());
+  launch_values_ = launch_values_of(script_);
 }
+
+Executable::Executable(Script script, codegen::Kernels kernels)
+    : script_(std::move(script)),
+      kernels_(std::move(kernels)),
+      launch_values_(launch_values_of(script_)) {}
 
 void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
   if (host.stream().device.is_cuda()) cuda::begin_call(host.stream(), arrays);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/backend.h"
+#include "ir/expr_tape.h"
 #include "ir/signature.h"
 #include "runtime/host.h"
 #include "runtime/steps.h"
@@ -12,16 +13,6 @@ namespace tegula {
 /// The size of a contiguous array. Throws if that overflows.
 size_t byte_count(DType dtype, std::span<const int64_t> shape);
 
-/// A kernel's buffers and expressions, evaluated for one call.
-struct EvaluatedLaunch {
-  EvaluatedLaunch(const codegen::KernelCode& code, void* const* slots, const int64_t* symbols,
-                  const Host& host);
-
-  SmallBuffer<void*, 64> buffers;
-  SmallBuffer<int64_t, 256> parameters;
-  codegen::Launch launch;
-};
-
 class Executable {
  public:
   /// Runs the passes, prints the kernels and builds them.
@@ -29,8 +20,7 @@ class Executable {
   Executable(const ir::Program& traced, const codegen::Backend& backend,
              std::span<const passes::Pass> passes);
   /// From kernels that were built before.
-  Executable(Script script, codegen::Kernels kernels)
-      : script_(std::move(script)), kernels_(std::move(kernels)) {}
+  Executable(Script script, codegen::Kernels kernels);
 
   /// `symbols` comes from `Signature::bind`, and receives those that the program binds. On a GPU
   /// this only queues the work, unless the program binds one.
@@ -40,8 +30,22 @@ class Executable {
   const codegen::Kernel& kernel(size_t position) const { return *kernels_[position]; }
 
  private:
+  friend struct EvaluatedLaunch;
+
   Script script_;
   codegen::Kernels kernels_;
+  /// For each kernel: its parameters, and then its iterations, scratch and work.
+  std::vector<ir::ExprTape> launch_values_;
+};
+
+/// A kernel's buffers and expressions, evaluated for one call.
+struct EvaluatedLaunch {
+  EvaluatedLaunch(const Executable& executable, size_t kernel, void* const* slots,
+                  const int64_t* symbols, const Host& host);
+
+  SmallBuffer<void*, 64> buffers;
+  SmallBuffer<int64_t, 256> parameters;
+  codegen::Launch launch;
 };
 
 }  // namespace tegula

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "ir/expr_tape.h"
 #include "ir/index_map.h"
 
 namespace tegula::ir {
@@ -79,6 +80,8 @@ class RandomExpressions {
     return evaluate(e, points_[point].data(), &points_[point][3]);
   }
 
+  const int64_t* symbols(size_t point) const { return points_[point].data(); }
+
  private:
   int64_t between(int64_t low, int64_t high) {
     return std::uniform_int_distribution<int64_t>(low, high)(random_);
@@ -111,6 +114,23 @@ TEST(Expr, SimplifyingKeepsEveryValueAndProofsHold) {
     }
   }
   EXPECT_GT(proofs, 1000);
+}
+
+TEST(Expr, ATapeGivesEveryValue) {
+  const std::vector<Expr> axes = {scalar_symbol(3), scalar_symbol(4)};
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    RandomExpressions expressions(seed);
+    const std::array samples = {expressions.make(4), expressions.make(2), expressions.make(0)};
+    std::vector<Expr> exprs;
+    for (const Sample& sample : samples) exprs.push_back(substitute_axes(sample.expr, axes));
+    const ExprTape tape(exprs);
+    for (size_t point = 0; point < kPoints; ++point) {
+      std::array<int64_t, samples.size()> results{};
+      tape.evaluate(expressions.symbols(point), results.data());
+      for (size_t k = 0; k < samples.size(); ++k)
+        ASSERT_EQ(results[k], samples[k].values[point]) << seed << ": " << to_string(exprs[k]);
+    }
+  }
 }
 
 TEST(Expr, AReshapeLeavesNoDivisionInAContiguousAddress) {
