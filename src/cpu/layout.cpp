@@ -17,8 +17,9 @@ namespace {
 constexpr StoragePolicy kKeep = {Buffer::Kind::Local, 2, 2, 2};
 /// Beyond the cache, a round trip to memory costs as much as a few transcendental functions.
 constexpr StoragePolicy kStream = {Buffer::Kind::Local, 40, 40, 40};
-/// Half of a typical L2 cache; the rows being loaded and stored need the rest.
-constexpr int64_t kMostKeptBytes = int64_t{512} << 10;
+/// A core's share of a typical last-level cache. On Zen 3, softmax and a quantising norm at a width
+/// of 262144 took 0.6 times as long with their values kept there as computed anew.
+constexpr int64_t kMostKeptBytes = int64_t{4} << 20;
 
 /// Rough instructions per element with lanes along `dim`.
 double cost_along(const Sweep& sweep, std::span<const Expr> offsets, size_t dim, int lanes) {

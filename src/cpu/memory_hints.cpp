@@ -16,8 +16,9 @@ namespace {
 /// An output of this size would push all else out of a typical last-level cache, and its own start
 /// too, so no reader loses by its bypassing the cache.
 constexpr int64_t kStreamedBytes = int64_t{32} << 20;
-/// Two tiles of each of a few buffers must fit in the L2 cache.
-constexpr int64_t kLargestPrefetchedBytes = int64_t{128} << 10;
+/// Two tiles of each of a few buffers must fit in a core's share of the last-level cache. On Zen 3,
+/// rows of this size still gained up to 7%.
+constexpr int64_t kLargestPrefetchedBytes = int64_t{512} << 10;
 
 /// A transposed copy and a reduction of columns prefetch for themselves.
 bool takes_prefetches(const Program& program, const Node& sweep) {

@@ -50,7 +50,7 @@ def test_a_map_transposes_as_little_as_it_can(transposed, copies):
 
 def test_transposed_rows_are_turned_once_and_keep_their_bits():
     softmax = tg.jit(lambda x: tg.softmax(x, -1), dynamic=True)
-    for shape in [(2, 17), (31, 600), (33, 4097), (70, 2), (5, 150_000)]:
+    for shape in [(2, 17), (31, 600), (33, 4097), (70, 2), (2, 1_100_000)]:
         x = random(shape) / 50
         np.testing.assert_array_equal(softmax(np.asfortranarray(x)), softmax(x))
     assert "load_strided" not in source_of(softmax, np.asfortranarray(x))
