@@ -337,28 +337,33 @@ class SweepEmitter {
       for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
         c_.out.line("band", k, ".add(turn, ", name(reduce.operands[0]), ");");
       });
-      c_.out.line("if (", row, " + gap >= stop) break;");
     };
-    const auto add_band = [&](const VectorAccess& access) {
-      for (size_t k = 0; k < totals_.size(); ++k)
-        c_.out.line("auto band", k, " = lanes", k, ".begin_band(", place, ", gap);");
-      c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
-      c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] { add_turn(access); });
-      for (size_t k = 0; k < totals_.size(); ++k)
-        c_.out.line("lanes", k, ".end_band(", place, ", band", k, ");");
-    };
-    const auto add_bands = [&] {
-      const std::string head = text("for (int64_t start = ", first, "; start < ", end);
-      c_.out.block(head + "; start += kBandTurns * gap)", [&] {
-        c_.out.line("const int64_t stop = min(start + kBandTurns * gap, ", end, ");");
-        c_.out.block("for (int64_t top = start; top < min(start + gap, stop); ++top)",
-                     [&] { vector_loop({sweep_.shape[sweep_.vector_axis]}, add_band); });
+    const auto add_bands = [&](bool are_full) {
+      vector_loop({sweep_.shape[sweep_.vector_axis]}, [&](const VectorAccess& access) {
+        for (size_t k = 0; k < totals_.size(); ++k)
+          c_.out.line("auto band", k, " = lanes", k, ".begin_band(", place, ", gap);");
+        c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
+        c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
+          add_turn(access);
+          if (!are_full) c_.out.line("if (", row, " + gap >= stop) break;");
+        });
+        for (size_t k = 0; k < totals_.size(); ++k)
+          c_.out.line("lanes", k, ".end_band(", place, ", band", k, ");");
       });
     };
     c_.out.line("const int64_t gap = band_gap(", end, " - ", first, ");");
-    // A copy for the usual gap has no choices left in its loop: a plain sum takes half the time.
-    if (is_short) c_.out.block("if (gap == kTreeLanes)", add_bands);
-    c_.out.block(is_short ? "else" : "", add_bands);
+    const std::string head = text("for (int64_t start = ", first, "; start < ", end);
+    c_.out.block(head + "; start += kBandTurns * gap)", [&] {
+      c_.out.line("const int64_t stop = min(start + kBandTurns * gap, ", end, ");");
+      c_.out.block("for (int64_t top = start; top < min(start + gap, stop); ++top)", [&] {
+        // A copy for the usual band has no choices left in its loop: a sum takes half the time.
+        if (is_short) {
+          c_.out.block("if (gap == kTreeLanes && top + (kBandTurns - 1) * gap < stop)",
+                       [&] { add_bands(true); });
+        }
+        c_.out.block(is_short ? "else" : "", [&] { add_bands(false); });
+      });
+    });
     fold("lanes", text("min(gap, ", end, " - ", first, ")"));
   }
 

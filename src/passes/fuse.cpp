@@ -219,7 +219,9 @@ class Grouper {
     }
     if (!has_too_few_rows(statement, columns, is_broadcast))
       return place_chain({&statement, 1}, after);
-    return place_chain(split_by_chunks(scratch_, statement, target_.tree), after);
+    // Columns are shared out in blocks, so a single chunk gains nothing from a kernel of its own.
+    const bool spares = columns && target_.has_run_time_tiles && !is_overwritten;
+    return place_chain(split_by_chunks(scratch_, statement, target_.tree, spares), after);
   }
 
   /// A result that `is_broadcast` back over the data is worth keeping in the kernel that uses it.
@@ -271,12 +273,12 @@ class Grouper {
     const auto made = std::ranges::find_if(
         members.rbegin(), members.rend(),
         [&](const Member& member) { return touches_result(statement, member.statement); });
+    if ((made != members.rend() && made->statement.root->op == Op::Accumulate) ||
+        (statement.reduce != nullptr && statement.reduce->order == Order::Lanes))
+      return "it totals the partial results of a reduction that threads share";
     if (made == members.rend()) return "it overwrites what other rows of an earlier kernel read";
     const Node& root = *made->statement.root;
     const std::string source = root.origin ? text("the result of ", root.origin->op) : "its input";
-    if (root.op == Op::Accumulate ||
-        (statement.reduce != nullptr && statement.reduce->order == Order::Lanes))
-      return "it totals the partial results of a reduction that threads share";
     return text("it needs ", source, " from other rows, which other threads make");
   }
 

@@ -48,24 +48,28 @@ Value partials_or_rows(Builder& builder, Value partials, Value source, const Exp
   return builder.reindex_or(partials, to_partials, builder.reindex(source, to_rows));
 }
 
-/// The statement that stores the results of the chunks, and the one that totals them.
-std::vector<Statement> finish_chunks(Builder& builder, const Statement& reduction, Value per_chunk,
-                                     bool chunks_are_first) {
-  const int buffer = add_temporary(builder, reduction, per_chunk->shape);
-  const Node* chunks = builder.store(buffer, IndexMap::identity(per_chunk->shape), per_chunk);
-  const Value total =
-      reduce_lanes(builder, reduction, load_rotated(builder, buffer, chunks_are_first ? 1 : 0));
-  return {Statement(*chunks), Statement(*builder.copy(*reduction.root, {total}))};
+/// The statement that stores the total of each of `rows` in a new temporary.
+Statement store_totals(Builder& builder, const Statement& reduction, Value rows) {
+  const Value totals = reduce_lanes(builder, reduction, rows);
+  const int buffer = add_temporary(builder, reduction, totals->shape);
+  return Statement(*builder.store(buffer, IndexMap::identity(totals->shape), totals));
+}
+
+/// The statement that takes the reduction's place, given the results of its chunks.
+Statement total_of_chunks(Builder& builder, const Statement& reduction, Value per_chunk) {
+  return Statement(*builder.copy(*reduction.root, {reduce_lanes(builder, reduction, per_chunk)}));
 }
 
 }  // namespace
 
 std::vector<Statement> split_by_chunks(Builder& builder, const Statement& reduction,
-                                       ReductionTree tree) {
+                                       ReductionTree tree, bool spares_single_chunk) {
   builder.set_origin(reduction.reduce->origin);
   const Expr& length = reduction.domain().back();
+  const Expr is_split = spares_single_chunk ? at_least(length, tree.chunk + 1) : 1;
+  const Expr chunk_length = min(length, tree.chunk);
   const Shape domain =
-      joined(joined({ceil_div(length, tree.chunk)}, reduction.kept()), {min(length, tree.chunk)});
+      joined(joined({is_split * ceil_div(length, tree.chunk)}, reduction.kept()), {chunk_length});
   const std::vector<Expr> axes = axes_of(domain);
   IndexMap map{domain, {axes.begin() + 1, axes.end()}};
   map.index.back() = axes.front() * tree.chunk + axes.back();
@@ -74,8 +78,23 @@ std::vector<Statement> split_by_chunks(Builder& builder, const Statement& reduct
   const Primitive primitive = reduction.reduce->primitive;
   const DType dtype = reduction.source->dtype;
   const Value identity = builder.constant(dtype, domain, identity_of(primitive, dtype));
-  const Value chunks = builder.reindex_or(reduction.source, map, identity);
-  return finish_chunks(builder, reduction, reduce_lanes(builder, reduction, chunks), true);
+  const Statement chunks =
+      store_totals(builder, reduction, builder.reindex_or(reduction.source, map, identity));
+  const Value per_chunk = load_rotated(builder, chunks.root->buffer, 1);
+  if (is_split == 1) return {chunks, total_of_chunks(builder, reduction, per_chunk)};
+
+  // Either this reduction or that of the chunks is empty, so neither has a choice in its loop.
+  const Shape& kept = reduction.kept();
+  const IndexMap unsplit = IndexMap::identity(joined(kept, {(1 - is_split) * chunk_length}));
+  const Statement single =
+      store_totals(builder, reduction, builder.reindex(reduction.source, unsplit));
+  IndexMap to_chunks = IndexMap::identity(joined(kept, {max(domain.front(), 1)}));
+  IndexMap to_single = to_chunks;
+  to_chunks.require_nonnegative(is_split - 1);
+  to_single.index.pop_back();
+  const Value either =
+      builder.reindex_or(per_chunk, to_chunks, builder.load(single.root->buffer, to_single));
+  return {chunks, single, total_of_chunks(builder, reduction, either)};
 }
 
 std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reduction,
@@ -107,10 +126,9 @@ std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reducti
   // With the kept dims first, the last two statements have the same rows and share a kernel.
   const Value lanes = partials_or_rows(builder, load_rotated(builder, partials, 2),
                                        reduction.source, accumulate->condition, tree.chunk);
-  std::vector<Statement> statements =
-      finish_chunks(builder, reduction, reduce_lanes(builder, reduction, lanes), false);
-  statements.insert(statements.begin(), Statement(*accumulate));
-  return statements;
+  const Statement chunks = store_totals(builder, reduction, lanes);
+  return {Statement(*accumulate), chunks,
+          total_of_chunks(builder, reduction, load_rotated(builder, chunks.root->buffer, 0))};
 }
 
 }  // namespace tegula::passes

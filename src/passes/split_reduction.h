@@ -7,8 +7,11 @@
 namespace tegula::passes {
 
 /// First one result for each chunk, then their total.
+///
+/// With `spares_single_chunk`, the first statement is empty in calls that have one chunk at most.
+/// Another, which has the rows of the total and so shares its kernel, then reduces the source.
 std::vector<Statement> split_by_chunks(ir::Builder& builder, const Statement& reduction,
-                                       ir::ReductionTree tree);
+                                       ir::ReductionTree tree, bool spares_single_chunk);
 
 /// First an Accumulate, whose dim 0 is the reduced one, into one partial total for each chunk and
 /// lane; then the total of each chunk, and the total of those. The first statement can run among

@@ -91,6 +91,15 @@ def test_one_kernel_matches_the_calculator_and_pytorch(job, width, isa):
 
 
 @pytest.mark.parametrize("job", JOBS)
+def test_rows_too_long_to_keep_are_computed_anew(job):
+    arguments = arguments_for(job, 2, 2_200_003)
+    for dynamic in (True, False):
+        function = tg.jit(getattr(row_kernels, job), dynamic=dynamic)
+        JOBS[job][0](arguments, function(*arguments))
+    assert "kept0 + j" not in function.compile(*arguments).kernels[0].source
+
+
+@pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("layout", ODD_LAYOUTS)
 def test_strides_change_no_bit(job, layout, isa):
     # The widths after the first are run-time values here, so each layout compiles little.
@@ -150,6 +159,19 @@ def test_few_rows_are_read_again_for_a_column_sum_with_the_same_bits(width, isa)
     function.verify(x[:40])
     plans = [tg.jit(function, dynamic=False).compile(x[:rows]) for rows in (255, 256)]
     assert ["temporary" in plan.explain() for plan in plans] == [False, True]
+
+
+@pytest.mark.parametrize("width", [5, 300])
+def test_columns_of_one_chunk_take_one_launch(width, isa):
+    function = tg.jit(lambda x: (x.sum(0), (x > 300).any(0)), dynamic=True)
+    for rows in (0, 1, 131, 4096, 4097):
+        x = normal(rows, (rows, width)) * 100
+        before = tg.stats().launches
+        total, is_large = function(x)
+        assert tg.stats().launches - before == (2 if rows > 4096 else 1)
+        assert bits(total) == bits(tg.sum.reference(x, 0))
+        assert np.array_equal(is_large, (x > 300).any(0))
+    assert "totals the partial results" in function.compile(x).explain()
 
 
 def test_rows_that_are_overwritten_are_not_read_again():

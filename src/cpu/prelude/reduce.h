@@ -158,8 +158,11 @@ class StoredLanes {
   }
 
   V before(int64_t i, int64_t column) { return i < kTreeLanes ? identity_ : slot(i, column); }
+  /// `column` is a multiple of kLanes.
   V& slot(int64_t i, int64_t column) {
-    return slots_[(i & (kTreeLanes - 1)) * pitch_ + floor_div(column, kLanes)];
+    V* const row = slots_ + (i & (kTreeLanes - 1)) * pitch_;
+    if constexpr (sizeof(V) < kLanes) return row[floor_div(column, kLanes)];  // A mask of bits.
+    return *reinterpret_cast<V*>(reinterpret_cast<char*>(row) + column * (sizeof(V) / kLanes));
   }
 
   V identity_;
