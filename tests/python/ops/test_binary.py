@@ -101,7 +101,8 @@ def integer_table(bits):
 def function_value(rough, precise, dtype, *operands):
     """NumPy's float64 result, which follows C99, refined by mpmath where float64 is tested."""
     operands = np.broadcast_arrays(*(np.asarray(v).astype(np.float64) for v in operands))
-    true = rough(*operands)
+    # C99 leaves signalling NaNs open: glibc's pow(sNaN, 0) is NaN, and NumPy's on AVX-512 is 1.
+    true = rough(*(np.where(np.isnan(v), np.nan, v) for v in operands))
     is_plain = np.all([np.isfinite(v) & (v != 0) for v in [*operands, true]], axis=0)
     if dtype == "float64":
         with mpmath.workprec(120):
