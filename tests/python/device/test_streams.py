@@ -128,7 +128,13 @@ def test_workspace_is_not_taken_from_a_tensor_that_later_work_reads():
 def test_a_worker_that_runs_out_of_memory_does_not_wait_for_itself(option):
     long = torch.ones(1 << 20).to("tegula")
     long.sort()
-    tegula.empty_cache()
+    # The limit only stops growth, so use up the room that is left beside live tensors.
+    option("memory_limit_mb", 1)
+    hoard = []
+    with pytest.raises(torch.OutOfMemoryError):
+        while True:
+            hoard.append(torch.empty_like(long))
+    option("memory_limit_mb", 0)
     with pytest.raises(torch.OutOfMemoryError), stalled(torch.Stream()) as stream, stream:
         long.sort()
         option("memory_limit_mb", 1)
