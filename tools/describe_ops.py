@@ -113,7 +113,7 @@ def as_cell(text: str) -> str:
 
 def manual() -> str:
     rows = [
-        f"| `{name}{inspect.signature(op)}` | {as_cell(op.__doc__)} |\n"
+        f"| `{name}{inspect.signature(op)}` | {as_cell(op.__doc__ or '')} |\n"
         for name, op in _core.ops.items()
     ]
     prose = MANUAL.read_text().partition(TABLE_HEADING)[0]
