@@ -15,6 +15,9 @@ ROUNDS = 21
 SECONDS_PER_SAMPLE = 0.01
 # Such a call is a sample by itself, and no cache holds its data.
 LONG_CALL_SECONDS = 0.04
+# Without AVX-512, one bf16 matmul can take PyTorch many seconds.
+SLOW_CALL_SECONDS = 1.5
+SLOW_ROUNDS = 3
 
 
 def restart_without_page_faults() -> None:
@@ -45,8 +48,12 @@ def race(
     """
     calls = {}
     for name, contender in contenders.items():
-        _seconds_per_call(contender, 3, wait)
-        seconds = _seconds_per_call(contender, 3, wait)
+        contender()  # may compile
+        seconds = _seconds_per_call(contender, 2, wait)
+        if seconds > SLOW_CALL_SECONDS:
+            rounds = SLOW_ROUNDS
+        else:
+            seconds = _seconds_per_call(contender, 3, wait)
         calls[name] = (
             1 if seconds > LONG_CALL_SECONDS else max(3, round(SECONDS_PER_SAMPLE / seconds))
         )

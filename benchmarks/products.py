@@ -88,8 +88,15 @@ def measure(
     return [case, duration(own), duration(peer), speed, verdict(peer / own, target, suffix="x")]
 
 
+# Where PyTorch has no fast kernel for a dtype, it does best to widen the operands.
+MATMULS: dict[torch.dtype, list[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]]] = {
+    torch.float32: [torch.mm],
+    torch.bfloat16: [torch.mm, lambda a, b: (a.float() @ b.float()).bfloat16()],
+    torch.int8: [torch._int_mm, lambda a, b: (a.double() @ b.double()).int()],
+}
+
+
 def cpu_matmul(title: str, dtype: torch.dtype, target: float) -> None:
-    peer = torch._int_mm if dtype == torch.int8 else torch.mm
     rows = []
     for m, size in ((1536, 1536), (1, 4096), (16, 4096), (128, 4096)):
         a, b = random((m, size), dtype, "cpu"), random((size, size), dtype, "cpu")
@@ -103,7 +110,9 @@ def cpu_matmul(title: str, dtype: torch.dtype, target: float) -> None:
             packed = functools.partial(blocked_matmul, a, tg.to_blocked(b), size)
             cases[", b blocked"] = (packed, [b, transposed])
         for layout, (ours, weights) in cases.items():
-            peers: list[Contender] = [functools.partial(peer, a, each) for each in weights]
+            peers: list[Contender] = [
+                functools.partial(peer, a, each) for peer in MATMULS[dtype] for each in weights
+            ]
             case = f"{m}x{size}x{size}{layout}"
             rows.append(measure(case, ours, peers, expected, m * size * size, target))
     print_table(title, HEADER, rows)
