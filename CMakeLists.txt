@@ -21,8 +21,8 @@ if(TEGULA_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${TEGULA_CCACHE})
 endif()
 
-# The calculator's arithmetic must round and wrap exactly as the kernels' does.
-add_compile_options(-ffp-contract=off -fwrapv -Wall -Wextra -Wno-missing-field-initializers)
+include(cmake/exact_arithmetic.cmake)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(TEGULA_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

@@ -9,6 +9,11 @@ file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE tegula)
+# See bindings/daemon_threads.cpp.
+foreach(name PyEval_RestoreThread PyGILState_Ensure PyObject_Call PyObject_Vectorcall
+             PyObject_VectorcallMethod)
+  target_link_options(_core PRIVATE "LINKER:--wrap=${name}")
+endforeach()
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tegula)

@@ -92,7 +92,7 @@ def stub() -> str:
         if first_type == "Operand" and result != "Any":
             forms = [([f"{first}: Tensor", *rest[1:]], result) for rest in ways] + forms
         functions.append(definitions(name, op, forms))
-        if getattr(_core.Tensor, name, None) is op:
+        if first_type == "Operand" and name != "view":
             methods.append(definitions(name, op, [(["self", *rest[1:]], result) for rest in ways]))
     body = "".join(f"    {line}\n" for line in "".join(methods).splitlines())
     return formatted(f"{STUB_HEAD}\n{''.join(functions)}\nclass _TensorMethods:\n{body}")

@@ -22,7 +22,7 @@ struct Kernel {
 
 /// The arguments of a call: tensors, and scalars, which are all run-time values. To specialise on
 /// a value, capture it in the function or ask the Scalar for it.
-using Arguments = std::vector<Operand>;
+using Arguments = OperandList;
 
 /// A function compiled for one kind of call.
 class Plan {

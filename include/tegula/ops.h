@@ -139,7 +139,7 @@ Tensor bitwise_or(In x, In y);
 Tensor bitwise_xor(In x, In y);
 Tensor bitwise_left_shift(In x, In y);
 Tensor bitwise_right_shift(In x, In y);
-Tensor combine(const std::vector<Operand>& tensors, Combine op = Combine::Sum);
+Tensor combine(const OperandList& tensors, Combine op = Combine::Sum);
 
 // Comparison, logic and selection.
 Tensor eq(In x, In y, bool packed = false);
@@ -203,8 +203,8 @@ Tensor expand(In x, const Sizes& shape, const OptionalSizes& valid_shape = {});
 Tensor block_broadcast(In x, const Scalar& width);
 Tensor repeat_interleave(In x, const Scalar& repeats, OptionalDim dim = {});
 Tensor flip(In x, const Dims& dims);
-Tensor cat(const std::vector<Operand>& tensors, int64_t dim = 0);
-Tensor stack(const std::vector<Operand>& tensors, int64_t dim = 0);
+Tensor cat(const OperandList& tensors, int64_t dim = 0);
+Tensor stack(const OperandList& tensors, int64_t dim = 0);
 Tensor pad(In x, const Sizes& pad, const Scalar& value = 0);
 Tensor triu(In x, const Scalar& diagonal = 0);
 Tensor tril(In x, const Scalar& diagonal = 0);
@@ -244,7 +244,7 @@ struct CacheOptions {
 enum class Join { Add, Multiply };
 Tensor gather(In x, int64_t dim, In index, const ReadOptions& options = {});
 Tensor index_select(In x, int64_t dim, In index, const ReadOptions& options = {});
-Tensor index(In x, const std::vector<Operand>& indices, const ReadOptions& options = {});
+Tensor index(In x, const OperandList& indices, const ReadOptions& options = {});
 Tensor gather_pattern(In x, const Scalar& period, const Scalar& phase = 0);
 Tensor paged_gather(In pool, In index, In block_table, int64_t block_size,
                     const PagedOptions& options = {});
@@ -254,9 +254,9 @@ Tensor scatter(In x, int64_t dim, In index, In src, std::optional<Join> reduce =
                const WriteOptions& options = {});
 Tensor scatter_(In x, int64_t dim, In index, In src, std::optional<Join> reduce = {},
                 const WriteOptions& options = {});
-Tensor index_put(In x, const std::vector<Operand>& indices, In values, bool accumulate = false,
+Tensor index_put(In x, const OperandList& indices, In values, bool accumulate = false,
                  const WriteOptions& options = {});
-Tensor index_put_(In x, const std::vector<Operand>& indices, In values, bool accumulate = false,
+Tensor index_put_(In x, const OperandList& indices, In values, bool accumulate = false,
                   const WriteOptions& options = {});
 Tensor index_add(In x, int64_t dim, In index, In source, const Scalar& alpha = 1,
                  const WriteOptions& options = {});
@@ -291,7 +291,7 @@ void loop(const Scalar& start, const Scalar& stop, const Scalar& step,
           const std::function<void(const Scalar&)>& body, Location where = Location());
 void when(In cond, const std::function<void()>& body);
 void check(In cond, const std::string& message);
-void depend(const std::vector<Operand>& tensors);
+void depend(const OperandList& tensors);
 
 struct Placed {
   Operand src;
@@ -302,9 +302,8 @@ Tensor assemble_(In dst, const std::vector<Placed>& pieces, bool parallel = fals
 Tensor atomic_(In dst, In src, const Sizes& offsets, Atomic op = Atomic::Add);
 
 // Debugging. Each `{}` in `format` or `path` takes one of `arguments`.
-void print_if(In cond, const std::string& format, const std::vector<Operand>& arguments = {});
-void dump(In x, const std::string& path, const std::vector<Operand>& arguments = {},
-          In cond = true);
+void print_if(In cond, const std::string& format, const OperandList& arguments = {});
+void dump(In x, const std::string& path, const OperandList& arguments = {}, In cond = true);
 /// A constant outside `jit`, so it can be tested with `if`.
 Scalar allclose(In a, In b, const Scalar& rtol = 1e-5, const Scalar& atol = 1e-8,
                 bool equal_nan = false);
@@ -407,5 +406,11 @@ inline Tensor operator+=(In x, In y) { return update_(x, x + y); }
 inline Tensor operator-=(In x, In y) { return update_(x, x - y); }
 inline Tensor operator*=(In x, In y) { return update_(x, x * y); }
 inline Tensor operator/=(In x, In y) { return update_(x, x / y); }
+inline Tensor operator%=(In x, In y) { return update_(x, x % y); }
+inline Tensor operator&=(In x, In y) { return update_(x, x & y); }
+inline Tensor operator|=(In x, In y) { return update_(x, x | y); }
+inline Tensor operator^=(In x, In y) { return update_(x, x ^ y); }
+inline Tensor operator<<=(In x, In y) { return update_(x, x << y); }
+inline Tensor operator>>=(In x, In y) { return update_(x, x >> y); }
 
 }  // namespace tegula

@@ -13,6 +13,7 @@
 
 namespace tegula {
 
+class Operand;
 struct TensorState;
 
 using Sizes = std::vector<Scalar>;
@@ -49,6 +50,17 @@ class Tensor {
   Tensor(Array array);
   explicit Tensor(std::shared_ptr<const TensorState> state) : state_(std::move(state)) {}
 
+  /// A handle that is copied or assigned in the body of a `parallel`, `loop` or `when` cannot be
+  /// used after that body, or in its next iteration.
+  Tensor(const Tensor& other);
+  Tensor(Tensor&&) noexcept = default;
+  /// `x = y` moves the handle.
+  Tensor& operator=(const Tensor& other) &;
+  /// `x[i] = y`, like any assignment to a temporary, writes the elements.
+  // NOLINTNEXTLINE(misc-unconventional-assign-operator)
+  Tensor operator=(const Operand& source) const&&;
+  ~Tensor() = default;
+
   DType dtype() const;
   int ndim() const;
   Sizes shape() const;
@@ -60,17 +72,22 @@ class Tensor {
   Tensor T(Location where = Location()) const;
   Tensor mT(Location where = Location()) const;
   Tensor to(DType dtype, Location where = Location()) const;
-  /// NumPy's basic indexing. Inside `jit` the result aliases this tensor.
+  /// NumPy's basic indexing. The result aliases this tensor.
   Tensor operator[](const Subscripts& subscripts) const;
 
   bool is_traced() const;
-  /// The real array; an error for a traced tensor.
+  /// Of the real array; an error for a traced tensor.
+  Device device() const;
+  /// The real array; an error for a traced tensor. An op's result is contiguous, so for a view that
+  /// is not, each call brings a read-only copy up to date.
   const Array& array() const;
 
   const TensorState& state() const { return *state_; }
+  const Scope* assigned_in() const { return assigned_in_.get(); }
 
  private:
   std::shared_ptr<const TensorState> state_;
+  std::shared_ptr<const Scope> assigned_in_;
 };
 
 /// What ops take: a tensor or a weak scalar. It also notes the caller's line for error messages.
@@ -91,6 +108,23 @@ class Operand {
  private:
   std::variant<Tensor, Scalar> value_;
   Location where_;
+};
+
+/// What ops take for several operands: a braced list, or any range, such as what `split` returns.
+struct OperandList : std::vector<Operand> {
+  OperandList() = default;
+  OperandList(std::initializer_list<Operand> list) : vector(list) {}
+  template <typename Range>
+    requires requires(const Range& range) { Operand(*range.begin()); }
+  OperandList(const Range& range, Location at = Location()) {
+    for (const auto& item : range) {
+      if constexpr (std::same_as<decltype(item), const Operand&>) {
+        push_back(item);
+      } else {
+        emplace_back(item, at);
+      }
+    }
+  }
 };
 
 /// One dim, several, or by default all. Negative dims count from the end.

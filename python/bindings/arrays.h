@@ -36,6 +36,8 @@ void load();
 bool is_array(nb::handle object);
 void import_array(nb::handle object, Imported& imported);
 nb::object new_array(DType dtype, std::span<const int64_t> shape, void*& data);
+/// An array of the elements that `part` describes, which keeps `base` alive.
+nb::object view_within(nb::handle base, const Array& part);
 }  // namespace numpy
 
 namespace torch {
@@ -73,6 +75,9 @@ void drop_finished();
 /// A tg.DeviceArray for the legacy default stream.
 nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
                             void*& data);
+bool is_device_array(nb::handle object);
+/// As `numpy::view_within`.
+nb::object device_view_within(nb::handle base, Array part);
 /// Makes a new tg.DeviceArray of uint8 one of pairs of float4_e2m1.
 void mark_as_float4(nb::handle device_array);
 

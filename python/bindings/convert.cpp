@@ -116,8 +116,7 @@ std::vector<int64_t> Convert<std::vector<int64_t>>::from(nb::handle object,
   return list_from<int64_t>(object, parameter);
 }
 
-std::vector<Operand> Convert<std::vector<Operand>>::from(nb::handle object,
-                                                         std::string_view parameter) {
+OperandList Convert<OperandList>::from(nb::handle object, std::string_view parameter) {
   if (!is_sequence(object)) wrong_type(object, parameter, "a list or tuple of tensors");
   return list_from<Operand>(object, parameter);
 }

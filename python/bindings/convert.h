@@ -24,7 +24,7 @@ TEGULA_PARAMETER(DType, "DTypeLike");
 TEGULA_PARAMETER(Dims, "int | Sequence[int] | None");
 TEGULA_PARAMETER(Sizes, "Integer | Sequence[Integer]");
 TEGULA_PARAMETER(std::vector<int64_t>, "int | Sequence[int]");
-TEGULA_PARAMETER(std::vector<Operand>, "Sequence[Operand]");
+TEGULA_PARAMETER(OperandList, "Sequence[Operand]");
 TEGULA_PARAMETER(Rounding, "Rounding");
 TEGULA_PARAMETER(Precision, "Precision");
 TEGULA_PARAMETER(Join, R"(Literal["add", "multiply"])");

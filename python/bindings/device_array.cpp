@@ -7,7 +7,7 @@
 namespace tegula::python {
 namespace {
 
-/// Contiguous, and written on the legacy default stream. As in DLPack, the shape of float4_e2m1
+/// Written on the legacy default stream. As in DLPack, the shape of float4_e2m1
 /// counts pairs, and the dtypes that DLPack lacks are uint8.
 struct DeviceArray {
   Array array;
@@ -66,6 +66,13 @@ nb::object new_device_array(Device device, DType dtype, std::span<const int64_t>
   array.strides = strides_of(array);
   data = array.data;
   return nb::cast(DeviceArray{std::move(array)});
+}
+
+bool is_device_array(nb::handle object) { return nb::isinstance<DeviceArray>(object); }
+
+nb::object device_view_within(nb::handle base, Array part) {
+  part.owner = nb::cast<const DeviceArray&>(base).array.owner;
+  return nb::cast(DeviceArray{std::move(part)});
 }
 
 void mark_as_float4(nb::handle device_array) {

@@ -1,6 +1,6 @@
 // The table through which the PyTorch device runs plans.
 #include <algorithm>
-#include <set>
+#include <map>
 #include <utility>
 
 #include "../tegula/torch/device/shim/plan_api.h"
@@ -13,7 +13,15 @@ namespace api = device::api;
 
 static_assert(api::kMostDims == ir::kMaxRank && api::kDTypeCount == kDTypeCount);
 
-const Variant& variant_of(const void* plan) { return *static_cast<const Variant*>(plan); }
+struct KeptPlan {
+  std::shared_ptr<const Variant> variant;
+  /// Null but for a user's `custom_op`.
+  Guards* guards;
+  /// Owns them.
+  nb::object attachment;
+};
+
+const Variant& variant_of(const void* plan) { return *static_cast<const KeptPlan*>(plan)->variant; }
 
 ir::ArrayView view_of(const api::Array& array, int gpu) {
   const auto dtype = static_cast<DType>(array.dtype);
@@ -85,7 +93,11 @@ bool bind(const api::Call& call) noexcept {
   try {
     const Views views(call);
     const ir::Arguments arguments{views.span(), {call.scalars, call.scalar_count}};
-    return variant_of(call.plan).traced().signature.bind(arguments, call.symbols);
+    if (!variant_of(call.plan).traced().signature.bind(arguments, call.symbols)) return false;
+    Guards* guards = static_cast<const KeptPlan*>(call.plan)->guards;
+    if (guards == nullptr) return true;
+    const nb::gil_scoped_acquire locked;
+    return guards->hold();
   } catch (const std::exception&) {
     // The trace that follows meets the same trouble, and can explain it.
     return false;
@@ -136,8 +148,18 @@ void bind_device_plans(nb::module_& module) {
       "device_plan",
       [](const Plan& plan) {
         // Never freed, since a stream may still run a plan while Python shuts down.
-        static auto* const kept = new std::set<std::shared_ptr<const Variant>>;
-        return reinterpret_cast<uintptr_t>(kept->insert(plan.variant).first->get());
+        static auto* const kept = new std::map<const Variant*, KeptPlan>;
+        Guards* guards =
+            plan.attachment.is_valid() ? Attachment::of(plan.attachment).guards.get() : nullptr;
+        if (guards != nullptr && !guards->can_ever_hold()) {
+          fail(ErrorKind::Trace,
+               here("custom_op")
+                   .describe(text("the function changes ", guards->what_changed(),
+                                  " and uses it. Change it outside, and pass it as an argument")));
+        }
+        const auto entry =
+            kept->try_emplace(plan.variant.get(), KeptPlan{plan.variant, guards, plan.attachment});
+        return reinterpret_cast<uintptr_t>(&entry.first->second);
       },
       "What stands for the plan in that table. It lasts as long as the process.");
 }

@@ -5,6 +5,7 @@
 #include "../tegula/torch/device/shim/gpu_api.h"
 #include "cuda/faults.h"
 #include "runtime/native_library.h"
+#include "support/thread_message.h"
 
 namespace tegula::python {
 namespace {
@@ -13,14 +14,12 @@ using device::GpuFailure;
 
 template <typename Body>
 GpuFailure caught(const Body& body) noexcept {
-  thread_local std::string message;
   try {
     body();
     return {};
   } catch (const std::exception& error) {
     const auto* own = dynamic_cast<const Error*>(&error);
-    message = error.what();
-    return {message.c_str(), own != nullptr && own->kind() == ErrorKind::Index};
+    return {set_thread_message(error.what()), own != nullptr && own->kind() == ErrorKind::Index};
   }
 }
 

@@ -7,6 +7,7 @@ namespace {
 
 struct PythonDType {
   DType value;
+  std::optional<Py_hash_t> hash = {};
 };
 
 std::array<nb::handle, kDTypeCount> dtype_objects;
@@ -17,6 +18,36 @@ std::optional<DType> dtype_named(std::string_view name) {
     if (numpy_name(static_cast<DType>(i)) == name) return static_cast<DType>(i);
   }
   return std::nullopt;
+}
+
+/// Equal objects must hash alike, but NumPy's and PyTorch's dtypes do not. So ours follows
+/// PyTorch's if that is loaded by now, and a lookup that would miss the other kind is refused.
+Py_hash_t hash_of(PythonDType& dtype) {
+  if (!dtype.hash) {
+    const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
+    const std::string name = numpy_name(dtype.value);
+    const nb::object twin = nb::getattr(
+        torch, dtype.value == float4_e2m1 ? "float4_e2m1fn_x2" : name.c_str(), nb::none());
+    dtype.hash =
+        nb::hash(twin.is_none() ? nb::module_::import_("numpy").attr("dtype")(name.c_str()) : twin);
+  }
+  if (Trace::is_active()) {
+    nb::module_::import_("tegula._dtypes")
+        .attr("refuse_missed_key")(dtype_object(dtype.value), *dtype.hash);
+  }
+  return *dtype.hash;
+}
+
+/// As `dtype_from`, and also "float32" or `float`, which NumPy's dtypes equal.
+std::optional<DType> dtype_like(nb::handle object) {
+  if (const std::optional<DType> dtype = dtype_from(object)) return dtype;
+  if (!PyUnicode_Check(object.ptr()) && !PyType_Check(object.ptr())) return std::nullopt;
+  try {
+    return dtype_from(nb::module_::import_("numpy").attr("dtype")(object));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -61,10 +92,10 @@ void bind_dtypes(nb::module_& module) {
       .def("__repr__",
            [](const PythonDType& self) { return from_text(text("tegula.", self.value)); })
       .def("__reduce__", [](const PythonDType& self) { return from_text(to_string(self.value)); })
-      .def("__hash__", [](const PythonDType& self) { return static_cast<int>(self.value); })
+      .def("__hash__", hash_of)
       .def(
           "__eq__",
-          [](const PythonDType& self, nb::handle other) { return dtype_from(other) == self.value; },
+          [](const PythonDType& self, nb::handle other) { return dtype_like(other) == self.value; },
           nb::arg().none());
   module.def(
       "is_dtype", [](nb::handle object) { return dtype_from(object).has_value(); },

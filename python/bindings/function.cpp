@@ -2,10 +2,13 @@
 
 #include <nanobind/stl/optional.h>
 
+#include "calls.h"
 #include "convert.h"
+#include "eager_views.h"
 #include "host.h"
 #include "plan.h"
 #include "runtime/devices.h"
+#include "watch.h"
 
 namespace tegula::python {
 namespace {
@@ -25,6 +28,18 @@ nb::object as_signed(nb::handle seeds) {
 
 }  // namespace
 
+void Function::traverse(Visitor& visit) const {
+  visit(parameters_.function);
+  for (const Parameter& parameter : parameters_.list) visit(parameter.default_value);
+  traces_.traverse(visit);
+  retracing_.traverse(visit);
+}
+
+void Function::clear() {
+  traces_.clear();
+  retracing_.clear();
+}
+
 /// One call of a Function.
 class Call {
  public:
@@ -37,12 +52,17 @@ class Call {
   nb::object run_inline() const {
     std::vector<nb::object> values;
     for (PyObject* value : slots_.values.span()) values.push_back(nb::borrow(value));
-    return run_body(values);
+    return run_body(values, /*is_inlined=*/true);
   }
 
   /// Outside a trace.
   nb::object run_or_differentiate() {
     take_leaves(function_.is_differentiable_);
+    if (function_.gives_views_ != nullptr && function_.gives_views_(slots_.values.span())) {
+      nb::object views = eager_views(
+          leaves_, [&](StandIns stand_ins) { return run_body(replaced(stand_ins), false); });
+      if (views.is_valid()) return views;
+    }
     if (!leaves_.needs_gradients()) return run(find());
     nb::dict arguments;
     for (const Parameter& parameter : function_.parameters_.list)
@@ -56,22 +76,26 @@ class Call {
     return find();
   }
 
+  /// As `select`, for a search that tries many arguments on purpose.
+  const Variant& select_quietly() {
+    may_warn_ = false;
+    return select();
+  }
+
+  /// As `select`, for a plan. A first trace may have set up state that later ones find ready.
+  const Variant& select_lasting() {
+    const Variant& first = select();
+    return Attachment::of(attachment_).can_ever_hold() ? first : find();
+  }
+
   const Variant& find() {
-    const size_t hash = leaves_.hash();
-    // Comparing keys may run Python code, and with it other threads, so no iterator is held.
-    SmallBuffer<const Function::Specialization*, 4> candidates;
-    for (auto [it, end] = function_.specializations_.equal_range(hash); it != end; ++it)
-      candidates.append() = &it->second;
-    for (const Function::Specialization* candidate : candidates.span()) {
-      if (leaves_.matches(candidate->key)) specialization_ = candidate;
-    }
-    if (specialization_ == nullptr) {
-      Function::Specialization fresh{leaves_.key(),
-                                     std::make_shared<Dispatcher>(function_.dynamic_)};
-      specialization_ = &function_.specializations_.emplace(hash, std::move(fresh))->second;
-    }
-    const Variant* found = specialization_->dispatcher->find(leaves_.arguments(), symbols_);
-    return found != nullptr ? *found : trace();
+    specialization_ = function_.traces_.specialization_for(leaves_);
+    entry_ = specialization_->dispatcher.find(leaves_.arguments(), symbols_, [](void* attachment) {
+      return Attachment::of(static_cast<PyObject*>(attachment)).holds();
+    });
+    if (entry_ == nullptr) trace();
+    attachment_ = Attachment::object_of(*entry_);
+    return *entry_->variant;
   }
 
   void require_fit(const Plan& plan) {
@@ -80,13 +104,21 @@ class Call {
       reject_plan_call("they nest differently, or one that it specialised on has another value");
     bind_plan_call(*plan.variant, plan.argument_kinds, plan.argument_kinds, leaves_.arguments(),
                    symbols_);
+    attachment_ = plan.attachment;
+    const Attachment& attachment = Attachment::of(attachment_);
+    if (attachment.holds()) return;
+    fail(ErrorKind::Trace, here("Plan").describe(text(
+                               attachment.guards->what_changed(),
+                               " has changed since this plan was compiled, and a plan never "
+                               "compiles again. Compile another, or call the function itself")));
   }
 
   Plan plan(const Variant& selected, const std::string& target) const {
-    std::shared_ptr<const Variant> variant(specialization_->dispatcher, &selected);
-    if (!target.empty()) variant = variant->retargeted(target);
+    const std::shared_ptr<const Variant> variant =
+        target.empty() ? entry_->variant : selected.retargeted(target);
     compile(*variant);
-    return {nb::borrow(self_), specialization_->key, variant, leaves_.argument_kinds()};
+    return {nb::borrow(self_), specialization_->key, variant, leaves_.argument_kinds(),
+            nb::borrow(attachment_)};
   }
 
   nb::object run(const Variant& variant) {
@@ -120,27 +152,6 @@ class Call {
   }
 
  private:
-  /// Also notes the arguments, for the next trace to be compared with.
-  std::string why_traced() const {
-    // A copy, since comparing keys may run Python code, and with it other threads.
-    const std::vector<Key> last = function_.last_traced_;
-    std::vector<Key> keys;
-    std::string changed;
-    for (const Parameter& parameter : function_.parameters_.list) {
-      Leaves own;
-      own.add(slots_.values[keys.size()], parameter.is_size);
-      if (changed.empty() && !last.empty() && !own.matches(last[keys.size()]))
-        changed = to_text(parameter.name);
-      keys.push_back(own.key());
-    }
-    function_.last_traced_ = std::move(keys);
-    const std::string misfit =
-        why_none_fits(*specialization_->dispatcher, leaves_.argument_kinds(), leaves_.arguments());
-    if (!misfit.empty() || changed.empty()) return misfit;
-    return text("the argument '", changed,
-                "' has a new value, type or nesting, on which it specialises");
-  }
-
   /// Finding the caller's line is too slow for every call, so it is added to errors afterwards.
   template <typename Subject, typename Action>
   void blaming_caller(const Subject& subject, const Action& action) const {
@@ -183,29 +194,54 @@ class Call {
     }
   }
 
-  nb::object run_body(std::span<const nb::object> values) const {
-    if (!function_.native_) return function_.parameters_.call(self_.attr("__wrapped__"), values);
-    const OpScope scope(here(function_.name_));
-    return function_.native_(values);
+  nb::object run_body(std::span<const nb::object> values, bool is_inlined) const {
+    if (function_.native_) {
+      const OpScope scope(here(function_.name_));
+      return function_.native_(values);
+    }
+    const nb::object body = self_.attr("__wrapped__");
+    const auto call = [&] { return function_.parameters_.call(body, values); };
+    Watch* watch = Watch::current();
+    // The defaults of the outermost function are arguments like any other.
+    return watch == nullptr || function_.is_ours_ ? call() : watch->run(body, is_inlined, call);
   }
 
-  const Variant& trace() {
+  std::vector<nb::object> replaced(StandIns& stand_ins) const {
+    std::vector<nb::object> values;
+    for (const Parameter& parameter : function_.parameters_.list)
+      values.push_back(stand_ins.replace(slots_.values[values.size()], parameter.is_size));
+    return values;
+  }
+
+  ResultLayout trace_body(StandIns stand_ins, Watch& watch, Dispatcher::Returned& returned) const {
+    const nb::object result = run_body(replaced(stand_ins), /*is_inlined=*/false);
+    const OpScope scope(returned.origin);
+    stand_ins.require_unchanged();
+    watch.note_result(result);
+    return {result, returned.values};
+  }
+
+  void trace() {
+    const Retracing::Cause cause =
+        function_.retracing_.find_cause(function_.parameters_, slots_, leaves_, *specialization_);
+    function_.traces_.make_room();
+    Watch watch;
     const auto tracer = [&](const std::vector<Tensor>& tensors,
                             const std::vector<Scalar>& scalars) {
-      StandIns stand_ins(tensors, scalars);
-      std::vector<nb::object> values;
-      for (const Parameter& parameter : function_.parameters_.list) {
-        values.push_back(stand_ins.replace(slots_.values[values.size()], parameter.is_size));
-      }
-      const nb::object result = run_body(values);
       Dispatcher::Returned returned{.origin = here(function_.name_)};
-      const OpScope scope(returned.origin);
-      stand_ins.require_unchanged();
-      returned.layout = std::make_shared<const ResultLayout>(result, returned.values);
+      ResultLayout layout = trace_body({tensors, scalars}, watch, returned);
+      nb::list roots;
+      roots.append(self_);
+      for (PyObject* value : slots_.values.span()) roots.append(nb::handle(value));
+      returned.attachment = Attachment{std::move(layout), watch.finish(roots)}.shared();
       return returned;
     };
-    return specialization_->dispatcher->trace(leaves_.arguments(), leaves_.scalar_kinds(), tracer,
-                                              symbols_, why_traced());
+    entry_ = specialization_->dispatcher.trace(leaves_.arguments(), leaves_.scalar_kinds(), tracer,
+                                               symbols_, cause.reason);
+    if (!watch.has_run() || !may_warn_) return;
+    function_.retracing_.warn_if_frequent(
+        cause, function_.name_,
+        watch.line_that_needed(cause.symbol, entry_->variant->traced().signature));
   }
 
   static void compile(const Variant& variant) {
@@ -219,9 +255,8 @@ class Call {
     const ir::Traced& traced = variant.traced();
     note_writes(traced.signature, leaves_);
     PythonHost host(leaves_);
-    run(host);
-    host.finish(traced.results);
-    return static_cast<const ResultLayout*>(variant.result_layout())->build([&](int position) {
+    host.run(traced.results, [&] { run(host); });
+    return Attachment::of(attachment_).layout.build([&](int position) {
       return host.result(traced.results[position], symbols_.data());
     });
   }
@@ -232,23 +267,15 @@ class Call {
   std::vector<nb::object> converted_;
   Leaves leaves_;
   Symbols symbols_;
-  const Function::Specialization* specialization_ = nullptr;
+  // Held, since another thread may evict them.
+  std::shared_ptr<Specialization> specialization_;
+  Dispatcher::EntryRef entry_;
+  /// The entry's, or the plan's.
+  nb::handle attachment_;
+  bool may_warn_ = true;
 };
 
 namespace {
-
-/// Runs `action` as the body of a raw type slot.
-template <typename Action>
-PyObject* as_slot(const Action& action) noexcept {
-  try {
-    return action().release().ptr();
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (...) {
-    set_python_error(std::current_exception());
-  }
-  return nullptr;
-}
 
 // Raw slots, since nanobind's own dispatch would be a tenth of a warm call.
 PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords) {
@@ -269,6 +296,11 @@ PyObject* call_plan(PyObject* self, PyObject* arguments, PyObject* keywords) {
     call.require_fit(plan);
     return call.run(*plan.variant);
   });
+}
+
+int clear_function(PyObject* self) {
+  if (nb::inst_ready(self)) nb::inst_ptr<Function>(self)->clear();
+  return 0;
 }
 
 /// Makes a Function in a class a method, as a plain function would be.
@@ -294,15 +326,25 @@ Parameters parameters_from(const nb::list& described) {
   return parameters;
 }
 
+/// The Python function whose defaults are those of `callable`, or null.
+nb::object owner_of_defaults(nb::handle callable) {
+  if (PyMethod_Check(callable.ptr())) callable = PyMethod_GET_FUNCTION(callable.ptr());
+  const bool is_plain = PyFunction_Check(callable.ptr()) && !nb::hasattr(callable, "__signature__");
+  return is_plain ? nb::borrow(callable) : nb::object();
+}
+
 }  // namespace
 
 void bind_function(nb::module_& module) {
+  bind_attachment(module);
   bind_plan(module, call_plan);
   bind_device_plans(module);
   using Self = nb::pointer_and_handle<Function>;
-  static const std::array<PyType_Slot, 3> slots = {
+  static const std::array<PyType_Slot, 5> slots = {
       {{Py_tp_call, reinterpret_cast<void*>(call_function)},
        {Py_tp_descr_get, reinterpret_cast<void*>(bind_method)},
+       {Py_tp_traverse, reinterpret_cast<void*>(Visitor::slot<Function>)},
+       {Py_tp_clear, reinterpret_cast<void*>(clear_function)},
        {0, nullptr}}};
   nb::class_<Function>(module, "Function", nb::type_slots(slots.data()), nb::dynamic_attr(),
                        nb::is_weak_referenceable(),
@@ -311,11 +353,13 @@ void bind_function(nb::module_& module) {
                        "called in another. Made by `tg.jit`.")
       .def(
           "__init__",
-          [](Function* self, nb::handle name, const nb::list& parameters,
+          [](Function* self, nb::handle name, nb::handle body, const nb::list& described,
              std::optional<bool> dynamic) {
-            new (self) Function(to_text(name), parameters_from(parameters), dynamic);
+            Parameters parameters = parameters_from(described);
+            parameters.function = owner_of_defaults(body);
+            new (self) Function(to_text(name), std::move(parameters), dynamic, is_ours(body));
           },
-          nb::arg("name"), nb::arg("parameters"), nb::arg("dynamic").none())
+          nb::arg("name"), nb::arg("body"), nb::arg("parameters"), nb::arg("dynamic").none())
       .def("__repr__",
            [](Self self) {
              return from_text(text("<tegula function ",
@@ -341,7 +385,7 @@ void bind_function(nb::module_& module) {
       .def("_seconds",
            [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
              Call call(self.h, arguments.ptr(), keywords.ptr());
-             return call.seconds(call.select());
+             return call.seconds(call.select_quietly());
            })
       .def("_hardware",
            [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
@@ -355,7 +399,7 @@ void bind_function(nb::module_& module) {
             const nb::object target =
                 is_array(given) ? nb::none() : keywords.attr("pop")("target", nb::none());
             Call call(self.h, arguments.ptr(), keywords.ptr());
-            return call.plan(call.select(), target.is_none() ? "" : to_text(target));
+            return call.plan(call.select_lasting(), target.is_none() ? "" : to_text(target));
           },
           "Compiles the function for these arguments without running it, and returns the `Plan`. "
           "The keyword `target` is \"cpu\", or as \"cuda:sm_90\", which needs no GPU. By default "

@@ -1,10 +1,9 @@
 // The object behind `@tg.jit` and behind every op.
 #pragma once
 
-#include <unordered_map>
-
 #include "parameters.h"
-#include "trees.h"
+#include "retracing.h"
+#include "traces.h"
 
 namespace tegula::python {
 
@@ -13,34 +12,44 @@ class Function {
   /// Gets the value of each parameter, with stand-ins for the arrays.
   using NativeBody = std::function<nb::object(std::span<const nb::object>)>;
 
-  /// Without a `native` body, the function is the Python object's `__wrapped__`. Keeping it there
-  /// lets the garbage collector see it.
-  Function(std::string name, Parameters parameters, std::optional<bool> dynamic,
-           NativeBody native = {}, bool is_differentiable = false)
+  /// The function is the Python object's `__wrapped__`.
+  Function(std::string name, Parameters parameters, std::optional<bool> dynamic, bool is_ours)
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
-        dynamic_(dynamic),
-        native_(std::move(native)),
-        is_differentiable_(is_differentiable) {}
+        is_ours_(is_ours),
+        traces_(dynamic, is_ours ? kMostVariantsOfOurs : kMostVariants) {}
+  Function(std::string name, Parameters parameters, std::optional<bool> dynamic, NativeBody native,
+           bool is_differentiable)
+      : Function(std::move(name), std::move(parameters), dynamic, /*is_ours=*/true) {
+    native_ = std::move(native);
+    is_differentiable_ = is_differentiable;
+  }
+
+  /// Tegula's own code depends on no Python state, so it is not watched.
+  bool is_ours() const { return is_ours_; }
+
+  /// Says, from the values of the parameters, whether a call gives views of its first.
+  using GivesViews = bool (*)(std::span<PyObject* const>);
+  void set_gives_views(GivesViews test) { gives_views_ = test; }
+
+  void traverse(Visitor& visit) const;
+  void clear();
 
  private:
   friend class Call;
 
-  struct Specialization {
-    Key key;
-    std::shared_ptr<Dispatcher> dispatcher;
-  };
+  /// An op serves every place in a program that calls it.
+  static constexpr size_t kMostVariantsOfOurs = 8 * kMostVariants;
 
   std::string name_;
   Parameters parameters_;
-  std::optional<bool> dynamic_;
+  bool is_ours_;
   NativeBody native_;
   /// A call on tensors that need gradients goes to `tegula.torch`.
-  bool is_differentiable_;
-  /// By the hash of the key. Python's lock guards it.
-  std::unordered_multimap<size_t, Specialization> specializations_;
-  /// Of each argument of the call that was traced last.
-  std::vector<Key> last_traced_;
+  bool is_differentiable_ = false;
+  GivesViews gives_views_ = nullptr;
+  Traces traces_;
+  Retracing retracing_;
 };
 
 }  // namespace tegula::python

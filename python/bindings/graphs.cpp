@@ -14,6 +14,9 @@ struct Placeholder {
   ir::ArrayView view;
 };
 
+/// Every array of every call is tested against it, and nanobind would search for it each time.
+nb::handle placeholder_type;
+
 void make_placeholder(Placeholder* self, nb::handle dtype, const std::vector<int64_t>& shape,
                       const std::vector<int64_t>& strides, int cuda_index,
                       std::optional<uintptr_t> address) {
@@ -41,14 +44,15 @@ struct Blaming {
 }  // namespace
 
 const ir::ArrayView* placeholder_view(nb::handle object) {
-  return nb::isinstance<Placeholder>(object) ? &nb::cast<const Placeholder&>(object).view : nullptr;
+  return object.type().is(placeholder_type) ? &nb::cast<const Placeholder&>(object).view : nullptr;
 }
 
 void bind_graphs(nb::module_& module) {
-  nb::class_<Placeholder>(module, "Placeholder",
-                          "Stands for a PyTorch tensor in `Function.compile`. It has no data.")
-      .def("__init__", make_placeholder, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg("address") = nb::none());
+  placeholder_type =
+      nb::class_<Placeholder>(module, "Placeholder", nb::is_final(),
+                              "Stands for a PyTorch tensor in `Function.compile`. It has no data.")
+          .def("__init__", make_placeholder, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+               nb::arg("address") = nb::none());
   nb::class_<Blaming>(module, "blaming", "A context whose ops count as one, at a given line.")
       .def("__init__", [](Blaming* self, nb::handle op, nb::handle file,
                           int line) { new (self) Blaming{{to_text(op), to_text(file), line}}; })

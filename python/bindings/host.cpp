@@ -41,6 +41,12 @@ void PythonHost::release_workspace(void* block) noexcept {
   std::erase_if(torch_workspace_, [&](const auto& held) { return held.first == block; });
 }
 
+void PythonHost::raise_torch_out_of_memory(std::string_view message) {
+  const nb::object type = nb::module_::import_("tegula._torch_errors").attr("OutOfMemoryError");
+  PyErr_SetObject(type.ptr(), from_text(message).ptr());
+  throw nb::python_error();
+}
+
 void PythonHost::finish(std::span<const ir::Result> results) {
   lock();
   for (const ir::Result& result : results) {

@@ -25,11 +25,25 @@ class PythonHost final : public Host {
     if (unlocked_ == nullptr) unlocked_ = PyEval_SaveThread();
   }
 
-  /// Takes Python's lock back once the work is done or queued, and makes the outputs ready.
-  void finish(std::span<const ir::Result> results);
+  /// Takes Python's lock back once `work` is done or queued, and makes the outputs ready.
+  template <typename Work>
+  void run(std::span<const ir::Result> results, const Work& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      lock();
+      if (leaves_.framework() == Framework::Torch && error.kind() == ErrorKind::Memory)
+        raise_torch_out_of_memory(error.what());
+      throw;
+    }
+    finish(results);
+  }
   nb::object result(const ir::Result& result, const int64_t* symbols) const;
 
  private:
+  [[noreturn]] static void raise_torch_out_of_memory(std::string_view message);
+  void finish(std::span<const ir::Result> results);
+
   void lock() {
     if (unlocked_ != nullptr) PyEval_RestoreThread(std::exchange(unlocked_, nullptr));
   }

@@ -56,8 +56,8 @@ void bind_insight(nb::module_& module) {
   });
   module.def("clear_cache", [] { DiskCache().clear(); });
   module.def("recall", [](nb::handle topic) {
-    const std::optional<DiskCache::Entry> entry = DiskCache().find(note_key(topic));
-    return entry ? from_text(entry->payload) : nb::none();
+    const std::optional<std::string> note = DiskCache().find(note_key(topic));
+    return note ? from_text(*note) : nb::none();
   });
   module.def("remember", [](nb::handle topic, nb::handle note) {
     const DiskCache cache;

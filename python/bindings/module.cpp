@@ -4,9 +4,11 @@
 #include "arrays.h"
 #include "convert.h"
 #include "cpu/isa.h"
+#include "cpu/threads.h"
 #include "cuda/libraries.h"
 #include "device_runtime.h"
 #include "extras.h"
+#include "support/library.h"
 #include "support/process.h"
 #include "tegula/runtime.h"
 
@@ -53,6 +55,13 @@ namespace {
 bool is_interrupted() {
   const nb::gil_scoped_acquire locked;
   return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+}
+
+/// PyTorch hands its count to a new thread only when that asks for it, with `at::get_num_threads`.
+void take_torch_thread_count() {
+  void* const torch = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+  int (*ask)() = nullptr;
+  if (torch != nullptr && find_symbol(torch, "_ZN2at15get_num_threadsEv", ask)) ask();
 }
 
 }  // namespace
@@ -153,6 +162,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* /*payload*/) { set_python_error(thrown); });
   tegula::on_interrupt(is_interrupted);
+  tegula::cpu::on_new_thread(take_torch_thread_count);
   numpy::load();
   bind_dtypes(module);
   bind_device_array(module);

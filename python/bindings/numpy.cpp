@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "runtime/allocator.h"
+#include "support/float_environment.h"
 
 namespace tegula::python {
 namespace {
@@ -59,9 +60,14 @@ const NumPy* api = nullptr;
 
 /// False if the array must be converted first.
 bool describe(const ArrayObject& array, ir::ArrayView& view) {
-  const auto* const found = std::ranges::find(api->dtypes, array.dtype, &nb::handle::ptr);
-  if (found == api->dtypes.end()) return false;
-  view.dtype = static_cast<DType>(found - api->dtypes.begin());
+  // Most arrays have the dtype of the one before. Python's lock guards this.
+  static size_t last = 0;
+  if (api->dtypes[last].ptr() != array.dtype) {
+    const auto* const found = std::ranges::find(api->dtypes, array.dtype, &nb::handle::ptr);
+    if (found == api->dtypes.end()) return false;
+    last = found - api->dtypes.begin();
+  }
+  view.dtype = static_cast<DType>(last);
   view.data = array.data;
   view.rank = array.rank;
   view.device = {};
@@ -79,11 +85,24 @@ const ArrayObject& fields_of(nb::handle array) {
   return *reinterpret_cast<const ArrayObject*>(array.ptr());
 }
 
+/// `strides` are in bytes, or null for a contiguous array.
+nb::object array_over(nb::object owner, DType dtype, std::span<const int64_t> shape,
+                      const int64_t* strides, void* data, int flags) {
+  static_assert(std::is_same_v<Py_ssize_t, int64_t>);
+  // Both calls take over the reference that they are given.
+  nb::object array = checked(api->new_from_descr(
+      api->array_type, api->dtypes[static_cast<size_t>(dtype)].inc_ref().ptr(),
+      static_cast<int>(shape.size()), shape.data(), strides, data, flags, nullptr));
+  if (api->set_base_object(array.ptr(), owner.release().ptr()) != 0) throw nb::python_error();
+  return array;
+}
+
 }  // namespace
 
 nb::object numpy_scalar_value(nb::handle object) {
   if (!PyObject_TypeCheck(object.ptr(), api->scalar_type) || !dtype_from(object.attr("dtype")))
     return {};
+  const DefaultFloatEnvironment keeps_subnormals;
   return object.attr("item")();
 }
 
@@ -146,19 +165,18 @@ void import_array(nb::handle object, Imported& imported) {
 }
 
 nb::object new_array(DType dtype, std::span<const int64_t> shape, void*& data) {
-  static_assert(sizeof(Py_ssize_t) == sizeof(int64_t));
   data = allocate_host(byte_count(dtype, shape));
   PyObject* capsule = PyCapsule_New(
       data, nullptr, [](PyObject* self) { release_host(PyCapsule_GetPointer(self, nullptr)); });
   if (capsule == nullptr) release_host(data);
-  nb::object owner = checked(capsule);
-  // Both calls take over the reference that they are given.
-  nb::object array = checked(api->new_from_descr(
-      api->array_type, api->dtypes[static_cast<size_t>(dtype)].inc_ref().ptr(),
-      static_cast<int>(shape.size()), reinterpret_cast<const Py_ssize_t*>(shape.data()), nullptr,
-      data, kWritable, nullptr));
-  if (api->set_base_object(array.ptr(), owner.release().ptr()) != 0) throw nb::python_error();
-  return array;
+  return array_over(checked(capsule), dtype, shape, nullptr, data, kWritable);
+}
+
+nb::object view_within(nb::handle base, const Array& part) {
+  std::vector<int64_t> strides = part.strides;
+  for (int64_t& stride : strides) stride *= itemsize(part.dtype);
+  return array_over(nb::borrow(base), part.dtype, part.shape, strides.data(), part.data,
+                    part.read_only ? 0 : kWritable);
 }
 
 }  // namespace numpy

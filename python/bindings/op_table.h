@@ -38,6 +38,7 @@ class OpTable {
   void add(const char* name, std::string_view signature, const std::string& doc,
            const std::vector<std::string>& annotations, const char* result, const Body& body);
 
+  Function& operator[](const char* name) const { return nb::cast<Function&>(ops_[name]); }
   const nb::dict& ops() const { return ops_; }
 
  private:

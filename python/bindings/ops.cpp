@@ -181,7 +181,7 @@ void def_reductions(OpTable& t) {
   t.def("prod", typed,
         "The product over `dim`, by default all dims. Integers and bools give int64.", prod);
   t.def("mean", typed, "The mean of floats over `dim`, by default all dims.", mean);
-  t.def("var", "x, dim=None, keepdim=False, *, expand=False, correction=1",
+  t.def("var", "x, dim=None, *, keepdim=False, expand=False, correction=1",
         "The squared deviations from the mean, summed and divided by max(0, n - correction).", var);
   t.def("amax", plain, "The largest element over `dim`; NaN propagates.", amax);
   t.def("amin", plain, "The smallest element over `dim`; NaN propagates.", amin);
@@ -230,6 +230,12 @@ void def_shapes(OpTable& t) {
         "The same elements in row-major order; one size may be -1. Only with `alias` may the "
         "result be written.",
         reshape);
+  for (const char* name :
+       {"permute", "transpose", "unsqueeze", "squeeze", "view", "split", "chunk"})
+    t[name].set_gives_views([](std::span<PyObject* const>) { return true; });
+  t["reshape"].set_gives_views([](std::span<PyObject* const> values) {
+    return Convert<bool>::from(values.back(), "alias");
+  });
   t.def("flatten", "x, start_dim=0, end_dim=-1", "A reshape that joins a run of dims.", flatten);
   t.def("clone", "x", "A copy.", clone);
   t.def("expand", "x, *shape, valid_shape=None", "x broadcast to `shape`, where -1 keeps a size.",
@@ -282,8 +288,8 @@ void def_tiles(OpTable& t) {
       "Makes the tensors complete in memory before anything later starts, so nothing fuses across "
       "it.",
       +[](nb::handle tensors) {
-        depend(is_sequence(tensors) ? Convert<std::vector<Operand>>::from(tensors, "tensors")
-                                    : std::vector{Convert<Operand>::from(tensors, "tensors")});
+        depend(is_sequence(tensors) ? Convert<OperandList>::from(tensors, "tensors")
+                                    : OperandList{Convert<Operand>::from(tensors, "tensors")});
         return nb::object(nb::none());
       });
 }

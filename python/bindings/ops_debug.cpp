@@ -5,8 +5,8 @@ namespace tegula::python {
 namespace {
 
 std::vector<Operand> arguments_from(nb::handle args) {
-  return is_sequence(args) ? Convert<std::vector<Operand>>::from(args, "args")
-                           : std::vector{Convert<Operand>::from(args, "each of args")};
+  return is_sequence(args) ? Convert<OperandList>::from(args, "args")
+                           : OperandList{Convert<Operand>::from(args, "each of args")};
 }
 
 std::string path_from(nb::handle path) {

@@ -5,7 +5,7 @@ namespace tegula::python {
 namespace {
 
 using Mask = const std::optional<Operand>&;
-using Tensors = const std::vector<Operand>&;
+using Tensors = const OperandList&;
 
 void def_reads(OpTable& t) {
   t.def(

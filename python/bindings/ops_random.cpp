@@ -8,7 +8,7 @@ struct Convert<Counter> {
   static std::string annotation() { return "Operand | Sequence[Operand]"; }
   static Counter from(nb::handle object, std::string_view parameter) {
     if (!is_sequence(object)) return {Convert<Operand>::from(object, parameter)};
-    const std::vector<Operand> halves = Convert<std::vector<Operand>>::from(object, parameter);
+    const std::vector<Operand> halves = Convert<OperandList>::from(object, parameter);
     if (halves.size() != 2)
       reject(ErrorKind::Value, parameter, " must be (low, high), got ", halves.size(), " items");
     return {halves[0], halves[1]};

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "convert.h"
+#include "ops/magnitudes.h"
 
 namespace tegula::python {
 namespace {
@@ -140,11 +141,13 @@ std::vector<Described> outline(nb::handle name, const nb::callable& body,
 
   const nb::object returned = body(to_python(tensors), to_python(scalars));
   const OpScope scope(here(to_text(name)));
-  const ir::Traced traced =
-      active->finish(Convert<std::vector<Operand>>::from(returned, "the results"));
+  const ir::Traced traced = active->finish(Convert<OperandList>::from(returned, "the results"));
   for (const auto& [symbol, value] : traced.signature.definitions)
     sizes.define(symbol, sizes.translate(value));
-  for (const Expr& guard : traced.signature.guards) sizes.assume(sizes.translate(guard), Py_NE, 0);
+  for (const Expr& guard : traced.signature.guards) {
+    // The real call checks a limit, which here would fix every size in it.
+    if (!ops::is_limit(guard)) sizes.assume(sizes.translate(guard), Py_NE, 0);
+  }
   std::vector<Described> results;
   results.reserve(traced.results.size());
   for (const ir::Result& result : traced.results)

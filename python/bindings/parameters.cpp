@@ -25,6 +25,23 @@ std::optional<size_t> find_keyword(const Parameters& parameters, nb::handle name
   return one ? one : find_named(parameters, nb::str("dims"));
 }
 
+/// Null if it has none.
+PyObject* default_of(const Parameters& parameters, size_t position, Slots& slots) {
+  PyObject* function = parameters.function.ptr();
+  if (function == nullptr) return parameters.list[position].default_value.ptr();
+  if (position < parameters.positional) {
+    if (!slots.defaults.is_valid()) slots.defaults = nb::borrow(PyFunction_GET_DEFAULTS(function));
+    if (!slots.defaults.is_valid()) return nullptr;
+    const Py_ssize_t index = PyTuple_GET_SIZE(slots.defaults.ptr()) -
+                             static_cast<Py_ssize_t>(parameters.positional - position);
+    return index < 0 ? nullptr : PyTuple_GET_ITEM(slots.defaults.ptr(), index);
+  }
+  PyObject* defaults = PyFunction_GET_KW_DEFAULTS(function);
+  if (defaults == nullptr) return nullptr;
+  PyObject* value = PyDict_GetItem(defaults, parameters.list[position].name.ptr());
+  return slots.keyword_defaults.emplace_front(nb::borrow(value)).ptr();
+}
+
 }  // namespace
 
 void Parameters::bind(PyObject* arguments, PyObject* keywords, Slots& slots) const {
@@ -39,7 +56,12 @@ void Parameters::bind(PyObject* arguments, PyObject* keywords, Slots& slots) con
                                           static_cast<Py_ssize_t>(given)));
     slots.values[first] = slots.rest.ptr();
   } else if (given > positional) {
-    fail(ErrorKind::Type, "takes at most ", positional, " positional arguments, got ", given);
+    const std::string others =
+        join(std::span(list).subspan(positional,
+                                     list.size() - positional - (has_other_keywords ? 1 : 0)),
+             ", ", [](const Parameter& parameter) { return to_text(parameter.name) + "="; });
+    fail(ErrorKind::Type, "takes at most ", positional, " positional arguments, got ", given,
+         others.empty() ? "" : ". Give the others by name: ", others);
   }
   if (has_other_keywords) {
     slots.other_keywords = nb::dict();
@@ -62,7 +84,7 @@ void Parameters::bind(PyObject* arguments, PyObject* keywords, Slots& slots) con
     }
   }
   for (size_t i = 0; i < list.size(); ++i) {
-    if (slots.values[i] == nullptr) slots.values[i] = list[i].default_value.ptr();
+    if (slots.values[i] == nullptr) slots.values[i] = default_of(*this, i, slots);
     if (slots.values[i] == nullptr)
       fail(ErrorKind::Type, "needs the argument '", to_text(list[i].name), "'");
   }

@@ -1,6 +1,7 @@
 // Python's rules for matching a call's arguments with a function's parameters.
 #pragma once
 
+#include <forward_list>
 #include <vector>
 
 #include "python.h"
@@ -24,6 +25,9 @@ struct Slots {
   /// What `*args` and `**kwargs` collected.
   nb::object rest;
   nb::object other_keywords;
+  /// Keep the defaults alive, should the function be given others.
+  nb::object defaults;
+  std::forward_list<nb::object> keyword_defaults;
 };
 
 struct Parameters {
@@ -37,6 +41,8 @@ struct Parameters {
   bool takes_numpy_names = false;
   /// The last positional parameter is a list, which may also be given item by item.
   bool last_spreads = false;
+  /// If set, the Python function whose defaults count, as they are at each call.
+  nb::object function = {};
 
   /// `keywords` may be null. The slots borrow from the arguments.
   void bind(PyObject* arguments, PyObject* keywords, Slots& slots) const;

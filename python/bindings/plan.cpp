@@ -71,8 +71,9 @@ nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywor
   const ir::Traced& traced = plan.variant->traced();
   note_writes(traced.signature, leaves);
   PythonHost host(leaves);
-  plan.variant->executable().run(leaves.arguments().arrays, symbols.data(), host);
-  host.finish(traced.results);
+  host.run(traced.results, [&] {
+    plan.variant->executable().run(leaves.arguments().arrays, symbols.data(), host);
+  });
   nb::list results;
   for (const ir::Result& result : traced.results)
     results.append(host.result(result, symbols.data()));
@@ -84,11 +85,14 @@ void bind_plan(nb::module_& module, ternaryfunc call) {
       .def_ro("source", &PlanKernel::source, "Its generated C++.")
       .def_ro("binary", &PlanKernel::binary, "Its cubin; empty for the CPU.");
 
-  static const std::array<PyType_Slot, 2> slots = {
-      {{Py_tp_call, reinterpret_cast<void*>(call)}, {0, nullptr}}};
-  nb::class_<Plan>(module, "Plan", nb::type_slots(slots.data()),
-                   "A function compiled for one kind of call. Calling it never compiles: other "
-                   "arguments are an error.")
+  static const std::array<PyType_Slot, 3> slots = {
+      {{Py_tp_call, reinterpret_cast<void*>(call)},
+       {Py_tp_traverse, reinterpret_cast<void*>(Visitor::slot<Plan>)},
+       {0, nullptr}}};
+  nb::class_<Plan>(
+      module, "Plan", nb::type_slots(slots.data()),
+      "A function compiled for one kind of call. Calling it never compiles: other "
+      "arguments are an error, and so is a change to Python state that its trace read.")
       .def_prop_ro(
           "kernels",
           [](const Plan& plan) {

@@ -1,8 +1,7 @@
 // The object that `compile` and `Plan.load` give.
 #pragma once
 
-#include "jit/plan_call.h"
-#include "trees.h"
+#include "traces.h"
 
 namespace tegula::python {
 
@@ -12,6 +11,14 @@ struct Plan {
   Key key;
   std::shared_ptr<const Variant> variant;
   ArgumentKinds argument_kinds;
+  /// An Attachment. Null if the plan was loaded.
+  nb::object attachment = {};
+
+  void traverse(Visitor& visit) const {
+    visit(function);
+    visit(key.objects);
+    visit(attachment);
+  }
 };
 
 nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords);

@@ -1,10 +1,36 @@
 // The Python face of a run-time scalar. It stands in for an int, a float or a bool.
 #include "convert.h"
+#include "watch.h"
 
 namespace tegula::python {
 namespace {
 
 using Binary = Scalar (*)(const Scalar&, const Scalar&);
+
+/// The plain Python number of the call being traced, behind a guard.
+nb::object value_of(const Scalar& scalar) {
+  const OpScope scope(here("scalar"));
+  if (Watch* watch = Watch::current()) watch->note_needed(scalar, *OpScope::origin());
+  if (scalar.is_float()) return nb::float_(scalar.as_double());
+  return number_to_python(scalar.state().kind, scalar.as_int());
+}
+
+nb::object plain(nb::handle number) {
+  return nb::isinstance<Scalar>(number) ? value_of(nb::cast<const Scalar&>(number))
+                                        : nb::borrow(number);
+}
+
+/// What `traced` gives; or where that leaves int64, what Python's own operator `name` does.
+template <typename Traced, typename... Handles>
+nb::object traced_or_plain(const std::string& name, const Traced& traced, Handles... operands) {
+  const OpScope scope(here(name));
+  try {
+    return traced();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Overflow) throw;
+  }
+  return nb::module_::import_("operator").attr(text("__", name, "__").c_str())(plain(operands)...);
+}
 
 void def_operator(nb::class_<Scalar>& type, const std::string& name, Binary op,
                   bool compares = false) {
@@ -12,21 +38,18 @@ void def_operator(nb::class_<Scalar>& type, const std::string& name, Binary op,
     if (reflected && compares) continue;
     type.def(
         text(reflected ? "__r" : "__", name, "__").c_str(),
-        [=](const Scalar& self, nb::handle other) -> nb::object {
-          const OpScope scope(here(name));
-          const std::optional<Scalar> number = scalar_from(other);
-          if (!number) return nb::not_implemented();
-          return to_python(reflected ? op(*number, self) : op(self, *number));
+        [=](nb::handle self, nb::handle other) {
+          const nb::handle left = reflected ? other : self;
+          const nb::handle right = reflected ? self : other;
+          const auto traced = [&]() -> nb::object {
+            const std::optional<Scalar> a = scalar_from(left);
+            const std::optional<Scalar> b = scalar_from(right);
+            return a && b ? to_python(op(*a, *b)) : nb::not_implemented();
+          };
+          return traced_or_plain(name, traced, left, right);
         },
         nb::arg().none());
   }
-}
-
-/// The plain Python number of the call being traced, behind a guard.
-nb::object value_of(const Scalar& scalar) {
-  const OpScope scope(here("scalar"));
-  if (scalar.is_float()) return nb::float_(scalar.as_double());
-  return number_to_python(scalar.state().kind, scalar.as_int());
 }
 
 }  // namespace
@@ -55,9 +78,8 @@ void bind_scalar(nb::module_& module) {
   def_operator(type, "ge", operator>=, true);
 
   const auto unary = [&](const char* name, nb::object (*op)(const Scalar&)) {
-    type.def(text("__", name, "__").c_str(), [=](const Scalar& self) {
-      const OpScope scope(here(name));
-      return op(self);
+    type.def(text("__", name, "__").c_str(), [=](nb::pointer_and_handle<Scalar> self) {
+      return traced_or_plain(name, [&] { return op(*self.p); }, self.h);
     });
   };
   unary("neg", [](const Scalar& self) { return to_python(-self); });

@@ -1,12 +1,22 @@
 // The Python face of a traced tensor.
 #include "arrays.h"
 #include "convert.h"
+#include "namesakes.h"
 #include "ops/common.h"
+#include "ops/lookalikes.h"
 
 namespace tegula::python {
 namespace {
 
 using Binary = Tensor (*)(In, In);
+
+/// Beside floats, as in NumPy, an integer may have any number of bits.
+Operand operand_beside(const Tensor& tensor, nb::handle other) {
+  int overflow = 0;
+  if (is_float(tensor.dtype()) && PyLong_Check(other.ptr()))
+    PyLong_AsLongLongAndOverflow(other.ptr(), &overflow);
+  return Convert<Operand>::from(overflow != 0 ? nb::float_(other) : other, "the other operand");
+}
 
 /// Defines `__name__`, `__rname__` and `__iname__`, or only the first for a comparison.
 void def_operator(nb::class_<Tensor>& type, const std::string& name, const char* op_name, Binary op,
@@ -18,8 +28,7 @@ void def_operator(nb::class_<Tensor>& type, const std::string& name, const char*
           // `x == None` must stay false, as it is in PyTorch.
           if (compares && other.is_none()) return nb::not_implemented();
           const OpScope scope(here(op_name));
-          const Tensor result =
-              call(op, *self.p, Convert<Operand>::from(other, "the other operand"));
+          const Tensor result = call(op, *self.p, operand_beside(*self.p, other));
           return prefix == "i" ? nb::borrow(self.h) : to_python(result);
         },
         nb::arg().none());
@@ -27,7 +36,11 @@ void def_operator(nb::class_<Tensor>& type, const std::string& name, const char*
   method("", [](Binary f, In self, In other) { return f(self, other); });
   if (compares) return;
   method("r", [](Binary f, In self, In other) { return f(other, self); });
-  method("i", [](Binary f, In self, In other) { return update_(self, f(self, other)); });
+  method("i", [](Binary f, In self, In other) {
+    Tensor result = update_(self, f(self, other));
+    ops::note_update(result.state());
+    return result;
+  });
 }
 
 void def_operators(nb::class_<Tensor>& type) {
@@ -89,15 +102,22 @@ void def_refusals(nb::class_<Tensor>& type) {
   });
 }
 
-Tensor assign(const Tensor& self, nb::handle index, nb::handle value) {
+Tensor get_item(const Tensor& self, nb::handle index) {
+  const OpScope scope(here("index"));
+  const std::vector<Subscript> entries = subscripts_from(index);
+  const Tensor view = subscript(self, entries);
+  const bool is_element = view.ndim() == 0 && std::ranges::all_of(entries, [](const Subscript& e) {
+                            return std::holds_alternative<Scalar>(e);
+                          });
+  return is_element ? ops::as_element(view) : view;
+}
+
+void set_item(const Tensor& self, nb::handle index, nb::handle value) {
+  const OpScope scope(here("copy_"));
   const Tensor target = subscript(self, subscripts_from(index));
-  Operand source = Convert<Operand>::from(value, "the value");
-  // As in NumPy and PyTorch, leading dims of size 1 do not stand in the way.
-  while (source.tensor() != nullptr && source.tensor()->ndim() > target.ndim() &&
-         source.tensor()->size(0) == 1) {
-    source = squeeze(source, 0);
-  }
-  return copy_(target, source);
+  const Operand source = Convert<Operand>::from(value, "the value");
+  ops::assign(target, source);
+  if (source.tensor() != nullptr) ops::note_assignment(target.state(), source.tensor()->state());
 }
 
 }  // namespace
@@ -115,8 +135,7 @@ void bind_tensor(nb::module_& module) {
   // Makes NumPy's operators leave the work to ours.
   type.attr("__array_ufunc__") = nb::none();
 
-  type.def_prop_ro("dtype", [](const Tensor& self) { return dtype_object(self.dtype()); })
-      .def_prop_ro("ndim", &Tensor::ndim)
+  type.def_prop_ro("ndim", &Tensor::ndim)
       .def_prop_ro(
           "shape", [](const Tensor& self) { return to_python(self.shape()); },
           "Ints, and `Scalar`s for run-time sizes.")
@@ -133,14 +152,6 @@ void bind_tensor(nb::module_& module) {
       .def("float", as_op("cast", [](const Tensor& self) { return self.to(float32); }),
            "A cast to float32.")
       .def(
-          "size",
-          [](const Tensor& self, nb::handle dim) {
-            const OpScope scope(here("size"));
-            return dim.is_none() ? to_python(self.shape())
-                                 : to_python(self.size(Convert<int64_t>::from(dim, "dim")));
-          },
-          nb::arg("dim") = nb::none(), "The size of one dim, or the shape.")
-      .def(
           "to",
           [](const Tensor& self, nb::handle dtype) {
             const OpScope scope(here("cast"));
@@ -149,38 +160,32 @@ void bind_tensor(nb::module_& module) {
           },
           nb::arg("dtype").none(), "A cast, with the default rounding.")
       .def("__neg__", as_op("neg", neg))
-      .def("__pos__", as_op("clone", clone))
+      .def("__pos__", as_op("pos",
+                            [](const Tensor& self) {
+                              return ops::as_lookalike(clone(self), self, ops::ViewIn::PyTorch,
+                                                       "the tensor itself");
+                            }))
       .def("__abs__", as_op("abs", [](const Tensor& self) { return abs(self); }))
       .def("__invert__", as_op("bitwise_not", bitwise_not))
       .def("__len__",
            as_op("len", [](const Tensor& self) { return Scalar(self.size(0).as_int()); }))
-      .def("__iter__", as_op("iter",
-                             [](const Tensor& self) {
-                               std::vector<Tensor> rows;
-                               for (int64_t i = 0, count = self.size(0).as_int(); i < count; ++i)
-                                 rows.push_back(self[i]);
-                               return nb::object(nb::iter(to_python(rows)));
-                             }))
+      .def("__iter__",
+           as_op("iter",
+                 [](const Tensor& self) {
+                   std::vector<Tensor> rows;
+                   for (int64_t i = 0, count = self.size(0).as_int(); i < count; ++i)
+                     rows.push_back(self.ndim() == 1 ? ops::as_element(self[i]) : self[i]);
+                   return nb::object(nb::iter(to_python(rows)));
+                 }))
       .def("__hash__",
            [](const Tensor& self) { return std::hash<const void*>()(&self.state()) >> 4; })
       .def("__repr__",
            [](const Tensor& self) {
              return from_text(text("Tensor(", ops::describe(self.state()), ")"));
            })
-      .def(
-          "__getitem__",
-          [](const Tensor& self, nb::handle index) {
-            const OpScope scope(here("index"));
-            return subscript(self, subscripts_from(index));
-          },
-          nb::arg().none())
-      .def(
-          "__setitem__",
-          [](const Tensor& self, nb::handle index, nb::handle value) {
-            const OpScope scope(here("copy_"));
-            assign(self, index, value);
-          },
-          nb::arg().none(), nb::arg().none());
+      .def("__getitem__", get_item, nb::arg().none())
+      .def("__setitem__", set_item, nb::arg().none(), nb::arg().none());
+  def_namesakes(type);
 }
 
 }  // namespace tegula::python

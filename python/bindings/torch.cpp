@@ -88,6 +88,12 @@ bool has_no_storage(nb::handle tensor, const ir::ArrayView& view) {
   return address == 0 || address == nb::cast<uintptr_t>(offset) * itemsize(view.dtype);
 }
 
+/// The CPU's allocator has no error type of its own.
+bool is_out_of_memory(const nb::python_error& error) {
+  return error.matches(api->module.attr("OutOfMemoryError")) ||
+         to_text(error.value()).find("DefaultCPUAllocator: ") != std::string::npos;
+}
+
 }  // namespace
 
 bool is_tensor(nb::handle object) {
@@ -139,12 +145,13 @@ nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape
     // By keyword, the sizes are parsed in two thirds of the time.
     made = PyObject_Vectorcall(api->empty.ptr(), arguments.data(), 0, api->empty_keywords.ptr());
   }
-  if (made == nullptr && PyErr_ExceptionMatches(PyExc_RuntimeError) != 0) {
-    const nb::python_error error;
+  if (made == nullptr) {
+    nb::python_error error;
+    if (!is_out_of_memory(error)) throw std::move(error);
     fail(ErrorKind::Memory, "PyTorch cannot allocate ", dtype, "[", join(shape),
          "]: ", to_text(error.value()));
   }
-  nb::object tensor = checked(made);
+  nb::object tensor = nb::steal(made);
   const dlpack::Tensor view = view_of(tensor);
   data = static_cast<char*>(view.data) + view.byte_offset;
   if (view.data == nullptr && byte_count(dtype, shape) > 0) {

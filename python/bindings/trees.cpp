@@ -227,6 +227,13 @@ ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, in
   }
 }
 
+void ResultLayout::traverse(Visitor& visit) const {
+  visit(constant_);
+  visit(type_);
+  visit(keys_);
+  for (const ResultLayout& child : children_) child.traverse(visit);
+}
+
 nb::object ResultLayout::container_like(nb::handle type, nb::handle keys, nb::object items) {
   const auto is = [&](PyTypeObject& builtin) {
     return type.ptr() == reinterpret_cast<PyObject*>(&builtin);

@@ -6,6 +6,7 @@
 
 #include "arrays.h"
 #include "jit/plan_call.h"
+#include "slots.h"
 
 namespace tegula::python {
 
@@ -30,7 +31,8 @@ class Leaves {
   Key key() const;
 
   ir::Arguments arguments() const {
-    return {views_.span(), scalars_.span(), framework_ != Framework::NumPy};
+    return {views_.span(), scalars_.span(), framework_ != Framework::NumPy,
+            framework_ != Framework::Torch && views_.size() > 0};
   }
   std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
   ArgumentKinds argument_kinds() const { return {letters_.data(), letters_.size()}; }
@@ -97,6 +99,8 @@ class ResultLayout {
       PyTuple_SET_ITEM(items.ptr(), i, children_[i].build(leaf).release().ptr());
     return container_like(type_, keys_, std::move(items));
   }
+
+  void traverse(Visitor& visit) const;
 
   /// A container of `type` holding the tuple `items`. `keys` is for a dict.
   static nb::object container_like(nb::handle type, nb::handle keys, nb::object items);

@@ -64,6 +64,7 @@ from tegula.errors import InvalidValueError as InvalidValueError
 from tegula.errors import NonFiniteError as NonFiniteError
 from tegula.errors import OutOfMemoryError as OutOfMemoryError
 from tegula.errors import OutOfRangeError as OutOfRangeError
+from tegula.errors import RecompileWarning as RecompileWarning
 from tegula.errors import TraceError as TraceError
 from tegula.errors import VerifyError as VerifyError
 from tegula.ops import *  # noqa: F403

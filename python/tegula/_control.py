@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, overload
 
 from tegula import _frames
-from tegula._core import Region, Scalar, Tensor
+from tegula._core import Region, Scalar
 from tegula.errors import TraceError
 
 if TYPE_CHECKING:
@@ -28,8 +28,7 @@ def parallel(
     touch what another writes, except through `atomic_`; `.reference` and `.verify` check that.
     """
     frame = sys._getframe(1)
-    region = Region.parallel(frame.f_code.co_filename, frame.f_lineno, sizes, step)
-    return _Iterations("parallel", region, frame)
+    return _Iterations(Region.parallel(frame.f_code.co_filename, frame.f_lineno, sizes, step))
 
 
 def loop(start: "Integer", stop: "Integer | None" = None, step: "Integer" = 1) -> Iterable[Scalar]:
@@ -39,8 +38,7 @@ def loop(start: "Integer", stop: "Integer | None" = None, step: "Integer" = 1) -
     """
     frame = sys._getframe(1)
     bounds = (0, start) if stop is None else (start, stop)
-    region = Region.loop(frame.f_code.co_filename, frame.f_lineno, *bounds, step)
-    return _Iterations("loop", region, frame)
+    return _Iterations(Region.loop(frame.f_code.co_filename, frame.f_lineno, *bounds, step))
 
 
 class when:
@@ -50,13 +48,11 @@ class when:
         frame = sys._getframe(1)
         self._place = (frame.f_code.co_filename, frame.f_lineno)
         self._region = Region.when(*self._place, cond)
-        self._before: dict[str, object] = {}
 
     def __bool__(self) -> bool:
         raise _error("when", self._place, "must stand in a with statement: `with tg.when(cond):`")
 
     def __enter__(self) -> None:
-        self._before = _frames.own_variables(sys._getframe(1))
         self._region.next()
 
     def __exit__(
@@ -76,67 +72,19 @@ class when:
                 "whatever the condition. Put what should be skipped under the opposite condition",
             )
         self._region.next()
-        _spend_changed(self._region, frame, [self._before])
 
 
 class _Iterations:
     """Not a generator, which a second `for` would silently find empty."""
 
-    def __init__(self, op: str, region: Region, frame: FrameType) -> None:
-        self._op, self._region, self._frame = op, region, frame
-        self._place = (frame.f_code.co_filename, frame.f_lineno)
+    def __init__(self, region: Region) -> None:
+        self._region = region
 
     def __iter__(self) -> Iterator[Any]:
-        earlier = [_frames.own_variables(self._frame)]
         while self._region.next():
             indices = self._region.indices()
             yield indices[0] if len(indices) == 1 else indices
-            earlier.append(_frames.own_variables(self._frame))
-        self._require_settled(*earlier[1:])
-        _spend_changed(self._region, self._frame, earlier)
-
-    def _require_settled(self, first: dict[str, object], second: dict[str, object]) -> None:
-        """Equal traces are not enough: `count // 2` first differs in the third iteration."""
-        for name, value in second.items():
-            if name in first and _keeps_changing(first[name], value):
-                raise _error(
-                    self._op,
-                    self._place,
-                    f"the Python variable `{name}` differs from one iteration to the next, but "
-                    "the body is compiled once. Compute such numbers from the loop variable, and "
-                    "keep other state in a tensor that you update in place, `x[...] = ...`",
-                )
 
 
 def _error(op: str, place: tuple[str, int], message: str) -> TraceError:
     return TraceError(f"[{op}] {message}\n  at {place[0]}:{place[1]}")
-
-
-def _keeps_changing(first: object, second: object) -> bool:
-    if isinstance(first, tuple) and isinstance(second, tuple):
-        return len(first) != len(second) or any(map(_keeps_changing, first, second))
-    return _is_followed(second) and not _is_same(first, second)
-
-
-def _is_followed(value: object) -> bool:
-    """Whether this is a number or tensor whose later use would not be refused anyway."""
-    return isinstance(value, (int, float, Scalar, Tensor)) and not Region.is_spent(value)
-
-
-def _spend_changed(region: Region, frame: FrameType, earlier: list[dict[str, object]]) -> None:
-    """Makes any use of a variable that the body rebound an error.
-
-    After `count += 1` or `y = other` in a body, the variable holds what tracing left in it,
-    whatever the body will do at run time. A tensor that the body made is refused without this.
-    """
-    changed = [
-        name
-        for name, value in _frames.own_variables(frame).items()
-        if _is_followed(value)
-        and any(name in old and not _is_same(old[name], value) for old in earlier)
-    ]
-    _frames.assign(frame, dict.fromkeys(changed, region.spent()))
-
-
-def _is_same(a: object, b: object) -> bool:
-    return a is b or (type(a) is type(b) and type(a) in (int, float) and repr(a) == repr(b))

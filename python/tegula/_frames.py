@@ -1,54 +1,44 @@
-"""What the body of a loop or branch did to the Python function around it."""
+"""Whether the body of a branch was left by a jump."""
 
 import ast
-import ctypes
 import dis
 import functools
 import linecache
-import sys
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 
-
-def own_variables(frame: FrameType) -> dict[str, object]:
-    """The function's variables, without those that it shares with a function around it."""
-    code = frame.f_code
-    values = frame.f_locals
-    return {name: values[name] for name in code.co_varnames + code.co_cellvars if name in values}
-
-
-def assign(frame: FrameType, values: dict[str, object]) -> None:
-    if not values:
-        return
-    frame.f_locals.update(values)
-    if sys.version_info < (3, 13):
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+_BEFORE_EXIT = ("LOAD_CONST", "LOAD_COMMON_CONSTANT", "DUP_TOP", "POP_BLOCK")
 
 
 def early_exit(frame: FrameType, line: int) -> int | None:
     """The line of a jump out of the `with` statement at `line`, which `frame` is now leaving."""
-    tree = _parse("".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals)))
-    for node in ast.walk(tree):
-        if isinstance(node, ast.With) and any(
+    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    for node in _with_statements(source):
+        if any(
             item.context_expr.lineno <= line <= (item.context_expr.end_lineno or 0)
             for item in node.items
         ):
             return next(_jumps(node, in_loop=False), None)
     # Without the source, go by the bytecode. A jump leaves a marker, or moves the result aside,
     # just before the exit is called.
-    for instruction in reversed(list(dis.get_instructions(frame.f_code))):
-        is_call = instruction.opname in ("LOAD_CONST", "DUP_TOP", "PRECALL", "POP_BLOCK")
-        if instruction.offset < frame.f_lasti and not (is_call or "CALL" in instruction.opname):
+    for instruction in reversed(_instructions(frame.f_code)):
+        is_call = instruction.opname in _BEFORE_EXIT or "CALL" in instruction.opname
+        if instruction.offset < frame.f_lasti and not is_call:
             return line if instruction.opname in ("NOP", "SWAP", "ROT_TWO") else None
     return None
 
 
 @functools.lru_cache(maxsize=8)
-def _parse(source: str) -> ast.AST:
+def _with_statements(source: str) -> list[ast.With]:
     try:
-        return ast.parse(source)
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.With)]
     except SyntaxError:
-        return ast.parse("")
+        return []
+
+
+@functools.lru_cache(maxsize=8)
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
 
 
 def _jumps(node: ast.AST, in_loop: bool) -> Iterator[int]:

@@ -24,6 +24,7 @@ def jit(
     Kernels are specialised on dtypes, ranks and layouts, and on ints, bools and strings. Floats,
     parameters annotated `Size` and leading sizes are run-time values. A last size is a constant
     for its first four values. `dynamic=True` makes all sizes run-time values, and `False` none.
+    A change to a global, a closure or an attribute that the function read leads to a new trace.
     """
     if dynamic is not None and not isinstance(dynamic, bool):
         raise InvalidTypeError(f"[jit] dynamic must be True, False or None, got {dynamic!r}")
@@ -33,7 +34,7 @@ def jit(
         parameters = describe_parameters(fn)
     except (TypeError, ValueError) as error:
         raise InvalidTypeError(f"[jit] needs a Python function, got {fn!r}") from error
-    function = Function(getattr(fn, "__name__", type(fn).__name__), parameters, dynamic)
+    function = Function(getattr(fn, "__name__", type(fn).__name__), fn, parameters, dynamic)
     functools.update_wrapper(function, fn)
     function._dynamic = dynamic
     return function

@@ -61,6 +61,10 @@ class InternalError(Error, RuntimeError):
     """A bug in Tegula."""
 
 
+class RecompileWarning(RuntimeWarning):
+    """A function keeps being traced again for new values of one argument or global."""
+
+
 # In the order of the C++ ErrorKind.
 BY_KIND = (
     InvalidValueError,

@@ -683,8 +683,8 @@ def mean(
 def var(
     x: Tensor,
     dim: int | Sequence[int] | None = None,
-    keepdim: bool = False,
     *,
+    keepdim: bool = False,
     expand: bool = False,
     correction: Number = 1,
     axis: int | Sequence[int] | None = ...,
@@ -696,8 +696,8 @@ def var(
 def var(
     x: Operand,
     dim: int | Sequence[int] | None = None,
-    keepdim: bool = False,
     *,
+    keepdim: bool = False,
     expand: bool = False,
     correction: Number = 1,
     axis: int | Sequence[int] | None = ...,
@@ -2045,8 +2045,8 @@ class _TensorMethods:
     def var(
         self,
         dim: int | Sequence[int] | None = None,
-        keepdim: bool = False,
         *,
+        keepdim: bool = False,
         expand: bool = False,
         correction: Number = 1,
         axis: int | Sequence[int] | None = ...,

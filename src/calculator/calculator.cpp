@@ -217,9 +217,7 @@ class Interpreter {
       if (own != nullptr && node.op == Op::Store) own->written[offset] = true;
       if (own != nullptr && !own->written[offset]) {
         const Node* maker = makers_[node.buffer];
-        fail(ErrorKind::Value,
-             node.origin->describe(
-                 text("reads an element of tg.empty that was never written: ", index())),
+        fail(ErrorKind::Value, node.origin->describe(describe_unwritten(index())),
              maker != nullptr ? maker->origin->also() : "");
       }
       visit(address, position);

@@ -43,4 +43,9 @@ std::string RaceFinder::describe(const Node& access, const Node& earlier,
       earlier.origin->also());
 }
 
+std::string describe_unwritten(const std::string& index) {
+  return text("reads an element of tg.empty that was never written: ", index,
+              ". Write it first, or start from tg.zeros");
+}
+
 }  // namespace tegula::calculator

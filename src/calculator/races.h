@@ -49,4 +49,7 @@ class RaceFinder {
   int64_t now_ = 0;
 };
 
+/// The user's error for reading the element `index` of `empty`.
+std::string describe_unwritten(const std::string& index);
+
 }  // namespace tegula::calculator

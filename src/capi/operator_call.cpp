@@ -5,7 +5,8 @@
 
 #include "capi/tensors.h"
 #include "ops/trace.h"
-#include "support/fork.h"
+#include "support/lasting.h"
+#include "support/recent.h"
 
 namespace tegula::capi {
 namespace {
@@ -13,14 +14,17 @@ namespace {
 template <typename T>
 using Maker = OperatorCall::Maker<T>;
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+/// Shapes and counts are part of a key, so there is no end of them.
+struct Operators {
+  Recent<std::string, Dispatcher, 1024> dispatchers;
+};
 
-/// Never destroyed, so a plan is valid for as long as its owner keeps it.
-Dispatcher& dispatcher_for(const std::string& key) {
-  const std::lock_guard lock(mutex);
-  static auto& dispatchers = *new std::map<std::string, Dispatcher>;
-  return dispatchers.try_emplace(key, std::nullopt).first->second;
+std::shared_ptr<Dispatcher> dispatcher_for(const std::string& key) {
+  std::shared_ptr<Dispatcher> evicted;
+  const Lasting<Operators> operators;
+  std::shared_ptr<Dispatcher>& dispatcher = operators->dispatchers.use(key, evicted);
+  if (dispatcher == nullptr) dispatcher = std::make_shared<Dispatcher>(std::nullopt);
+  return dispatcher;
 }
 
 template <typename T>
@@ -170,16 +174,16 @@ std::unique_ptr<TegulaPlan> OperatorCall::plan(
     body(stand_ins, outputs);
     return Dispatcher::Returned{};
   };
-  Dispatcher& dispatcher = dispatcher_for(key_);
+  const std::shared_ptr<Dispatcher> dispatcher = dispatcher_for(key_);
   const ir::Arguments arguments{views_, scalars_};
   Symbols symbols;
-  const Variant* variant = dispatcher.find(arguments, symbols);
-  if (variant == nullptr) {
-    variant = &dispatcher.trace(arguments, std::vector(scalars_.size(), ir::ScalarKind::Real),
-                                tracer, symbols);
+  Dispatcher::EntryRef entry = dispatcher->find(arguments, symbols);
+  if (entry == nullptr) {
+    entry = dispatcher->trace(arguments, std::vector(scalars_.size(), ir::ScalarKind::Real), tracer,
+                              symbols);
   }
-  const std::shared_ptr<const Variant> unowned(std::shared_ptr<void>(), variant);
-  return std::make_unique<TegulaPlan>(unowned, views_, std::move(view_names_), symbols.span());
+  return std::make_unique<TegulaPlan>(entry->variant, views_, std::move(view_names_),
+                                      symbols.span());
 }
 
 }  // namespace tegula::capi

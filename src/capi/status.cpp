@@ -1,12 +1,11 @@
 #include "capi/status.h"
 
+#include "support/thread_message.h"
+
 namespace tegula::capi {
 namespace {
 
 constexpr const char* kOutOfMemory = "out of memory";
-
-thread_local std::string last_message;
-thread_local const char* last_error = "";
 
 TegulaStatus status_of(ErrorKind kind) {
   switch (kind) {
@@ -29,10 +28,10 @@ TegulaStatus status_of(ErrorKind kind) {
 
 TegulaStatus record(ErrorKind kind, std::string_view subject, std::string_view message) noexcept {
   try {
-    last_message = message.starts_with('[') ? text(message) : text("[", subject, "] ", message);
-    last_error = last_message.c_str();
+    set_thread_message(message.starts_with('[') ? text(message)
+                                                : text("[", subject, "] ", message));
   } catch (const std::exception&) {
-    last_error = kOutOfMemory;
+    set_thread_message(kOutOfMemory);
   }
   return status_of(kind);
 }
@@ -57,4 +56,4 @@ TegulaStatus record_error(std::string_view subject) noexcept {
 
 }  // namespace tegula::capi
 
-const char* tegula_last_error() { return tegula::capi::last_error; }
+const char* tegula_last_error() { return tegula::thread_message(); }

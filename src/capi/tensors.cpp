@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "capi/status.h"
+#include "support/float_environment.h"
 
 namespace tegula::capi {
 namespace {
@@ -32,6 +33,7 @@ Device device_of(TegulaDevice place, std::string_view name) {
 
 /// Whether its sizes, and the distance between any two of its bytes, fit with room to spare.
 bool is_addressable(const ir::ArrayView& view) {
+  const DefaultFloatEnvironment environment;
   double count = itemsize(view.dtype);
   double reach = 0;
   for (int dim = 0; dim < view.rank; ++dim) {

@@ -1,7 +1,5 @@
 #include "cpu/backend.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
@@ -13,6 +11,7 @@
 #include "cpu/threads.h"
 #include "runtime/kernel_cache.h"
 #include "support/fail.h"
+#include "support/library.h"
 
 namespace tegula::cpu {
 namespace {
@@ -42,11 +41,11 @@ constexpr passes::Target kTarget = {
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that
 /// when it gets this much work, which is about two microseconds of AVX-512.
-constexpr double kWorkPerThread = 100'000;
+constexpr int64_t kWorkPerThread = 100'000;
 /// Taking a turn from another thread moves a few cache lines, which is little beside this much
 /// work. With this many, the last turn holds up the others for a small part of the whole time.
-constexpr double kWorkPerTurn = 400'000;
-constexpr double kMostTurns = 32;
+constexpr int64_t kWorkPerTurn = 400'000;
+constexpr int64_t kMostTurns = 32;
 
 /// Exports record how their kernels are called: KernelFunction, the values of a fault at the start
 /// of the scratch, and codegen/records.h. A new way needs a new number, with the old way kept.
@@ -60,10 +59,14 @@ constexpr std::string_view kArchitecture = "aarch64";
 constexpr std::string_view kArchitecture = "other";
 #endif
 
+constexpr std::string_view kLibmvec = "libmvec";
+
 class CpuKernel final : public codegen::Kernel {
  public:
-  CpuKernel(KernelFunction function, const codegen::KernelCode& code)
-      : function_(function), is_uneven_(code.is_uneven), depends_on_order_(code.depends_on_order) {}
+  CpuKernel(LoadedKernel loaded, const codegen::KernelCode& code)
+      : loaded_(std::move(loaded)),
+        is_uneven_(code.is_uneven),
+        depends_on_order_(code.depends_on_order) {}
 
   size_t workspace_bytes(const codegen::Launch& launch) const override {
     const int threads = thread_count(launch);
@@ -72,24 +75,25 @@ class CpuKernel final : public codegen::Kernel {
 
   codegen::Status launch(const codegen::Launch& launch) const override {
     const int threads = thread_count(launch);
-    Job job{function_, launch, static_cast<char*>(launch.workspace),
+    Job job{function_of(loaded_), launch, static_cast<char*>(launch.workspace),
             scratch_pitch(launch, threads)};
-    const double share = work_of(launch) / threads;
-    const double turns = is_uneven_ ? kMostTurns : std::min(share / kWorkPerTurn, kMostTurns);
-    run_ranges(launch.iterations, threads, static_cast<int64_t>(turns), Job::run, &job);
+    const int64_t share = work_of(launch) / threads;
+    const int64_t turns = is_uneven_ ? kMostTurns : std::min(share / kWorkPerTurn, kMostTurns);
+    run_ranges(launch.iterations, threads, turns, Job::run, &job);
     return job.status;
   }
 
  private:
-  static double work_of(const codegen::Launch& launch) {
-    return static_cast<double>(launch.iteration_work) * static_cast<double>(launch.iterations);
+  static int64_t work_of(const codegen::Launch& launch) {
+    int64_t work = 0;
+    return __builtin_mul_overflow(launch.iteration_work, launch.iterations, &work) ? INT64_MAX
+                                                                                   : work;
   }
 
   int thread_count(const codegen::Launch& launch) const {
-    const double wanted = work_of(launch) / kWorkPerThread;
+    const int64_t wanted = work_of(launch) / kWorkPerThread;
     if (wanted < 2 || (launch.repeatable && depends_on_order_)) return 1;
-    return static_cast<int>(std::min<double>({wanted, static_cast<double>(launch.iterations),
-                                              static_cast<double>(launch.most_threads)}));
+    return static_cast<int>(std::min<int64_t>({wanted, launch.iterations, launch.most_threads}));
   }
 
   /// A page between threads keeps one's hardware prefetcher out of the other's lines.
@@ -128,7 +132,7 @@ class CpuKernel final : public codegen::Kernel {
     }
   };
 
-  KernelFunction function_;
+  LoadedKernel loaded_;
   bool is_uneven_;
   bool depends_on_order_;
 };
@@ -147,16 +151,21 @@ class CpuBackend final : public codegen::Backend {
 
   codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {
     codegen::Kernels kernels;
-    for (const KernelFunction function : build_kernels(codegen::sources_of(codes), isa_)) {
-      kernels.push_back(std::make_unique<CpuKernel>(function, codes[kernels.size()]));
+    for (const LoadedKernel& loaded : build_kernels(codegen::sources_of(codes), isa_)) {
+      kernels.push_back(std::make_unique<CpuKernel>(loaded, codes[kernels.size()]));
     }
     return kernels;
   }
 
   codegen::MachineCode machine_code(const std::vector<codegen::KernelCode>& codes) const override {
-    codegen::MachineCode code{false, std::string(kArchitecture), features(isa_), kConvention};
+    codegen::MachineCode code{false, std::string(kArchitecture), {}, kConvention};
     if (codes.empty()) return code;
-    Library library = build_library(codegen::sources_of(codes), isa_);
+    const std::vector<std::string> sources = codegen::sources_of(codes);
+    const Extensions extensions = extensions_used(sources, supported_extensions(isa_));
+    Library library = build_library(sources, isa_, extensions);
+    code.features = features(isa_, extensions);
+    // The linker names it only if a kernel calls it.
+    if (library.bytes.find("libmvec.so") != std::string::npos) code.features.emplace_back(kLibmvec);
     const size_t file = code.add_file(std::move(library.bytes));
     for (std::string& symbol : library.symbols) code.kernels.push_back({file, std::move(symbol)});
     return code;
@@ -172,12 +181,19 @@ void require_runnable(const codegen::MachineCode& code) {
          kArchitecture, ". Export it on a machine of this kind");
   }
   std::vector<std::string> missing = code.features;
+  if (std::erase(missing, kLibmvec) > 0 && !has_libmvec()) {
+    fail(ErrorKind::Device,
+         "its kernels need the libmvec of glibc 2.35 or later, which this machine lacks. Export it "
+         "with TEGULA_ISA set to generic, or on a machine with this one's C library");
+  }
   for (const Isa isa : supported_isas()) {
-    for (const std::string& feature : features(isa)) std::erase(missing, feature);
+    for (const std::string& feature : features(isa, supported_extensions(isa)))
+      std::erase(missing, feature);
   }
   if (!missing.empty()) {
     fail(ErrorKind::Device, "its kernels need ", join(missing),
-         ", which this machine lacks. Export it with TEGULA_ISA set to avx2 or generic");
+         ", which this machine lacks. Export it with TEGULA_ISA set to ",
+         supported_isas().back() == Isa::Generic ? "generic" : "avx2 or generic");
   }
   code.require_convention(kConvention);
 }
@@ -187,23 +203,29 @@ void require_runnable(const codegen::MachineCode& code) {
 std::shared_ptr<const codegen::Backend> make_backend() { return std::make_shared<CpuBackend>(); }
 ir::ReductionTree reduction_tree() { return kTarget.tree; }
 
-codegen::Kernels load_kernels(const codegen::MachineCode& machine_code, const std::string& folder,
+codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
                               const std::vector<codegen::KernelCode>& codes) {
   require_runnable(machine_code);
+  std::vector<LoadedLibrary> libraries(machine_code.files.size());
+  const auto load = [&](const codegen::MachineCode::Entry& entry) {
+    LoadedLibrary& library = libraries[entry.file];
+    const std::string name = machine_code.file_name(entry.file);
+    if (library.handle == nullptr)
+      library = load_library(name, machine_code.files[entry.file].bytes);
+    if (library.handle == nullptr) {
+      fail(ErrorKind::File, "could not load a kernel: ", library.complaint,
+           ". The C library must be no older than the exporting machine's");
+    }
+    void* const function = dlsym(library.handle.get(), entry.symbol.c_str());
+    if (function == nullptr)
+      fail(ErrorKind::File, "could not load a kernel: ", name, " has no ", entry.symbol);
+    return LoadedKernel(library.handle, function);
+  };
   codegen::Kernels kernels;
   for (const codegen::MachineCode::Entry& entry : machine_code.kernels) {
-    void* const code = kernel_cache::find_or_load(machine_code.identity(entry), [&] {
-      const std::string path = text(folder, '/', machine_code.file_name(entry.file));
-      void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-      void* function = library != nullptr ? dlsym(library, entry.symbol.c_str()) : nullptr;
-      if (function != nullptr) return function;
-      const char* complaint = dlerror();
-      fail(ErrorKind::File, "could not load a kernel: ", complaint != nullptr ? complaint : path,
-           ". The folder must not be mounted noexec, and the C library must be no older than the "
-           "exporting machine's");
-    });
-    kernels.push_back(
-        std::make_unique<CpuKernel>(reinterpret_cast<KernelFunction>(code), codes[kernels.size()]));
+    kernels.push_back(std::make_unique<CpuKernel>(
+        kernel_cache::find_or_load(machine_code.identity(entry), [&] { return load(entry); }),
+        codes[kernels.size()]));
   }
   return kernels;
 }

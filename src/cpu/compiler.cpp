@@ -6,7 +6,6 @@
 #include <csignal>
 #include <future>
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "cpu/toolchain.h"
@@ -16,7 +15,8 @@
 #include "support/debug.h"
 #include "support/fail.h"
 #include "support/files.h"
-#include "support/fork.h"
+#include "support/lasting.h"
+#include "support/library.h"
 #include "support/process.h"
 #include "support/sha256.h"
 
@@ -31,24 +31,19 @@ constexpr size_t most_output_bytes = 8000;
 // Precompiled preludes that may fail in a row before this process stops making them.
 constexpr int most_prelude_failures = 2;
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
-
-/// By recipe. Needs `mutex`. Never destroyed, since other threads may still be building at exit.
-std::map<std::string, int>& prelude_failures() {
-  static auto& instance = *new std::map<std::string, int>;
-  return instance;
-}
+struct PreludeFailures {
+  std::map<std::string, int> by_recipe;
+};
 
 /// Fills in all the kernels that a library holds. Returns the loader's complaint, if any.
-std::string load_library(const std::string& path, const Kernels& kernels) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return dlerror();
+std::string load_kernels(const Kernel& first, std::string_view bytes, const Kernels& kernels) {
+  const LoadedLibrary library = load_library("tegula-" + first.key, bytes);
+  if (library.handle == nullptr) return library.complaint;
   std::string complaint;
   for (Kernel* kernel : kernels) {
     if (kernel->code != nullptr) continue;
-    if (void* function = dlsym(library, kernel->symbol().c_str())) {
-      remember(*kernel, function);
+    if (void* function = dlsym(library.handle.get(), kernel->symbol().c_str())) {
+      remember(*kernel, {library.handle, function});
     } else {
       complaint = dlerror();
     }
@@ -60,22 +55,24 @@ std::string load_library(const std::string& path, const Kernels& kernels) {
 struct Recipe {
   Toolchain toolchain;
   Isa isa;
-  std::string key;  ///< covers all that a kernel depends on, but for its own source
+  Words command = {};
+  std::string key = {};  ///< covers all that a kernel depends on, but for its own source
 };
 
-Recipe make_recipe(Isa isa) {
-  Recipe recipe{find_toolchain(), isa, ""};
+Recipe make_recipe(Isa isa, const Extensions& extensions) {
+  Recipe recipe{find_toolchain(), isa};
+  recipe.command = recipe.toolchain.exact_command();
+  for (const std::string& flag : compile_flags(isa, extensions)) recipe.command.push_back(flag);
   recipe.key = sha256(join(Words{prelude_digest(prelude_files()), sha256(recipe.toolchain.identity),
                                  sha256(recipe.toolchain.version), text(name(isa)),
-                                 join(compile_flags(isa)), join(link_flags(isa))},
+                                 join(recipe.command), join(link_flags(isa))},
                            "\n"));
   return recipe;
 }
 
 ProcessResult run_compiler(const Recipe& recipe, const WorkFolder& work,
                            std::initializer_list<Words> arguments) {
-  Words command = recipe.toolchain.command;
-  for (const std::string& flag : compile_flags(recipe.isa)) command.push_back(flag);
+  Words command = recipe.command;
   for (const Words& words : arguments) command.insert(command.end(), words.begin(), words.end());
   // With TMPDIR in the work folder, even a killed compiler leaves nothing behind. But clang takes a
   // percent sign there for a place to put a random digit.
@@ -103,14 +100,13 @@ std::string write_with_prelude(const WorkFolder& work, std::string_view code) {
 }
 
 void record_prelude_outcome(const Recipe& recipe, bool worked) {
-  const std::lock_guard lock(mutex);
-  int& failures = prelude_failures()[recipe.key];
+  const Lasting<PreludeFailures> all;
+  int& failures = all->by_recipe[recipe.key];
   failures = worked ? 0 : failures + 1;
 }
 
 bool prelude_keeps_failing(const Recipe& recipe) {
-  const std::lock_guard lock(mutex);
-  return prelude_failures()[recipe.key] >= most_prelude_failures;
+  return Lasting<PreludeFailures>()->by_recipe[recipe.key] >= most_prelude_failures;
 }
 
 /// The precompiled prelude's path, or nothing if kernels must do without.
@@ -149,10 +145,17 @@ std::string translation_unit(const Kernels& kernels) {
   return unit;
 }
 
-/// Compiles kernels into `library`. Returns whether the precompiled prelude served.
-bool compile_unit(const Recipe& recipe, const WorkFolder& work,
-                  const std::optional<std::string>& precompiled, const Kernels& kernels,
-                  const std::string& library) {
+struct Built {
+  std::string bytes;
+  bool used_precompiled;
+};
+
+/// Compiles kernels into a library, and publishes that under `keys`.
+Built build_unit(const Recipe& recipe, const DiskCache& cache,
+                 const std::optional<std::string>& precompiled, const Kernels& kernels,
+                 const Words& keys) {
+  const WorkFolder work = cache.work_folder();
+  const std::string library = work.path() + "/kernels.so";
   const std::string code = translation_unit(kernels);
   const auto compile = [&](const Words& include, const std::string& source) {
     return run_compiler(recipe, work, {include, {source, "-o", library}, link_flags(recipe.isa)});
@@ -170,24 +173,10 @@ bool compile_unit(const Recipe& recipe, const WorkFolder& work,
     if (!built(result)) fail_compile(recipe, result);
   }
   count_compiles(std::ssize(kernels));
-  return with_precompiled;
-}
-
-/// As `compile_unit`, and publishes and loads the library.
-bool build_unit(const Recipe& recipe, const DiskCache& cache,
-                const std::optional<std::string>& precompiled, const Kernels& kernels) {
-  const WorkFolder work = cache.work_folder();
-  const std::string library = work.path() + "/kernels.so";
-  const bool with_precompiled = compile_unit(recipe, work, precompiled, kernels, library);
-
-  // The published path is preferred because debuggers and profilers can still open it later.
-  const std::optional<std::string> published = cache.publish(library, keys_of(kernels));
-  if (published && load_library(*published, kernels).empty()) return with_precompiled;
-  if (const std::string complaint = load_library(library, kernels); !complaint.empty()) {
-    fail(ErrorKind::Compile, "could not load a kernel: ", complaint,
-         ". If that folder is mounted noexec, set TEGULA_CACHE_DIR to one that is not.");
-  }
-  return with_precompiled;
+  std::optional<std::string> bytes = read_file(library);
+  if (!bytes) fail(ErrorKind::Compile, "could not read the library that was built, ", library);
+  cache.publish(library, keys);
+  return {std::move(*bytes), with_precompiled};
 }
 
 /// Returns how many of the kernels had to be compiled.
@@ -197,7 +186,7 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
     const DebugTimer timer(text("look for ", kernels.size(), " kernel(s) on disk"));
     for (const Kernel* kernel : kernels) {
       if (kernel->code != nullptr) continue;
-      if (const auto entry = cache.find(kernel->key)) load_library(entry->path, kernels);
+      if (const auto bytes = cache.find(kernel->key)) load_kernels(*kernel, *bytes, kernels);
     }
   }
   drop_loaded(kernels);
@@ -208,12 +197,19 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
   const DebugTimer timer(text("compile ", kernels.size(), " kernel(s)"));
   const std::vector<Kernels> units = split_into_units(kernels);
   const auto build = [&](size_t unit) {
-    return build_unit(recipe, cache, precompiled, units[unit]);
+    return build_unit(recipe, cache, precompiled, units[unit], keys_of(units[unit]));
   };
-  std::vector<std::future<bool>> others;  // these join when destroyed, so errors are safe
+  std::vector<std::future<Built>> others;  // these join when destroyed, so errors are safe
   for (size_t unit = 1; unit < units.size(); ++unit) others.push_back(std::async(build, unit));
-  bool served = build(0);
-  for (std::future<bool>& other : others) served &= other.get();
+  bool served = true;
+  for (size_t unit = 0; unit < units.size(); ++unit) {
+    const Built built = unit == 0 ? build(0) : others[unit - 1].get();
+    served &= built.used_precompiled;
+    // On this thread, which holds the loader's lock if it is in a plugin's static constructor or
+    // destructor.
+    const std::string complaint = load_kernels(*units[unit][0], built.bytes, units[unit]);
+    if (!complaint.empty()) fail(ErrorKind::Compile, "could not load a kernel: ", complaint);
+  }
   if (precompiled) {
     record_prelude_outcome(recipe, served);
     if (!served) cache.discard_precompiled(recipe.key);
@@ -224,19 +220,16 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
 
 }  // namespace
 
-std::vector<KernelFunction> build_kernels(const std::vector<std::string>& sources, Isa isa) {
+std::vector<LoadedKernel> build_kernels(const std::vector<std::string>& sources, Isa isa) {
   if (sources.empty()) return {};
-  const Recipe recipe = make_recipe(isa);
-  std::vector<KernelFunction> functions;
-  for (void* code : find_or_build(sources, recipe.key, [&](const Kernels& missing) {
-         return load_or_compile(recipe, missing);
-       }))
-    functions.push_back(reinterpret_cast<KernelFunction>(code));
-  return functions;
+  const Recipe recipe = make_recipe(isa, supported_extensions(isa));
+  return find_or_build(sources, recipe.key,
+                       [&](const Kernels& missing) { return load_or_compile(recipe, missing); });
 }
 
-Library build_library(const std::vector<std::string>& sources, Isa isa) {
-  const Recipe recipe = make_recipe(isa);
+Library build_library(const std::vector<std::string>& sources, Isa isa,
+                      const Extensions& extensions) {
+  const Recipe recipe = make_recipe(isa, extensions);
   Library library;
   std::map<std::string_view, Kernel> by_source;
   Kernels distinct;
@@ -247,19 +240,14 @@ Library build_library(const std::vector<std::string>& sources, Isa isa) {
   }
   const std::string key = sha256(text(recipe.key, " library ", join(keys_of(distinct))));
   const DiskCache cache;
-  if (std::optional<DiskCache::Entry> entry = cache.find(key)) {
-    library.bytes = std::move(entry->payload);
+  if (std::optional<std::string> bytes = cache.find(key)) {
+    library.bytes = std::move(*bytes);
     return library;
   }
 
   require_compile_allowed();
-  const WorkFolder work = cache.work_folder();
-  const std::string path = work.path() + "/kernels.so";
-  compile_unit(recipe, work, precompile_prelude(recipe, cache), distinct, path);
-  std::optional<std::string> bytes = read_file(path);
-  if (!bytes) fail(ErrorKind::Compile, "could not read the library that was built, ", path);
-  library.bytes = std::move(*bytes);
-  cache.publish(path, {key});
+  library.bytes =
+      build_unit(recipe, cache, precompile_prelude(recipe, cache), distinct, {key}).bytes;
   cache.trim();
   return library;
 }

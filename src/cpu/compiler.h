@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,14 +15,21 @@ namespace tegula::cpu {
 using KernelFunction = int (*)(void* const* buffers, const int64_t* parameters, int64_t begin,
                                int64_t end, void* scratch);
 
-/// One function for each source, valid until the process ends.
+/// Points to a KernelFunction's code, and keeps its library loaded.
+using LoadedKernel = std::shared_ptr<void>;
+
+inline KernelFunction function_of(const LoadedKernel& kernel) {
+  return reinterpret_cast<KernelFunction>(kernel.get());
+}
+
+/// One kernel for each source.
 ///
 /// A source is the text of one function, `TEGULA_KERNEL(void* const* buffers, ...) { ... }`. It
 /// sees the prelude and `tegula::simd`, may call the C library but not libstdc++, and must define
 /// no other name, since several kernels share a translation unit.
 ///
 /// Each distinct kernel counts as one compile or one cache hit. Safe from many threads.
-std::vector<KernelFunction> build_kernels(const std::vector<std::string>& sources, Isa isa);
+std::vector<LoadedKernel> build_kernels(const std::vector<std::string>& sources, Isa isa);
 
 struct Library {
   std::string bytes;
@@ -30,6 +38,7 @@ struct Library {
 };
 
 /// A shared library of just these kernels. The cache's libraries hold whatever was built together.
-Library build_library(const std::vector<std::string>& sources, Isa isa);
+Library build_library(const std::vector<std::string>& sources, Isa isa,
+                      const Extensions& extensions);
 
 }  // namespace tegula::cpu

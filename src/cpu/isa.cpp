@@ -1,10 +1,7 @@
 #include "cpu/isa.h"
 
-#include <cstring>
+#include <dlfcn.h>
 
-#if defined(__GLIBC__)
-#include <gnu/libc-version.h>
-#endif
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -35,25 +32,22 @@ Isa best_isa() {
   return best;
 }
 
-/// The flags for those dot-product extensions of AVX-512 that this CPU has.
-std::vector<std::string> dot_product_flags() {
-  std::vector<std::string> flags;
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512vnni")) flags.emplace_back("-mavx512vnni");
-  if (__builtin_cpu_supports("avx512bf16")) flags.emplace_back("-mavx512bf16");
-#endif
-  return flags;
+/// The file of the libmvec that kernels would load, or null. They are linked with that very file,
+/// since a compiler with a C library of its own, as conda's, may have an older one or none.
+const char* find_libmvec() {
+  void* const library = dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
+  // This routine arrived in glibc 2.35, with the rest of those that the prelude calls.
+  void* const routine = library != nullptr ? dlsym(library, "_ZGVdN8v_erff") : nullptr;
+  Dl_info origin{};
+  return routine != nullptr && dladdr(routine, &origin) != 0 ? origin.dli_fname : nullptr;
 }
 
-/// libmvec has had every function that the prelude calls since glibc 2.35.
-bool uses_libmvec([[maybe_unused]] Isa isa) {
-#if defined(__GLIBC__)
-  return isa != Isa::Generic && strverscmp(gnu_get_libc_version(), "2.35") >= 0;
-#else
-  return false;
-#endif
+const char* libmvec_path() {
+  static const char* const path = find_libmvec();
+  return path;
 }
+
+bool uses_libmvec(Isa isa) { return isa != Isa::Generic && has_libmvec(); }
 
 }  // namespace
 
@@ -82,45 +76,48 @@ std::string_view name(Isa isa) {
 
 int lane_count(Isa isa) { return isa == Isa::Avx512 ? 16 : isa == Isa::Avx2 ? 8 : 4; }
 
-std::vector<std::string> compile_flags(Isa isa) {
-  // Rounding is as written: no fused multiply-adds, and never fast-math.
-  std::vector<std::string> flags = {"-std=c++20",
-                                    "-O2",
-                                    "-ffp-contract=off",
-                                    "-fno-math-errno",
-                                    "-fno-strict-aliasing",
-                                    "-fwrapv",
-                                    "-fno-exceptions",
-                                    "-fPIC",
+Extensions supported_extensions([[maybe_unused]] Isa isa) {
+  Extensions extensions;
+#if defined(__x86_64__)
+  if (isa != Isa::Avx512) return extensions;
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx512vnni")) extensions.emplace_back(kByteProducts);
+  if (__builtin_cpu_supports("avx512bf16")) extensions.emplace_back(kBFloatProducts);
+#endif
+  return extensions;
+}
+
+std::vector<std::string> features(Isa isa, const Extensions& extensions) {
+  std::vector<std::string> names;
+  if (isa == Isa::Avx2) names = {"avx2", "fma", "f16c"};
+  if (isa == Isa::Avx512)
+    names = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "fma", "f16c", "bmi2"};
+  names.insert(names.end(), extensions.begin(), extensions.end());
+  return names;
+}
+
+bool has_libmvec() { return libmvec_path() != nullptr; }
+
+std::vector<std::string> compile_flags(Isa isa, const Extensions& extensions) {
+  std::vector<std::string> flags = {"-std=c++20", "-fno-math-errno", "-fno-strict-aliasing",
+                                    "-fwrapv",    "-fno-exceptions", "-fPIC",
                                     "-pipe"};
-  switch (isa) {
-    case Isa::Generic: flags.emplace_back("-DTEGULA_GENERIC"); break;
-    case Isa::Avx2:
-      flags.insert(flags.end(), {"-DTEGULA_AVX2", "-mavx2", "-mfma", "-mf16c"});
-      break;
-    case Isa::Avx512:
-      flags.insert(flags.end(), {"-DTEGULA_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq",
-                                 "-mavx512vl", "-mfma", "-mf16c", "-mbmi2"});
-      for (const std::string& flag : dot_product_flags()) flags.push_back(flag);
-      break;
-  }
+  flags.emplace_back(isa == Isa::Avx512 ? "-DTEGULA_AVX512"
+                     : isa == Isa::Avx2 ? "-DTEGULA_AVX2"
+                                        : "-DTEGULA_GENERIC");
+#if defined(__x86_64__)
+  // An export lists what it needs, so a -march in CXX must add nothing.
+  flags.emplace_back("-march=x86-64");
+#endif
+  for (const std::string& feature : features(isa, extensions)) flags.push_back("-m" + feature);
   if (uses_libmvec(isa)) flags.emplace_back("-DTEGULA_LIBMVEC");
   return flags;
 }
 
-std::vector<std::string> features(Isa isa) {
-  std::vector<std::string> names;
-  for (const std::string& flag : compile_flags(isa)) {
-    if (flag.starts_with("-m")) names.push_back(flag.substr(2));
-  }
-  if (uses_libmvec(isa)) names.emplace_back("libmvec");
-  return names;
-}
-
 std::vector<std::string> link_flags(Isa isa) {
   // Reading libstdc++'s symbols would take three quarters of the link, and kernels use none.
-  std::vector<std::string> flags = {"-shared", "-nostdlib"};
-  if (uses_libmvec(isa)) flags.emplace_back("-lmvec");
+  std::vector<std::string> flags = {"-shared", "-nostdlib", "-Wl,--as-needed"};
+  if (uses_libmvec(isa)) flags.emplace_back(libmvec_path());
   flags.insert(flags.end(), {"-lm", "-lgcc", "-lc"});
   return flags;
 }

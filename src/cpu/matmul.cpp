@@ -1,5 +1,7 @@
 #include "cpu/matmul.h"
 
+#include <algorithm>
+
 #include "codegen/spelling.h"
 #include "passes/sweeps.h"
 
@@ -87,6 +89,8 @@ Shape block_of(const Shape& capacity, DType operand, bool b_is_transposed) {
           positive(choose(few, choose(streams, 128, 4) * per_word, deep / kPanel)) * kPanel};
 }
 
+std::string matrix_type(DType dtype) { return text("Matrix<", codegen::storage_type(dtype), ">"); }
+
 }  // namespace
 
 Shape matmul_tile(const Shape& sizes, DType /*operand*/) {
@@ -128,7 +132,7 @@ void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const LoopNe
     for (const Expr& step : {steps.row, steps.column}) fields += ", " + writer.print(step);
     if (steps.block_width > 0)
       fields += text(", ", steps.block_width, ", ", writer.print(steps.block));
-    return text("Matrix<", codegen::storage_type(load.dtype), ">{", fields, "}");
+    return text(matrix_type(load.dtype), "{", fields, "}");
   };
   const Node& b = *matmul.operands[1];
   const Node& store = *sweep.body.back();
@@ -147,6 +151,17 @@ void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const LoopNe
           writer.print(sums.row), matmul.operands[2]->op == Op::Load ? "true" : "false",
           b_moves ? address(b, loops.in_next_run(b_start)) : "nullptr", scratch}),
       ");");
+}
+
+Extensions extensions_used(const std::vector<std::string>& sources, Extensions extensions) {
+  const auto multiplies = [&](DType dtype) {
+    return std::ranges::any_of(sources, [&](const std::string& source) {
+      return source.find(matrix_type(dtype)) != std::string::npos;
+    });
+  };
+  if (!multiplies(int8) && !multiplies(uint8)) std::erase(extensions, kByteProducts);
+  if (!multiplies(bfloat16)) std::erase(extensions, kBFloatProducts);
+  return extensions;
 }
 
 }  // namespace tegula::cpu

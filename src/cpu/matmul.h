@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/source.h"
+#include "cpu/isa.h"
 #include "cpu/loop_nest.h"
 #include "passes/stage_matmuls.h"
 
@@ -18,5 +19,8 @@ ir::Expr matmul_work(const ir::Node& matmul);
 /// Prints a Sweep that is a Matmul.
 void print_matmul(codegen::KernelWriter& writer, const ir::Node& sweep, const LoopNest& loops,
                   const std::string& scratch);
+
+/// Those of `extensions` that a matmul in one of the kernels' sources would use.
+Extensions extensions_used(const std::vector<std::string>& sources, Extensions extensions);
 
 }  // namespace tegula::cpu

@@ -1,14 +1,18 @@
 // The only user of OpenMP, whose pool is shared with PyTorch.
 #include "cpu/threads.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "support/fail.h"
+#include "support/files.h"
 #include "support/float_environment.h"
+#include "support/limits.h"
 #include "tegula/runtime.h"
 
 // <omp.h> belongs to the compiler, where other tools cannot find it.
@@ -24,10 +28,28 @@ constexpr int most_threads = 1024;
 
 std::atomic<int> chosen_threads = 0;
 
+std::atomic<void (*)()> thread_preparation = nullptr;
+thread_local bool is_prepared = false;
+
 // A child inherits libgomp's record of the pool but not its threads, and would wait for them.
 bool is_forked_child = false;
 [[maybe_unused]] const int fork_watch =
     pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; });
+
+/// The pool's threads wait in OpenMP's code, so that must not be unloaded with a plugin.
+[[gnu::constructor]] void keep_openmp_loaded() {
+  Dl_info origin{};
+  if (dladdr(reinterpret_cast<void*>(omp_get_max_threads), &origin) != 0)
+    dlopen(origin.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+/// OpenMP starts a thread for each of the machine's cores, whatever share of them a container has.
+int default_threads() {
+  static const int most =
+      environment_variable("OMP_NUM_THREADS").empty() ? process_limits().cores : Limits().cores;
+  if (!std::exchange(is_prepared, true) && thread_preparation != nullptr) (*thread_preparation)();
+  return std::min(omp_get_max_threads(), most);
+}
 
 struct Ranges {
   /// More threads than this go several to a share.
@@ -85,8 +107,10 @@ void set_num_threads(int64_t count) {
 int get_num_threads() {
   if (is_forked_child) return 1;
   const int chosen = chosen_threads.load(std::memory_order_relaxed);
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  return chosen > 0 ? chosen : default_threads();
 }
+
+void cpu::on_new_thread(void (*prepare)()) { thread_preparation = prepare; }
 
 void cpu::run_on_threads(int threads, void (*task)(void* context, int thread, int thread_count),
                          void* context) {

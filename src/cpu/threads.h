@@ -4,6 +4,10 @@
 
 namespace tegula::cpu {
 
+/// OpenMP keeps its count of threads for each thread that calls it. `prepare` runs on each before
+/// that is first read there, so that a library which shares the pool can set it.
+void on_new_thread(void (*prepare)());
+
 /// Calls `task` once on each thread of a team of at most `threads`, and waits for all. The team
 /// may be smaller than asked (it is one in a forked child), so split the work by `thread_count`.
 /// Tasks run in the default floating-point environment, and must not throw.

@@ -3,11 +3,10 @@
 #include <sys/stat.h>
 
 #include <map>
-#include <mutex>
 
 #include "support/fail.h"
 #include "support/files.h"
-#include "support/fork.h"
+#include "support/lasting.h"
 #include "support/process.h"
 
 namespace tegula::cpu {
@@ -17,8 +16,9 @@ constexpr std::string_view advice =
     "Tegula builds its CPU kernels with a C++20 compiler: install g++ or clang++ (for example "
     "`apt install g++` or `dnf install gcc-c++`), or set CXX to one.";
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+struct Versions {
+  std::map<std::string, std::string> by_identity;
+};
 
 std::vector<std::string> split_words(std::string_view line) {
   std::vector<std::string> words(1);
@@ -60,21 +60,30 @@ std::string identify(const std::string& word) {
 }
 
 std::string version_of(std::vector<std::string> command, const std::string& identity) {
-  std::unique_lock lock(mutex);
-  static auto& versions = *new std::map<std::string, std::string>;  // outlives threads at exit
-  if (const auto known = versions.find(identity); known != versions.end()) return known->second;
-  lock.unlock();
+  if (const Lasting<Versions> known; known->by_identity.contains(identity))
+    return known->by_identity[identity];
   command.emplace_back("--version");
   const ProcessResult result = run_process(command, {"LC_ALL=C"});
   if (!result.succeeded()) {
     fail(ErrorKind::Compile, "`", join(command, " "), "` ", result, ". ", advice, "\n",
          result.output);
   }
-  lock.lock();
-  return versions[identity] = result.output;
+  return Lasting<Versions>()->by_identity[identity] = result.output;
 }
 
 }  // namespace
+
+std::vector<std::string> Toolchain::exact_command() const {
+  std::vector<std::string> words = command;
+  // Only another level cancels -Ofast.
+  words.insert(words.end(), {"-O2", "-ffp-contract=off", "-fno-fast-math"});
+  if (!is_clang)
+    words.insert(words.end(), {"-fno-unsafe-math-optimizations", "-fno-single-precision-constant"});
+#if defined(__x86_64__)
+  words.emplace_back("-mfpmath=sse");
+#endif
+  return words;
+}
 
 Toolchain find_toolchain() {
   Toolchain toolchain;

@@ -5,6 +5,7 @@
 
 #include "cuda/compiler.h"
 #include "cuda/faults.h"
+#include "cuda/launches.h"
 #include "cuda/plain_matmul.h"
 #include "cuda/self_check.h"
 #include "cuda/target.h"
@@ -30,18 +31,20 @@ int64_t scratch_pitch(const codegen::Launch& launch) {
 class CudaKernel final : public codegen::Kernel {
  public:
   /// `self_check` is null unless the kernel uses tensor cores.
-  CudaKernel(const codegen::KernelCode& code, Cubin& cubin, Cubin* self_check)
-      : cubin_(cubin),
-        self_check_(self_check),
+  CudaKernel(const codegen::KernelCode& code, std::shared_ptr<Cubin> cubin,
+             std::shared_ptr<Cubin> self_check)
+      : cubin_(std::move(cubin)),
+        self_check_(std::move(self_check)),
         plain_matmul_(code.plain_matmul),
         depends_on_order_(code.depends_on_order),
         shared_bytes_(code.shared_bytes),
         block_threads_(code.block_threads),
         buffer_count_(code.buffers.size()),
         parameter_count_(code.parameters.size()),
-        fault_base_(register_faults(code.checks)) {}
+        faults_(register_faults(code.checks)),
+        launches_({cubin_, faults_}) {}
 
-  std::string_view binary() const override { return cubin_.bytes; }
+  std::string_view binary() const override { return cubin_->bytes; }
 
   size_t workspace_bytes(const codegen::Launch& launch) const override {
     int64_t bytes = 0;
@@ -52,7 +55,7 @@ class CudaKernel final : public codegen::Kernel {
   }
 
   void prepare(Device device) const override {
-    cubin_.function(device, shared_bytes_);
+    cubin_->function(device, shared_bytes_);
     if (self_check_ != nullptr) check_tensor_cores(*self_check_, device);
   }
 
@@ -65,18 +68,20 @@ class CudaKernel final : public codegen::Kernel {
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
     // The kernel's one parameter is a struct of these.
     SmallBuffer<int64_t, 384> words;
-    for (const int64_t word : {launch.iterations, address(launch.workspace), scratch_pitch(launch),
-                               address(on.fault_word.on_device), int64_t{fault_base_}})
+    for (const int64_t word :
+         {launch.iterations, address(launch.workspace), scratch_pitch(launch),
+          address(on.fault_word.on_device), int64_t{faults_ != nullptr ? faults_->base : 0}})
       words.append() = word;
     for (size_t i = 0; i < buffer_count_; ++i) words.append() = address(launch.buffers[i]);
     for (size_t i = 0; i < parameter_count_; ++i) words.append() = launch.parameters[i];
 
     void* parameter = words.data();
     const ContextScope scope(on);
-    on.api.check(on.api.launch(cubin_.function(launch.stream.device, shared_bytes_),
+    on.api.check(on.api.launch(cubin_->function(launch.stream.device, shared_bytes_),
                                static_cast<unsigned>(block_count(launch, on)), 1, 1, block_threads_,
                                1, 1, shared_bytes_, launch.stream.handle, &parameter, nullptr),
                  "launch a kernel");
+    launches_.note(launch.stream);
     return {};
   }
 
@@ -95,15 +100,16 @@ class CudaKernel final : public codegen::Kernel {
     return library_workspace_bytes(library_matmul(*plain_matmul_, launch), launch.stream.device);
   }
 
-  Cubin& cubin_;
-  Cubin* self_check_;
+  std::shared_ptr<Cubin> cubin_;
+  std::shared_ptr<Cubin> self_check_;
   std::optional<codegen::PlainMatmul> plain_matmul_;
   bool depends_on_order_;
   unsigned shared_bytes_;
   unsigned block_threads_;
   size_t buffer_count_;
   size_t parameter_count_;
-  int32_t fault_base_;
+  std::shared_ptr<const Faults> faults_;
+  mutable Launches launches_;
 };
 
 class CudaBackend final : public codegen::Backend {
@@ -122,10 +128,11 @@ class CudaBackend final : public codegen::Backend {
 
   codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {
     codegen::Kernels kernels;
-    for (Cubin* cubin : build_kernels(codegen::sources_of(codes), platform_)) {
+    for (const std::shared_ptr<Cubin>& cubin :
+         build_kernels(codegen::sources_of(codes), platform_)) {
       const codegen::KernelCode& code = codes[kernels.size()];
       kernels.push_back(std::make_unique<CudaKernel>(
-          code, *cubin, code.uses_tensor_cores ? &build_self_check(platform_) : nullptr));
+          code, cubin, code.uses_tensor_cores ? build_self_check(platform_) : nullptr));
     }
     return kernels;
   }
@@ -135,10 +142,10 @@ class CudaBackend final : public codegen::Backend {
     const auto add = [&](const Cubin& cubin) {
       return codegen::MachineCode::Entry{code.add_file(cubin.bytes), cubin.symbol};
     };
-    for (const Cubin* cubin : build_kernels(codegen::sources_of(codes), platform_))
+    for (const std::shared_ptr<Cubin>& cubin : build_kernels(codegen::sources_of(codes), platform_))
       code.kernels.push_back(add(*cubin));
     if (std::ranges::any_of(codes, &codegen::KernelCode::uses_tensor_cores))
-      code.self_check = add(build_self_check(platform_));
+      code.self_check = add(*build_self_check(platform_));
     return code;
   }
 
@@ -179,15 +186,17 @@ codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
   }
   machine_code.require_convention(kConvention);
   const auto load = [&](const codegen::MachineCode::Entry& entry) {
-    return static_cast<Cubin*>(kernel_cache::find_or_load(machine_code.identity(entry), [&] {
-      return new Cubin{entry.symbol, machine_code.files[entry.file].bytes, *architecture};
-    }));
+    return std::static_pointer_cast<Cubin>(
+        kernel_cache::find_or_load(machine_code.identity(entry), [&] {
+          return std::make_shared<Cubin>(entry.symbol, machine_code.files[entry.file].bytes,
+                                         *architecture);
+        }));
   };
-  Cubin* const self_check = machine_code.self_check ? load(*machine_code.self_check) : nullptr;
+  const std::shared_ptr<Cubin> self_check =
+      machine_code.self_check ? load(*machine_code.self_check) : nullptr;
   codegen::Kernels kernels;
   for (const codegen::KernelCode& code : codes) {
-    kernels.push_back(std::make_unique<CudaKernel>(code,
-                                                   *load(machine_code.kernels[kernels.size()]),
+    kernels.push_back(std::make_unique<CudaKernel>(code, load(machine_code.kernels[kernels.size()]),
                                                    code.uses_tensor_cores ? self_check : nullptr));
   }
   return kernels;

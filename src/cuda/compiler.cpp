@@ -19,7 +19,7 @@ using kernel_cache::Kernels;
 constexpr int kMostDynamicSharedBytes = 8;
 
 struct Recipe {
-  const Nvrtc& nvrtc;
+  Nvrtc nvrtc;
   int architecture;
   std::vector<std::string> flags;
 };
@@ -37,14 +37,15 @@ std::string translation_unit(const Kernel& kernel) {
 }
 
 void remember(const Recipe& recipe, Kernel& kernel, std::string bytes) {
-  kernel_cache::remember(kernel, new Cubin{kernel.symbol(), std::move(bytes), recipe.architecture});
+  kernel_cache::remember(
+      kernel, std::make_shared<Cubin>(kernel.symbol(), std::move(bytes), recipe.architecture));
 }
 
 /// Returns how many of the kernels had to be compiled.
 int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
   const DiskCache cache;
   for (Kernel* kernel : kernels) {
-    if (auto entry = cache.find(kernel->key)) remember(recipe, *kernel, std::move(entry->payload));
+    if (auto bytes = cache.find(kernel->key)) remember(recipe, *kernel, std::move(*bytes));
   }
   kernel_cache::drop_loaded(kernels);
   if (kernels.empty()) return 0;
@@ -72,17 +73,32 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
 
 }  // namespace
 
-/// Threads that race here each load the module, which only wastes a little memory.
+Cubin::~Cubin() {
+  for (int index = 0; index < kMostGpus; ++index) {
+    if (loaded_[index].module == nullptr) continue;
+    try {
+      const Gpu& on = gpu(Device::cuda(index));
+      const RelaxedScope scope(on);
+      on.api.unload_module(loaded_[index].module);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // In a forked child, or once the driver has shut down at exit, there is nothing to unload.
+    }
+  }
+}
+
+/// Threads that race here each load the module, and all but the first unload theirs again.
 void* Cubin::function(Device device, int64_t shared_bytes) {
-  std::atomic<void*>& slot = functions[device.cuda_index];
-  void* found = slot.load(std::memory_order_acquire);
+  Loaded& loaded = loaded_[device.cuda_index];
+  void* found = loaded.function.load(std::memory_order_acquire);
   if (found != nullptr) return found;
   const Gpu& on = gpu(device);
   const RelaxedScope scope(on);
   void* module = nullptr;
   const Status status = on.api.load_module(&module, bytes.data());
+  std::unique_ptr<void, Status (*)(void*)> owner(status == kSuccess ? module : nullptr,
+                                                 on.api.unload_module);
   const auto refuse = [&](const std::string& detail) {
-    fail(ErrorKind::Device, "this plan was compiled for sm_", architecture, detail, ", but ",
+    fail(ErrorKind::Device, "this plan was compiled for sm_", architecture_, detail, ", but ",
          device, " is sm_", on.architecture,
          ". Compile it without a target, on arrays of that GPU.");
   };
@@ -96,21 +112,23 @@ void* Cubin::function(Device device, int64_t shared_bytes) {
                                                static_cast<int>(shared_bytes)),
                  "give a kernel its shared memory");
   }
-  slot.store(found, std::memory_order_release);
+  if (void* first = nullptr; !loaded.function.compare_exchange_strong(first, found)) return first;
+  loaded.module = owner.release();
   return found;
 }
 
-std::vector<Cubin*> build_kernels(const std::vector<std::string>& sources, Platform platform) {
+std::vector<std::shared_ptr<Cubin>> build_kernels(const std::vector<std::string>& sources,
+                                                  Platform platform) {
   if (sources.empty()) return {};
   const Recipe recipe{Nvrtc::find(platform), platform.architecture,
                       compile_flags(platform.architecture)};
   const std::string key =
       sha256(text(kernel_cache::prelude_digest(prelude_files()), '\n', recipe.nvrtc.identity(),
                   '\n', join(recipe.flags), '\n', translation_unit({})));
-  std::vector<Cubin*> cubins;
-  for (void* code : kernel_cache::find_or_build(
+  std::vector<std::shared_ptr<Cubin>> cubins;
+  for (const kernel_cache::Code& code : kernel_cache::find_or_build(
            sources, key, [&](const Kernels& missing) { return load_or_compile(recipe, missing); }))
-    cubins.push_back(static_cast<Cubin*>(code));
+    cubins.push_back(std::static_pointer_cast<Cubin>(code));
   return cubins;
 }
 

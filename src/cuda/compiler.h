@@ -3,29 +3,44 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 
 #include "cuda/gpu.h"
 #include "cuda/nvrtc.h"
 
 namespace tegula::cuda {
 
-struct Cubin {
-  std::string symbol;
-  std::string bytes;
-  int architecture;
-  /// By GPU, the CUfunction; null until the first launch there.
-  std::array<std::atomic<void*>, kMostGpus> functions = {};
+/// It is unloaded from each GPU when it ends, so it must outlive its launches; see launches.h.
+class Cubin {
+ public:
+  Cubin(std::string symbol, std::string bytes, int architecture)
+      : symbol(std::move(symbol)), bytes(std::move(bytes)), architecture_(architecture) {}
+  ~Cubin();
 
-  /// Loads the kernel on first use, and allows it that much dynamic shared memory.
+  /// The CUfunction. Loads the kernel on first use, and allows it that much dynamic shared memory.
   void* function(Device device, int64_t shared_bytes);
+
+  const std::string symbol;
+  const std::string bytes;
+
+ private:
+  struct Loaded {
+    std::atomic<void*> function = nullptr;
+    void* module = nullptr;
+  };
+
+  int architecture_;
+  /// By GPU.
+  std::array<Loaded, kMostGpus> loaded_;
 };
 
-/// One cubin for each source, valid until the process ends.
+/// One cubin for each source.
 ///
 /// A source is the text of one kernel, `TEGULA_KERNEL(threads, words) { ... }`. It sees the prelude
 /// and is placed in `tegula::simt`.
 ///
 /// Each distinct kernel counts as one compile or one cache hit. Safe from many threads.
-std::vector<Cubin*> build_kernels(const std::vector<std::string>& sources, Platform platform);
+std::vector<std::shared_ptr<Cubin>> build_kernels(const std::vector<std::string>& sources,
+                                                  Platform platform);
 
 }  // namespace tegula::cuda

@@ -4,6 +4,7 @@
 
 #include "cuda/faults.h"
 #include "cuda/gpu.h"
+#include "cuda/launches.h"
 #include "support/fail.h"
 
 namespace tegula::cuda {
@@ -11,20 +12,21 @@ namespace {
 
 constexpr unsigned kEventDisableTiming = 2;
 
-bool is_capturing(const Driver& api, const Stream& stream) {
+}  // namespace
+
+bool is_capturing(const Stream& stream) {
+  const Driver& api = driver();
   int status = 0;
   api.check(api.stream_is_capturing(stream.handle, &status), "query a stream");
   return status != 0;
 }
-
-}  // namespace
 
 void begin_call(const Stream& stream, std::span<const ir::ArrayView> arrays) {
   const Gpu& on = gpu(stream.device);
   if (has_fault(on)) {
     // The kernel may still be running, and would report the same fault to the next call too.
     const RelaxedScope scope(on);
-    if (!is_capturing(on.api, stream))
+    if (!is_capturing(stream))
       on.api.check(on.api.synchronize_stream(stream.handle), "wait for a stream");
     raise_fault(on);
   }
@@ -61,7 +63,7 @@ void release(const Stream& stream, void* block) noexcept {
 void copy(const Stream& stream, void* to, const void* from, size_t bytes) {
   const Gpu& on = gpu(stream.device);
   const RelaxedScope scope(on);
-  if (is_capturing(on.api, stream)) {
+  if (is_capturing(stream)) {
     fail(ErrorKind::Device,
          "this call must read values back from the GPU, which cannot be captured in a CUDA graph. "
          "That is so for reference, verify, print_if and dump, and where tensor data gives the "
@@ -74,18 +76,20 @@ void copy(const Stream& stream, void* to, const void* from, size_t bytes) {
 }
 
 void synchronize() {
-  const std::vector<const Gpu*> gpus = open_gpus();
-  for (const Gpu* each : gpus) {
-    const ContextScope scope(*each);
-    each->api.check(each->api.synchronize_context(), "wait for the GPU");
-  }
-  for (const Gpu* each : gpus) raise_fault(*each);
+  release_after([] {
+    const std::vector<const Gpu*> gpus = open_gpus();
+    for (const Gpu* each : gpus) {
+      const ContextScope scope(*each);
+      each->api.check(each->api.synchronize_context(), "wait for the GPU");
+    }
+    for (const Gpu* each : gpus) raise_fault(*each);
+  });
 }
 
 std::optional<double> seconds_for(const Stream& stream, const std::function<void()>& queue) {
   const Gpu& on = gpu(stream.device);
   const RelaxedScope scope(on);
-  if (is_capturing(on.api, stream)) {
+  if (is_capturing(stream)) {
     queue();
     return std::nullopt;
   }

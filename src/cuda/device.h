@@ -11,6 +11,9 @@
 
 namespace tegula::cuda {
 
+/// Whether work on the stream goes into a graph. The GPU's context must be current.
+bool is_capturing(const Stream& stream);
+
 /// Raises the fault of an earlier kernel, and refuses arrays that would fault the whole context.
 void begin_call(const Stream& stream, std::span<const ir::ArrayView> arrays);
 

@@ -67,6 +67,7 @@ Driver load(void* library) {
   find("cuEventQuery", api.query_event);
   find("cuEventDestroy_v2", api.destroy_event);
   find("cuModuleLoadData", api.load_module);
+  find("cuModuleUnload", api.unload_module);
   find("cuModuleGetFunction", api.module_function);
   find("cuFuncSetAttribute", api.set_function_attribute);
   find("cuLaunchKernel", api.launch);
@@ -109,7 +110,8 @@ const Driver& driver() {
   void* library = open_library();
   started = true;
   const std::lock_guard lock(mutex);
-  if (loaded == nullptr) loaded = new Driver(load(library));
+  static Driver api;
+  if (loaded == nullptr) loaded = &(api = load(library));
   return *loaded;
 }
 

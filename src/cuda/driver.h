@@ -41,6 +41,7 @@ struct Driver {
   Status (*elapsed_time)(float* milliseconds, void* start, void* end);
   Status (*destroy_event)(void* event);
   Status (*load_module)(void** module, const void* image);
+  Status (*unload_module)(void* module);
   Status (*module_function)(void** function, void* module, const char* name);
   Status (*set_function_attribute)(void* function, int attribute, int value);
   Status (*launch)(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

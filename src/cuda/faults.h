@@ -7,9 +7,17 @@
 
 namespace tegula::cuda {
 
-/// The base such that `base + k` in a fault word stands for `checks[k - 1]`. The numbers outlive
-/// the program, since a captured graph may.
-int32_t register_faults(const std::vector<codegen::Check>& checks);
+/// The errors of one kernel's checks. Their numbers are its own for as long as this lives, which
+/// must be until the GPU has run the kernel and any fault has been raised; see launches.h.
+struct Faults {
+  /// In a fault word, `base + k` stands for `errors[k - 1]`.
+  int32_t base = 0;
+  /// With whether the message shows values.
+  std::vector<std::tuple<ErrorKind, std::string, bool>> errors;
+};
+
+/// Null if there are no checks. Equal ones share their numbers.
+std::shared_ptr<const Faults> register_faults(const std::vector<codegen::Check>& checks);
 
 bool has_fault(const Gpu& gpu);
 

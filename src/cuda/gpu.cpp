@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
 
 #include "support/fail.h"
 
@@ -65,7 +66,8 @@ const Gpu& gpu(Device device) {
          " GPU(s). Check CUDA_VISIBLE_DEVICES.");
   }
   const std::lock_guard lock(mutex);
-  if (gpus[index] == nullptr) gpus[index] = new Gpu(open(api, device));
+  static std::array<std::optional<Gpu>, kMostGpus> opened;
+  if (gpus[index] == nullptr) gpus[index] = &opened[index].emplace(open(api, device));
   return *gpus[index];
 }
 

@@ -5,20 +5,15 @@
 #include <algorithm>
 
 #include "support/files.h"
-#include "support/fork.h"
+#include "support/lasting.h"
 #include "support/text.h"
 
 namespace tegula::cuda {
 namespace {
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
-
-/// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
-std::vector<std::string>& package_folders() {
-  static auto& folders = *new std::vector<std::string>;
-  return folders;
-}
+struct Packages {
+  std::vector<std::string> folders;
+};
 
 }  // namespace
 
@@ -35,9 +30,9 @@ std::vector<LibraryFile> library_files(std::string_view name, int newest_major) 
     add(root + "/lib64/");
     add(root + "/lib/");
   };
-  const std::lock_guard lock(mutex);
+  const Lasting<Packages> packages;
   add("", RTLD_NOLOAD);
-  for (const std::string& folder : package_folders()) add(folder + "/");
+  for (const std::string& folder : packages->folders) add(folder + "/");
   add_toolkit(environment_variable("CUDA_HOME"));
   add_toolkit(environment_variable("CUDA_PATH"));
   add("");
@@ -46,8 +41,7 @@ std::vector<LibraryFile> library_files(std::string_view name, int newest_major) 
 }
 
 void search_folder(std::string folder) {
-  const std::lock_guard lock(mutex);
-  package_folders().push_back(std::move(folder));
+  Lasting<Packages>()->folders.push_back(std::move(folder));
 }
 
 }  // namespace tegula::cuda

@@ -9,7 +9,8 @@
 #include "cuda/libraries.h"
 #include "support/fail.h"
 #include "support/files.h"
-#include "support/fork.h"
+#include "support/float_environment.h"
+#include "support/lasting.h"
 #include "support/library.h"
 
 namespace tegula::cuda {
@@ -17,14 +18,9 @@ namespace {
 
 constexpr size_t kMostLogBytes = 8000;
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
-
-/// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
-std::map<Platform, Nvrtc>& found() {
-  static auto& instance = *new std::map<Platform, Nvrtc>;
-  return instance;
-}
+struct Found {
+  std::map<Platform, Nvrtc> by_platform;
+};
 
 std::string advice(Platform platform) {
   return text("Run `pip install ",
@@ -102,18 +98,16 @@ Nvrtc Nvrtc::search(Platform platform) {
        advice(platform));
 }
 
-const Nvrtc& Nvrtc::find(Platform platform) {
-  std::unique_lock lock(mutex);
-  if (found().contains(platform)) return found().at(platform);
-  // Loading a library registers fork handlers, which would deadlock with a fork waiting for this.
-  lock.unlock();
+Nvrtc Nvrtc::find(Platform platform) {
+  if (const Lasting<Found> found; found->by_platform.contains(platform))
+    return found->by_platform.at(platform);
   Nvrtc nvrtc = search(platform);
-  lock.lock();
-  return found().try_emplace(platform, std::move(nvrtc)).first->second;
+  return Lasting<Found>()->by_platform.try_emplace(platform, std::move(nvrtc)).first->second;
 }
 
 std::string Nvrtc::compile(const std::string& source, std::span<const PreludeFile> headers,
                            const std::vector<std::string>& flags) const {
+  const DefaultFloatEnvironment environment;
   const auto check = [&](int status, std::string_view log = "") {
     if (status == 0) return;
     fail(ErrorKind::Compile, "could not build a kernel: ", error_string_(status), " from ",

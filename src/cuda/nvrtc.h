@@ -22,7 +22,7 @@ class Nvrtc {
  public:
   /// The file that TEGULA_NVRTC names, or else the first of `library_files` that serves the
   /// platform. Throws if there is none.
-  static const Nvrtc& find(Platform platform);
+  static Nvrtc find(Platform platform);
 
   /// The version and the file, since the version does not tell patch releases apart.
   const std::string& identity() const { return identity_; }

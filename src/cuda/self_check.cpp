@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "support/fail.h"
-#include "support/fork.h"
+#include "support/lasting.h"
 
 namespace tegula::cuda {
 namespace {
@@ -90,21 +90,19 @@ TEGULA_KERNEL(64, 1) {
 }
 )";
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+struct Built {
+  std::map<Platform, std::shared_ptr<Cubin>> by_platform;
+};
+
 std::array<std::atomic<bool>, kMostGpus> has_passed;
 
 }  // namespace
 
-Cubin& build_self_check(Platform platform) {
-  // Never destroyed, since other threads may still be building at exit.
-  static auto& built = *new std::map<Platform, Cubin*>;
-  std::unique_lock lock(mutex);
-  if (built.contains(platform)) return *built.at(platform);
-  lock.unlock();
-  Cubin* const cubin = build_kernels({kSource}, platform).front();
-  lock.lock();
-  return *(built[platform] = cubin);
+std::shared_ptr<Cubin> build_self_check(Platform platform) {
+  if (const Lasting<Built> built; built->by_platform.contains(platform))
+    return built->by_platform.at(platform);
+  const std::shared_ptr<Cubin> cubin = build_kernels({kSource}, platform).front();
+  return Lasting<Built>()->by_platform.try_emplace(platform, cubin).first->second;
 }
 
 void check_tensor_cores(Cubin& check, Device device) {

@@ -7,7 +7,7 @@
 namespace tegula::cuda {
 
 /// The kernel that `check_tensor_cores` runs. It is built once for each platform.
-Cubin& build_self_check(Platform platform);
+std::shared_ptr<Cubin> build_self_check(Platform platform);
 
 /// Throws unless the check passes, or has passed on this GPU. It runs on a stream of its own, so it
 /// neither waits for the caller's work nor joins a capture.

@@ -27,37 +27,17 @@ constexpr const char* kManifestName = "plan.tegula";
   fail(ErrorKind::File, "cannot ", action, " ", what, ": ", reason);
 }
 
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
-
 /// An open folder. Its lock makes processes that export and load take turns, on the file systems
 /// that have locks.
 class Folder {
  public:
   Folder(const std::string& path, int lock)
-      : path_(path), descriptor_(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+      : descriptor_(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
     if (descriptor_.get() < 0) fail_to("open", "the folder");
     while (flock(descriptor_.get(), lock) != 0 && errno == EINTR) continue;
   }
   /// Closing would not unlock it while a forked child has the descriptor.
   ~Folder() { flock(descriptor_.get(), LOCK_UN); }
-
-  /// `dlopen` would take "$ORIGIN" or "$LIB" in a path for a variable.
-  std::string path_for_loader() const {
-    return path_.find('$') == std::string::npos ? path_ : text("/proc/self/fd/", descriptor_.get());
-  }
 
   bool has(const std::string& name) const {
     struct stat status{};
@@ -75,7 +55,7 @@ class Folder {
     return std::move(*bytes);
   }
 
-  /// The file appears whole or not at all. A process that has the old one loaded is not disturbed.
+  /// The file appears whole or not at all.
   void write(const std::string& name, std::string_view bytes) const {
     const int folder = descriptor_.get();
     const std::string draft = text(".tegula-draft-", getpid(), '-', std::random_device()());
@@ -96,7 +76,6 @@ class Folder {
   void remove(const std::string& name) const { unlinkat(descriptor_.get(), name.c_str(), 0); }
 
  private:
-  std::string path_;
   Descriptor descriptor_;
 };
 
@@ -132,7 +111,7 @@ std::set<std::string> file_names(const codegen::MachineCode& code) {
 std::set<std::string> earlier_files(const Folder& folder) {
   if (!folder.has(kManifestName)) return {};
   const std::string earlier = folder.read(kManifestName);
-  if (!earlier.starts_with(manifest::kMagic)) {
+  if (!manifest::starts_as_one(earlier)) {
     fail(ErrorKind::File, "it has a file called ", kManifestName,
          " that is not an export's. Move that away, or choose another folder");
   }
@@ -193,9 +172,8 @@ LoadedPlan load_export(const std::string& folder) {
              " is damaged or cut short: the checksum is wrong");
       }
     }
-    codegen::Kernels kernels =
-        code.for_gpu ? cuda::load_kernels(code, contents.script.kernels)
-                     : cpu::load_kernels(code, opened.path_for_loader(), contents.script.kernels);
+    codegen::Kernels kernels = code.for_gpu ? cuda::load_kernels(code, contents.script.kernels)
+                                            : cpu::load_kernels(code, contents.script.kernels);
     ir::Traced traced{{.symbol_count = contents.symbol_count},
                       std::move(contents.signature),
                       std::move(contents.results)};

@@ -20,6 +20,7 @@ using ir::Expr;
 using ir::RealOp;
 using ir::Signature;
 
+constexpr std::string_view kMagic = "tegula-export ";
 constexpr int64_t kVersion = 1;
 /// Of symbols and of slots, for each of which a call needs a word of memory.
 constexpr int kMostItems = 1 << 24;
@@ -37,6 +38,21 @@ std::optional<int64_t> integer_in(std::string_view word) {
 
 std::string header_for(std::string_view body) {
   return text(kMagic, kVersion, "\nsha256 ", sha256(body));
+}
+
+/// Takes out what git or an editor may add and a Writer never does: a byte-order mark, blanks and
+/// carriage returns at the ends of lines, and empty lines.
+std::string as_written(std::string_view file) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  if (file.starts_with(kByteOrderMark)) file.remove_prefix(kByteOrderMark.size());
+  std::string manifest;
+  while (!file.empty()) {
+    const std::string_view line = file.substr(0, file.find_first_of("\r\n"));
+    file.remove_prefix(std::min(line.size() + 1, file.size()));
+    if (const size_t last = line.find_last_not_of(" \t"); last != std::string_view::npos)
+      manifest.append(line.substr(0, last + 1)) += '\n';
+  }
+  return manifest;
 }
 
 /// Each method writes its argument or reads into it, as the notation does, and checks it.
@@ -478,7 +494,11 @@ std::string write(Contents contents) {
   return header_for(writer.out) + writer.out;
 }
 
-Contents read(std::string_view manifest) {
+bool starts_as_one(std::string_view file) { return as_written(file).starts_with(kMagic); }
+
+Contents read(std::string_view file) {
+  const std::string whole = as_written(file);
+  const std::string_view manifest = whole;
   const std::string_view first_line = manifest.substr(0, manifest.find('\n'));
   const std::optional<int64_t> version =
       first_line.starts_with(kMagic) ? integer_in(first_line.substr(kMagic.size())) : std::nullopt;

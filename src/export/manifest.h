@@ -5,9 +5,6 @@
 
 namespace tegula::manifest {
 
-/// How every version of a manifest starts.
-inline constexpr std::string_view kMagic = "tegula-export ";
-
 struct Contents {
   ArgumentKinds argument_kinds;
   int symbol_count = 0;
@@ -20,8 +17,11 @@ struct Contents {
 
 std::string write(Contents contents);
 
+/// Whether the file starts as every version of a manifest does.
+bool starts_as_one(std::string_view file);
+
 /// Throws if the text is damaged or of a later version. Each symbol, slot, kernel and file that the
 /// result names exists.
-Contents read(std::string_view manifest);
+Contents read(std::string_view file);
 
 }  // namespace tegula::manifest

@@ -12,8 +12,8 @@ using nn::describe;
 using nn::DTypes;
 using nn::wide;
 
-inline const DTypes kFloats = {float32, float16, bfloat16};
-inline const DTypes kIntegers = {int32, int64, int16, int8, uint8};
+inline constexpr std::initializer_list<DType> kFloats = {float32, float16, bfloat16};
+inline constexpr std::initializer_list<DType> kIntegers = {int32, int64, int16, int8, uint8};
 
 DTypes either(DTypes first, const DTypes& second);
 

@@ -3,25 +3,24 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <mutex>
 
 #include "runtime/recorder.h"
-#include "support/fork.h"
+#include "support/lasting.h"
 #include "tegula/jit.h"
 #include "tegula/runtime.h"
 
 namespace tegula {
 namespace {
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
+struct Measured {
+  std::map<std::vector<int64_t>, double> seconds;
+};
 
 /// The time that `function` takes on an array of ones. Of a kind, only the first is measured.
 double measured(const Function& function, Device device, DType dtype, std::vector<int64_t> shape) {
-  static auto& known = *new std::map<std::vector<int64_t>, double>;
   std::vector<int64_t> key = shape;
   key.insert(key.end(), {device.cuda_index, static_cast<int64_t>(dtype), get_num_threads()});
-  if (const std::lock_guard lock(mutex); known.contains(key)) return known[key];
+  if (const Lasting<Measured> known; known->seconds.contains(key)) return known->seconds[key];
 
   const Tensor ones = Array::allocate(dtype, std::move(shape), device);
   {
@@ -29,8 +28,7 @@ double measured(const Function& function, Device device, DType dtype, std::vecto
     jit([](const Tensor& x) { copy_(x, 1); }, {.dynamic = true})(ones);
   }
   const double seconds = seconds_in_kernels([&] { function(ones); });
-  const std::lock_guard lock(mutex);
-  return known[key] = seconds;
+  return Lasting<Measured>()->seconds[key] = seconds;
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "insight/escaping.h"
 #include "runtime/recorder.h"
 #include "support/files.h"
+#include "support/float_environment.h"
 #include "support/text.h"
 
 namespace tegula {
@@ -39,6 +40,7 @@ Profile::Profile() : recorder_(std::make_shared<Recorder>(Recorder::Of::AllThrea
 void Profile::stop() { recorder_->stop(); }
 
 std::vector<KernelProfile> Profile::kernels() const {
+  const DefaultFloatEnvironment environment;
   std::vector<KernelProfile> rows;
   std::map<std::string, size_t> places;
   // A row's share holds its ceiling's time until all its launches are in.
@@ -65,6 +67,7 @@ std::vector<KernelProfile> Profile::kernels() const {
 }
 
 std::string Profile::table() const {
+  const DefaultFloatEnvironment environment;
   const std::vector<KernelProfile> rows = kernels();
   if (rows.empty()) return "no kernel was launched\n";
   double total = 0;
@@ -87,6 +90,7 @@ std::string Profile::table() const {
 }
 
 void Profile::write_trace(const std::string& path) const {
+  const DefaultFloatEnvironment environment;
   const std::vector<LaunchRecord> records = recorder_->records();
   std::vector<std::string> events;
   std::map<int, std::string> lanes;

@@ -5,6 +5,7 @@
 #include "insight/escaping.h"
 #include "insight/op_graph.h"
 #include "support/files.h"
+#include "support/float_environment.h"
 #include "support/text.h"
 
 namespace tegula {
@@ -107,6 +108,7 @@ std::string passes_section(const Variant& plan) {
 }  // namespace
 
 void write_report(const Variant& plan, const std::string& path, const SourceReader& read_source) {
+  const DefaultFloatEnvironment environment;
   const Script& script = plan.executable().script();
   std::string page(kHead);
   // Steps of 3/10 of the circle keep the hues of neighbouring kernels apart.

@@ -8,6 +8,7 @@
 
 #include "ir/number.h"
 #include "support/fail.h"
+#include "support/float_environment.h"
 #include "support/hash.h"
 
 namespace tegula::ir {
@@ -37,6 +38,7 @@ double python_remainder(double a, double b) {
 }
 
 int64_t evaluate_real(RealOp op, int64_t a_bits, int64_t b_bits) {
+  const DefaultFloatEnvironment environment;
   const double a = as_real(a_bits);
   const double b = as_real(b_bits);
   switch (op) {
@@ -65,12 +67,23 @@ int64_t evaluate_real(RealOp op, int64_t a_bits, int64_t b_bits) {
   bug("unknown real op");
 }
 
-int64_t evaluate(const Atom& atom, const int64_t* symbols, const int64_t* axes) {
-  if (atom.is_symbol()) return symbols[atom.id];
-  if (atom.kind == Kind::Axis) return axes[atom.id];
-  const int64_t a = evaluate(atom.operands.front(), symbols, axes);
-  return evaluate_on(atom, a,
-                     atom.operands.size() > 1 ? evaluate(atom.operands[1], symbols, axes) : 0);
+[[gnu::noinline]] int64_t evaluate_nested(const Expr& e, const int64_t* symbols,
+                                          const int64_t* axes) {
+  int64_t sum = e.constant_term();
+  for (const Term& term : e.terms()) {
+    int64_t product = term.coefficient;
+    for (const AtomRef& atom : term.factors) {
+      if (atom->is_variable()) {
+        product *= (atom->is_symbol() ? symbols : axes)[atom->id];
+        continue;
+      }
+      const std::vector<Expr>& operands = atom->operands;
+      product *= evaluate_on(*atom, evaluate(operands[0], symbols, axes),
+                             operands.size() > 1 ? evaluate(operands[1], symbols, axes) : 0);
+    }
+    sum += product;
+  }
+  return sum;
 }
 
 /// An atom like `atom` over new operands, simplified afresh.
@@ -329,11 +342,12 @@ int64_t evaluate_on(const Atom& atom, int64_t a, int64_t b) {
 }
 
 int64_t evaluate(const Expr& e, const int64_t* symbols, const int64_t* axes) {
+  // Most of a warm call's sizes and guards are sums of symbols, which need no stack frame.
   int64_t sum = e.constant_term();
   for (const Term& term : e.terms()) {
-    int64_t product = term.coefficient;
-    for (const AtomRef& factor : term.factors) product *= evaluate(*factor, symbols, axes);
-    sum += product;
+    const Atom& atom = *term.factors[0];
+    if (term.factors.size() > 1 || !atom.is_symbol()) return evaluate_nested(e, symbols, axes);
+    sum += term.coefficient * symbols[atom.id];
   }
   return sum;
 }

@@ -1,7 +1,9 @@
 #include "ir/minifloat.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <vector>
 
 #include "support/fail.h"
 
@@ -50,6 +52,13 @@ Ladder tapered() {
   return ladder;
 }
 
+/// A static with a destructor would be gone before exit handlers that call Tegula.
+template <DType Format>
+std::span<const Minifloat::Rung> kept(const Ladder& ladder) {
+  static std::array<Minifloat::Rung, 256> rungs;
+  return {rungs.begin(), std::ranges::copy(ladder, rungs.begin()).out};
+}
+
 /// Whether a magnitude strictly between two rungs goes to the upper.
 bool rounds_up(Exact magnitude, const Minifloat::Rung& below, const Minifloat::Rung& above,
                Rounding rounding, bool negative) {
@@ -69,15 +78,15 @@ bool rounds_up(Exact magnitude, const Minifloat::Rung& below, const Minifloat::R
 }  // namespace
 
 const Minifloat& minifloat(DType dtype) {
-  static const Minifloat e4m3{with_subnormals(3, 7, 0x7f), 0x80, 0x7f, false};
-  static const Minifloat e5m2{with_subnormals(2, 15, 0x7c), 0x80, 0x7e, true};
-  static const Minifloat e8m0{powers_of_two(), 0, 0xff, false};
+  static const Minifloat e4m3{kept<float8_e4m3fn>(with_subnormals(3, 7, 0x7f)), 0x80, 0x7f, false};
+  static const Minifloat e5m2{kept<float8_e5m2>(with_subnormals(2, 15, 0x7c)), 0x80, 0x7e, true};
+  static const Minifloat e8m0{kept<float8_e8m0>(powers_of_two()), 0, 0xff, false};
   static const Minifloat e2m1 = [] {
-    Minifloat format{with_subnormals(1, 1, 0x8), 0x8, 0, false};
-    format.ladder.back().code = format.largest().code;  // it always saturates
-    return format;
+    Ladder ladder = with_subnormals(1, 1, 0x8);
+    ladder.back().code = ladder.rbegin()[1].code;  // it always saturates
+    return Minifloat{kept<float4_e2m1>(ladder), 0x8, 0, false};
   }();
-  static const Minifloat hif8{tapered(), 0x80, 0x80, true};
+  static const Minifloat hif8{kept<hifloat8>(tapered()), 0x80, 0x80, true};
   switch (dtype) {
     case float8_e4m3fn: return e4m3;
     case float8_e5m2: return e5m2;

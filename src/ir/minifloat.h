@@ -1,7 +1,7 @@
 // The floats of 8 bits or fewer. Each is a short list of magnitudes, and rounding picks from it.
 #pragma once
 
-#include <vector>
+#include <span>
 
 #include "ir/number.h"
 
@@ -17,7 +17,7 @@ struct Minifloat {
 
   /// In increasing order. The last is what would follow the maximum if the format went on, with the
   /// code that an overflow gives.
-  std::vector<Rung> ladder;
+  std::span<const Rung> ladder;
   /// 0 if there is none.
   Bits sign_bit;
   /// What NaN becomes.

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <numeric>
 #include <type_traits>
-#include <vector>
 
 #include "support/fail.h"
 
@@ -138,12 +137,12 @@ Exact real_power(Exact base, Exact exponent) {
   return std::pow(static_cast<double>(base), static_cast<double>(exponent));
 }
 
-std::vector<PrimitiveInfo> make_table() {
+auto make_table() {
   using enum Primitive;
   constexpr int kInline = 14;   // a polynomial in the prelude
   constexpr int kLibrary = 24;  // a call into a vector math library
   constexpr int kPerLane = 60;  // a scalar loop
-  return {
+  return std::to_array<PrimitiveInfo>({
       {Cast, "cast", 1, 1},
       {Bitcast, "bitcast", 1, 0},
       {Select, "select", 3, 1},
@@ -208,13 +207,13 @@ std::vector<PrimitiveInfo> make_table() {
       inexact(Power, "power", kLibrary, [](Exact a, Exact b) { return real_power(a, b); }),
       inexact(Atan2, "atan2", kLibrary, [](Exact a, Exact b) { return std::atan2(a, b); }),
       inexact(Hypot, "hypot", kLibrary, [](Exact a, Exact b) { return std::hypot(a, b); }),
-  };
+  });
 }
 
 }  // namespace
 
 const PrimitiveInfo& info(Primitive primitive) {
-  static const std::vector<PrimitiveInfo> table = make_table();
+  static const auto table = make_table();
   const PrimitiveInfo& row = table.at(static_cast<size_t>(primitive));
   ensure(row.primitive == primitive, "the primitive table is out of order");
   return row;

@@ -162,4 +162,8 @@ bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
          std::ranges::all_of(guards, [&](const Expr& e) { return evaluate(e, symbols) != 0; });
 }
 
+bool Signature::is_preferred(const int64_t* symbols) const {
+  return std::ranges::all_of(preferences, [&](const Expr& e) { return evaluate(e, symbols) != 0; });
+}
+
 }  // namespace tegula::ir

@@ -47,6 +47,8 @@ struct Arguments {
   std::span<const int64_t> scalars;
   /// Whether 4-bit results are packed. NumPy gives each element a byte.
   bool packs_results = true;
+  /// Whether the arrays have NumPy's methods, as CuPy's and JAX's do too, and not PyTorch's.
+  bool follows_numpy = false;
 
   /// The first array's. A call without arrays runs on the CPU.
   Device device() const { return arrays.empty() ? Device() : arrays[0].device; }
@@ -101,6 +103,10 @@ struct Signature {
   /// What `overlapping_pairs` gave for the traced call.
   std::vector<Pair> pairs;
   std::vector<Expr> guards;
+  /// A call that fails one of these is better traced again, though the program can run it.
+  std::vector<Expr> preferences;
+  /// As in Arguments. Nothing if the function used no spelling on which the two libraries differ.
+  std::optional<bool> follows_numpy;
 
   /// The pairs of `given` that are not disjoint and of which the program writes at least one, with
   /// `first < second`, in order of `second` and then `first`.
@@ -108,6 +114,11 @@ struct Signature {
 
   /// Fills `symbols` from a call, and says whether the program is right for it.
   bool bind(const Arguments& arguments, int64_t* symbols) const;
+  /// Whether the function's lines mean the same for these arguments. A plan asks neither of these.
+  bool serves_library_of(const Arguments& arguments) const {
+    return follows_numpy.value_or(arguments.follows_numpy) == arguments.follows_numpy;
+  }
+  bool is_preferred(const int64_t* symbols) const;
 };
 
 /// One thing that a function returns.

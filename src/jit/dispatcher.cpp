@@ -1,5 +1,9 @@
 #include "jit/dispatcher.h"
 
+#include <algorithm>
+#include <bit>
+#include <utility>
+
 #include "calculator/calculator.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
@@ -11,7 +15,9 @@
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
 #include "runtime/recorder.h"
+#include "runtime/stats.h"
 #include "support/debug.h"
+#include "support/hash.h"
 
 namespace tegula {
 namespace {
@@ -33,6 +39,8 @@ class QuietHost final : public ArrayHost {
   bool is_quiet() const override { return true; }
 };
 
+std::atomic<uint64_t> trace_count = 0;
+
 }  // namespace
 
 Variant::Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code)
@@ -48,8 +56,7 @@ bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
 
 std::shared_ptr<const Variant> Variant::retargeted(std::string_view target) const {
   const auto variant = std::make_shared<Variant>(
-      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, result_layout_,
-      why_needed_);
+      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, why_needed_);
   variant->backend_ = backend_named(target);
   variant->for_gpu_ = target != "cpu";
   variant->traced_.signature.device.reset();
@@ -137,19 +144,131 @@ void Variant::verify(const ir::Arguments& arguments, Stream stream) const {
       [&]() -> const Executable& { return executable(); }, stream);
 }
 
-const Variant* Dispatcher::find(const ir::Arguments& arguments, Symbols& symbols) const {
-  for (const Entry* entry = first_.load(std::memory_order_acquire); entry != nullptr;
-       entry = entry->next.load(std::memory_order_acquire)) {
-    if (entry->variant.bind(arguments, symbols)) return &entry->variant;
+class Dispatcher::Table {
+ public:
+  explicit Table(std::vector<EntryRef> entries) : entries_(std::move(entries)) {
+    if (entries_.size() <= kAlwaysTried) return;
+    hints_ = std::vector<std::atomic<uint64_t>>(std::bit_ceil(kHintsPerEntry * entries_.size()));
+    const ir::Signature& newest = entries_.back()->variant->traced().signature;
+    for (const int symbol : newest.scalar_symbols) {
+      is_guarded_.push_back(std::ranges::any_of(newest.guards, [&](const ir::Expr& e) {
+        return symbols_in(e, newest).contains(symbol);
+      }));
+    }
   }
-  return nullptr;
+
+  const std::vector<EntryRef>& entries() const { return entries_; }
+
+  /// Null if `fits` holds for none.
+  template <typename Fits>
+  const EntryRef* search(const ir::Arguments& arguments, const Fits& fits) const {
+    const size_t always_tried = std::min(entries_.size(), kAlwaysTried);
+    for (size_t i = 0; i < always_tried; ++i) {
+      if (fits(*entries_[i])) return &entries_[i];
+    }
+    if (hints_.empty()) return nullptr;
+    const uint64_t hash = hash_of(arguments) & ~kPositionBits;
+    const size_t slot = hash >> std::countl_zero(hints_.size() - 1);
+    for (const size_t place : {slot, slot ^ 1}) {
+      const uint64_t hint = hints_[place].load(std::memory_order_relaxed);
+      const EntryRef& entry = entries_[hint & kPositionBits];
+      if ((hint & ~kPositionBits) == hash && fits(*entry)) return &entry;
+    }
+    for (size_t i = always_tried; i < entries_.size(); ++i) {
+      if (!fits(*entries_[i])) continue;
+      const uint64_t older = hints_[slot].exchange(hash | i, std::memory_order_relaxed);
+      if (older != 0) hints_[slot ^ 1].store(older, std::memory_order_relaxed);
+      return &entries_[i];
+    }
+    return nullptr;
+  }
+
+ private:
+  /// The oldest are tried in order, so a size that has a kernel of its own keeps it.
+  static constexpr size_t kAlwaysTried = 8;
+  static constexpr size_t kHintsPerEntry = 8;
+  static constexpr uint64_t kPositionBits = 0xffff;
+
+  /// A scalar that no guard mentions is left out, as it may be new in every call.
+  uint64_t hash_of(const ir::Arguments& arguments) const {
+    size_t hash = 1;
+    for (const ir::ArrayView& array : arguments.arrays) {
+      hash = mix_hash(hash, static_cast<size_t>(array.dtype));
+      for (int dim = 0; dim < array.rank; ++dim)
+        hash = mix_hash(mix_hash(hash, array.shape[dim]), array.strides[dim]);
+    }
+    for (size_t i = 0; i < std::min(arguments.scalars.size(), is_guarded_.size()); ++i) {
+      if (is_guarded_[i]) hash = mix_hash(hash, arguments.scalars[i]);
+    }
+    return mix_hash(hash, hash >> 32);
+  }
+
+  std::vector<EntryRef> entries_;
+  /// Of each run-time scalar.
+  std::vector<bool> is_guarded_;
+  /// The hash of an earlier call, with the position of the entry that fitted it in the low bits.
+  mutable std::vector<std::atomic<uint64_t>> hints_;
+};
+
+std::set<int> symbols_in(const ir::Expr& e, const ir::Signature& signature) {
+  std::set<int> symbols;
+  const auto note = [&](const ir::Atom& atom) {
+    if (atom.is_symbol()) symbols.insert(atom.id);
+    return false;
+  };
+  ir::contains(e, note);
+  for (auto it = signature.definitions.rbegin(); it != signature.definitions.rend(); ++it) {
+    if (symbols.erase(it->symbol) != 0) ir::contains(it->value, note);
+  }
+  return symbols;
 }
 
-const Variant* Dispatcher::newest() const {
-  const Variant* found = nullptr;
-  for (const Entry* entry = first_.load(); entry != nullptr; entry = entry->next.load())
-    found = &entry->variant;
-  return found;
+Dispatcher::Dispatcher(std::optional<bool> dynamic, size_t capacity)
+    : dynamic_(dynamic),
+      capacity_(capacity),
+      table_(std::make_shared<const Table>(std::vector<EntryRef>())) {}
+
+std::shared_ptr<const Dispatcher::Table> Dispatcher::table() const {
+  const std::lock_guard lock(mutex_);
+  return table_;
+}
+
+std::shared_ptr<const std::vector<Dispatcher::EntryRef>> Dispatcher::entries() const {
+  const std::shared_ptr<const Table> current = table();
+  return {current, &current->entries()};
+}
+
+void Dispatcher::edit(const std::function<void(std::vector<EntryRef>&)>& change) {
+  // Outlives the lock, since an attachment's destructor may run the user's code.
+  std::shared_ptr<const Table> old;
+  const std::lock_guard lock(mutex_);
+  std::vector<EntryRef> entries = table_->entries();
+  change(entries);
+  old = std::exchange(table_, std::make_shared<const Table>(std::move(entries)));
+}
+
+void Dispatcher::drop(const EntryRef& entry) {
+  edit([&](std::vector<EntryRef>& entries) { std::erase(entries, entry); });
+}
+
+Dispatcher::EntryRef Dispatcher::find(const ir::Arguments& arguments, Symbols& symbols,
+                                      Accepts accepts) const {
+  std::shared_ptr<const Table> current = table();
+  const auto search = [&](bool insists) {
+    return current->search(arguments, [&](const Entry& entry) {
+      const ir::Signature& signature = entry.variant->traced().signature;
+      return entry.variant->bind(arguments, symbols) && signature.serves_library_of(arguments) &&
+             (!insists || signature.is_preferred(symbols.data())) &&
+             (accepts == nullptr || accepts(entry.attachment.get()));
+    });
+  };
+  const EntryRef* found = search(true);
+  // A preference is not worth an error.
+  if (found == nullptr && !is_compile_allowed()) found = search(false);
+  if (found == nullptr) return nullptr;
+  (*found)->last_use.store(trace_count.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  // Through the table, which saves a warm call two atomic operations.
+  return {std::move(current), found->get()};
 }
 
 unsigned Dispatcher::constant_dims(size_t position, const ir::ArrayView& array) {
@@ -165,13 +284,15 @@ unsigned Dispatcher::constant_dims(size_t position, const ir::ArrayView& array) 
   return has_room ? 1U << (array.rank - 1) : 0;
 }
 
-const Variant& Dispatcher::trace(const ir::Arguments& arguments,
-                                 std::span<const ir::ScalarKind> scalar_kinds, const Tracer& tracer,
-                                 Symbols& symbols, const std::string& why_needed) {
+Dispatcher::EntryRef Dispatcher::trace(const ir::Arguments& arguments,
+                                       std::span<const ir::ScalarKind> scalar_kinds,
+                                       const Tracer& tracer, Symbols& symbols,
+                                       const std::string& why_needed) {
   if (!why_needed.empty() && debug_enabled(DebugLevel::Timings))
     debug_print(text("tracing again because ", why_needed));
   const DebugTimer timer("trace");
   const Trace::Active active;
+  active->set_follows_numpy(arguments.follows_numpy);
   std::vector<Tensor> tensors;
   std::vector<Scalar> scalars;
   std::vector<bool> is_constant;
@@ -184,18 +305,24 @@ const Variant& Dispatcher::trace(const ir::Arguments& arguments,
     scalars.push_back(active->add_scalar(kind, arguments.scalars[scalars.size()]));
   Returned returned = tracer(tensors, scalars);
   const OpScope scope(returned.origin);
-  std::unique_ptr<Entry> entry(new Entry{{active->finish(returned.values, arguments.packs_results),
-                                          std::move(returned.layout), why_needed}});
-  ensure(entry->variant.bind(arguments, symbols), "a program rejects the call it was traced on");
+  const auto variant = std::make_shared<const Variant>(
+      active->finish(returned.values, arguments.packs_results), why_needed);
+  ensure(variant->bind(arguments, symbols), "a program rejects the call it was traced on");
 
-  const std::lock_guard lock(mutex_);
-  last_sizes_.resize(std::max(last_sizes_.size(), tensors.size()));
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    if (is_constant[i])
-      last_sizes_[i].insert(arguments.arrays[i].shape[arguments.arrays[i].rank - 1]);
-  }
-  (entries_.empty() ? first_ : entries_.back()->next).store(entry.get(), std::memory_order_release);
-  return entries_.emplace_back(std::move(entry))->variant;
+  const EntryRef entry(new Entry{variant, std::move(returned.attachment), trace_count++});
+  edit([&](std::vector<EntryRef>& entries) {
+    last_sizes_.resize(std::max(last_sizes_.size(), tensors.size()));
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (is_constant[i])
+        last_sizes_[i].insert(arguments.arrays[i].shape[arguments.arrays[i].rank - 1]);
+    }
+    if (entries.size() >= capacity_) {
+      entries.erase(std::ranges::min_element(
+          entries, {}, [](const EntryRef& each) { return each->last_use.load(); }));
+    }
+    entries.push_back(entry);
+  });
+  return entry;
 }
 
 }  // namespace tegula

@@ -16,17 +16,14 @@ using Symbols = SmallBuffer<int64_t, 128>;
 /// One traced program, compiled when it is first needed.
 class Variant {
  public:
-  Variant(ir::Traced traced, std::shared_ptr<const void> result_layout, std::string why_needed)
+  Variant(ir::Traced traced, std::string why_needed)
       : traced_(std::move(traced)),
-        result_layout_(std::move(result_layout)),
         why_needed_(std::move(why_needed)),
         for_gpu_(traced_.signature.device->is_cuda()) {}
   /// From an export. Its program has symbols but no body, so it can only be run.
   Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code);
 
   const ir::Traced& traced() const { return traced_; }
-  /// How the front end packs the results; whatever its tracer gave.
-  const void* result_layout() const { return result_layout_.get(); }
 
   /// Whether the program is right for the call. If so, `symbols` is ready for running it.
   bool bind(const ir::Arguments& arguments, Symbols& symbols) const;
@@ -64,7 +61,6 @@ class Variant {
   const Compiled& compiled() const;
 
   ir::Traced traced_;
-  std::shared_ptr<const void> result_layout_;
   /// How the call differed from the one that the function was last traced for, if there was one.
   std::string why_needed_;
   /// Set if the user named the target. Otherwise it is the signature's device.
@@ -74,43 +70,62 @@ class Variant {
   mutable std::atomic<const Compiled*> ready_ = nullptr;
 };
 
-/// The variants of one function for one set of static arguments.
+/// The symbols of the arguments that `e` depends on.
+std::set<int> symbols_in(const ir::Expr& e, const ir::Signature& signature);
+
+/// How many variants a function keeps.
+inline constexpr size_t kMostVariants = 256;
+
+/// The variants of one function for one set of static arguments. Safe from many threads.
 class Dispatcher {
  public:
   struct Returned {
     std::vector<Operand> values;
-    std::shared_ptr<const void> layout = {};
+    /// Whatever the front end wants to keep with the variant.
+    std::shared_ptr<void> attachment = {};
     /// Blamed for what is wrong with the values.
     ir::Origin origin = {"jit", "", 0};
   };
   /// Runs the user's function on stand-ins for the arrays and the run-time scalars.
   using Tracer = std::function<Returned(const std::vector<Tensor>&, const std::vector<Scalar>&)>;
 
-  /// `dynamic` makes all sizes run-time values, or none. By default only last sizes are constants.
-  explicit Dispatcher(std::optional<bool> dynamic) : dynamic_(dynamic) {}
+  struct Entry {
+    std::shared_ptr<const Variant> variant;
+    std::shared_ptr<void> attachment;
+    /// How many traces the process had made when a call last chose this one.
+    mutable std::atomic<uint64_t> last_use;
+  };
+  /// Whoever holds an entry may go on using it after the dispatcher has dropped it.
+  using EntryRef = std::shared_ptr<const Entry>;
+  /// The front end's own condition for a variant.
+  using Accepts = bool (*)(void* attachment);
 
-  /// Null if no variant fits. Takes no lock.
-  const Variant* find(const ir::Arguments& arguments, Symbols& symbols) const;
-  /// Null if there is none yet.
-  const Variant* newest() const;
-  /// Traces a new variant, which lives as long as the dispatcher.
-  const Variant& trace(const ir::Arguments& arguments, std::span<const ir::ScalarKind> scalar_kinds,
-                       const Tracer& tracer, Symbols& symbols, const std::string& why_needed = "");
+  /// `dynamic` makes all sizes run-time values, or none. By default only last sizes are constants.
+  explicit Dispatcher(std::optional<bool> dynamic, size_t capacity = kMostVariants);
+
+  /// Null if no variant fits.
+  EntryRef find(const ir::Arguments& arguments, Symbols& symbols, Accepts accepts = nullptr) const;
+  /// Traces a new variant. If there is no room, it replaces the one that was unused for longest.
+  EntryRef trace(const ir::Arguments& arguments, std::span<const ir::ScalarKind> scalar_kinds,
+                 const Tracer& tracer, Symbols& symbols, const std::string& why_needed = "");
+
+  /// Oldest first.
+  std::shared_ptr<const std::vector<EntryRef>> entries() const;
+  void drop(const EntryRef& entry);
 
  private:
-  struct Entry {
-    Variant variant;
-    std::atomic<const Entry*> next = nullptr;
-  };
+  class Table;
 
+  std::shared_ptr<const Table> table() const;
+  void edit(const std::function<void(std::vector<EntryRef>&)>& change);
   unsigned constant_dims(size_t position, const ir::ArrayView& array);
 
   std::optional<bool> dynamic_;
-  /// Oldest first, so a size that has a kernel of its own keeps it.
-  std::atomic<const Entry*> first_ = nullptr;
+  size_t capacity_;
 
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Entry>> entries_;
+  mutable std::mutex mutex_;
+  /// Replaced whole, so that a search needs no lock.
+  std::shared_ptr<const Table> table_;
   /// By argument, the last sizes that it was specialised on.
   std::vector<std::set<int64_t>> last_sizes_;
 };

@@ -1,5 +1,6 @@
 // The C++ front end.
 #include <map>
+#include <utility>
 
 #include "export/folder.h"
 #include "insight/report.h"
@@ -8,6 +9,7 @@
 #include "ops/common.h"
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
+#include "support/debug.h"
 #include "support/files.h"
 #include "tegula/jit.h"
 
@@ -24,7 +26,7 @@ class Call {
     for (const Operand& argument : arguments) {
       if (const Tensor* tensor = argument.tensor()) {
         if (tensor->is_traced()) Trace::require_current(tensor->state().trace.get(), "tensor");
-        views_.push_back(view_of(arrays_.emplace_back(tensor->array())));
+        views_.push_back(view_of(arrays_.emplace_back(*tensor->state().array)));
         kinds_ += kTensorLetter;
       } else {
         scalars_.push_back(ops::expr_of(*argument.scalar()).constant_term());
@@ -41,8 +43,12 @@ class Call {
   ir::Arguments arguments() const { return {views_, scalars_}; }
   Stream stream() const { return current_stream(arguments().device()); }
 
-  const Variant& select(Dispatcher& dispatcher, const Function::Body& body) {
-    if (const Variant* found = dispatcher.find(arguments(), symbols_)) return *found;
+  Dispatcher::EntryRef find(const Dispatcher& dispatcher) {
+    return dispatcher.find(arguments(), symbols_);
+  }
+
+  Dispatcher::EntryRef trace(Dispatcher& dispatcher, const Function::Body& body,
+                             const std::string& why_needed) {
     const auto tracer = [&](const std::vector<Tensor>& tensors,
                             const std::vector<Scalar>& scalars) {
       Arguments stand_ins;
@@ -52,8 +58,7 @@ class Call {
         stand_ins.push_back(kind == kTensorLetter ? Operand(*tensor++) : Operand(*scalar++));
       return Dispatcher::Returned{body(stand_ins)};
     };
-    return dispatcher.trace(arguments(), scalar_kinds_, tracer, symbols_,
-                            why_none_fits(dispatcher, kinds_, arguments()));
+    return dispatcher.trace(arguments(), scalar_kinds_, tracer, symbols_, why_needed);
   }
 
   std::vector<Tensor> run(const Variant& variant) {
@@ -89,12 +94,32 @@ struct Function::State {
   JitOptions options;
   std::mutex mutex = {};
   std::map<std::string, Dispatcher> dispatchers = {};
+  /// By the argument that caused them.
+  std::map<size_t, int> retraces = {};
+  bool has_warned = false;
 
-  const Variant& select(Call& call) {
+  std::shared_ptr<const Variant> select(Call& call) {
     std::unique_lock lock(mutex);
     Dispatcher& dispatcher = dispatchers.try_emplace(call.kinds(), options.dynamic).first->second;
     lock.unlock();
-    return call.select(dispatcher, body);
+    if (const Dispatcher::EntryRef found = call.find(dispatcher)) return found->variant;
+    const Misfit misfit = why_none_fits(dispatcher, call.kinds(), call.arguments());
+    const std::shared_ptr<const Variant> variant =
+        call.trace(dispatcher, body, misfit.reason)->variant;
+    if (misfit.argument) count_retrace(*misfit.argument, variant->traced().program);
+    return variant;
+  }
+
+  void count_retrace(size_t argument, const ir::Program& program) {
+    const std::lock_guard lock(mutex);
+    if (++retraces[argument] < kRetracesBeforeWarning || std::exchange(has_warned, true)) return;
+    // A function has neither a name nor a line, but its ops do.
+    ir::Origin origin = program.body.empty() ? ir::Origin() : *program.body.back()->origin;
+    origin.op = "jit";
+    debug_print(origin.describe(text(
+        "a function ",
+        retracing_warning(text("argument ", argument),
+                          "Compute with the Scalar or the size itself, rather than its value"))));
   }
 };
 
@@ -103,7 +128,7 @@ Function::Function(Body body, JitOptions options) : state_(new State{std::move(b
 std::vector<Tensor> Function::call(const Arguments& arguments) const {
   if (!Trace::is_active()) {
     Call call(arguments);
-    return call.run(state_->select(call));
+    return call.run(*state_->select(call));
   }
   std::vector<Tensor> results;
   for (const Operand& result : state_->body(arguments)) {
@@ -118,17 +143,17 @@ std::vector<Tensor> Function::call(const Arguments& arguments) const {
 
 std::vector<Tensor> Function::call_reference(const Arguments& arguments) const {
   Call call(arguments);
-  return call.calculate(state_->select(call));
+  return call.calculate(*state_->select(call));
 }
 
 void Function::call_verify(const Arguments& arguments) const {
   Call call(arguments);
-  state_->select(call).verify(call.arguments(), call.stream());
+  state_->select(call)->verify(call.arguments(), call.stream());
 }
 
 Plan Function::compile_for(const Arguments& arguments, const std::string& target) const {
   Call call(arguments);
-  std::shared_ptr<const Variant> variant(state_, &state_->select(call));
+  std::shared_ptr<const Variant> variant = state_->select(call);
   if (!target.empty()) variant = variant->retargeted(target);
   variant->executable();
   return {variant, call.kinds()};

@@ -48,34 +48,38 @@ std::string array_mismatch(Signature::Array expected, const ir::ArrayView& array
 }
 
 /// Why `Signature::bind` refused arguments of the right kinds, leaving `symbols` as far as it got.
-std::string mismatch(const Signature& signature, const ArgumentKinds& kinds,
-                     const ir::Arguments& arguments, const Symbols& symbols) {
+Misfit mismatch(const Signature& signature, const ArgumentKinds& kinds,
+                const ir::Arguments& arguments, const Symbols& symbols) {
   std::vector<std::string> arrays;
   std::map<int, std::string> names;
+  std::map<int, size_t> positions;
   for (size_t i = 0; i < kinds.size(); ++i) {
     const std::string name = text("argument ", i);
     if (kinds[i] != kTensorLetter) {
       names[signature.scalar_symbols[i - arrays.size()]] = name;
+      positions[signature.scalar_symbols[i - arrays.size()]] = i;
       continue;
     }
     const Signature::Array& expected = signature.arrays[arrays.size()];
     const ir::ArrayView& array = arguments.arrays[arrays.size()];
     const Device device = signature.device.value_or(arguments.device());
-    if (array.device != device) return text(name, " must be on ", device, ", got ", array.device);
+    if (array.device != device) return {text(name, " must be on ", device, ", got ", array.device)};
     if (const std::string why = array_mismatch(expected, array); !why.empty())
-      return text(name, " ", why);
-    for (int dim = 0; dim < array.rank; ++dim)
+      return {text(name, " ", why)};
+    for (int dim = 0; dim < array.rank; ++dim) {
       names[expected.first_symbol + dim] = text("size ", dim, " of ", name);
+      positions[expected.first_symbol + dim] = i;
+    }
     arrays.push_back(name);
   }
   if (signature.packs_results && *signature.packs_results != arguments.packs_results)
-    return "4-bit results take a byte each for NumPy, and are packed for all others";
+    return {"4-bit results take a byte each for NumPy, and are packed for all others"};
   if (signature.overlapping_pairs(arguments.arrays) != signature.pairs) {
-    if (signature.pairs.empty()) return "an argument that it writes must not overlap another";
-    return text("these must overlap as they did, and no others that it writes: ",
-                join(signature.pairs, "; ", [&](const Signature::Pair& pair) {
-                  return text(arrays[pair.first], " and ", arrays[pair.second]);
-                }));
+    if (signature.pairs.empty()) return {"an argument that it writes must not overlap another"};
+    return {text("these must overlap as they did, and no others that it writes: ",
+                 join(signature.pairs, "; ", [&](const Signature::Pair& pair) {
+                   return text(arrays[pair.first], " and ", arrays[pair.second]);
+                 }))};
   }
   const auto guard = std::ranges::find_if(
       signature.guards, [&](const ir::Expr& e) { return ir::evaluate(e, symbols.data()) == 0; });
@@ -85,9 +89,15 @@ std::string mismatch(const Signature& signature, const ArgumentKinds& kinds,
     if (atom.is_symbol() && names.contains(atom.id)) involved[atom.id] = names[atom.id];
     return std::nullopt;
   });
-  return text("it specialised on ", condition, join(involved, "", [](const auto& symbol) {
-                return text(", where s", symbol.first, " is ", symbol.second);
-              }));
+  Misfit misfit{text("it specialised on ", condition, join(involved, "", [](const auto& symbol) {
+                       return text(", where s", symbol.first, " is ", symbol.second);
+                     }))};
+  for (const int symbol : symbols_in(*guard, signature)) {
+    if (!positions.contains(symbol)) continue;
+    misfit.argument = positions[symbol];
+    misfit.symbol = symbol;
+  }
+  return misfit;
 }
 
 }  // namespace
@@ -102,17 +112,23 @@ void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const Ar
   }
   plan.require_device(arguments.device());
   if (!plan.bind(arguments, symbols))
-    reject_plan_call(mismatch(plan.traced().signature, expected, arguments, symbols));
+    reject_plan_call(mismatch(plan.traced().signature, expected, arguments, symbols).reason);
 }
 
-std::string why_none_fits(const Dispatcher& dispatcher, const ArgumentKinds& kinds,
-                          const ir::Arguments& arguments) {
-  const Variant* newest = dispatcher.newest();
+Misfit why_none_fits(const Dispatcher& dispatcher, const ArgumentKinds& kinds,
+                     const ir::Arguments& arguments) {
+  const auto entries = dispatcher.entries();
   Symbols symbols;
   // Another thread may just have traced one that fits.
-  if (newest == nullptr || newest->bind(arguments, symbols)) return "";
-  return text("the last plan did not fit: ",
-              mismatch(newest->traced().signature, kinds, arguments, symbols));
+  if (entries->empty() || entries->back()->variant->bind(arguments, symbols)) return {};
+  Misfit misfit = mismatch(entries->back()->variant->traced().signature, kinds, arguments, symbols);
+  misfit.reason.insert(0, "the last plan did not fit: ");
+  return misfit;
+}
+
+std::string retracing_warning(std::string_view cause, std::string_view fix) {
+  return text("has been traced again ", kRetracesBeforeWarning, " times for new values of ", cause,
+              ", and each may need a compile. ", fix);
 }
 
 void require_plan_argument_count(const ArgumentKinds& expected, size_t count) {

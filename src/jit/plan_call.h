@@ -18,9 +18,24 @@ constexpr char letter_of(ir::ScalarKind kind) {
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
                     const ir::Arguments& arguments, Symbols& symbols);
 
-/// Why the dispatcher's newest variant does not fit the call; empty if it has none.
-std::string why_none_fits(const Dispatcher& dispatcher, const ArgumentKinds& kinds,
-                          const ir::Arguments& arguments);
+/// Why a variant does not fit a call.
+struct Misfit {
+  std::string reason;
+  /// If a guard failed, the last argument that it mentions. Such a misfit can recur without end,
+  /// while dtypes, ranks and layouts are few.
+  std::optional<size_t> argument = {};
+  /// That argument's, in the guard.
+  int symbol = -1;
+};
+
+/// About the dispatcher's newest variant. The reason is empty if it has none.
+Misfit why_none_fits(const Dispatcher& dispatcher, const ArgumentKinds& kinds,
+                     const ir::Arguments& arguments);
+
+/// A function is warned of when one cause has had it traced again this many times.
+inline constexpr int kRetracesBeforeWarning = 16;
+/// What that warning says. `cause` is such as "the argument 'step'".
+std::string retracing_warning(std::string_view cause, std::string_view fix);
 
 void require_plan_argument_count(const ArgumentKinds& expected, size_t count);
 

@@ -11,6 +11,7 @@
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
 #include "support/fail.h"
+#include "support/float_environment.h"
 
 namespace tegula {
 
@@ -267,6 +268,7 @@ class Verifier {
 void verify(const Traced& traced, const Arguments& arguments, const codegen::Backend& backend,
             std::span<const passes::Pass> passes,
             const std::function<const Executable&()>& compiled, Stream stream) {
+  const DefaultFloatEnvironment environment;
   const Outcome plain =
       Verifier(traced, arguments, backend.target().tree, stream).calculate(traced.program);
   std::optional<Traced> extended;

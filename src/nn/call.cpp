@@ -163,9 +163,9 @@ std::string Call::describe_data() const { return data_name_ + " " + describe_sha
 
 void Call::add_input(const std::string& name, const Tensor& tensor) {
   if (!inputs_.empty() && !tensor.is_traced() && !inputs_[0].tensor.is_traced()) {
-    const Device expected = inputs_[0].tensor.array().device;
-    if (tensor.array().device != expected) {
-      refuse(ErrorKind::Value, name + " is on " + to_string(tensor.array().device) + ", but " +
+    const Device expected = inputs_[0].tensor.device();
+    if (tensor.device() != expected) {
+      refuse(ErrorKind::Value, name + " is on " + to_string(tensor.device()) + ", but " +
                                    inputs_[0].name + " is on " + to_string(expected));
     }
   }

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/arrays.h"
+#include "ops/lookalikes.h"
 
 namespace tegula::ops {
 namespace {
-
-constexpr int64_t kReach = int64_t{1} << 56;
 
 std::string too_many_elements(const Shape& sizes) {
   return text("sizes ", trace().show(sizes), " give too many elements to index");
@@ -46,22 +44,6 @@ Tensor checked_tensor(TensorState state) {
 
 }  // namespace
 
-void run_now(Trace& one_op, const std::vector<Tensor*>& tensors) {
-  std::vector<Operand> returned;
-  for (const Tensor* tensor : tensors) returned.emplace_back(*tensor);
-  const ir::Traced traced = one_op.finish(returned);
-  std::vector<Array> arrays;
-  for (const Tensor& real : one_op.adopted()) arrays.push_back(real.array());
-  const std::vector<Array> results = run_once(traced, arrays);
-  for (size_t i = 0; i < tensors.size(); ++i) *tensors[i] = results[i];
-}
-
-std::vector<Tensor*> tensors_in(std::vector<Tensor>& results) {
-  std::vector<Tensor*> tensors;
-  for (Tensor& result : results) tensors.push_back(&result);
-  return tensors;
-}
-
 Scalar make_scalar(ir::ScalarKind kind, const Expr& value) {
   if (may_wrap(value)) return make_scalar(kind, ir::real(ir::RealOp::Opaque, value));
   const std::shared_ptr<Trace> owner = value.is_constant() ? nullptr : trace().shared_from_this();
@@ -76,6 +58,7 @@ Expr expr_of(const Scalar& scalar) {
     reject(ErrorKind::Overflow, static_cast<uint64_t>(state.value.constant_term()),
            " does not fit int64");
   }
+  Trace::require_open(scalar.assigned_in(), "variable");
   if (!state.trace) return state.value;
   Trace::require_current(state.trace.get(), "scalar");
   Trace::require_open(state.scope.get(), "variable");
@@ -114,18 +97,6 @@ Shape offsets_of(const Sizes& offsets) {
                    {start});
   }
   return starts;
-}
-
-bool may_be_huge(const Expr& e) {
-  const int64_t constant = e.constant_term();
-  return constant < -kReach || constant > kReach || ir::contains(e, [](const ir::Atom& atom) {
-           using Kind = ir::Atom::Kind;
-           return atom.kind == Kind::Scalar || atom.kind == Kind::Loaded || atom.kind == Kind::Real;
-         });
-}
-
-Expr within_reach(const Expr& e) {
-  return may_be_huge(e) ? ir::min(ir::max(e, -kReach), kReach) : e;
 }
 
 void require_indexable(const Shape& sizes) {
@@ -176,6 +147,7 @@ TensorState traced(const Operand& operand) {
   if (!tensor.is_traced()) return trace().adopt(tensor).state();
   Trace::require_current(tensor.state().trace.get(), "tensor");
   Trace::require_open(tensor.state().scope.get(), "tensor");
+  Trace::require_open(tensor.assigned_in(), "tensor");
   return tensor.state();
 }
 
@@ -199,13 +171,14 @@ int buffer_of(const TensorState& tensor) {
 }
 
 Value read(const TensorState& tensor) {
+  require_unambiguous(tensor);
   const Storage& storage = *tensor.storage;
   if (storage.buffer < 0 && storage.scope == trace().scope())
     return builder().reindex(storage.value, tensor.view);
   return builder().load(buffer_of(tensor), tensor.view);
 }
 
-int writable_buffer_of(const TensorState& tensor) {
+const ir::Node* add_write(const TensorState& tensor, ir::Node store) {
   if (tensor.storage->is_plain_reshape) {
     reject(ErrorKind::Value,
            "cannot write to a reshape: it is a new value, so the write would not reach its source. "
@@ -216,20 +189,21 @@ int writable_buffer_of(const TensorState& tensor) {
            ", whose elements share bytes. Pass those as uint8, and write tg.bitcast(value, "
            "tg.uint8) to them");
   }
-  const int buffer = buffer_of(tensor);
-  trace().note_write(buffer);
-  return buffer;
+  store.buffer = buffer_of(tensor);
+  trace().note_write(store.buffer);
+  const ir::Node* added = builder().add(std::move(store));
+  note_write_beside_lookalikes(tensor, *added);
+  tensor.storage->last_write = added;
+  return added;
 }
 
-void write(const TensorState& tensor, Value value, std::optional<Primitive> atomic) {
-  const int buffer = writable_buffer_of(tensor);
-  builder().add({.op = atomic ? ir::Op::Atomic : ir::Op::Store,
-                 .dtype = value->dtype,
-                 .shape = value->shape,
-                 .operands = {value},
-                 .primitive = atomic.value_or(Primitive::Add),
-                 .map = compose(IndexMap::identity(value->shape), tensor.view),
-                 .buffer = buffer});
+const ir::Node* write(const TensorState& tensor, Value value, std::optional<Primitive> atomic) {
+  return add_write(tensor, {.op = atomic ? ir::Op::Atomic : ir::Op::Store,
+                            .dtype = value->dtype,
+                            .shape = value->shape,
+                            .operands = {value},
+                            .primitive = atomic.value_or(Primitive::Add),
+                            .map = compose(IndexMap::identity(value->shape), tensor.view)});
 }
 
 Tensor written(const Operand& dst) {
@@ -250,6 +224,26 @@ Tensor buffer_tensor(int buffer, const Shape& shape) {
 
 Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape) {
   return checked_tensor({source.dtype, shape, compose(map, source.view), source.storage});
+}
+
+std::optional<Strided> as_strided(const TensorState& tensor, const IndexMap& map) {
+  const Storage& storage = *tensor.storage;
+  const std::vector<Expr> strides = storage.buffer >= 0
+                                        ? builder().program().buffers[storage.buffer].strides
+                                        : ir::contiguous_strides(storage.value->shape);
+  const ir::Replacement example = [](const ir::Atom& atom) {
+    const std::optional<int64_t> value =
+        atom.is_symbol() ? trace().example(Expr(atom)) : std::nullopt;
+    return value ? std::optional<Expr>(*value) : std::nullopt;
+  };
+  const Expr offset = ir::substitute(ir::dot(compose(map, tensor.view).index, strides), example);
+  Strided place{offset.constant_term(), {}};
+  for (const Expr& axis : ir::axes_of(ir::substitute(map.domain, example))) {
+    const std::optional<Expr> step = ir::slope(offset, axis);
+    if (!step) return std::nullopt;
+    place.strides.push_back(step->constant_term());
+  }
+  return place;
 }
 
 Tensor window_onto(const TensorState& source, const Shape& shape, const Shape& offsets,

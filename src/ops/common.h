@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/formula.h"
+#include "ops/magnitudes.h"
 #include "ops/trace.h"
 #include "tegula/ops.h"
 
@@ -20,8 +21,11 @@ inline Trace& trace() { return Trace::current(); }
 inline ir::Builder& builder() { return trace().builder(); }
 inline Formula formula(Value value) { return {builder(), value}; }
 
-/// Runs the tensors as a one-op program and replaces them with the real results.
-void run_now(Trace& one_op, const std::vector<Tensor*>& tensors);
+enum class Gives { Values, Views };
+
+/// Replaces the traced tensors with real ones: the results of a one-op program, or views of the
+/// array that the op was given.
+void run_now(Trace& one_op, const std::vector<Tensor*>& tensors, Gives gives);
 inline std::vector<Tensor*> tensors_in(Tensor& result) { return {&result}; }
 inline std::vector<Tensor*> tensors_in(ValuesAndIndices& pair) {
   return {&pair.values, &pair.indices};
@@ -31,12 +35,12 @@ std::vector<Tensor*> tensors_in(std::vector<Tensor>& results);
 /// The body of every op goes through here. It names the op in errors, and outside `jit` it runs
 /// the op as a program of its own.
 template <typename Body>
-auto record(std::string_view op, Location where, const Body& body) {
+auto record(std::string_view op, Location where, const Body& body, Gives gives = Gives::Values) {
   const OpScope scope(op, where);
   if (Trace::is_active()) return body();
   const Trace::Active one_op(true);
   auto result = body();
-  run_now(trace(), tensors_in(result));
+  run_now(trace(), tensors_in(result), gives);
   return result;
 }
 
@@ -50,10 +54,6 @@ Shape integers_of(const Sizes& sizes, std::string_view parameter);
 Shape sizes_of(const Sizes& sizes, std::string_view parameter);
 /// As `sizes_of`, for the place of a window.
 Shape offsets_of(const Sizes& offsets);
-/// Whether `e` could be near the limits of int64, as a user's integer can and a real size cannot.
-bool may_be_huge(const Expr& e);
-/// `e` held to a range that is beyond every size, yet cannot overflow a sum.
-Expr within_reach(const Expr& e);
 /// Rejects sizes whose product is too large to index, before it can wrap.
 void require_indexable(const Shape& sizes);
 /// `scalar` everywhere, converted once to `dtype`. An integer must fit the dtype `must_fit`.
@@ -67,13 +67,15 @@ TensorState traced(const Operand& operand);
 Value read(const TensorState& tensor);
 /// Stores `value`, whose shape is a leading box of the tensor's valid box; or with `atomic`, joins
 /// it to what is there.
-void write(const TensorState& tensor, Value value, std::optional<Primitive> atomic = {});
+const ir::Node* write(const TensorState& tensor, Value value, std::optional<Primitive> atomic = {});
+/// Adds `store`, a Store or an Atomic that lacks only its buffer, which is the tensor's.
+const ir::Node* add_write(const TensorState& tensor, ir::Node store);
+/// `copy_`, for which as in NumPy and PyTorch leading dims of size 1 do not stand in the way.
+Tensor assign(In dst, In src);
 /// What an op that wrote to `dst` returns.
 Tensor written(const Operand& dst);
 /// The tensor's storage, which becomes a buffer if it is not one yet.
 int buffer_of(const TensorState& tensor);
-/// The same, after checking that the tensor may be written.
-int writable_buffer_of(const TensorState& tensor);
 /// An unwritten buffer of the current scope.
 int new_buffer(DType dtype, const Shape& shape);
 
@@ -82,6 +84,14 @@ Tensor make_tensor(Value value, const Shape& shape);
 Tensor buffer_tensor(int buffer, const Shape& shape);
 /// An alias of `source`. `map` goes from the new valid box into the old.
 Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape);
+
+/// A place in memory, as an offset and strides in elements.
+struct Strided {
+  int64_t offset;
+  std::vector<int64_t> strides;
+};
+/// Where `map` leads in the tensor's storage in the call being traced, if its steps are even.
+std::optional<Strided> as_strided(const TensorState& tensor, const IndexMap& map);
 
 /// The window of `shape` at `offsets`, of which at most `limit` is valid.
 Tensor window_onto(const TensorState& source, const Shape& shape, const Shape& offsets,

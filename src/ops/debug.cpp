@@ -76,13 +76,13 @@ Tensor as_tensor(In operand) {
 
 }  // namespace
 
-void print_if(In cond, const std::string& format, const std::vector<Operand>& arguments) {
+void print_if(In cond, const std::string& format, const OperandList& arguments) {
   record("print_if", cond.where(), [&] {
     return add_print(cond, {pieces_of(format, "fmt", arguments.size()), false}, arguments);
   });
 }
 
-void dump(In x, const std::string& path, const std::vector<Operand>& arguments, In cond) {
+void dump(In x, const std::string& path, const OperandList& arguments, In cond) {
   record("dump", x.where(), [&] {
     if (path.find('\0') != std::string::npos)
       reject(ErrorKind::Value, "path must not hold a null character");

@@ -76,6 +76,14 @@ Box broadcast_boxes(const std::vector<Box>& boxes) {
   return {shape, valid};
 }
 
+Value narrowed(const TensorState& tensor, const IndexMap& map, const Box& box) {
+  const Value whole = read(tensor);
+  const Value kept = builder().reindex(whole, map);
+  if (box.valid != box.shape)
+    trace().running_results().note_operand({whole, kept, tensor.shape, tensor.storage->last_write});
+  return kept;
+}
+
 Value spread(const TensorState& tensor, const Box& box) {
   IndexMap map{box.valid, {}};
   const size_t lead = box.shape.size() - tensor.shape.size();
@@ -83,7 +91,7 @@ Value spread(const TensorState& tensor, const Box& box) {
     const bool stretched = is_stretched(tensor.shape[dim - lead], box.shape[dim]);
     map.index.push_back(stretched ? Expr(0) : ir::axis(static_cast<int>(dim), box.valid[dim]));
   }
-  return builder().reindex(read(tensor), map);
+  return narrowed(tensor, map, box);
 }
 
 Value spread(const Operand& operand, const Box& box, DType dtype) {

@@ -13,6 +13,8 @@ struct Box {
 
 Box broadcast(const std::vector<Operand>& operands);
 Box broadcast_boxes(const std::vector<Box>& boxes);
+/// The tensor read through `map`, for an op whose result is `box`, and which may leave some out.
+Value narrowed(const TensorState& tensor, const IndexMap& map, const Box& box);
 /// The tensor's elements over `box.valid`. It must broadcast to `box.shape`.
 Value spread(const TensorState& tensor, const Box& box);
 /// As above, converted to `dtype`. A scalar must fit it.

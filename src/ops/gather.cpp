@@ -54,7 +54,7 @@ Tensor index_select(In x, int64_t dim, In index, const ReadOptions& options) {
   });
 }
 
-Tensor index(In x, const std::vector<Operand>& indices, const ReadOptions& options) {
+Tensor index(In x, const OperandList& indices, const ReadOptions& options) {
   return record("index", x.where(), [&] {
     return gathered(leading_places(x, indices, options.mask).selection, options);
   });

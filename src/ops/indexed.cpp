@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "ops/lookalikes.h"
+
 namespace tegula::ops {
 namespace {
 
@@ -109,6 +111,7 @@ void Selection::shrink(const Shape& valid) {
 }
 
 Value Selection::read(const std::optional<Scalar>& fill) const {
+  require_unambiguous(tensor);
   ir::Node load = access_to(*this, ir::Op::Load);
   load.buffer = buffer_of(tensor);
   const Formula elements = formula(builder().add(std::move(load)));
@@ -126,8 +129,7 @@ void Selection::write(Value values, std::optional<Primitive> join, bool is_uniqu
   store.operands.insert(store.operands.begin(), values);
   store.primitive = join.value_or(Primitive::Add);
   store.is_promise = is_unique;
-  store.buffer = writable_buffer_of(tensor);
-  builder().add(std::move(store));
+  add_write(tensor, std::move(store));
 }
 
 Expr extent_within(const Expr& size, const Expr& valid, const Expr& outer_size,
@@ -151,7 +153,7 @@ Value take_along_rows(Value source, Value positions) {
       .read();
 }
 
-Formula is_last_of_its_kind(const Formula& targets, const Expr& size) {
+Formula last_of_its_kind(const Formula& targets, const Expr& size) {
   // Comparing all pairs takes no memory and no further kernel.
   const int64_t most_compared = trace().scope()->in_kernel ? 1024 : 64;
   const Shape& shape = targets.value()->shape;
@@ -166,7 +168,7 @@ Formula is_last_of_its_kind(const Formula& targets, const Expr& size) {
       return formula(builder().reindex(targets.value(), map));
     };
     const Formula twins = side(1).eq(side(2)).select(positions_along_rows(pairs), -1);
-    return formula(builder().reduce(Primitive::Maximum, twins.value())).eq(positions);
+    return formula(builder().reduce(Primitive::Maximum, twins.value()));
   }
   // Otherwise each target keeps its largest position, in a table that is touched nowhere else.
   Shape table = shape;
@@ -176,7 +178,7 @@ Formula is_last_of_its_kind(const Formula& targets, const Expr& size) {
                        static_cast<int>(shape.size()) - 1, shape, targets.value());
   owners.write(positions.like(0).value());
   owners.write(positions.value(), Primitive::Maximum);
-  return formula(owners.read()).eq(positions);
+  return formula(owners.read());
 }
 
 Value moved(Value value, int from, int to) {

@@ -62,8 +62,9 @@ Formula positions_along_rows(const Shape& shape);
 /// `source` at `positions` along its last dim.
 Value take_along_rows(Value source, Value positions);
 
-/// Where `targets`, which are below `size`, are not repeated later along their last dim.
-Formula is_last_of_its_kind(const Formula& targets, const Expr& size);
+/// For each of `targets`, which are below `size`, the position of its last equal along their last
+/// dim. Unspecified for a target of -1.
+Formula last_of_its_kind(const Formula& targets, const Expr& size);
 
 /// `value` with dim `from` moved to `to`.
 Value moved(Value value, int from, int to);

@@ -24,26 +24,45 @@ Expr from_end(const Shape& shape, size_t count) {
   return trace().resolve(shape[shape.size() - count]);
 }
 
-Value transposed(Value matrices) {
-  const int last = static_cast<int>(matrices->shape.size()) - 1;
-  return moved(matrices, last, last - 1);
+/// `start + a @ b` for the first column of `b`, summed over `depth`, in every column.
+Value dot_products(Value a, Value b, Value start, const Expr& depth) {
+  IndexMap left = IndexMap::identity(a->shape);
+  left.domain.back() = depth;
+  left.index = ir::axes_of(left.domain);
+  IndexMap right = left;
+  right.index.rbegin()[1] = std::exchange(right.index.back(), 0);
+  const auto factor = [&](Value x, const IndexMap& map) {
+    return formula(builder().reindex(x, map)).to(start->dtype);
+  };
+  const Value sums = builder().reduce(Primitive::Add, (factor(a, left) * factor(b, right)).value());
+  IndexMap repeat = IndexMap::identity(start->shape);
+  repeat.index.pop_back();
+  return (formula(start) + formula(builder().reindex(sums, repeat))).value();
 }
 
-/// Targets spread a product's columns over their lanes, so one that has a single column is turned
-/// on its side, or if it has a single row too, into a sum.
-Value product(Value a, Value b, Value start, bool allow_tf32) {
-  const Shape& shape = start->shape;
-  if (shape.back() != 1) return builder().matmul(a, b, start, allow_tf32);
-  if (shape.rbegin()[1] != 1) {
-    Shape row = shape;
-    std::swap(row.rbegin()[0], row.rbegin()[1]);
-    return reshaped(
-        builder().matmul(transposed(b), transposed(a), reshaped(start, row), allow_tf32), shape);
-  }
-  const Formula terms = formula(a).to(start->dtype) * formula(transposed(b)).to(start->dtype);
-  return (formula(start) +
-          formula(reshaped(builder().reduce(Primitive::Add, terms.value()), shape)))
-      .value();
+/// Targets spread a product's columns over their lanes, so one that has a single column is a
+/// reduction. It is one too where `columns`, which counts padding, is 1 only at run time, so that
+/// the bits are the same.
+Value product(Value a, Value b, Value start, const Expr& columns, bool allow_tf32) {
+  const Expr is_single = trace().resolve(ir::equals(columns, 1));
+  const Expr& depth = a->shape.back();
+  const Expr has_one = is_single * ir::min(start->shape.back(), 1);
+  if (is_single == 1) return dot_products(a, b, start, depth * has_one);
+  // Integer sums are exact in any order.
+  const std::optional<int64_t> now =
+      is_float(start->dtype) ? trace().example(is_single) : std::nullopt;
+  if (now && is_single != 0) trace().prefer(*now == 1 ? is_single : 1 - is_single);
+  if (now != 1) return builder().matmul(a, b, start, allow_tf32);
+
+  // A plan must take any number of columns, so it has both sums, and one is over nothing.
+  const Expr rest = depth * (1 - is_single);
+  const auto shortened = [&](Value x, size_t from_end) {
+    Shape shape = x->shape;
+    shape[shape.size() - from_end] = rest;
+    return builder().reindex(x, IndexMap::identity(shape));
+  };
+  return builder().matmul(shortened(a, 1), shortened(b, 2),
+                          dot_products(a, b, start, depth * has_one), allow_tf32);
 }
 
 /// `start + a @ b`, for operands of two or more dims.
@@ -74,12 +93,12 @@ Tensor multiply(const TensorState& a, const TensorState& b, const std::optional<
   const Value first = start ? spread(*start, box) : builder().constant(dtype, box.valid, 0);
   if (b.rank() > 2 || a.rank() == 2) {
     const Value right = operand(b, batch.shape, leading, depth, columns);
-    return make_tensor(product(left, right, first, allow_tf32), box.shape);
+    return make_tensor(product(left, right, first, box.shape.back(), allow_tf32), box.shape);
   }
   // Batches that share `b` are one tall matrix, whose tiles read it far less often.
   const Expr all_rows = ir::element_count(leading) * rows;
   const Value sums = product(reshaped(left, {all_rows, depth}), operand(b, {}, {}, depth, columns),
-                             reshaped(first, {all_rows, columns}), allow_tf32);
+                             reshaped(first, {all_rows, columns}), box.shape.back(), allow_tf32);
   return make_tensor(reshaped(sums, box.valid), box.shape);
 }
 

@@ -18,24 +18,24 @@ Places slices_of(const TensorState& tensor, int first, const Indices& indices, s
         indices.checked(indices.given(k), tensor.valid()[first + k], text("dim ", first + k), wraps)
             .value());
   const Selection selection = Selection::replacing(tensor, first, indices.box(), checked);
-  return {selection, [=] {
-            Formula target = formula(checked[0]);
-            for (size_t k = 1; k < count; ++k) {
-              const Formula size =
-                  formula(builder().index(indices.box().valid, tensor.valid()[first + k]));
-              target = ((target | formula(checked[k])) < 0)
-                           .select(target.like(-1), target * size + formula(checked[k]));
-            }
-            const Shape& valid = indices.box().valid;
-            const Formula is_last = is_last_of_its_kind(
-                formula(reshaped(target.value(), {ir::element_count(valid)})),
-                ir::element_count(std::span(tensor.valid()).subspan(first, count)));
-            const std::vector<Expr> axes = ir::axes_of(selection.map.domain);
-            return builder().reindex(
-                reshaped(is_last.value(), valid),
-                {selection.map.domain,
-                 {axes.begin() + first, axes.begin() + first + std::ssize(valid)}});
-          }};
+  const Shape valid = indices.box().valid;
+  const auto last_rivals = [=] {
+    Formula target = formula(checked[0]);
+    for (size_t k = 1; k < count; ++k) {
+      const Formula size = formula(builder().index(valid, tensor.valid()[first + k]));
+      target = ((target | formula(checked[k])) < 0)
+                   .select(target.like(-1), target * size + formula(checked[k]));
+    }
+    return last_of_its_kind(formula(reshaped(target.value(), {ir::element_count(valid)})),
+                            ir::element_count(std::span(tensor.valid()).subspan(first, count)));
+  };
+  const auto spread = [=](Value row) {
+    const std::vector<Expr> axes = ir::axes_of(selection.map.domain);
+    return builder().reindex(
+        reshaped(row, valid),
+        {selection.map.domain, {axes.begin() + first, axes.begin() + first + std::ssize(valid)}});
+  };
+  return {selection, first, static_cast<int>(valid.size()), last_rivals, spread};
 }
 
 }  // namespace
@@ -58,13 +58,11 @@ Places places_along(In x, int64_t dim, In index, const std::optional<Operand>& m
   indices.shrink(box.valid);
   const Value checked =
       indices.checked(indices.given(0), tensor.valid()[along], text("dim ", along)).value();
-  return {Selection::along(tensor, along, box.shape, checked), [=] {
-            const int last = tensor.rank() - 1;
-            return moved(
-                is_last_of_its_kind(formula(moved(checked, along, last)), tensor.valid()[along])
-                    .value(),
-                last, along);
-          }};
+  const int last = tensor.rank() - 1;
+  return {
+      Selection::along(tensor, along, box.shape, checked), along, 1,
+      [=] { return last_of_its_kind(formula(moved(checked, along, last)), tensor.valid()[along]); },
+      [=](Value rows) { return moved(rows, last, along); }};
 }
 
 Places slices_at(In x, int64_t dim, In index, const std::optional<Operand>& mask) {

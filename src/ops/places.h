@@ -7,8 +7,19 @@ namespace tegula::ops {
 
 struct Places {
   Selection selection;
-  /// Of the selection's shape: true where no later element has the same place.
-  std::function<Value()> is_last;
+  /// Elements that share a place differ only in `rival_dims` dims from `first_rival` on. Only a
+  /// write that joins them needs these two.
+  int first_rival = 0;
+  int rival_dims = 0;
+  /// What `last_of_its_kind` gives for the indices, with those dims as one row.
+  std::function<Formula()> last_rivals;
+  /// A value of that shape, in the selection's.
+  std::function<Value(Value)> spread;
+
+  /// True where no later element has the same place.
+  Value is_last(const Formula& last) const {
+    return spread(last.eq(positions_along_rows(last.value()->shape)).value());
+  }
 };
 
 /// As `gather` and `scatter`: one index for each element.

@@ -192,7 +192,7 @@ ValuesAndIndices merge_argmin(In v1, In i1, In v2, In i2) {
   return merge("merge_argmin", false, v1, i1, v2, i2);
 }
 
-Tensor combine(const std::vector<Operand>& tensors, Combine op) {
+Tensor combine(const OperandList& tensors, Combine op) {
   return record("combine", where_of(tensors), [&] {
     constexpr std::array kPrimitives = {Primitive::Add, Primitive::Mul, Primitive::Maximum,
                                         Primitive::Minimum};

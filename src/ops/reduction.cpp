@@ -44,9 +44,10 @@ Formula Reduction::positions() const {
 
 void Reduction::require_not_empty() const {
   const Expr size = ir::element_count(dims_where(tensor_.shape, reduced_, true));
-  trace().require(ir::at_least(size, 1), ErrorKind::Value, [&] {
-    return text("cannot reduce over a dim of size 0, got ", describe(tensor_));
-  });
+  const Expr has_elements = ir::at_least(size, 1);
+  if (has_elements == 1) return;
+  trace().expect(has_elements, ErrorKind::Value,
+                 text("cannot reduce over a dim of size 0, got ", describe(tensor_)));
 }
 
 Formula Reduction::reduce(Primitive primitive, const Formula& elements) const {

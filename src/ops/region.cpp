@@ -38,7 +38,7 @@ const Node* first_difference(const ir::Block& first, const ir::Block& second) {
 }
 
 Expr step_of(const Scalar& given) {
-  Expr step = within_reach(integer_of(given, "step"));
+  Expr step = integer_of(given, "step");
   trace().expect(1 - ir::equals(step, 0), ErrorKind::Value, "step must not be zero");
   return step;
 }
@@ -61,7 +61,8 @@ Region::Region(Op op)
             outer.slots->regions[outer.regions_taken++],
             outer.depth + 1,
             outer.in_kernel || op == Op::Parallel,
-            outer.surely_runs};
+            outer.surely_runs,
+            outer.is_entered};
 }
 
 void Region::add_dim(const Expr& start, const Expr& step, const Expr& count) {
@@ -82,8 +83,8 @@ Region Region::parallel(const Sizes& sizes, const Sizes& steps) {
     const Expr step = step_of(steps[steps.size() == 1 ? 0 : dim]);
     trace().expect(ir::at_least(step, 0), ErrorKind::Value, "step must be positive, got {}",
                    {step});
-    const Expr size = ir::max(within_reach(integer_of(sizes[dim], "sizes")), 0);
-    region.add_dim(0, step, ir::ceil_div(size, ir::max(step, 1)));
+    const Expr size = ir::max(integer_of(sizes[dim], "sizes"), 0);
+    region.add_dim(0, step, ir::max(trip_count(0, size, ir::max(step, 1)), 0));
   }
   require_indexable(region.node_.shape);
   return region;
@@ -92,12 +93,8 @@ Region Region::parallel(const Sizes& sizes, const Sizes& steps) {
 Region Region::loop(const Scalar& start, const Scalar& stop, const Scalar& step) {
   Region region(Op::Loop);
   const Expr stride = step_of(step);
-  const Expr first = within_reach(integer_of(start, "start"));
-  const Expr distance = within_reach(integer_of(stop, "stop")) - first;
-  Expr forward = ir::at_least(stride, 0);
-  if (trace().example(forward)) forward = trace().specialize(forward);
-  const Expr sign = 2 * forward - 1;
-  region.add_dim(first, stride, ir::ceil_div(distance * sign, ir::max(stride * sign, 1)));
+  const Expr first = integer_of(start, "start");
+  region.add_dim(first, stride, trip_count(first, integer_of(stop, "stop"), stride));
   return region;
 }
 
@@ -111,8 +108,9 @@ Region Region::when(const Operand& condition) {
   const Scalar scalar =
       tensor != nullptr ? Scalar(cast(cast(condition, bool_), int64)) : *condition.scalar();
   region.node_.condition = expr_of(scalar.is_bool() ? scalar : scalar != 0);
-  region.model_.surely_runs =
-      region.model_.surely_runs && trace().example(region.node_.condition) == 1;
+  const std::optional<int64_t> holds = trace().example(region.node_.condition);
+  region.model_.surely_runs = region.model_.surely_runs && holds == 1;
+  if (holds) region.model_.is_entered = region.model_.is_entered * region.node_.condition;
   return region;
 }
 

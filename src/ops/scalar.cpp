@@ -34,6 +34,22 @@ Expr real_op(RealOp op, const Scalar& a, const Scalar& b) {
   return result;
 }
 
+Scalar arithmetic(RealOp op, const Scalar& a, const Scalar& b) {
+  return either_is_float(a, b) ? real(real_op(op, a, b))
+                               : integer(exact(op, expr_of(a), expr_of(b)));
+}
+
+/// Rounded down, for a `y` that is not 0. Only the lowest integer by -1 wraps.
+Expr quotient_of(const Expr& x, const Expr& y) {
+  // The lowest integer has no negation, so x keeps its sign, and such a y is a case of its own.
+  constexpr int64_t kLowest = INT64_MIN;
+  const Expr size = ir::max(y, -y);
+  const Expr down = ir::floor_div(x, size);
+  const Expr up = down + 1 - ir::equals(x, down * size);
+  const Expr by_lowest = ir::equals(x, kLowest) + ir::equals(x, 0) - ir::at_least(x, 0);
+  return ir::choose(ir::at_least(y, 0), down, ir::choose(ir::equals(y, kLowest), by_lowest, -up));
+}
+
 int64_t specialize(const Expr& e) {
   return e.is_constant() ? e.constant_term() : trace().specialize(e);
 }
@@ -52,6 +68,15 @@ Scalar bitwise(const Scalar& a, const Scalar& b, Expr (*on_bools)(const Expr&, c
   const Expr right = integer_of(b, "an operand");
   if (a.is_bool() && b.is_bool()) return truth(on_bools(left, right));
   return on_integers(specialize(left), specialize(right));
+}
+
+Scalar shift_factor(const Scalar& a, const Scalar& count) {
+  constexpr int64_t kLongestShift = 62;
+  integer_of(a, "an operand");
+  const int64_t bits = specialize(integer_of(count, "an operand"));
+  if (bits < 0 || bits > kLongestShift)
+    reject(ErrorKind::Value, "a shift must be from 0 to ", kLongestShift, ", got ", bits);
+  return int64_t{1} << bits;
 }
 
 /// A 0-d int64 value that owes nothing to memory, such as `tg.minimum(i + 64, n)`.
@@ -76,7 +101,7 @@ Scalar::Scalar(const Tensor& tensor) {
            describe(tensor.state()));
   }
   if (!Trace::is_active()) {
-    const Array& array = tensor.array();
+    const Array& array = *tensor.state().array;
     uint64_t element = 0;
     copy_bytes(current_stream(array.device), &element, array.data, itemsize(array.dtype));
     const ir::Bits bits = ir::read_element(&element, array.dtype);
@@ -88,8 +113,19 @@ Scalar::Scalar(const Tensor& tensor) {
   *this = integer(known ? *known : trace().bind(value));
 }
 
+Scalar& Scalar::operator=(const Scalar& other) {
+  if (this == &other) return *this;
+  state_ = other.state_;
+  assigned_in_ = is_open(other.assigned_in()) ? Trace::current_body() : other.assigned_in_;
+  return *this;
+}
+
 Scalar Scalar::of_bool(bool value) { return truth(value ? 1 : 0); }
-Scalar Scalar::of_double(double value) { return real(ir::real_constant(value)); }
+
+Scalar Scalar::of_real(long double value) {
+  const DefaultFloatEnvironment environment;
+  return real(ir::real_constant(static_cast<double>(value)));
+}
 
 Scalar Scalar::of_integer(int64_t bits, bool is_unsigned) {
   return Scalar(std::make_shared<const ScalarState>(
@@ -108,23 +144,14 @@ int64_t Scalar::as_int() const {
 
 double Scalar::as_double() const {
   const int64_t bits = specialize(expr_of(*this));
-  return is_float() ? std::bit_cast<double>(bits) : static_cast<double>(bits);
+  return std::bit_cast<double>(is_float() ? bits : real_of(bits).constant_term());
 }
 
-Scalar operator+(const Scalar& a, const Scalar& b) {
-  return either_is_float(a, b) ? real(real_op(RealOp::Add, a, b))
-                               : integer(expr_of(a) + expr_of(b));
-}
+Scalar operator+(const Scalar& a, const Scalar& b) { return arithmetic(RealOp::Add, a, b); }
 
-Scalar operator-(const Scalar& a, const Scalar& b) {
-  if (either_is_float(a, b)) return real(real_op(RealOp::Subtract, a, b));
-  return integer(expr_of(a) - expr_of(b));
-}
+Scalar operator-(const Scalar& a, const Scalar& b) { return arithmetic(RealOp::Subtract, a, b); }
 
-Scalar operator*(const Scalar& a, const Scalar& b) {
-  if (either_is_float(a, b)) return real(real_op(RealOp::Multiply, a, b));
-  return integer(expr_of(a) * expr_of(b));
-}
+Scalar operator*(const Scalar& a, const Scalar& b) { return arithmetic(RealOp::Multiply, a, b); }
 
 Scalar operator-(const Scalar& a) { return a * -1; }
 
@@ -138,20 +165,16 @@ Scalar floor_divide(const Scalar& a, const Scalar& b) {
   if (either_is_float(a, b)) return real(real_op(RealOp::FloorDivide, a, b));
   const Expr x = expr_of(a);
   const Expr y = expr_of(b);
-  // The lowest integer has no negation, so x keeps its sign, and such a y is a case of its own.
-  constexpr int64_t kLowest = INT64_MIN;
-  const Expr size = ir::max(y, -y);
-  const Expr down = ir::floor_div(x, size);
-  const Expr up = down + 1 - ir::equals(x, down * size);
-  const Expr by_lowest = ir::equals(x, kLowest) + ir::equals(x, 0) - ir::at_least(x, 0);
-  return integer(
-      ir::choose(ir::at_least(y, 0), down, ir::choose(ir::equals(y, kLowest), by_lowest, -up)));
+  if (may_be_huge(x)) exact(RealOp::Multiply, x * ir::equals(y, -1), -1);
+  return integer(quotient_of(x, y));
 }
 
 Scalar operator%(const Scalar& a, const Scalar& b) {
-  if (!either_is_float(a, b)) return a - floor_divide(a, b) * b;
   require_nonzero(b);
-  return real(real_op(RealOp::Remainder, a, b));
+  if (either_is_float(a, b)) return real(real_op(RealOp::Remainder, a, b));
+  // The product may wrap, but the difference is right.
+  const Expr quotient = expr_of(integer(quotient_of(expr_of(a), expr_of(b))));
+  return integer(expr_of(a) - expr_of(integer(quotient * expr_of(b))));
 }
 
 Scalar pow(const Scalar& a, const Scalar& b) {
@@ -164,15 +187,16 @@ Scalar pow(const Scalar& a, const Scalar& b) {
   Expr base = exponent > kLargestSymbolicExponent ? a.as_int() : expr_of(a);
   Expr result = 1;
   for (int64_t left = exponent; left > 0; left /= 2) {
-    if (left % 2 == 1) result = result * base;
-    if (left > 1) base = base * base;
+    if (left % 2 == 1) result = exact(RealOp::Multiply, result, base);
+    if (left > 1) base = exact(RealOp::Multiply, base, base);
   }
   return integer(result);
 }
 
 Scalar abs(const Scalar& a) {
   const Expr value = expr_of(a);
-  return a.is_float() ? real(ir::real(RealOp::Abs, value)) : integer(ir::max(value, -value));
+  return a.is_float() ? real(ir::real(RealOp::Abs, value))
+                      : integer(ir::max(value, exact(RealOp::Multiply, value, -1)));
 }
 
 Scalar operator==(const Scalar& a, const Scalar& b) {
@@ -209,5 +233,8 @@ Scalar operator^(const Scalar& a, const Scalar& b) {
   return bitwise(
       a, b, [](const Expr& x, const Expr& y) { return x + y - 2 * x * y; }, std::bit_xor<>());
 }
+
+Scalar operator<<(const Scalar& a, const Scalar& b) { return a * shift_factor(a, b); }
+Scalar operator>>(const Scalar& a, const Scalar& b) { return floor_divide(a, shift_factor(a, b)); }
 
 }  // namespace tegula

@@ -13,9 +13,61 @@ void require_dtype(In values, DType dtype) {
            dtype, ". Cast them first");
 }
 
+Selection last_only(const Places& places, const Formula& last) {
+  Selection selection = places.selection;
+  selection.indices[0] =
+      formula(places.is_last(last)).select(formula(selection.indices[0]), -1).value();
+  return selection;
+}
+
+/// Joins f32 `terms` to a tensor of halves, and rounds once for each place.
+void join_in_f32(const Places& places, Value terms, Primitive join) {
+  const TensorState& target = places.selection.tensor;
+  const Shape& domain = places.selection.map.domain;
+  const bool is_shared =
+      trace().scope()->in_kernel &&
+      builder().program().buffers[buffer_of(target)].kind != ir::Buffer::Kind::Local;
+  // Both ways give the same bits, so the sizes of one call may choose for all.
+  const Expr is_small =
+      ir::at_least(2 * ir::element_count(domain), ir::element_count(target.valid()));
+  if (!is_shared && trace().example(is_small) == 1) {
+    Selection wide = places.selection;
+    wide.tensor = make_tensor(builder().cast(read(target), float32), target.shape).state();
+    wide.shrink(terms->shape);
+    wide.write(terms, join);
+    write(target, builder().cast(read(wide.tensor), target.dtype));
+    return;
+  }
+
+  // Each place's total gathers at the last of its terms, so the cost is that of the terms alone.
+  const Formula last = places.last_rivals();
+  Formula owner = formula(places.spread(last.value()));
+  for (const Value index : places.selection.indices)
+    owner = (formula(index) >= 0).select(owner, -1);
+  const auto with_rivals_as = [&](Shape dims, const Expr& one) {
+    const auto first = dims.begin() + places.first_rival;
+    dims.insert(dims.erase(first, first + places.rival_dims), one);
+    return dims;
+  };
+  const Shape shape = with_rivals_as(domain, last.value()->shape.back());
+  // Other iterations may be adding too, so a shared tensor gets the total by an atomic.
+  const Formula start = is_shared ? owner.to(float32).like(join == Primitive::Add ? -0.0L : 1)
+                                  : formula(places.selection.read()).to(float32);
+  Selection totals{make_tensor(reshaped(start.value(), shape), shape).state(),
+                   places.selection.shape,
+                   {domain, with_rivals_as(ir::axes_of(domain), ir::indexed_axis(0))},
+                   {owner.value()}};
+  totals.shrink(terms->shape);
+  totals.write(terms, join);
+  last_only(places, last)
+      .write(builder().cast(reshaped(read(totals.tensor), domain), target.dtype),
+             is_shared ? std::optional(join) : std::nullopt);
+}
+
 /// Writes `values`, which broadcast to the selection. Of those that share a place the last is kept,
-/// unless `join` takes them all.
-void put(const Places& places, In values, std::optional<Primitive> join, bool unique) {
+/// unless `join` takes them all, times `factor`.
+void put(const Places& places, In values, std::optional<Primitive> join, bool unique,
+         const std::optional<Scalar>& factor = {}) {
   Selection selection = places.selection;
   const DType dtype = selection.tensor.dtype;
   require_dtype(values, dtype);
@@ -26,12 +78,14 @@ void put(const Places& places, In values, std::optional<Primitive> join, bool un
                 " do not broadcast to the shape that the indices select, ",
                 trace().show(selection.shape));
   });
-  const Value elements = spread(values, box, dtype);
-  if (!join && !unique)
-    selection.indices[0] =
-        formula(places.is_last()).select(formula(selection.indices[0]), -1).value();
+  const DType wide = ir::compute_dtype(dtype);
+  Formula elements = formula(spread(values, box, dtype));
+  if (factor) elements = elements.to(wide) * formula(scalar_value(*factor, box.valid, wide, dtype));
+  if (join && !unique && is_float(dtype) && wide != dtype)
+    return join_in_f32(places, elements.to(wide).value(), *join);
+  if (!join && !unique) selection = last_only(places, places.last_rivals());
   selection.shrink(box.valid);
-  selection.write(elements, join, unique);
+  selection.write(elements.to(dtype).value(), join, unique);
 }
 
 /// `index`, valid only where `values` are, whose dims from `first` on line up with its own. An
@@ -90,7 +144,7 @@ Tensor scatter(In x, int64_t dim, In index, In src, std::optional<Join> reduce,
                 [&] { return scatter_(clone(x), dim, index, src, reduce, options); });
 }
 
-Tensor index_put_(In x, const std::vector<Operand>& indices, In values, bool accumulate,
+Tensor index_put_(In x, const OperandList& indices, In values, bool accumulate,
                   const WriteOptions& options) {
   return record("index_put_", x.where(), [&] {
     std::vector<Operand> valid;
@@ -103,7 +157,7 @@ Tensor index_put_(In x, const std::vector<Operand>& indices, In values, bool acc
   });
 }
 
-Tensor index_put(In x, const std::vector<Operand>& indices, In values, bool accumulate,
+Tensor index_put(In x, const OperandList& indices, In values, bool accumulate,
                  const WriteOptions& options) {
   return record("index_put", x.where(),
                 [&] { return index_put_(clone(x), indices, values, accumulate, options); });
@@ -122,7 +176,7 @@ Tensor index_add_(In x, int64_t dim, In index, In source, const Scalar& alpha,
     });
     if (alpha.is_float() && !is_float(dtype))
       reject(ErrorKind::Type, "alpha must be an integer for ", dtype);
-    put(places, source * alpha, Primitive::Add, options.unique);
+    put(places, source, Primitive::Add, options.unique, alpha);
     return written(x);
   });
 }
@@ -185,13 +239,14 @@ Tensor scatter_update_(In cache, In index, In src, const CacheOptions& options) 
         token_places(target, dim, box, block.value(), (position - block * page).value());
     if (!options.paged)
       selection = Selection::along(target, dim, selection.shape, selection.indices[0]);
-    put({selection,
-         [&] {
-           const Shape rivals = options.paged ? Shape{ir::element_count(box.valid)} : box.valid;
-           const Value is_last =
-               is_last_of_its_kind(formula(reshaped(position.value(), rivals)), size).value();
-           return for_each_token(reshaped(is_last, box.valid), selection.map.domain, dim);
-         }},
+    const Shape rivals = options.paged ? Shape{ir::element_count(box.valid)} : box.valid;
+    put({.selection = selection,
+         .last_rivals =
+             [&] { return last_of_its_kind(formula(reshaped(position.value(), rivals)), size); },
+         .spread =
+             [&](Value rows) {
+               return for_each_token(reshaped(rows, box.valid), selection.map.domain, dim);
+             }},
         src, {}, options.unique);
     return written(cache);
   });

@@ -27,11 +27,16 @@ struct Scope {
   bool in_kernel = false;
   /// The call being traced is known to run the body.
   bool surely_runs = true;
+  /// The conditions of the `when`s around the body, as far as the host can evaluate them.
+  ir::Expr is_entered = 1;
   bool is_open = true;
 
   size_t buffers_taken = 0;
   size_t symbols_taken = 0;
   size_t regions_taken = 0;
 };
+
+/// Null stands for the function's own body.
+inline bool is_open(const Scope* scope) { return scope == nullptr || scope->is_open; }
 
 }  // namespace tegula

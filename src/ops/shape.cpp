@@ -112,22 +112,6 @@ std::optional<Shape> reshaped_valid(const TensorState& source, const Shape& shap
   return valid;
 }
 
-/// Whether `map` into the tensor is still just an offset and strides, in the call being traced.
-bool needs_no_copy(const TensorState& source, const IndexMap& map) {
-  const Storage& storage = *source.storage;
-  const std::vector<Expr> strides = storage.buffer >= 0
-                                        ? builder().program().buffers[storage.buffer].strides
-                                        : ir::contiguous_strides(storage.value->shape);
-  const Expr offset =
-      ir::substitute(ir::dot(compose(map, source.view).index, strides), [](const ir::Atom& atom) {
-        const std::optional<int64_t> value =
-            atom.is_symbol() ? trace().example(Expr(atom)) : std::nullopt;
-        return value ? std::optional<Expr>(*value) : std::nullopt;
-      });
-  return std::ranges::all_of(ir::axes_of(map.domain),
-                             [&](const Expr& axis) { return ir::slope(offset, axis).has_value(); });
-}
-
 Tensor reindexed(const TensorState& source, const IndexMap& map, const Shape& shape) {
   return make_tensor(builder().reindex(read(source), map), shape);
 }
@@ -147,38 +131,43 @@ Tensor triangle(std::string_view op, In x, const Scalar& diagonal, int side) {
 }  // namespace
 
 Tensor reshape(In x, const Sizes& shape, const OptionalSizes& valid_shape, bool alias) {
-  return record("reshape", x.where(), [&] {
-    const TensorState source = traced(x);
-    const Shape sizes = reshaped(source, shape);
-    IndexMap map;
-    if (valid_shape) {
-      // Positions are those of the whole shapes. One that was padding before is unspecified.
-      map = compose(IndexMap::identity(valid_within(valid_shape, sizes)),
-                    IndexMap::reshape(sizes, resolved(source.shape)));
-      for (int dim = 0; dim < source.rank() && !is_wholly_valid(source); ++dim) {
-        map.require_nonnegative(source.valid()[dim] - 1 - map.index[dim]);
-      }
-    } else if (const std::optional<Shape> valid = reshaped_valid(source, sizes)) {
-      map = IndexMap::reshape(*valid, resolved(source.valid()));
-    } else {
-      reject(ErrorKind::Value, "the valid box ", trace().show(source.valid()), " of ",
-             describe(source), " would not be a box in shape ", trace().show(sizes),
-             ". Give valid_shape, or use fill_pad first");
-    }
+  return record(
+      "reshape", x.where(),
+      [&] {
+        const TensorState source = traced(x);
+        const Shape sizes = reshaped(source, shape);
+        IndexMap map;
+        if (valid_shape) {
+          // Positions are those of the whole shapes. One that was padding before is unspecified.
+          map = compose(IndexMap::identity(valid_within(valid_shape, sizes)),
+                        IndexMap::reshape(sizes, resolved(source.shape)));
+          for (int dim = 0; dim < source.rank() && !is_wholly_valid(source); ++dim) {
+            map.require_nonnegative(source.valid()[dim] - 1 - map.index[dim]);
+          }
+        } else if (const std::optional<Shape> valid = reshaped_valid(source, sizes)) {
+          map = IndexMap::reshape(*valid, resolved(source.valid()));
+        } else if (known_equal(ir::element_count(sizes), 0)) {
+          map = IndexMap::reshape(sizes, resolved(source.valid()));
+        } else {
+          reject(ErrorKind::Value, "the valid box ", trace().show(source.valid()), " of ",
+                 describe(source), " would not be a box in shape ", trace().show(sizes),
+                 ". Give valid_shape, or use fill_pad first");
+        }
 
-    if (alias) {
-      if (!map.conditions.empty() || !needs_no_copy(source, map)) {
-        reject(ErrorKind::Value, "alias=True is not possible: reshaping this ", describe(source),
-               " to ", trace().show(sizes),
-               " needs a copy, since its elements are not evenly spaced");
-      }
-      return make_view(source, map, sizes);
-    }
-    const Value zero = builder().constant(source.dtype, map.domain, 0);
-    Tensor result = make_tensor(builder().reindex_or(read(source), map, zero), sizes);
-    result.state().storage->is_plain_reshape = true;
-    return result;
-  });
+        if (alias) {
+          if (!map.conditions.empty() || !as_strided(source, map)) {
+            reject(ErrorKind::Value, "alias=True is not possible: reshaping this ",
+                   describe(source), " to ", trace().show(sizes),
+                   " needs a copy, since its elements are not evenly spaced");
+          }
+          return make_view(source, map, sizes);
+        }
+        const Value zero = builder().constant(source.dtype, map.domain, 0);
+        Tensor result = make_tensor(builder().reindex_or(read(source), map, zero), sizes);
+        result.state().storage->is_plain_reshape = true;
+        return result;
+      },
+      alias ? Gives::Views : Gives::Values);
 }
 
 Tensor flatten(In x, int64_t start_dim, int64_t end_dim) {
@@ -189,8 +178,8 @@ Tensor flatten(In x, int64_t start_dim, int64_t end_dim) {
     if (first > last) reject(ErrorKind::Value, "start_dim ", first, " comes after end_dim ", last);
     Sizes shape;
     for (int dim = 0; dim < source.rank(); ++dim) {
-      if (dim <= first || dim > last) shape.emplace_back(1);
-      shape.back() = shape.back() * size_scalar(source.shape[dim]);
+      const auto joined = std::span(source.shape).subspan(dim, dim == first ? last - first + 1 : 1);
+      if (dim <= first || dim > last) shape.push_back(size_scalar(ir::element_count(joined)));
     }
     return reshape(x, shape.empty() ? Sizes{1} : shape);
   });
@@ -312,7 +301,7 @@ Tensor pad(In x, const Sizes& pad, const Scalar& value) {
   });
 }
 
-Tensor cat(const std::vector<Operand>& tensors, int64_t dim) {
+Tensor cat(const OperandList& tensors, int64_t dim) {
   return record("cat", where_of(tensors), [&] {
     if (!tensors.empty()) require_rank(traced(tensors[0]), 1);
     const int along = tensors.empty() ? 0 : normalize_dim(dim, traced(tensors[0]).rank());
@@ -342,7 +331,7 @@ Tensor cat(const std::vector<Operand>& tensors, int64_t dim) {
       Shape extent = box.valid;
       extent[along] = trace().resolve(part.valid()[along]);
       IndexMap place = IndexMap::identity(extent);
-      const Value elements = builder().cast(builder().reindex(read(part), place), dtype);
+      const Value elements = builder().cast(narrowed(part, place, box), dtype);
       place.index[along] = place.index[along] + offsets[along];
       if (selects) joined = extend(elements, box.valid, joined, offsets);
       if (!selects) builder().store(buffer, place, elements);
@@ -352,7 +341,7 @@ Tensor cat(const std::vector<Operand>& tensors, int64_t dim) {
   });
 }
 
-Tensor stack(const std::vector<Operand>& tensors, int64_t dim) {
+Tensor stack(const OperandList& tensors, int64_t dim) {
   return record("stack", where_of(tensors), [&] {
     same_shaped(tensors);
     std::vector<Operand> slices;

@@ -97,7 +97,8 @@ ValuesAndIndices taken(const Rows& rows, Value positions, const Expr& size, cons
 
 /// An element's key, its position reversed, and whether it is -0, in one integer. All differ, and
 /// the largest below the last one found is the largest after subtracting that with wrap-around.
-ValuesAndIndices select_best(const Rows& rows, int64_t k, bool largest, const Scalar& offset) {
+ValuesAndIndices select_best(const Rows& rows, int64_t k, const Expr& count, bool largest,
+                             const Scalar& offset) {
   constexpr ir::Exact kLastPosition = INT32_MAX;
   const Value elements = rows.elements();
   const DType dtype = elements->dtype;
@@ -108,7 +109,7 @@ ValuesAndIndices select_best(const Rows& rows, int64_t k, bool largest, const Sc
   const Formula keys =
       keys_of(elements, !largest).to(uint64).apply(Primitive::ShiftLeft, 32) | low.to(uint64);
 
-  const Shape shape = with_length(elements->shape, ir::min(k, rows.length()));
+  const Shape shape = with_length(elements->shape, count);
   const auto repeated = [](const Formula& per_row, const Shape& over) {
     IndexMap map = IndexMap::identity(over);
     map.index.pop_back();
@@ -209,8 +210,14 @@ ValuesAndIndices topk(In x, int64_t k, int64_t dim, bool largest, const Scalar& 
     const bool selects = k >= 1 && k <= kMostSelected && itemsize(rows.elements()->dtype) <= 4 &&
                          algorithm != TopkAlgorithm::Merge && trace().example(is_short) &&
                          trace().specialize(is_short) != 0;
-    if (selects) return select_best(rows, k, largest, index_offset);
-    return taken(rows, sorted_in_groups(keys_of(rows.elements(), largest), 0, k), k, index_offset);
+    // The prover does not see the check, and would take the result for a ragged one.
+    const Expr count =
+        trace().resolve(rows.length()) == rows.size() ? k : ir::min(k, rows.length());
+    if (selects) return select_best(rows, k, count, largest, index_offset);
+    const Value order = sorted_positions(keys_of(rows.elements(), largest));
+    return taken(rows,
+                 builder().reindex(order, IndexMap::identity(with_length(order->shape, count))), k,
+                 index_offset);
   });
 }
 

@@ -1,7 +1,8 @@
 // The methods of Tensor.
 #include <numeric>
 
-#include "ops/common.h"
+#include "ops/eager.h"
+#include "ops/lookalikes.h"
 #include "runtime/arrays.h"
 
 namespace tegula {
@@ -30,6 +31,24 @@ Tensor::Tensor(Array array) {
       TensorState{array.dtype, shape, IndexMap{shape, {}}, nullptr, nullptr, std::move(array)});
 }
 
+Tensor::Tensor(const Tensor& other) : state_(other.state_), assigned_in_(other.assigned_in_) {
+  if (is_traced() && is_open(assigned_in())) assigned_in_ = Trace::current_body();
+}
+
+Tensor& Tensor::operator=(const Tensor& other) & {
+  // `x = copy_(x, y)` leaves x as it is, whether or not the body runs.
+  if (this == &other || (state_ == other.state_ && is_open(assigned_in()))) return *this;
+  Tensor copy(other);
+  state_ = std::move(copy.state_);
+  assigned_in_ = std::move(copy.assigned_in_);
+  return *this;
+}
+
+// NOLINTNEXTLINE(misc-unconventional-assign-operator)
+Tensor Tensor::operator=(const Operand& source) const&& {
+  return assign({*this, source.where()}, source);
+}
+
 DType Tensor::dtype() const { return state_->dtype; }
 int Tensor::ndim() const { return state_->rank(); }
 Sizes Tensor::shape() const { return scalars_of(*state_, state_->shape); }
@@ -48,8 +67,10 @@ const Array& Tensor::array() const {
     reject(ErrorKind::Trace, "a traced tensor (", describe(*state_),
            ") holds no data. Return it from the jit function to get its elements");
   }
-  return *state_->array;
+  return state_->contiguous ? contiguous_copy_of(*this) : *state_->array;
 }
+
+Device Tensor::device() const { return (is_traced() ? array() : *state_->array).device; }
 
 Tensor Tensor::T(Location where) const {
   std::vector<int64_t> reversed(ndim());
@@ -63,7 +84,16 @@ Tensor Tensor::mT(Location where) const {
   return transpose(*this, -2, -1);
 }
 
-Tensor Tensor::to(DType dtype, Location where) const { return cast({*this, where}, dtype); }
+Tensor Tensor::to(DType dtype, Location where) const {
+  const OpScope scope("cast", where);
+  const Tensor result = cast(*this, dtype);
+  if (dtype != this->dtype()) return result;
+  if (is_traced()) return as_lookalike(result, *this, ViewIn::PyTorch, "the tensor itself");
+  // A write that was meant for this tensor would be lost.
+  Array copy = result.array();
+  copy.read_only = true;
+  return copy;
+}
 
 Tensor Tensor::operator[](const Subscripts& subscripts) const {
   return subscript({*this, subscripts.where}, subscripts.entries);

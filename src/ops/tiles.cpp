@@ -25,6 +25,12 @@ struct Piece {
   TensorState window;
   Shape offsets;
   Value elements;
+  /// How much of the window `dst` has, whether or not `src` fills it.
+  Shape room;
+
+  void write(std::optional<Primitive> atomic = {}) const {
+    trace().running_results().note_write(ops::write(window, elements, atomic), room);
+  }
 };
 
 Piece piece_of(In dst, In src, const Sizes& offsets) {
@@ -42,7 +48,8 @@ Piece piece_of(In dst, In src, const Sizes& offsets) {
            describe(target), "; got ", describe(source), " and offsets ", trace().show(starts));
   }
   const TensorState window = window_onto(target, source.shape, starts, source.valid()).state();
-  return {window, starts, builder().reindex(read(source), IndexMap::identity(window.valid()))};
+  return {window, starts, builder().reindex(read(source), IndexMap::identity(window.valid())),
+          window_onto(target, source.shape, starts, source.shape).state().valid()};
 }
 
 void require_apart(const std::vector<Piece>& pieces, size_t first, size_t second) {
@@ -110,7 +117,7 @@ void check(In cond, const std::string& message) {
   });
 }
 
-void depend(const std::vector<Operand>& tensors) {
+void depend(const OperandList& tensors) {
   record("depend", where_of(tensors), [&] {
     for (const Operand& operand : tensors)
       builder().add({.op = ir::Op::Barrier, .buffer = buffer_of(traced(operand))});
@@ -129,7 +136,7 @@ Tensor assemble_(In dst, const std::vector<Placed>& pieces, bool parallel) {
     for (size_t second = 0; parallel && second < placed.size(); ++second) {
       for (size_t first = 0; first < second; ++first) require_apart(placed, first, second);
     }
-    for (const Piece& piece : placed) write(piece.window, piece.elements);
+    for (const Piece& piece : placed) piece.write();
     return written(dst);
   });
 }
@@ -139,7 +146,7 @@ Tensor atomic_(In dst, In src, const Sizes& offsets, Atomic op) {
     const Piece piece = piece_of(dst, src, offsets);
     accepted_dtype(piece.window.dtype, Takes::Numbers);
     constexpr std::array kPrimitives = {Primitive::Add, Primitive::Maximum, Primitive::Minimum};
-    write(piece.window, piece.elements, kPrimitives.at(static_cast<size_t>(op)));
+    piece.write(kPrimitives.at(static_cast<size_t>(op)));
     return written(dst);
   });
 }

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/lookalikes.h"
 #include "ops/packing.h"
+#include "ops/sure_faults.h"
 #include "runtime/arrays.h"
 
 namespace tegula {
@@ -16,7 +18,10 @@ using ir::Expr;
 constexpr int kMostNodes = 1'000'000;
 
 thread_local Trace* current_trace = nullptr;
-thread_local std::shared_ptr<const ir::Origin> current_origin;
+/// Null between ops, so it needs no destructor, which would run before a thread's last calls.
+using SharedOrigin = std::shared_ptr<const ir::Origin>;
+alignas(SharedOrigin) thread_local std::array<std::byte, sizeof(SharedOrigin)> origin_storage;
+thread_local SharedOrigin& current_origin = *new (origin_storage.data()) SharedOrigin;
 
 Tensor stand_in(const ir::Program& program, int buffer, const ir::ArrayView& array) {
   const Tensor whole = ops::buffer_tensor(buffer, program.buffers[buffer].shape);
@@ -75,7 +80,7 @@ void Trace::require_current(const Trace* owner, std::string_view what) {
 }
 
 void Trace::require_open(const Scope* scope, std::string_view what) {
-  if (scope == nullptr || scope->is_open) return;
+  if (is_open(scope)) return;
   const std::string& region = scope->origin->op;
   fail(ErrorKind::Trace,
        OpScope::describe(text("this ", what, " got its value in the body of a tg.", region,
@@ -84,6 +89,11 @@ void Trace::require_open(const Scope* scope, std::string_view what) {
                               ". Make a tensor before the body, and update it in place: `x[...] = "
                               "...`, not `x = ...`")),
        scope->origin->also());
+}
+
+std::shared_ptr<const Scope> Trace::current_body() {
+  return current_trace != nullptr && current_trace->scope_->depth > 0 ? current_trace->scope_
+                                                                      : nullptr;
 }
 
 void Trace::enter(std::shared_ptr<Scope> scope) {
@@ -104,7 +114,13 @@ ir::Block Trace::leave(const Scope& scope) {
   require_innermost(&scope);
   scope_->is_open = false;
   scope_ = scope_->outer;
-  return builder_.close_block();
+  ir::Block body = builder_.close_block();
+  // What follows a check that always fails never runs, and may rest on what was checked.
+  const auto failure = std::ranges::find_if(body, [](const ir::Node* node) {
+    return node->op == ir::Op::Require && node->condition == 0;
+  });
+  if (failure != body.end()) body.erase(failure + 1, body.end());
+  return body;
 }
 
 int Trace::take_symbol() {
@@ -187,7 +203,7 @@ Tensor Trace::adopt(const Tensor& real) {
     return stand_in(builder_.program(), argument_buffers_[i], arrays_[i]);
   }
   adopted_.push_back(real);
-  return add_array(view_of(real.array()), 0);
+  return add_array(view_of(*real.state().array), 0);
 }
 
 Expr Trace::bind(ir::Value value) {
@@ -264,6 +280,12 @@ void Trace::guard(const Expr& condition) {
   }
 }
 
+void Trace::prefer(const Expr& condition) {
+  std::vector<Expr>& preferences = signature_.preferences;
+  if (std::ranges::find(preferences, condition) == preferences.end())
+    preferences.push_back(condition);
+}
+
 int64_t Trace::specialize(const Expr& e) {
   const std::optional<int64_t> value = example(e);
   if (!value) {
@@ -305,19 +327,18 @@ void Trace::require(const Expr& condition, ErrorKind kind,
                     const std::function<std::string()>& message) {
   const Expr resolved = resolve(condition);
   const std::optional<int64_t> holds = example(resolved);
-  if (holds == 0) reject(kind, message());
-  if (holds) {
-    guard(resolved);
-  } else {
-    builder_.add({.op = ir::Op::Require, .condition = resolved, .fault = {kind, message()}});
-  }
+  if (holds == 0 && scope_->surely_runs) reject(kind, message());
+  if (holds) guard(*holds != 0 ? resolved : 1 - resolved);
+  if (holds.value_or(0) != 0) return;
+  builder_.add(
+      {.op = ir::Op::Require, .condition = holds ? 0 : resolved, .fault = {kind, message()}});
 }
 
 void Trace::expect(const Expr& condition, ErrorKind kind, const std::string& message,
                    const std::vector<Expr>& values) {
   const Expr resolved = resolve(condition);
   const std::optional<int64_t> holds = example(resolved);
-  if (holds == 1) return guard(resolved);
+  if (holds == 1) return guard(1 - scope_->is_entered * (1 - resolved));
   const ir::Fault fault{kind, message};
   if (holds && scope_->surely_runs &&
       std::ranges::all_of(values, [&](const Expr& e) { return example(e).has_value(); })) {
@@ -339,6 +360,7 @@ void Trace::require_equal(const Expr& a, const Expr& b,
 
 ir::Result Trace::result_for(const TensorState& tensor, int& output_count) {
   ir::Program& program = builder_.program();
+  ops::require_unambiguous(tensor);
   int buffer = tensor.storage->buffer;
   const bool is_whole_buffer = buffer >= 0 && ops::is_wholly_valid(tensor) &&
                                tensor.view.is_identity_of(program.buffers[buffer].shape);
@@ -414,6 +436,7 @@ void Trace::add_resolved(ir::Builder& builder, const ir::Block& block,
 
 ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_results) {
   if (scope_->depth > 0) require_innermost(nullptr);
+  for (const std::function<void()>& check : std::exchange(last_checks_, {})) check();
   std::vector<ir::Result> results;
   std::map<const TensorState*, ir::Result> seen;
   int output_count = 0;
@@ -440,14 +463,16 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_result
   }
   const std::vector<int> canonical = settle_aliasing();
 
-  const ir::Program recorded = builder_.finish();
+  const ir::Program recorded = running_results_.checked(builder_.finish());
   ir::Builder builder(recorded.empty_copy());
   for (Buffer& buffer : builder.program().buffers) {
     buffer.shape = ir::substitute(buffer.shape, resolver());
     buffer.strides = ir::substitute(buffer.strides, resolver());
   }
   add_resolved(builder, recorded.body, canonical);
-  return {builder.finish(), std::move(signature_), std::move(results)};
+  ir::Program program = builder.finish();
+  ops::reject_sure_faults(program);
+  return {std::move(program), std::move(signature_), std::move(results)};
 }
 
 }  // namespace tegula

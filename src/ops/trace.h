@@ -6,13 +6,18 @@
 
 #include "ir/builder.h"
 #include "ir/signature.h"
+#include "ops/running_results.h"
 #include "ops/scope.h"
 #include "support/fail.h"
+#include "support/float_environment.h"
 #include "tegula/tensor.h"
 
 namespace tegula {
 
 class Trace;
+struct ContiguousCopy;
+struct Element;
+struct Lookalikes;
 
 struct ScalarState {
   ir::ScalarKind kind;
@@ -33,6 +38,9 @@ struct Storage {
   std::shared_ptr<Scope> scope = {};
   bool is_plain_reshape = false;
   bool is_packed_argument = false;
+  const ir::Node* last_write = nullptr;
+  /// See ops/lookalikes.h.
+  std::shared_ptr<Lookalikes> lookalikes = {};
 };
 
 struct TensorState {
@@ -45,6 +53,10 @@ struct TensorState {
   /// Set instead of `storage` and `trace` for a real array.
   std::optional<Array> array = {};
   std::shared_ptr<const Scope> scope = {};
+  /// See ops/lookalikes.h.
+  std::shared_ptr<Element> element = {};
+  /// For a view of a real array that is not contiguous, what `Tensor::array` gives.
+  std::shared_ptr<ContiguousCopy> contiguous = {};
 
   const ir::Shape& valid() const { return view.domain; }
   int rank() const { return static_cast<int>(shape.size()); }
@@ -90,6 +102,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
    private:
     std::shared_ptr<Trace> trace_;
     Trace* outer_;
+    DefaultFloatEnvironment environment_;
   };
 
   static bool is_active();
@@ -100,7 +113,17 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// Rejects one that was made in the body of a region that has ended.
   static void require_open(const Scope* scope, std::string_view what);
 
+  /// The body that this thread is tracing; null outside any region.
+  static std::shared_ptr<const Scope> current_body();
+
   ir::Builder& builder() { return builder_; }
+  RunningResults& running_results() { return running_results_; }
+  /// Runs `check` when the function has returned.
+  void check_at_end(std::function<void()> check) { last_checks_.push_back(std::move(check)); }
+
+  void set_follows_numpy(bool follows) { follows_numpy_ = follows; }
+  /// As in ir::Arguments. Asking sends callers of the other kind to a trace of their own.
+  bool follows_numpy() { return signature_.follows_numpy.emplace(follows_numpy_); }
 
   const std::shared_ptr<Scope>& scope() const { return scope_; }
   void enter(std::shared_ptr<Scope> scope);
@@ -144,11 +167,14 @@ class Trace : public std::enable_shared_from_this<Trace> {
   int64_t specialize(const ir::Expr& e);
   /// Whether `a` equals `b`, guarded either way. From then on equal sizes are one.
   bool decide_equal(const ir::Expr& a, const ir::Expr& b);
+  /// Sends later calls that fail `condition` to a new trace, where they may compile.
+  void prefer(const ir::Expr& condition);
   /// Rejects with `message()` unless `condition` holds: now if it can be known, else at run time.
+  /// In a body that may not run, it fails only when reached.
   void require(const ir::Expr& condition, ErrorKind kind,
                const std::function<std::string()>& message);
-  /// As `require`, for a condition that later ops do not rely on while they are traced. In a body
-  /// that may not run, it fails only when reached. Each `{}` in `message` shows one of `values`.
+  /// As `require`, for a condition that later ops do not rely on while they are traced, so that one
+  /// program serves either answer. Each `{}` in `message` shows one of `values`.
   void expect(const ir::Expr& condition, ErrorKind kind, const std::string& message,
               const std::vector<ir::Expr>& values = {});
   void require_equal(const ir::Expr& a, const ir::Expr& b,
@@ -174,6 +200,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   std::vector<int> argument_buffers_;
   bool takes_arrays_ = false;
   std::vector<Tensor> adopted_;
+  bool follows_numpy_ = false;
+  RunningResults running_results_;
+  std::vector<std::function<void()>> last_checks_;
 
   std::vector<int64_t> examples_;
   std::vector<bool> has_example_;

@@ -11,6 +11,11 @@ using namespace ops;
 
 namespace {
 
+template <typename Body>
+auto record_view(std::string_view op, In x, const Body& body) {
+  return record(op, x.where(), body, Gives::Views);
+}
+
 /// Dim k of the result is dim `order[k]` of the source; dims left out have size 1.
 Tensor reorder(const TensorState& source, const std::vector<int>& order) {
   IndexMap map = IndexMap::permutation(source.valid(), order);
@@ -145,7 +150,7 @@ std::pair<int, Expr> dim_to_split(In x, int64_t dim) {
 }  // namespace
 
 Tensor permute(In x, const std::vector<int64_t>& dims) {
-  return record("permute", x.where(), [&] {
+  return record_view("permute", x, [&] {
     const TensorState source = traced(x);
     if (static_cast<int>(dims.size()) != source.rank()) {
       reject(ErrorKind::Value, "needs each dim of ", describe(source), " once, got (", join(dims),
@@ -159,7 +164,7 @@ Tensor permute(In x, const std::vector<int64_t>& dims) {
 }
 
 Tensor transpose(In x, int64_t dim0, int64_t dim1) {
-  return record("transpose", x.where(), [&] {
+  return record_view("transpose", x, [&] {
     const TensorState source = traced(x);
     std::vector<int> order(std::max(source.rank(), 1));
     std::iota(order.begin(), order.end(), 0);
@@ -170,7 +175,7 @@ Tensor transpose(In x, int64_t dim0, int64_t dim1) {
 }
 
 Tensor unsqueeze(In x, int64_t dim) {
-  return record("unsqueeze", x.where(), [&] {
+  return record_view("unsqueeze", x, [&] {
     std::vector<Subscript> entries(normalize_dim(dim, traced(x).rank() + 1), Slice{});
     entries.emplace_back(NewAxis{});
     return subscript(x, entries);
@@ -178,7 +183,7 @@ Tensor unsqueeze(In x, int64_t dim) {
 }
 
 Tensor squeeze(In x, const Dims& dim) {
-  return record("squeeze", x.where(), [&] {
+  return record_view("squeeze", x, [&] {
     const TensorState source = traced(x);
     const std::vector<bool> chosen = chosen_dims(dim, source.rank());
     std::vector<int> kept;
@@ -190,7 +195,7 @@ Tensor squeeze(In x, const Dims& dim) {
 }
 
 Tensor subscript(In x, const std::vector<Subscript>& subscripts) {
-  return record("index", x.where(), [&] {
+  return record_view("index", x, [&] {
     const TensorState source = traced(x);
     int consumed = 0;
     int ellipses = 0;
@@ -216,7 +221,7 @@ Tensor subscript(In x, const std::vector<Subscript>& subscripts) {
 }
 
 Tensor view(In x, const Sizes& shape, const Sizes& offsets, const OptionalSizes& valid_shape) {
-  return record("view", x.where(), [&] {
+  return record_view("view", x, [&] {
     const TensorState source = traced(x);
     Shape window = sizes_of(shape, "shape");
     // A tile's size decides where it lives, so it must be known.
@@ -235,7 +240,7 @@ Tensor view(In x, const Sizes& shape, const Sizes& offsets, const OptionalSizes&
 }
 
 std::vector<Tensor> split(In x, const Scalar& size, int64_t dim) {
-  return record("split", x.where(), [&] {
+  return record_view("split", x, [&] {
     const auto [position, total] = dim_to_split(x, dim);
     const Expr each = sizes_of({size}, "the split size")[0];
     trace().require(ir::at_least(each, ir::min(total, 1)), ErrorKind::Value,
@@ -246,7 +251,7 @@ std::vector<Tensor> split(In x, const Scalar& size, int64_t dim) {
 }
 
 std::vector<Tensor> split(In x, const Sizes& sizes, int64_t dim) {
-  return record("split", x.where(), [&] {
+  return record_view("split", x, [&] {
     const auto [position, extent] = dim_to_split(x, dim);
     const Expr total = extent;
     const Shape each = sizes_of(sizes, "the split sizes");
@@ -259,7 +264,7 @@ std::vector<Tensor> split(In x, const Sizes& sizes, int64_t dim) {
 }
 
 std::vector<Tensor> chunk(In x, int64_t chunks, int64_t dim) {
-  return record("chunk", x.where(), [&] {
+  return record_view("chunk", x, [&] {
     if (chunks < 1) reject(ErrorKind::Value, "chunks must be at least 1, got ", chunks);
     const auto [position, total] = dim_to_split(x, dim);
     const Expr each = ir::ceil_div(total, within_reach(chunks));
@@ -278,8 +283,19 @@ Tensor copy_(In dst, In src) {
     require_same_shape(box.shape, target.shape, [&] {
       return text("cannot write shape ", trace().show(box.shape), " to ", describe(target));
     });
-    write(target, spread(src, box, target.dtype));
+    trace().running_results().note_write(write(target, spread(src, box, target.dtype)),
+                                         target.valid());
     return result;
+  });
+}
+
+Tensor ops::assign(In dst, In src) {
+  return record("copy_", dst.where(), [&] {
+    Operand source = src;
+    while (source.tensor() != nullptr && source.tensor()->ndim() > dst.tensor()->ndim() &&
+           source.tensor()->size(0) == 1)
+      source = squeeze(source, 0);
+    return copy_(dst, source);
   });
 }
 

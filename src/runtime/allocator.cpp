@@ -18,6 +18,8 @@
 
 #include "support/fail.h"
 #include "support/fork.h"
+#include "support/lasting.h"
+#include "support/limits.h"
 
 namespace tegula {
 namespace {
@@ -134,6 +136,9 @@ void shrink_idle_to(size_t bytes) {
   }
 }
 
+/// A plugin that is unloaded could never use them again.
+[[gnu::destructor(kLastDestructor)]] void release_idle_blocks() { shrink_idle_to(0); }
+
 }  // namespace
 
 void* allocate_host(size_t bytes) {
@@ -169,8 +174,9 @@ size_t idle_host_bytes() {
 }
 
 size_t idle_host_limit_bytes() {
-  static const size_t limit = std::min(
-      size_t{2} << 30, static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 8);
+  static const size_t limit =
+      std::min({int64_t{2} << 30, process_limits().memory_bytes / 8,
+                int64_t{sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)} / 8});
   return limit;
 }
 

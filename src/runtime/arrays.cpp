@@ -6,9 +6,27 @@
 
 #include "runtime/devices.h"
 #include "support/fail.h"
+#include "support/hash.h"
+#include "support/lasting.h"
+#include "support/recent.h"
 
 namespace tegula {
 namespace {
+
+/// Nothing else holds the kernels of an op that ran at once, and its next call needs them again.
+/// This many take under a tenth of the mappings that Linux allows.
+struct RecentOps {
+  Recent<size_t, const Executable, 1024> by_source;
+};
+
+void keep_loaded(std::shared_ptr<const Executable> executable) {
+  const std::hash<std::string> hash;
+  size_t key = hash(executable->script().target);
+  for (const codegen::KernelCode& code : executable->script().kernels)
+    key = mix_hash(key, hash(code.source));
+  std::shared_ptr<const Executable> evicted;
+  Lasting<RecentOps>()->by_source.use(key, evicted).swap(executable);
+}
 
 bool is_packed(DType dtype, const std::vector<int64_t>& shape) {
   return ir::bit_width(dtype) == 4 && !shape.empty();
@@ -116,7 +134,9 @@ std::vector<Array> run_once(const ir::Traced& traced, const std::vector<Array>& 
          "a program rejects the call it was traced on");
   const Device device = *traced.signature.device;
   ArrayHost host(current_stream(device));
-  Executable(traced.program, *backend_for(device)).run(views, symbols.data(), host);
+  const auto executable = std::make_shared<const Executable>(traced.program, *backend_for(device));
+  keep_loaded(executable);
+  executable->run(views, symbols.data(), host);
   return host.results(traced, arguments, symbols.data());
 }
 

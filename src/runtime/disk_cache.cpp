@@ -15,12 +15,11 @@
 #include <cstring>
 #include <ctime>
 #include <map>
-#include <mutex>
 #include <set>
 
 #include "support/fail.h"
 #include "support/files.h"
-#include "support/fork.h"
+#include "support/lasting.h"
 #include "support/sha256.h"
 
 namespace tegula {
@@ -107,28 +106,27 @@ std::string create_work_folder(const std::string& parent) {
   return path;
 }
 
-std::mutex temporary_mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<temporary_mutex>();
-
 /// Stands in for a cache that cannot be written, so that the prelude is still precompiled once.
+struct TemporaryCache {
+  std::string path;
+  pid_t creator = 0;
+
+  ~TemporaryCache() {
+    if (creator == getpid()) remove_folder(path);
+  }
+};
+
 std::string temporary_cache_folder() {
-  const std::lock_guard lock(temporary_mutex);
-  static struct Folder {
-    std::string path;
-    pid_t creator = 0;
-    ~Folder() {
-      if (creator == getpid()) remove_folder(path);
-    }
-  } folder;
+  const Lasting<TemporaryCache> folder;
   // Touching it keeps other processes from sweeping it while it is in use.
   struct stat status;
-  if (!is_private_folder(folder.path, status) ||
-      utimensat(AT_FDCWD, folder.path.c_str(), nullptr, 0) != 0) {
+  if (!is_private_folder(folder->path, status) ||
+      utimensat(AT_FDCWD, folder->path.c_str(), nullptr, 0) != 0) {
     const std::string parent = environment_variable("TMPDIR");
-    folder.path = real_path(create_work_folder(parent.empty() ? "/tmp" : parent));
-    folder.creator = getpid();
+    folder->path = real_path(create_work_folder(parent.empty() ? "/tmp" : parent));
+    folder->creator = getpid();
   }
-  return folder.path;
+  return folder->path;
 }
 
 std::string default_folder() {
@@ -252,7 +250,7 @@ DiskCache::DiskCache() : limit_bytes_(read_limit_bytes()) {
   writable_ = readable_.back();
 }
 
-std::optional<DiskCache::Entry> DiskCache::find(const std::string& key) const {
+std::optional<std::string> DiskCache::find(const std::string& key) const {
   for (const std::string& folder : readable_) {
     const std::string path = entry_path(folder, key, entry_suffix);
     struct stat status;
@@ -260,7 +258,7 @@ std::optional<DiskCache::Entry> DiskCache::find(const std::string& key) const {
     const std::string entry = read_file(path).value_or("");
     if (const std::optional<size_t> size = checked_payload_size(entry, key)) {
       mark_used(path);
-      return Entry{path, entry.substr(0, *size)};
+      return entry.substr(0, *size);
     }
   }
   return std::nullopt;

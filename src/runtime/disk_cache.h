@@ -35,18 +35,13 @@ class WorkFolder {
 
 class DiskCache {
  public:
-  struct Entry {
-    std::string path;  ///< starts with the payload, so `dlopen` can take it
-    std::string payload;
-  };
-
   /// Opens TEGULA_CACHE_DIR, else $XDG_CACHE_HOME/tegula, else ~/.cache/tegula, and refuses a
   /// folder that others can write. If it is read-only or full, or a default one cannot be created,
   /// new entries go to a temporary folder that lasts as long as the process.
   DiskCache();
 
-  /// The entry for `key`, if there is an intact one.
-  std::optional<Entry> find(const std::string& key) const;
+  /// The payload of the entry for `key`, if there is an intact one.
+  std::optional<std::string> find(const std::string& key) const;
 
   /// A place to build files that can then be published.
   WorkFolder work_folder() const;
@@ -66,7 +61,7 @@ class DiskCache {
   void discard_precompiled(const std::string& key) const;
 
   /// Evicts the least recently used entries if all of them exceed TEGULA_CACHE_LIMIT_MB. Call it
-  /// once new entries are loaded.
+  /// after publishing.
   void trim() const;
 
   struct Usage {

@@ -9,6 +9,7 @@
 #include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
+#include "support/float_environment.h"
 
 namespace tegula {
 namespace {
@@ -156,6 +157,7 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
 
 Executable::Executable(const ir::Program& traced, const codegen::Backend& backend,
                        std::span<const passes::Pass> passes) {
+  const DefaultFloatEnvironment environment;
   const ir::Program program = passes::run_passes(traced.fork(), passes);
   std::vector<codegen::KernelCode> codes;
   {

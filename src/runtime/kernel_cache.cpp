@@ -1,13 +1,16 @@
 #include "runtime/kernel_cache.h"
 
+#include <pthread.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <map>
+#include <utility>
 
 #include "runtime/stats.h"
-#include "support/fork.h"
+#include "support/lasting.h"
+#include "support/limits.h"
 #include "support/sha256.h"
 #include "support/text.h"
 
@@ -16,47 +19,55 @@ namespace {
 
 constexpr size_t most_compilers = 16;  // each takes some 200 MB
 
-/// What this process has loaded, and what its threads are working on.
-struct Registry {
-  std::map<std::string, void*> loaded;
-  std::map<const PreludeFile*, std::string> prelude_digests;
-  std::set<std::string> claimed;
-  std::condition_variable released;
+/// The kernels that something holds, and some that are gone.
+struct Loaded {
+  std::map<std::string, std::weak_ptr<void>> by_key;
+  /// Sweeping whenever the map has doubled takes a constant time for each kernel.
+  size_t next_sweep_size = 0;
 };
 
-std::mutex mutex;
+struct PreludeDigests {
+  std::map<const PreludeFile*, std::string> by_files;
+};
 
-/// Needs `mutex`. Never destroyed, since other threads may still be building at exit.
-Registry& registry() {
-  static Registry& instance = *new Registry;
-  return instance;
-}
+/// What this process's threads are working on.
+struct Claims {
+  std::set<std::string> keys;
+  std::condition_variable released;
+  /// Of the threads that hold keys or wait for them.
+  int count = 0;
+
+  bool is_needed() const { return count > 0; }
+};
 
 /// The threads that held claims, or waited for them, do not exist in a child.
-void forget_other_threads() {
-  registry().claimed.clear();
-  new (&registry().released) std::condition_variable;
-}
-
-[[maybe_unused]] const bool fork_safe =
-    hold_across_fork<mutex>() && pthread_atfork(nullptr, nullptr, forget_other_threads) == 0;
+bool claims_are_inherited = false;
+[[maybe_unused]] const int fork_watch =
+    pthread_atfork(nullptr, nullptr, [] { claims_are_inherited = true; });
 
 }  // namespace
 
 Claim::Claim(const std::vector<std::string>& wanted) {
-  std::unique_lock lock(mutex);
-  registry().released.wait(lock, [&] {
+  Lasting<Claims> claims;
+  if (std::exchange(claims_are_inherited, false)) {
+    claims->keys.clear();
+    new (&claims->released) std::condition_variable;
+    claims->count = 0;
+  }
+  ++claims->count;
+  claims->released.wait(claims.lock(), [&] {
     for (const std::string& key : wanted) {
-      if (registry().claimed.insert(key).second) keys_.insert(key);
+      if (claims->keys.insert(key).second) keys_.insert(key);
     }
     return !keys_.empty();
   });
 }
 
 Claim::~Claim() {
-  const std::lock_guard lock(mutex);
-  for (const std::string& key : keys_) registry().claimed.erase(key);
-  registry().released.notify_all();
+  const Lasting<Claims> claims;
+  for (const std::string& key : keys_) claims->keys.erase(key);
+  --claims->count;
+  claims->released.notify_all();
 }
 
 std::vector<std::string> keys_of(const Kernels& kernels) {
@@ -65,23 +76,28 @@ std::vector<std::string> keys_of(const Kernels& kernels) {
   return keys;
 }
 
-void remember(Kernel& kernel, void* code) {
-  const std::lock_guard lock(mutex);
-  registry().loaded[kernel.key] = kernel.code = code;
+void remember(Kernel& kernel, Code code) {
+  kernel.code = std::move(code);
+  const Lasting<Loaded> loaded;
+  loaded->by_key[kernel.key] = kernel.code;
+  if (loaded->by_key.size() < loaded->next_sweep_size) return;
+  std::erase_if(loaded->by_key, [](const auto& entry) { return entry.second.expired(); });
+  loaded->next_sweep_size = 2 * loaded->by_key.size();
 }
 
 void drop_loaded(Kernels& kernels) {
-  const std::lock_guard lock(mutex);
+  const Lasting<Loaded> loaded;
   for (Kernel* kernel : kernels) {
-    const auto found = registry().loaded.find(kernel->key);
-    if (found != registry().loaded.end()) kernel->code = found->second;
+    const auto found = loaded->by_key.find(kernel->key);
+    if (kernel->code == nullptr && found != loaded->by_key.end())
+      kernel->code = found->second.lock();
   }
   std::erase_if(kernels, [](const Kernel* kernel) { return kernel->code != nullptr; });
 }
 
 std::string prelude_digest(std::span<const PreludeFile> files) {
-  const std::lock_guard lock(mutex);
-  std::string& digest = registry().prelude_digests[files.data()];
+  const Lasting<PreludeDigests> digests;
+  std::string& digest = digests->by_files[files.data()];
   if (digest.empty()) {
     digest = sha256(join(
         files, "", [](const PreludeFile& file) { return text(file.name, '\0', file.text, '\0'); }));
@@ -93,7 +109,8 @@ std::vector<Kernels> split_into_units(Kernels kernels) {
   cpu_set_t cores;
   const size_t core_count =
       sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : most_compilers;
-  std::vector<Kernels> units(std::min({kernels.size(), core_count, most_compilers}));
+  const size_t quota = process_limits().cores;
+  std::vector<Kernels> units(std::min({kernels.size(), core_count, quota, most_compilers}));
   std::vector<size_t> lengths(units.size());
   std::sort(kernels.begin(), kernels.end(),
             [](const Kernel* a, const Kernel* b) { return a->source.size() > b->source.size(); });
@@ -105,9 +122,9 @@ std::vector<Kernels> split_into_units(Kernels kernels) {
   return units;
 }
 
-std::vector<void*> find_or_build(const std::vector<std::string>& sources,
-                                 const std::string& recipe_key,
-                                 const std::function<int64_t(Kernels)>& load_or_compile) {
+std::vector<Code> find_or_build(const std::vector<std::string>& sources,
+                                const std::string& recipe_key,
+                                const std::function<int64_t(Kernels)>& load_or_compile) {
   std::map<std::string_view, Kernel> by_source;
   Kernels missing;
   for (const std::string& source : sources) {
@@ -128,12 +145,12 @@ std::vector<void*> find_or_build(const std::vector<std::string>& sources,
   }
   count_cache_hits(std::ssize(by_source) - compiled);
 
-  std::vector<void*> codes;
+  std::vector<Code> codes;
   for (const std::string& source : sources) codes.push_back(by_source.at(source).code);
   return codes;
 }
 
-void* find_or_load(const std::string& identity, const std::function<void*()>& load) {
+Code find_or_load(const std::string& identity, const std::function<Code()>& load) {
   return find_or_build({identity}, "loaded", [&](const Kernels& missing) {
     remember(*missing[0], load());
     return 0;

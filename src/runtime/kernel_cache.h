@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,11 +11,14 @@
 
 namespace tegula::kernel_cache {
 
+/// Whatever the target runs. It is unloaded with its last holder, which the cache is not.
+using Code = std::shared_ptr<void>;
+
 struct Kernel {
   std::string key;
   std::string_view source;
-  /// Whatever the target runs, valid until the process ends. Null until it is loaded.
-  void* code = nullptr;
+  /// Null until it is loaded.
+  Code code = {};
 
   std::string symbol() const { return "tegula_" + key; }
 };
@@ -23,14 +27,14 @@ using Kernels = std::vector<Kernel*>;
 /// The code of each source. `recipe_key` covers all that a kernel depends on but its source.
 /// `load_or_compile` gets kernels that no other thread is working on, must `remember` each, and
 /// returns how many it had to compile. The rest count as cache hits. Safe from many threads.
-std::vector<void*> find_or_build(const std::vector<std::string>& sources,
-                                 const std::string& recipe_key,
-                                 const std::function<int64_t(Kernels)>& load_or_compile);
+std::vector<Code> find_or_build(const std::vector<std::string>& sources,
+                                const std::string& recipe_key,
+                                const std::function<int64_t(Kernels)>& load_or_compile);
 
-/// The code of a kernel that was built elsewhere. `load` is called once for each `identity`.
-void* find_or_load(const std::string& identity, const std::function<void*()>& load);
+/// The code of a kernel that was built elsewhere. `load` is called unless it is in memory.
+Code find_or_load(const std::string& identity, const std::function<Code()>& load);
 
-void remember(Kernel& kernel, void* code);
+void remember(Kernel& kernel, Code code);
 
 /// Fills in the kernels that are in memory, and keeps only the rest.
 void drop_loaded(Kernels& kernels);

@@ -9,6 +9,7 @@
 #include "runtime/executable.h"
 #include "support/fail.h"
 #include "support/files.h"
+#include "support/float_environment.h"
 
 namespace tegula {
 namespace {
@@ -35,6 +36,7 @@ std::string fetch(const Stream& stream, const void* from, size_t count) {
 }
 
 void deliver_records(std::string_view records, std::span<const ir::Printer> prints) {
+  const DefaultFloatEnvironment environment;
   const auto take = [&](size_t count) {
     ensure(count <= records.size(), "a kernel's record is cut short");
     const std::string_view taken = records.substr(0, count);
@@ -60,6 +62,7 @@ void deliver_records(std::string_view records, std::span<const ir::Printer> prin
 }  // namespace
 
 void print_slots(const step::Print& print, void* const* slots, const int64_t* symbols, Host& host) {
+  const DefaultFloatEnvironment environment;
   if (host.is_quiet()) return;
   host.before_launch();
   std::vector<ir::Shown> operands;

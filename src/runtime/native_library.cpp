@@ -1,6 +1,5 @@
 #include "runtime/native_library.h"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -10,6 +9,8 @@
 #include "cpu/toolchain.h"
 #include "runtime/disk_cache.h"
 #include "support/fail.h"
+#include "support/files.h"
+#include "support/library.h"
 #include "support/process.h"
 #include "support/sha256.h"
 
@@ -40,7 +41,8 @@ class Build {
  public:
   explicit Build(const NativeLibrary& library) : library_(library) {
     const std::string common =
-        text(toolchain_.identity, toolchain_.version, join(library.compile_flags, "\n"));
+        text(toolchain_.identity, toolchain_.version, join(toolchain_.exact_command()),
+             join(library.compile_flags, "\n"));
     for (const NativeLibrary::Unit& unit : library.units)
       object_keys_.push_back(sha256(text("object\n", common, '\n', unit.fingerprint)));
     key_ = sha256(text("library\n", join(object_keys_, ""), join(library.link_flags, "\n")));
@@ -53,22 +55,26 @@ class Build {
     const FolderLock lock(folder.path().substr(0, folder.path().rfind('/')));
     if (void* cached = open_cached()) return cached;
     const std::string file = link(folder);
-    void* built = dlopen(cache_.publish(file, {key_}).value_or(file).c_str(), kOpenFlags);
-    if (built == nullptr) fail(ErrorKind::Compile, "cannot load ", library_.title, ": ", dlerror());
+    const LoadedLibrary built = open(read_file(file).value_or(""));
+    if (!built.handle)
+      fail(ErrorKind::Compile, "cannot load ", library_.title, ": ", built.complaint);
+    cache_.publish(file, {key_});
     cache_.trim();
-    return built;
+    return built.handle.get();
   }
 
  private:
-  static constexpr int kOpenFlags = RTLD_NOW | RTLD_LOCAL;
+  LoadedLibrary open(std::string_view bytes) const {
+    return load_library("tegula-" + key_, bytes, RTLD_NODELETE);
+  }
 
   void* open_cached() const {
-    const std::optional<DiskCache::Entry> entry = cache_.find(key_);
-    return entry ? dlopen(entry->path.c_str(), kOpenFlags) : nullptr;
+    const std::optional<std::string> bytes = cache_.find(key_);
+    return bytes ? open(*bytes).handle.get() : nullptr;
   }
 
   void run(const WorkFolder& folder, const std::vector<Words>& parts) const {
-    Words command = toolchain_.command;
+    Words command = toolchain_.exact_command();
     for (const Words& part : parts) command.insert(command.end(), part.begin(), part.end());
     const ProcessResult result = run_process(command, {"TMPDIR=" + folder.path()});
     if (result.succeeded()) return;
@@ -79,8 +85,8 @@ class Build {
 
   std::string object(const WorkFolder& folder, size_t unit) const {
     const std::string name = text(unit, ".o");
-    if (const std::optional<DiskCache::Entry> entry = cache_.find(object_keys_[unit]))
-      return folder.write(name, entry->payload);
+    if (const std::optional<std::string> bytes = cache_.find(object_keys_[unit]))
+      return folder.write(name, *bytes);
     Words inputs;
     for (const std::string& path : library_.include_folders) inputs.push_back("-I" + path);
     for (const std::string& file : library_.units[unit].files) {

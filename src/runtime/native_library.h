@@ -25,8 +25,8 @@ struct NativeLibrary {
   std::vector<std::string> include_folders;
 };
 
-/// Gives a `dlopen` handle. If anything must be compiled, calls `announce` first. Of the processes
-/// that share a cache, one builds at a time, and the others use its result.
+/// Gives a `dlopen` handle, which stays open. If anything must be compiled, calls `announce` first.
+/// Of the processes that share a cache, one builds at a time, and the others use its result.
 void* load_native_library(const NativeLibrary& library, const std::function<void()>& announce);
 
 }  // namespace tegula

@@ -2,24 +2,23 @@
 
 #include <algorithm>
 #include <atomic>
-#include <mutex>
 
 #include "cuda/device.h"
-#include "support/fork.h"
+#include "support/float_environment.h"
+#include "support/lasting.h"
 
 namespace tegula {
 namespace {
 
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
 std::atomic<size_t> shared_count = 0;
 thread_local Recorder* own_recorder = nullptr;
 
-/// Needs `mutex`. Never destroyed, since other threads may still launch at exit.
-std::vector<Recorder*>& shared_recorders() {
-  static auto& instance = *new std::vector<Recorder*>;
-  return instance;
-}
+/// Its lock also guards the records of every recorder.
+struct SharedRecorders {
+  std::vector<Recorder*> all;
+
+  bool is_needed() const { return !all.empty(); }
+};
 
 }  // namespace
 
@@ -28,19 +27,17 @@ Recorder::Recorder(Of launches) {
     own_recorder = this;
     return;
   }
-  const std::lock_guard lock(mutex);
-  shared_recorders().push_back(this);
+  Lasting<SharedRecorders>()->all.push_back(this);
   ++shared_count;
 }
 
 void Recorder::stop() {
   if (own_recorder == this) own_recorder = nullptr;
-  const std::lock_guard lock(mutex);
-  shared_count -= std::erase(shared_recorders(), this);
+  shared_count -= std::erase(Lasting<SharedRecorders>()->all, this);
 }
 
 std::vector<LaunchRecord> Recorder::records() const {
-  const std::lock_guard lock(mutex);
+  const Lasting<SharedRecorders> lock;
   return records_;
 }
 
@@ -51,6 +48,7 @@ bool Recorder::is_any_on() {
 codegen::Status Recorder::launch(const Script& script, size_t position,
                                  const codegen::Kernel& kernel, codegen::Launch launch,
                                  const int64_t* symbols) {
+  const DefaultFloatEnvironment environment;
   LaunchRecord record{.device = launch.stream.device};
   codegen::Status status;
   if (record.device.is_cuda()) {
@@ -78,16 +76,17 @@ codegen::Status Recorder::launch(const Script& script, size_t position,
     record.operations = count(record.summary->workload.operations) + record.product_operations;
   }
 
-  const std::lock_guard lock(mutex);
+  const Lasting<SharedRecorders> shared;
   if (own_recorder != nullptr) {
     own_recorder->records_.push_back(std::move(record));
   } else {
-    for (Recorder* recorder : shared_recorders()) recorder->records_.push_back(record);
+    for (Recorder* recorder : shared->all) recorder->records_.push_back(record);
   }
   return status;
 }
 
 double seconds_in_kernels(const std::function<void()>& call) {
+  const DefaultFloatEnvironment environment;
   constexpr size_t kFewestCalls = 3, kMostCalls = 101;
   constexpr double kEnoughSeconds = 0.02;
   std::vector<double> times;

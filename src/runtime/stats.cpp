@@ -23,8 +23,10 @@ Stats stats() { return {compiles.load(relaxed), cache_hits.load(relaxed), launch
 NoCompile::NoCompile() { ++no_compile_depth; }
 NoCompile::~NoCompile() { --no_compile_depth; }
 
+bool is_compile_allowed() { return no_compile_depth <= 0; }
+
 void require_compile_allowed() {
-  if (no_compile_depth <= 0) return;
+  if (is_compile_allowed()) return;
   fail(ErrorKind::Compile,
        "[no_compile] this call needs a kernel that is not in the cache. Make the same call once "
        "outside no_compile first.");

@@ -9,7 +9,8 @@ void count_compiles(int64_t count);
 void count_cache_hits(int64_t count);
 void count_launches(int64_t count);
 
-/// Throws if a `NoCompile` lives on this thread.
+/// False if a `NoCompile` lives on this thread.
+bool is_compile_allowed();
 void require_compile_allowed();
 
 }  // namespace tegula

@@ -3,6 +3,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "support/float_environment.h"
+#include "support/text.h"
+
 namespace tegula {
 
 bool debug_enabled(DebugLevel level) {
@@ -16,8 +19,9 @@ void debug_print(std::string_view message) {
 
 DebugTimer::~DebugTimer() {
   if (!debug_enabled(DebugLevel::Timings)) return;
+  const DefaultFloatEnvironment environment;
   const std::chrono::duration<double, std::milli> took = std::chrono::steady_clock::now() - start_;
-  std::fprintf(stderr, "[tegula] %s: %.2f ms\n", label_.c_str(), took.count());
+  debug_print(text(label_, ": ", fixed(took.count(), 2), " ms"));
 }
 
 }  // namespace tegula

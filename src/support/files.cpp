@@ -13,6 +13,10 @@
 
 namespace tegula {
 
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
 std::optional<std::string> read_file(int descriptor) {
   std::string bytes;
   std::array<char, 16384> buffer;

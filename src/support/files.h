@@ -6,6 +6,20 @@
 
 namespace tegula {
 
+/// Closes a file when it ends, unless the number is negative.
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
 /// Everything from the start of an open file, or nothing after a read error.
 std::optional<std::string> read_file(int descriptor);
 std::optional<std::string> read_file(const std::string& path);

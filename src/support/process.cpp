@@ -11,11 +11,10 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <mutex>
 #include <set>
 
 #include "support/files.h"
-#include "support/fork.h"
+#include "support/lasting.h"
 #include "support/text.h"
 
 namespace tegula {
@@ -74,18 +73,16 @@ int spawn(pid_t& child, char* const* arguments, char* const* environment, int ou
 }
 
 bool (*interrupt_test)() = nullptr;
-std::mutex mutex;
-[[maybe_unused]] const bool fork_safe = hold_across_fork<mutex>();
 
-/// Needs `mutex`. Never destroyed, since other threads may still be waiting at exit.
-std::set<pid_t>& running() {
-  static auto& instance = *new std::set<pid_t>;
-  return instance;
-}
+struct Running {
+  std::set<pid_t> children;
+
+  bool is_needed() const { return !children.empty(); }
+};
 
 void interrupt_running() {
-  const std::lock_guard lock(mutex);
-  for (const pid_t child : running()) {
+  const Lasting<Running> running;
+  for (const pid_t child : running->children) {
     // One that was just reaped, or that belongs to the process that forked this one, is no child.
     siginfo_t info{};
     if (waitid(P_PID, child, &info, WEXITED | WNOHANG | WNOWAIT) == 0) kill(child, SIGINT);
@@ -93,9 +90,7 @@ void interrupt_running() {
 }
 
 void wait_for(pid_t child, ProcessResult& result) {
-  std::unique_lock lock(mutex);
-  running().insert(child);
-  lock.unlock();
+  Lasting<Running>()->children.insert(child);
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     if (result.signal != 0 || interrupt_test == nullptr || gettid() != getpid() ||
@@ -106,8 +101,7 @@ void wait_for(pid_t child, ProcessResult& result) {
   }
   if (WIFSIGNALED(status) && result.signal == 0) result.signal = WTERMSIG(status);
   if (WIFEXITED(status)) result.exit_code = WEXITSTATUS(status);
-  lock.lock();
-  running().erase(child);
+  Lasting<Running>()->children.erase(child);
 }
 
 }  // namespace

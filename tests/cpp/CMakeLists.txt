@@ -13,6 +13,7 @@ target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/src ..)
 target_link_libraries(core_test PRIVATE tegula simt GTest::gtest_main OpenMP::OpenMP_CXX)
 add_test(NAME core COMMAND core_test)
 
+add_subdirectory(lifetime)
 add_subdirectory(prelude)
 
 add_executable(c_api_test c_api/allocation_test.cpp)
@@ -37,9 +38,12 @@ add_test(NAME cuda_api COMMAND ${CMAKE_COMMAND} -E env TEGULA_CUDA_DRIVER=${shim
   TEGULA_NVRTC=${shim}/libnvrtc_wrapper.so TEGULA_REAL_NVRTC=${TEGULA_REAL_NVRTC}
   $<TARGET_FILE:cuda_api_test>)
 
-# Not built; this tells clang-tidy how the example is compiled.
+# Not built; this tells clang-tidy how these are compiled.
 add_executable(example_in_tree EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/add_rms_quant.cpp)
 target_link_libraries(example_in_tree PRIVATE tegula)
+add_executable(parent_in_tree EXCLUDE_FROM_ALL fast_math_parent/parent.cpp)
+target_include_directories(parent_in_tree PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(parent_in_tree PRIVATE tegula)
 
 # Installs the package, then builds and runs the example against that alone.
 set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
@@ -52,6 +56,12 @@ add_test(NAME example COMMAND ${CMAKE_CTEST_COMMAND}
 set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(example PROPERTIES FIXTURES_REQUIRED installed
                      PASS_REGULAR_EXPRESSION "1 kernel for cpu.*The first code is")
+
+add_test(NAME fast_math_parent COMMAND ${CMAKE_CTEST_COMMAND}
+  --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/fast_math_parent ${CMAKE_CURRENT_BINARY_DIR}/fast_math_parent
+  --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM} --build-noclean
+  --build-options -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+  --test-command parent)
 
 # The C example, whose function Python exports. Then that part again, with nothing to compile with.
 if(TEGULA_BUILD_PYTHON)

@@ -2,28 +2,17 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <numeric>
 #include <thread>
 
+#include "arrays.h"
 #include "sandbox.h"
-#include "tegula/tegula.h"
 
 namespace tegula {
 namespace {
 
+using sandbox::counting;
+using sandbox::elements;
 using sandbox::expect_error;
-
-Array counting(std::vector<int64_t> shape) {
-  Array array = Array::allocate(float32, std::move(shape));
-  std::iota(array.data_as<float>(), array.data_as<float>() + array.numel(), 0.0F);
-  return array;
-}
-
-template <typename T = float>
-std::vector<T> elements(const Tensor& tensor) {
-  const T* data = tensor.array().data_as<T>();
-  return {data, data + tensor.array().numel()};
-}
 
 TEST(Api, SoftmaxIsOneKernelForAnyBatchAndMatchesDoubles) {
   const Function scaled =

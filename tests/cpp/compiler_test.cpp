@@ -1,14 +1,19 @@
 #include "cpu/compiler.h"
 
+#include <cmath>
 #include <fstream>
 #include <thread>
 
+#include "cpu/matmul.h"
 #include "cpu/toolchain.h"
+#include "runtime/native_library.h"
 #include "sandbox.h"
 #include "support/files.h"
+#include "support/library.h"
 #include "support/process.h"
+#include "support/recent.h"
 #include "support/text.h"
-#include "tegula/runtime.h"
+#include "tegula/tegula.h"
 
 namespace tegula::cpu {
 namespace {
@@ -24,14 +29,17 @@ class CompilerTest : public testing::Test {
                 result, "; }  // ", root.path);
   }
 
-  /// Builds and runs kernels, and returns how many were compiled.
+  static int run(const LoadedKernel& kernel) {
+    return function_of(kernel)(nullptr, nullptr, 0, 0, nullptr);
+  }
+
+  /// Builds, runs and drops kernels, and returns how many were compiled.
   int64_t build(const std::vector<int>& results, Isa isa = Isa::Generic) const {
     std::vector<std::string> sources;
     for (const int result : results) sources.push_back(source(result));
     const int64_t before = stats().compiles;
-    const std::vector<KernelFunction> kernels = build_kernels(sources, isa);
-    for (size_t i = 0; i < results.size(); ++i)
-      EXPECT_EQ(kernels[i](nullptr, nullptr, 0, 0, nullptr), results[i]);
+    const std::vector<LoadedKernel> kernels = build_kernels(sources, isa);
+    for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(run(kernels[i]), results[i]);
     return stats().compiles - before;
   }
 
@@ -69,8 +77,126 @@ TEST_F(CompilerTest, CachesKernelsOneByOne) {
   const int64_t hits = stats().cache_hits;
   EXPECT_EQ(build({5, 6, 2}), 1);
   EXPECT_EQ(stats().cache_hits, hits + 2);
+  const std::vector<LoadedKernel> held = build_kernels({source(2), source(6)}, Isa::Generic);
   fs::remove_all(folder);
-  EXPECT_EQ(build({2, 5, 6}), 0);
+  EXPECT_EQ(build({2, 6}), 0);
+  EXPECT_EQ(build({5}), 1);
+}
+
+TEST_F(CompilerTest, ALoadedKernelSurvivesWritesToTheCache) {
+  const LoadedKernel built = build_kernels({source(1)}, Isa::Generic)[0];
+  build({2});
+  const LoadedKernel found = build_kernels({source(2)}, Isa::Generic)[0];
+  for (const std::string& entry : files_ending(folder, ".bin")) fs::resize_file(entry, 0);
+  EXPECT_EQ(run(built), 1);
+  EXPECT_EQ(run(found), 2);
+}
+
+TEST_F(CompilerTest, AChildForkedWhileKernelsAreUnloadedCanLoadThem) {
+  const std::string bytes = build_library({source(1)}, Isa::Generic, {}).bytes;
+  const std::jthread other([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) load_library("other", bytes);
+  });
+  for (int i = 0; i < 100 && !HasFailure(); ++i) {
+    in_child([&] {
+      alarm(20);
+      EXPECT_NE(load_library("child", bytes).handle, nullptr);
+    });
+  }
+}
+
+TEST_F(CompilerTest, AnOpOnRealArraysKeepsItsKernel) {
+  const Setting generic("TEGULA_ISA", "generic");
+  float value = 1;
+  const Array x{&value, float32, {}};
+  add(x, 0.625);
+  fs::remove_all(folder);
+  const NoCompile no_compile;
+  EXPECT_EQ(*add(x, 0.625).array().data_as<float>(), 1.625);
+}
+
+TEST(Recent, EvictsWhatWasUsedLongestAgo) {
+  Recent<int, int, 2> recent;
+  std::shared_ptr<int> evicted;
+  for (const int key : {1, 2, 1}) recent.use(key, evicted) = std::make_shared<int>(key);
+  EXPECT_EQ(evicted, nullptr);
+  EXPECT_EQ(recent.use(3, evicted), nullptr);
+  EXPECT_EQ(*evicted, 2);
+  EXPECT_EQ(*recent.use(1, evicted), 1);
+}
+
+TEST_F(CompilerTest, FlagsInCxxChangeNoArithmetic) {
+  // Each term is 0 as written, and 1 under one liberty or another.
+  const std::string liberties = text(
+      "TEGULA_KERNEL(void* const*, const int64_t*, int64_t, int64_t, void*) {\n"
+      "  volatile double inputs[] = {__builtin_nan(\"\"), 1e-20, 1 + 0x1p-30, -0.0};\n"
+      "  const double nan = inputs[0], small = inputs[1], near = inputs[2], zero = inputs[3];\n"
+      "  return (nan == nan) + 2 * (small + 1 - 1 != 0) + 4 * (near * near - (1 + 0x1p-29) != 0) "
+      "+\n"
+      "         8 * (__builtin_copysign(1, zero + 0.0) < 0) + 16 * (sizeof 0.1 != 8);\n"
+      "}  // ",
+      root.path);
+  const Isa isa = std::min(supported_isas().back(), Isa::Avx2);
+  for (const char* compiler :
+       {"g++ -Ofast -ffast-math -ffp-contract=fast -fsingle-precision-constant -march=native",
+        "clang++ -Werror -Ofast -ffast-math -ffp-contract=fast"}) {
+    if (find_program(compiler[0] == 'g' ? "g++" : "clang++").empty()) continue;
+    const Setting named("CXX", compiler);
+    EXPECT_EQ(run(build_kernels({liberties}, isa)[0]), 0) << compiler;
+  }
+  const Setting appends("CXX", wrapper("set -- \"$@\" -ffast-math"));
+  expect_error(ErrorKind::Compile, "the compiler adds fast-math", [&] { build({1}); });
+}
+
+TEST_F(CompilerTest, ANativeLibraryDoesNotFlushTheProcesssSubnormals) {
+  const std::string file = root.path + "/library.cpp";
+  std::ofstream(file) << "extern \"C\" int is_nan(double x) { return x != x; }";
+  const Setting named("CXX", real_compiler + " -Ofast -ffast-math");
+  in_child([&] {
+    int (*is_nan)(double) = nullptr;
+    ASSERT_TRUE(find_symbol(load_native_library({"a test", {{{file}}}}, [] {}), "is_nan", is_nan));
+    EXPECT_EQ(is_nan(NAN), 1);
+    const volatile float subnormal = 1e-40F;
+    EXPECT_NE(subnormal * 2, 0);
+  });
+}
+
+TEST_F(CompilerTest, UsesLibmvecThoughTheCompilerHasNone) {
+  if (!has_libmvec() || supported_isas().back() == Isa::Generic) GTEST_SKIP() << "no libmvec";
+  const Setting avx2("TEGULA_ISA", "avx2");
+  const Setting named("CXX",
+                      wrapper("case \"$*\" in *-lmvec*) echo cannot find it; exit 1;; esac"));
+  double angle = 0.5;
+  const Function sine = jit([](const Tensor& x) { return sin(x); });
+  const Array x{&angle, float64, {}};
+  EXPECT_DOUBLE_EQ(*sine(x)[0].array().data_as<double>(), std::sin(0.5));
+
+  // An export needs it only if it calls it.
+  const auto exports_libmvec = [&](const Function& function) {
+    function.compile(x).export_to(root.path);
+    const bool is_listed =
+        read_file(root.path + "/plan.tegula").value().find("libmvec") != std::string::npos;
+    const std::string library = read_file(files_ending(root.path, ".so").at(0)).value();
+    EXPECT_EQ(library.find("libmvec") != std::string::npos, is_listed);
+    return is_listed;
+  };
+  EXPECT_TRUE(exports_libmvec(sine));
+  EXPECT_FALSE(exports_libmvec(jit([](const Tensor& x) { return x + 1; })));
+}
+
+TEST(Isa, OnlyMatmulsOfTheirDTypesNeedTheExtensions) {
+  const Extensions bytes = {std::string(kByteProducts)}, halves = {std::string(kBFloatProducts)};
+  const auto used = [&](DType dtype, const Function& function) {
+    std::vector<std::string> sources;
+    for (const Kernel& kernel : function.compile(Array::allocate(dtype, {8, 8})).kernels())
+      sources.push_back(kernel.source);
+    return extensions_used(sources, {bytes[0], halves[0]});
+  };
+  const Function square = jit([](const Tensor& x) { return matmul(x, x); });
+  EXPECT_EQ(used(int8, square), bytes);
+  EXPECT_EQ(used(bfloat16, square), halves);
+  EXPECT_EQ(used(float32, square), Extensions());
+  EXPECT_EQ(used(bfloat16, jit([](const Tensor& x) { return x + x; })), Extensions());
 }
 
 TEST_F(CompilerTest, NoCompileNestsAndStillLoads) {

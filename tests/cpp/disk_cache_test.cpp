@@ -34,8 +34,8 @@ TEST_F(DiskCacheTest, StoresOneFileUnderManyKeysInAPrivateFolder) {
   const DiskCache cache;
   EXPECT_EQ(fs::status(folder).permissions(), fs::perms::owner_all);
   cache.publish(cache.work_folder().write("file", "both"), {sha256("a"), sha256("b")});
-  EXPECT_EQ(cache.find(sha256("a")).value().payload, "both");
-  EXPECT_EQ(cache.find(sha256("b")).value().payload, "both");
+  EXPECT_EQ(cache.find(sha256("a")), "both");
+  EXPECT_EQ(cache.find(sha256("b")), "both");
   EXPECT_FALSE(has("c"));
   EXPECT_TRUE(fs::is_empty(folder + "/tegula-work"));
 }

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -49,6 +50,16 @@ inline std::vector<std::string> files_ending(const std::string& folder, const st
     if (item.path().string().ends_with(suffix)) paths.push_back(item.path());
   }
   return paths;
+}
+
+inline void flush_subnormals() {
+#if defined(__x86_64__)
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#else
+  uint64_t control;
+  asm volatile("mrs %0, fpcr" : "=r"(control));
+  asm volatile("msr fpcr, %0" : : "r"(control | 1 << 24));
+#endif
 }
 
 template <typename Action>

@@ -4,8 +4,10 @@
 #include <array>
 #include <atomic>
 #include <cfenv>
+#include <fstream>
 
 #include "sandbox.h"
+#include "support/limits.h"
 #include "tegula/runtime.h"
 
 namespace tegula::cpu {
@@ -28,16 +30,6 @@ Team run_team(int threads) {
 bool has_default_arithmetic() {
   volatile float subnormal = 1e-40f, one = 1, tiny = 1e-10f;
   return subnormal * one != 0 && one + tiny == one;
-}
-
-void flush_subnormals() {
-#if defined(__x86_64__)
-  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
-#else
-  uint64_t control;
-  asm volatile("mrs %0, fpcr" : "=r"(control));
-  asm volatile("msr fpcr, %0" : : "r"(control | 1 << 24));
-#endif
 }
 
 TEST(Threads, RangesCoverEachIterationOnce) {
@@ -75,6 +67,35 @@ TEST(Threads, TheCountIsChecked) {
   set_num_threads(before);
 }
 
+TEST(Limits, AreTheTightestOfAGroupAndItsAncestors) {
+  const sandbox::Folder root;
+  const auto write = [&](const std::string& name, const char* line) {
+    const std::filesystem::path path = root.path + name;
+    std::filesystem::create_directories(path.parent_path());
+    std::ofstream(path) << line << '\n';
+  };
+  const auto expect = [&](const char* membership, Limits expected) {
+    const Limits found = read_limits(membership, root.path);
+    EXPECT_EQ(found.cores, expected.cores) << membership;
+    EXPECT_EQ(found.memory_bytes, expected.memory_bytes) << membership;
+  };
+  write("/a/cpu.max", "250000 100000");
+  write("/a/memory.max", "max");
+  write("/a/b/cpu.max", "max 100000");
+  write("/a/b/memory.max", "4096");
+  expect("0::/a/b\n", {3, 4096});
+  expect("0::/a\n", {.cores = 3});
+  expect("0::/other\n", {});
+  expect("", {});
+  // Version 1, in a container, which has its own group at the top.
+  write("/cpu,cpuacct/cpu.cfs_quota_us", "50000");
+  write("/cpu,cpuacct/cpu.cfs_period_us", "100000");
+  write("/memory/memory.limit_in_bytes", "8192");
+  expect("5:pids:/a\n4:memory:/docker/1\n2:cpu,cpuacct:/docker/1\n", {1, 8192});
+  write("/cpu,cpuacct/cpu.cfs_quota_us", "-1");
+  expect("2:cpu,cpuacct:/\n", {});
+}
+
 TEST(Threads, AForkedChildRunsOnOne) {
   run_team(2);
   sandbox::in_child([] {
@@ -87,7 +108,7 @@ TEST(Threads, TasksGetTheDefaultFloatEnvironmentAndCallersKeepTheirs) {
   run_team(2);  // new threads would inherit the changes below
   std::fenv_t saved;
   std::fegetenv(&saved);
-  for (void (*disturb)() : {flush_subnormals, +[] { std::fesetround(FE_UPWARD); }}) {
+  for (void (*disturb)() : {sandbox::flush_subnormals, +[] { std::fesetround(FE_UPWARD); }}) {
     disturb();
     for (const int threads : {1, 2}) {
       run_on_threads(

@@ -130,7 +130,7 @@ TEST(Tiles, StateInCapturedVariablesIsRefusedWithItsLine) {
     int64_t offset = 0;
     loop(0, 4, 1, [&](const Scalar& /*i*/) { copy_(x[offset++], 1); });
   });
-  expect_refusal(ErrorKind::Trace, "update in place", __LINE__ + 4, [](const Tensor& x) {
+  expect_refusal(ErrorKind::Trace, "update it in place", __LINE__ + 4, [](const Tensor& x) {
     Tensor a = x + 1;
     Tensor b = x + 2;
     loop(0, 4, 1, [&](const Scalar& /*i*/) {

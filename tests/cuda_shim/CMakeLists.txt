@@ -6,7 +6,7 @@ add_library(simt OBJECT fibers.cpp simt.cpp warp_operations.cpp)
 target_compile_options(simt PRIVATE -O2)
 
 add_library(cuda_mock SHARED mock_driver.cpp host_module.cpp ${support}/files.cpp
-                             ${support}/process.cpp ${support}/sha256.cpp)
+                             ${support}/lasting.cpp ${support}/process.cpp ${support}/sha256.cpp)
 target_compile_definitions(cuda_mock PRIVATE TEGULA_SIMT_HEADER="${CMAKE_CURRENT_SOURCE_DIR}/simt.h")
 target_link_libraries(cuda_mock PRIVATE simt)
 

@@ -1,15 +1,18 @@
 // A CUDA driver for tests. Device memory is host memory, and a kernel runs on the host, in
 // simt.cpp, before its launch returns. It refuses what a real driver refuses or leaves undefined: a
 // missing or foreign context, a write beside an allocation, and calls that would break a capture.
+// It aborts if a module is unloaded that a graph, or a launch that nobody has waited for, may need.
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <list>
 #include <map>
 #include <mutex>
 #include <utility>
-#include <vector>
 
 #include "host_module.h"
 #include "support/text.h"
@@ -49,16 +52,28 @@ using Context = intptr_t;
 using Stream = intptr_t;
 constexpr Stream kFirstCreatedStream = 1000;
 
-struct Module {
-  Context context;
-  void* library;
-};
+struct Module;
 
 struct Function {
-  Context context;
+  Module* module;
   void (*kernel)(const void*);
   unsigned threads;
   unsigned most_dynamic_shared_bytes = 48 << 10;
+};
+
+struct Module {
+  Context context;
+  void* library;
+  std::list<Function> functions = {};
+  /// By stream, the number of its last launch.
+  std::map<Stream, int64_t> last_launches = {};
+  bool is_captured = false;
+};
+
+struct Event {
+  Context context = 0;
+  Stream stream = 0;
+  int64_t launches_before = 0;
 };
 
 struct State {
@@ -71,23 +86,29 @@ struct State {
   Stream next_stream = kFirstCreatedStream;
   std::map<char*, size_t> allocations;
   std::string log;
+  int64_t module_count = 0;
+  int64_t launch_count = 0;
+  /// How many launches had been made when the host last saw a stream, or a context, finish.
+  std::map<std::pair<Context, Stream>, int64_t> stream_waits;
+  std::map<Context, int64_t> context_waits;
 };
 
-/// Never destroyed, since arrays are still freed at exit.
+/// None has a destructor, since arrays and modules are still freed at exit.
 State& state = *new State;
-thread_local std::vector<Context> contexts;
+thread_local std::array<Context, 16> contexts;
+thread_local size_t context_count = 0;
 thread_local int capture_mode = 0;
-thread_local std::string error_text;
+thread_local std::array<char, 16384> error_text;
 
 int64_t setting(const char* name) { return state.settings.at(name); }
-Context current() { return contexts.empty() ? 0 : contexts.back(); }
+Context current() { return context_count == 0 ? 0 : contexts[context_count - 1]; }
 bool is_captured(Stream stream) { return stream != 0 && stream == setting("capturing_stream"); }
 bool capture_forbids_unsafe_calls() {
   return setting("capturing_stream") != 0 && capture_mode != kRelaxed;
 }
 
-Status refuse(Status status, std::string why) {
-  error_text = std::move(why);
+Status refuse(Status status, std::string_view why) {
+  error_text[why.copy(error_text.data(), error_text.size() - 1)] = '\0';
   return status;
 }
 
@@ -151,6 +172,18 @@ Status give(T* out, std::type_identity_t<T> value) {
 
 Status succeed() { return kSuccess; }
 
+Status pass(const Event& event) {
+  int64_t& seen = state.stream_waits[{event.context, event.stream}];
+  return give(&seen, std::max(seen, event.launches_before));
+}
+
+bool may_be_needed(const Module& module) {
+  return module.is_captured || std::ranges::any_of(module.last_launches, [&](const auto& launch) {
+           return launch.second > std::max(state.stream_waits[{module.context, launch.first}],
+                                           state.context_waits[module.context]);
+         });
+}
+
 }  // namespace
 
 extern "C" {
@@ -179,6 +212,11 @@ int64_t tegula_mock_live_allocations() {
   return std::ssize(state.allocations);
 }
 
+int64_t tegula_mock_live_modules() {
+  const std::lock_guard lock(state.mutex);
+  return state.module_count;
+}
+
 Status cuInit(unsigned /*flags*/) {
   const std::lock_guard lock(state.mutex);
   state.initialized = setting("devices") > 0;
@@ -188,7 +226,7 @@ Status cuInit(unsigned /*flags*/) {
 Status cuDriverGetVersion(int* version) { return give(version, setting("driver_version")); }
 Status cuGetErrorName(Status /*status*/, const char** name) { return give(name, "mock driver"); }
 Status cuGetErrorString(Status /*status*/, const char** why) {
-  return give(why, error_text.c_str());
+  return give(why, error_text.data());
 }
 Status cuDeviceGetCount(int* count) { return give(count, setting("devices")); }
 
@@ -210,21 +248,20 @@ Status cuDevicePrimaryCtxRetain(Context* context, int device) { return give(cont
 Status cuCtxGetCurrent(Context* context) { return give(context, current()); }
 
 Status cuCtxPushCurrent_v2(Context context) {
-  contexts.push_back(context);
+  contexts.at(context_count++) = context;
   return kSuccess;
 }
 
 Status cuCtxPopCurrent_v2(Context* context) {
-  if (contexts.empty()) return refuse(kInvalidContext, "no context is current");
-  *context = contexts.back();
-  contexts.pop_back();
-  return kSuccess;
+  if (context_count == 0) return refuse(kInvalidContext, "no context is current");
+  return give(context, contexts[--context_count]);
 }
 
 Status cuCtxSynchronize() {
   return call(__func__, 0, [] {
-    return setting("capturing_stream") == 0 ? kSuccess
-                                            : refuse(kCaptureUnsupported, "a wait broke a capture");
+    return setting("capturing_stream") == 0
+               ? give(&state.context_waits[current()], state.launch_count)
+               : refuse(kCaptureUnsupported, "a wait broke a capture");
   });
 }
 
@@ -249,7 +286,8 @@ Status cuStreamDestroy_v2(Stream stream) { return unsafe_call(__func__, stream, 
 
 Status cuStreamSynchronize(Stream stream) {
   return unsafe_call(__func__, stream, [&] {
-    return is_captured(stream) ? refuse(kCaptureUnsupported, "a wait broke a capture") : kSuccess;
+    return is_captured(stream) ? refuse(kCaptureUnsupported, "a wait broke a capture")
+                               : pass({current(), stream, state.launch_count});
   });
 }
 
@@ -257,18 +295,30 @@ Status cuStreamWaitEvent(Stream stream, void* /*event*/, unsigned /*flags*/) {
   return call(__func__, stream, succeed);
 }
 
-Status cuEventCreate(void** event, unsigned /*flags*/) {
-  return call(__func__, 0, [&] { return give(event, &state); });
+Status cuEventCreate(Event** event, unsigned /*flags*/) {
+  return call(__func__, 0, [&] { return give(event, new Event); });
 }
 
-Status cuEventRecord(void* /*event*/, Stream stream) { return call(__func__, stream, succeed); }
-Status cuEventDestroy_v2(void* /*event*/) { return call(__func__, 0, succeed); }
-
-Status cuEventQuery(void* /*event*/) {
-  return unsafe_call(__func__, 0, [] { return setting("events_are_late") ? kNotReady : kSuccess; });
+Status cuEventRecord(Event* event, Stream stream) {
+  return call(__func__, stream,
+              [&] { return give(event, {current(), stream, state.launch_count}); });
 }
 
-Status cuEventSynchronize(void* /*event*/) { return unsafe_call(__func__, 0, succeed); }
+Status cuEventDestroy_v2(Event* event) {
+  return call(__func__, 0, [&] {
+    delete event;
+    return kSuccess;
+  });
+}
+
+Status cuEventQuery(Event* event) {
+  return unsafe_call(__func__, 0,
+                     [&] { return setting("events_are_late") ? kNotReady : pass(*event); });
+}
+
+Status cuEventSynchronize(Event* event) {
+  return unsafe_call(__func__, 0, [&] { return pass(*event); });
+}
 
 /// Any two events are a millisecond apart.
 Status cuEventElapsedTime(float* milliseconds, void* /*start*/, void* /*end*/) {
@@ -282,8 +332,21 @@ Status cuModuleLoadData(Module** module, const char* image) {
     const int64_t own = setting("architecture");
     if (loaded.architecture / 10 != own / 10 || loaded.architecture > own)
       return refuse(kNoBinaryForGpu, "no kernel image is available for the device");
+    ++state.module_count;
     return give(module, new Module{current(), loaded.library});
   });
+}
+
+Status cuModuleUnload(Module* module) {
+  const Status status = unsafe_call(__func__, 0, [&] {
+    if (module->context != current() || may_be_needed(*module)) return kInvalidHandle;
+    dlclose(module->library);
+    delete module;
+    --state.module_count;
+    return kSuccess;
+  });
+  if (status != kSuccess) std::abort();  // Tegula ignores it
+  return status;
 }
 
 Status cuModuleGetFunction(Function** function, Module* module, const char* name) {
@@ -292,8 +355,9 @@ Status cuModuleGetFunction(Function** function, Module* module, const char* name
     void* kernel = dlsym(module->library, name);
     void* threads = dlsym(module->library, text(name, "_threads").c_str());
     if (kernel == nullptr || threads == nullptr) return refuse(kNotFound, "no such kernel");
-    return give(function, new Function{current(), reinterpret_cast<void (*)(const void*)>(kernel),
-                                       *static_cast<const unsigned*>(threads)});
+    module->functions.push_back({module, reinterpret_cast<void (*)(const void*)>(kernel),
+                                 *static_cast<const unsigned*>(threads)});
+    return give(function, &module->functions.back());
   });
 }
 
@@ -311,11 +375,14 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Stream stream, void** parameters, void** extra) {
   return call(__func__, stream, [&] {
-    if (function->context != current()) return refuse(kInvalidHandle, "another context's kernel");
+    Module& module = *function->module;
+    if (module.context != current()) return refuse(kInvalidHandle, "another context's kernel");
     if (grid_x == 0 || grid_x > INT32_MAX || grid_y != 1 || grid_z != 1 ||
         block_x != function->threads || block_x > 1024 || block_y != 1 || block_z != 1 ||
         shared_bytes > function->most_dynamic_shared_bytes || extra != nullptr)
       return refuse(kInvalidValue, "a launch of the wrong shape");
+    module.last_launches[stream] = ++state.launch_count;
+    module.is_captured |= is_captured(stream);
     if (const char* error =
             tegula_simt_launch(function->kernel, parameters[0], grid_x, block_x, shared_bytes))
       return refuse(kLaunchFailed, error);

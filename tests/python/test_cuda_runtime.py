@@ -213,7 +213,9 @@ class TestStreams:
         first = increment(x)
         with driver_calls() as calls:
             result = increment(x)
-        assert calls == [Call("cuMemAlloc_v2", 0, 0), Call("cuLaunchKernel", 0, fake_cupy.STREAM)]
+        # Asking about a capture queues nothing.
+        work = [call for call in calls if call.name != "cuStreamIsCapturing"]
+        assert work == [Call("cuMemAlloc_v2", 0, 0), Call("cuLaunchKernel", 0, fake_cupy.STREAM)]
         assert type(result) is type(first) is fake_cupy.ndarray
         np.testing.assert_array_equal(to_host(result), X + 1)
 

@@ -1,5 +1,6 @@
 """A plan goes to a folder and comes back, and a bad folder is a clear error."""
 
+import codecs
 import fcntl
 import hashlib
 import os
@@ -40,7 +41,7 @@ def contents(folder):
 def rewrite(folder, change):
     """Changes a manifest's body, and gives it the checksum that docs/export-format.md defines."""
     version, _, body = (folder / "plan.tegula").read_text().split("\n", 2)
-    body = change("\n" + body)
+    body = change("\n" + body).rstrip() + "\n"
     digest = hashlib.sha256(body.encode()).hexdigest()
     (folder / "plan.tegula").write_text(f"{version}\nsha256 {digest}{body}")
 
@@ -239,7 +240,7 @@ def test_bad_paths_are_errors(folder, tmp_path):
 def test_missing_cut_and_flipped_files_are_refused(folder, pattern):
     (path,) = folder.glob(pattern)
     whole = path.read_bytes()
-    for at in [0, 5, 14, 15, 16, 30, 87, len(whole) // 2, len(whole) - 1]:
+    for at in [0, 5, 14, 15, 16, 30, 87, len(whole) // 2, len(whole) - 2]:
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
             path.write_bytes(damaged)
             with pytest.raises(tg.FileError, match="damaged"):
@@ -247,6 +248,44 @@ def test_missing_cut_and_flipped_files_are_refused(folder, pattern):
     path.unlink()
     with pytest.raises(tg.FileError, match=f"cannot read {path.name}: No such file"):
         tg.Plan.load(folder)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: text.replace(b"\n", b"\r\n", 5).replace(b"\n(s", b" \t\n\n(s"),
+        lambda text: codecs.BOM_UTF8 + text,
+        lambda text: text + b"\n",
+        lambda text: text.rstrip(),
+    ],
+    ids=["crlf", "mixed", "bom", "newline added", "newline dropped"],
+)
+def test_a_manifest_that_was_saved_again_is_the_same_export(folder, save):
+    manifest = folder / "plan.tegula"
+    saved = save(manifest.read_bytes())
+    for damaged in (saved.replace(b"float32", b"float64"), saved.rstrip()[:-1]):
+        manifest.write_bytes(damaged)
+        with pytest.raises(tg.FileError, match="the checksum is wrong"):
+            tg.Plan.load(folder)
+    manifest.write_bytes(saved)
+    np.testing.assert_array_equal(tg.Plan.load(folder)(X)[0], X * 2)
+    negate().export(folder)
+    assert len(contents(folder)) == 2
+
+
+def test_a_loaded_plan_does_not_depend_on_its_files(tmp_path, fresh_process):
+    # It calls the C library, through a table that the loader fills in.
+    tg.jit(lambda x: tg.fmod(x, 5.0)).compile(X).export(tmp_path / "export")
+    code = f"""
+        from pathlib import Path
+        plan = tg.Plan.load({str(tmp_path / "export")!r})
+        (library,) = Path({str(tmp_path / "export")!r}).glob("*.so")
+        for replacement in (library.read_bytes(), bytes(library.stat().st_size), b""):
+            library.write_bytes(replacement)
+            print(plan(np.full((1, 4), 7, np.float32))[0].sum())
+    """
+    assert fresh_process(code).split() == ["8.0"] * 3
 
 
 def test_a_later_version_is_refused(folder):

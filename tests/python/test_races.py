@@ -1,4 +1,4 @@
-"""The calculator finds racing iterations and reads of unwritten elements, and names both lines."""
+"""Races and reads of unwritten elements are found by tracing, or else by the calculator."""
 
 import inspect
 import re
@@ -20,6 +20,12 @@ def two_writes(x, y):
 def overlapping_tiles(x, y):
     for i in tg.parallel(8, step=2):
         tg.assemble_(x, tg.view(y, (3,), (i,)), (i,))  #
+
+
+def an_inner_loop_that_runs_too_far(x, y):
+    for i in tg.parallel(6, step=2):
+        for j in tg.loop(3):
+            x[i + j] = i  #
 
 
 def the_same_value_twice(x, y):
@@ -102,6 +108,7 @@ def a_bound_from_data(x, y):
 RACES = [
     two_writes,
     overlapping_tiles,
+    an_inner_loop_that_runs_too_far,
     the_same_value_twice,
     a_read_of_what_an_earlier_iteration_wrote,
     a_read_of_what_a_later_iteration_writes,
@@ -174,8 +181,31 @@ def test_an_unwritten_read_names_both_lines(body):
     check_lines(body, r"never written: \[\d", "reference")
 
 
+BEYOND_TRACING = [a_place_from_data, a_bound_from_data, only_the_outer_iterations]
+BEYOND_TRACING += [a_tile_that_only_an_earlier_iteration_filled]
+
+
+@pytest.mark.parametrize("body", [f for f in RACES + UNWRITTEN if f not in BEYOND_TRACING])
+def test_what_tracing_can_prove_never_compiles(body):
+    with tg.no_compile():
+        check_lines(body, "iterations race|never written", "__call__")
+
+
+def test_a_program_that_is_sound_for_one_row_is_refused_for_two():
+    @tg.jit
+    def total(x):
+        result = tg.zeros((), dtype=x.dtype)
+        for i in tg.parallel(x.shape[0]):
+            result += x[i].sum()
+        return result
+
+    assert total(np.ones((1, 3))) == 3
+    with pytest.raises(tg.InvalidValueError, match="race"):
+        total(np.ones((2, 3)))
+
+
 def test_verify_finds_them_too():
-    check_lines(two_writes, "race", "verify")
+    check_lines(a_place_from_data, "race", "verify")
     check_lines(a_tile_that_was_skipped, "never written", "verify")
 
 

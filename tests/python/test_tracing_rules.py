@@ -192,6 +192,113 @@ REFUSED = {
         for i, j in zip(tg.loop(3), tg.loop(3)):  #
             x[i, j] = 0
     """),
+    "a count in a list": (IN_PLACE, """
+        count = [0]
+        for i in tg.loop(4):  #
+            count[0] += 1  #
+        x *= count[0]
+    """),
+    "a list that grows": (IN_PLACE, """
+        seen = []
+        for i in tg.parallel(4):  #
+            seen.append(0)  #
+        x *= len(seen)  #
+    """),
+    "a list that a later iteration measures": (IN_PLACE, """
+        seen = []
+        for i in tg.loop(4):  #
+            x[i] = len(seen) // 2
+            seen.append(0)  #
+    """),
+    "a list that is returned": (IN_PLACE, """
+        seen = []
+        with tg.when(n[0] > 5):  #
+            seen += [1]  #
+        return seen
+    """),
+    "an item that a branch sets": (IN_PLACE, """
+        state = {"k": 4}
+        with tg.when(n[0] > 5):  #
+            state["k"] = 9  #
+        x *= state["k"]  #
+    """),
+    "a key that a branch adds": (IN_PLACE, """
+        state = {}
+        with tg.when(n[0] > 5):  #
+            state.update(k=9)  #
+        x *= state.get("k", 1)  #
+    """),
+    "an attribute that a helper sets": (IN_PLACE, """
+        class State:
+            k = 1
+            def bump(self):
+                self.k = 2  #
+        state = State()
+        for i in tg.loop(n[3]):  #
+            state.bump()
+        x *= state.k  #
+    """),
+    "a global that a branch sets": (IN_PLACE, """
+        global mode
+        mode = "a"
+        with tg.when(n[0] > 5):  #
+            mode = "bb"  #
+        x *= len(mode)  #
+    """),
+    "a closure that counts": (IN_PLACE, """
+        count = 0
+        def tick():
+            nonlocal count
+            count += 1  #
+            return count // 3
+        for i in tg.loop(4):  #
+            x[i] = tick()
+    """),
+    "a string that a branch rebinds": (IN_PLACE, """
+        name = "a"
+        with tg.when(n[0] > 5):  #
+            name = "bb"  #
+        x *= len(name)  #
+    """),
+    **{
+        line: (IN_PLACE, f"""
+        {line}  #
+        """)
+        for line in [
+            "x *= len([0 for i in tg.loop(4)])", "x *= len({0: 1 for i in tg.loop(n[3])})",
+            "x *= sum(1 for i in tg.loop(4))", "x *= len(list(tg.loop(4)))",
+            "x *= len([*tg.parallel(4)])",
+        ]
+    },
+    "a method that C code calls": (IN_PLACE, """
+        seen = []
+        for i in tg.loop(4):  #
+            list(map(seen.append, [1]))  #
+        x *= len(seen)
+    """),
+    "zip with a list": (IN_PLACE, """
+        for i, weight in zip(tg.loop(4), [0, 0, 2, 2]):  #
+            x[i] *= weight
+    """),
+    "an iterator that the body advances": (IN_PLACE, """
+        weights = (k // 2 for k in range(4))
+        for i in tg.loop(4):  #
+            x[i] *= next(weights)
+    """),
+    "an iterator that a branch advances": (IN_PLACE, """
+        weights = iter([1, 2])
+        with tg.when(n[0] > 5):  #
+            next(weights)  #
+        x *= next(weights)  #
+    """),
+    **{
+        f"{call} that is never entered": (f"never entered.*`{fix} tg", f"""
+        tg.{call}  #
+        x += 1
+        """)
+        for call, fix in
+        [("when(n[0] > 5)", "with"), ("loop(3)", "for i in"), ("parallel(3)", "for i in")]
+    },
     "a loop that is run twice": ("in the for or with statement", """
         rows = tg.loop(3)  #
         for i in rows:
@@ -241,6 +348,39 @@ ACCEPTED = {
                     x[i, column] = 0
                     if column == 2:
                         break
+    """,
+    "containers and objects that an iteration makes for itself": """
+        class Pair:
+            def __init__(self, a):
+                self.items = [a]
+
+        for i in tg.loop(4):
+            pair, sizes = Pair(x[i]), {}
+            for k, weight in zip(range(2), [2, 3]):
+                pair.items.append(x[i] * weight)
+                sizes[k] = len(sizes)
+            with tg.when(i > 0):
+                x[i] = sum(pair.items) + sum(size for size in sizes.values())
+    """,
+    "state that a body only reads, puts back, or leaves to be replaced": """
+        weights, stack, last = {"a": [2, 3]}, [1], [0]
+        for i in tg.loop(4):
+            stack.append(max(weights["a"]))
+            last[0] = 5
+            x[i] *= stack[-1] + last[0]
+            stack.pop()
+        last[0] = 7
+        x += len(stack) + last[0] + sum(weights["a"])
+    """,
+    "whole loops in a generator that is collected": """
+        def totals():
+            for row in range(2):
+                total = x[row, 0] * 0
+                for j in tg.loop(3):
+                    total += x[row, j]
+                yield total
+
+        x[3] = sum(totals())
     """,
     "continue and if on what tracing knows": """
         for i in tg.loop(3):

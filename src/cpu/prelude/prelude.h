@@ -11,6 +11,11 @@
 #error "define exactly one of TEGULA_AVX512, TEGULA_AVX2 and TEGULA_GENERIC"
 #endif
 
+// Tegula's flags undo those in CXX, but a script can add more after them.
+#if __FINITE_MATH_ONLY__ || (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0)
+#error "the compiler adds fast-math flags, which would change results. Set CXX to one that does not"
+#endif
+
 #include "convert.h"
 #include "elementwise.h"
 #include "inline_math.h"

@@ -241,6 +241,14 @@ def test_a_custom_op_and_its_replacement():
         assert_same(define()(x.to("tegula")), x * factor)
 
 
+def test_a_custom_op_follows_python_state():
+    x, factors = torch.randn(5), [2]
+    forward, backward = tg.jit(lambda x: x * factors[0]), tg.jit(lambda dy: dy)
+    scale = tegula.torch.custom_op("device_tests::followed", forward, backward)
+    for factors[0] in 2, 3, 2:
+        assert_same(scale(x.to("tegula")), x * factors[0])
+
+
 @pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.complex128])
 def test_copies_and_fills_of_views(dtype):
     def write(x):

@@ -105,7 +105,7 @@ def build(tmp_path, monkeypatch):
     folder = tmp_path / "a folder; $(of) 'odd' näme"
     folder.mkdir()
     log, compiler = tmp_path / "log", tmp_path / "compiler"
-    compiler.write_text('#!/bin/sh\necho "$1" >>"$COMPILER_LOG"\nexec g++ "$@"\n')
+    compiler.write_text('#!/bin/sh\necho "$@" >>"$COMPILER_LOG"\nexec g++ "$@"\n')
     compiler.chmod(0o700)
     monkeypatch.setenv("CXX", str(compiler))
     monkeypatch.setenv("COMPILER_LOG", str(log))

@@ -23,13 +23,18 @@ if options.quick:
     script = Path(__file__).with_name("quick_compiler.sh")
     os.environ["CXX"] = f"sh {os.path.relpath(script)} {os.environ.get('CXX', 'g++')}"
 
-seeds, failures = range(options.first, options.first + options.count), 0
+seeds, failures, refusals = range(options.first, options.first + options.count), 0, 0
 kinds = [KINDS[options.only]] if options.only else KINDS.values()
 for done, (seed, kind) in enumerate(itertools.product(seeds, kinds), 1):
     target = options.targets[seed % len(options.targets)]
-    if found := report(kind.generate(seed), target, not options.no_compile):
+    found = report(kind.generate(seed), target, not options.no_compile)
+    # Tiles are ragged at random, so a few programs look like running results that lose data.
+    if found and "hold successive tiles" in found:
+        refusals += 1
+    elif found:
         failures += 1
         print(f"seed {seed}, {target}:\n{found}\n", flush=True)
     if done % 100 == 0 or done == len(kinds) * len(seeds):
-        print(f"to seed {seed}: {done - failures} passed, {failures} failed", flush=True)
+        counts = f"{done - failures - refusals} passed, {refusals} refused, {failures} failed"
+        print(f"to seed {seed}: {counts}", flush=True)
 sys.exit(1 if failures else 0)

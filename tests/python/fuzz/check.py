@@ -36,12 +36,6 @@ def calculate(code, operands):
     return step.reference(*operands.values())
 
 
-def is_dot_product(code, operands):
-    if "matmul" not in code and "conv" not in code:
-        return False
-    return calculate(code.replace(", out_layout='nz'", ""), operands).shape[-1:] in [(), (1,)]
-
-
 def check_twins(program):
     """Runs the lines one at a time, in NumPy where they have a twin and else in the calculator."""
 
@@ -65,8 +59,6 @@ def check_twins(program):
             ]
             operands = {name: names[name] for name in used}
             result = calculate(line.code, operands)
-            if program.dynamic is not False and is_dot_product(line.code, operands):
-                return  # a dot product's order of summing depends on which sizes are constants
         if line.name:
             names[line.name] = np.asarray(result)
     check_reference(program, [names[name] for name in program.outputs], arguments)
@@ -172,10 +164,15 @@ def shrink(program, fails):
         program = found
 
 
+def kind(error):
+    """A refusal's op counts too, or shrinking would drift to a program that is just invalid."""
+    return type(error), str(error).partition("]")[0] if isinstance(error, tg.TraceError) else None
+
+
 def report(program, target, compiles=True):
     """None if the program is right; else a shrunk one as code, with what is wrong."""
     error = failure(program, target, compiles)
     if error is None:
         return None
-    small = shrink(program, lambda other: type(failure(other, target, compiles)) is type(error))
+    small = shrink(program, lambda other: kind(failure(other, target, compiles)) == kind(error))
     return f"{small}\n{failure(small, target, compiles)!r}"

@@ -14,7 +14,7 @@ from .harness import check, check_error, runners, twins
 
 def by_rows(body, tensors, like):
     """`body(*tensors)`, in tiles of four rows. The results have the shapes and dtypes of `like`."""
-    if isinstance(tensors[0], np.ndarray):
+    if not isinstance(tensors[0], tg.Tensor):
         return body(*tensors)
     outs = [tg.empty_like(model) for model in like]
     for i in tg.parallel(tensors[0].shape[0], step=4):

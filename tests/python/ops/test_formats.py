@@ -194,7 +194,7 @@ REFUSED = {
     "logical_not": "x.logical_not()",
     "sum": "x.sum()",
     "argmax": "x.argmax()",
-    "sort": "x.sort()",
+    "sort": "tg.sort(x)",
     "cumsum": "x.cumsum(0)",
     "softmax": "x.softmax(0)",
     "combine": "tg.combine([x, x])",

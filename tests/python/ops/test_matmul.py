@@ -242,3 +242,18 @@ def test_the_same_bits_on_any_number_of_threads(threads, transposed):
             threads(count)
             results.add(multiply(a, b).tobytes())
         assert len(results) == 1
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_one_column_has_the_bits_of_a_sum_whether_or_not_sizes_are_constants(rows):
+    numbers = np.random.default_rng(0).standard_normal((rows + 2, 1000), np.float32)
+    a, b, two = numbers[:rows], numbers[-1][:, None], numbers[-2:].T.copy()
+    expected = tg.jit(lambda a, b: (a * b.T).sum(1, keepdim=True))(a, b)
+    np.testing.assert_allclose(expected, wide(a) @ wide(b), atol=1e-4)
+    constant, varying = (tg.jit(lambda a, b: a @ b, dynamic=d) for d in (False, True))
+    varying(a, two)
+    with tg.no_compile():
+        np.testing.assert_allclose(varying(a, b), expected, atol=1e-3)
+    for f in (constant, varying):
+        assert f(a, b).tobytes() == expected.tobytes()
+    np.testing.assert_allclose(varying.compile(a, b)(a, two), wide(a) @ wide(two), atol=1e-3)

@@ -5,7 +5,7 @@ import tegula as tg
 
 from . import definitions
 from .fences import runs_of
-from .harness import check_twins, jit_of
+from .harness import check, check_twins, jit_of
 from .indexing import check_bad_index, check_loops, check_refused, indices_below, kernel_count
 from .numbers import random, with_edges
 
@@ -170,3 +170,21 @@ def test_a_write_fuses_with_its_producers():
         tg.index_put_(cache, [slots], tg.softmax(rows, -1), unique=True)
 
     assert kernel_count(write_rows, np.zeros((90, 64)), np.arange(50), np.ones((50, 64))) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_halves_that_meet_are_summed_in_float32(target, dtype):
+    # In half precision the total would stop growing at 2048, or at 256.
+    count = 2500
+    i = (np.arange(count) % 250 == 0).astype(np.int64)
+    terms = np.bincount(i).astype(np.float64)
+    few, many = np.ones(2, dtype), np.ones(3 * count, dtype)
+    arguments = {"few": few, "many": many, "i": i, "v": np.ones(count, dtype)}
+    expected = {
+        "tg.scatter(few, 0, i, v, reduce='add')": terms + 1,
+        "tg.scatter(many, 0, i, v, reduce='add')[:2]": terms + 1,
+        "tg.index_add(few, 0, i, v, alpha=3)": terms * 3 + 1,
+        "tg.index_put(many.reshape(-1, 2), [i], v[:, None], True)[:2, 1]": terms + 1,
+        "tg.bincount(i, 2, weights=v)": terms,
+    }
+    check(target, {code: total.astype(dtype) for code, total in expected.items()}, arguments)

@@ -135,3 +135,11 @@ def test_sorts_fuse_with_their_neighbours():
 
     for function in (route, median_size):
         assert kernel_count(function, random("float32", (50, 64))) == 1
+
+
+@pytest.mark.parametrize("k", [3, 20])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_best_of_an_empty_batch_can_be_reshaped(k, dynamic):
+    f = tg.jit(lambda x: tg.topk(x, k, 0).values.flatten(), dynamic=dynamic)
+    assert f.reference(np.ones((30, 0))).shape == (0,)
+    assert f.reference(np.arange(30.0)[:, None]).tolist() == list(range(29, 29 - k, -1))

@@ -151,3 +151,30 @@ def test_a_tile_that_no_memory_could_hold_is_refused_with_its_size(target):
 
     with pytest.raises(tg.OutOfMemoryError, match=r"2251799\d{9} bytes"):
         target.call(tg.jit(f), {"n": np.array([1, 2])})
+
+
+@pytest.mark.parametrize(
+    ("line", "value"),
+    [
+        (lambda x: tg.amax(x, 0)[0], 4),
+        (lambda x: tg.argmin(x, 0)[1], 0),
+        (lambda x: x[2, 1], 5),
+        (lambda x: tg.topk(x, 2, 0).values[1, 0], 2),
+        (lambda x: x.sum() / (12 // x.shape[0]), 3.75),
+    ],
+)
+def test_a_check_in_a_body_fails_only_if_the_body_runs(line, value):
+    @tg.jit
+    def f(x, flag):
+        out = tg.full((), -1.0)
+        with tg.when(x.shape[0] > 0):
+            out[...] = line(x)
+        with tg.when(flag):
+            out[...] = line(x)
+        return out
+
+    x, off, on = np.arange(6.0).reshape(3, 2), np.array(False), np.array(True)
+    for run in (f, f.reference):
+        assert [run(x[:0], off), run(x, off), run(x[:0], off)] == [-1, value, -1]
+        with pytest.raises(tg.Error):
+            run(x[:0], on)

@@ -101,8 +101,8 @@ def test_other_values_are_copies(target, value):
 
 
 def test_a_plain_reshape_does_not_see_later_writes(target):
-    code = "v = x.reshape(-1); x[1] = 200; v"
-    check_writes(target, code, matrices, code.replace("reshape(-1)", "flatten()"))
+    code = "v = tg.reshape(x, -1); x[1] = 200; v"
+    check_writes(target, code, matrices, code.replace("tg.reshape(x, -1)", "x.flatten()"))
 
 
 def test_in_place_operators(target):

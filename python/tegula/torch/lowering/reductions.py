@@ -25,7 +25,7 @@ lowers(aten.logsumexp.default)(tg.logsumexp)
 def var(
     x: Tensor, dim: Dims = None, correction: Number | None = None, keepdim: bool = False
 ) -> Tensor:
-    return tg.var(x, dim, keepdim, correction=1 if correction is None else correction)
+    return tg.var(x, dim, keepdim=keepdim, correction=1 if correction is None else correction)
 
 
 @lowers(prims.var.default)

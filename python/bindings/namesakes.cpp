@@ -1,0 +1,214 @@
+#include "namesakes.h"
+
+#include "convert.h"
+#include "ops/common.h"
+#include "ops/lookalikes.h"
+
+namespace tegula::python {
+namespace {
+
+using ops::ViewIn;
+
+/// One call of a method.
+struct MethodCall {
+  nb::handle op;
+  nb::handle self;
+  nb::tuple arguments;
+  nb::dict keywords;
+
+  const Tensor& tensor() const { return nb::cast<const Tensor&>(self); }
+  nb::object run() const { return op(self, *arguments, **keywords); }
+
+  /// The first argument, as NumPy's methods of an axis name it; null if there is none.
+  nb::object axis() const {
+    if (!arguments.empty()) return arguments[0];
+    return keywords.contains("axis") ? nb::object(keywords["axis"]) : nb::object();
+  }
+
+  /// Whether the line would run as NumPy's method without `jit`.
+  bool is_numpys(size_t most_arguments) const {
+    for (const auto [name, value] : keywords) {
+      const std::string keyword = to_text(name);
+      if (keyword != "axis" && keyword != "keepdims") return false;
+    }
+    return arguments.size() <= most_arguments && Trace::current().follows_numpy();
+  }
+};
+
+[[noreturn]] void refuse(std::string_view there, std::string_view here) {
+  reject(ErrorKind::Trace, "this has two meanings. For ", there, "; for ", here);
+}
+
+nb::object total(const MethodCall& call) {
+  const nb::object axis = call.axis();
+  if (axis.is_valid() && is_sequence(axis) && nb::len(axis) == 0 && call.is_numpys(1))
+    refuse("NumPy's, which reduces no dim, leave the call out", "all dims, give None");
+  return call.run();
+}
+
+nb::object variance(const MethodCall& call) {
+  if (call.arguments.size() > 1) {
+    refuse("PyTorch's second argument, `unbiased`, write correction=0 or correction=1",
+           "keeping the dim, write keepdim=True or keepdim=False");
+  }
+  if (call.is_numpys(1))
+    refuse("NumPy's, which divides by n, add ddof=0", "PyTorch's n - 1, add ddof=1");
+  for (const char* name : {"ddof", "unbiased"}) {
+    if (!call.keywords.contains(name)) continue;
+    if (call.keywords.contains("correction"))
+      reject(ErrorKind::Type, "got both '", name, "' and 'correction'");
+    call.keywords["correction"] = call.keywords.attr("pop")(name);
+  }
+  return total(call);
+}
+
+nb::object extreme(const MethodCall& call) {
+  const nb::object axis = call.axis();
+  if (axis.is_valid() && !axis.is_none() && !nb::isinstance<Tensor>(axis) && call.is_numpys(1)) {
+    refuse("NumPy's, which gives the values alone, use amax or amin",
+           "PyTorch's (values, indices), name the dim, as in dim=1");
+  }
+  return call.run();
+}
+
+nb::object sorted(const MethodCall& call) {
+  if (call.is_numpys(1)) {
+    refuse("NumPy's, which sorts in place, write x[...] = tg.sort(x).values",
+           "PyTorch's (values, indices), write tg.sort(x)");
+  }
+  return call.run();
+}
+
+nb::object transposed(const MethodCall& call) {
+  nb::object result = call.run();
+  const auto dim = [&](size_t k) {
+    return ops::normalize_dim(Convert<int64_t>::from(call.arguments[k], "dim"), 2);
+  };
+  if (call.tensor().ndim() == 2 && call.arguments.size() == 2 && dim(0) < dim(1) &&
+      call.is_numpys(2))
+    refuse("NumPy's, which keeps the dims in this order, leave the call out", "a swap, write x.T");
+  return result;
+}
+
+nb::object chosen(const MethodCall& call) {
+  const auto is_mask = [](nb::handle x) {
+    return nb::isinstance<Tensor>(x) && nb::cast<const Tensor&>(x).dtype() == bool_;
+  };
+  const auto named = [&](const char* name) { return call.keywords.attr("get")(name); };
+  const size_t count = call.arguments.size();
+  const nb::object condition = count > 0 ? nb::object(call.arguments[0]) : named("condition");
+  const nb::object other = count > 1 ? nb::object(call.arguments[1]) : named("other");
+  if (!is_mask(condition) || other.is_none() || count + call.keywords.size() != 2)
+    return call.run();
+  if (count == 2 && is_mask(call.self)) {
+    refuse("PyTorch's a.where(b, c), write tg.where(b, a, c)",
+           "a as the condition, write tg.where(a, b, c)");
+  }
+  return call.op(condition, call.self, other);
+}
+
+/// A reshape is a view in both libraries, and a flatten in PyTorch, if strides can express it.
+template <ViewIn kLibrary>
+nb::object reshaped(const MethodCall& call) {
+  nb::object result = call.run();
+  const TensorState& source = call.tensor().state();
+  const auto& copy = nb::cast<const Tensor&>(result);
+  if (copy.state().storage->is_plain_reshape && !call.keywords.contains("valid_shape") &&
+      ops::as_strided(source, ir::IndexMap::reshape(copy.state().valid(), source.valid())))
+    ops::as_lookalike(copy, call.tensor(), kLibrary, "tg.reshape(x, shape, alias=True)");
+  return result;
+}
+
+nb::object expanded(const MethodCall& call) {
+  return to_python(ops::as_lookalike(nb::cast<Tensor>(call.run()), call.tensor(), ViewIn::PyTorch,
+                                     "x itself, which ops broadcast,"));
+}
+
+/// `x.size` is NumPy's number of elements, and PyTorch's method.
+struct SizeAttribute : Scalar {
+  Tensor tensor;
+};
+
+/// Whether `test` tells the class of the caller's arrays from that of the traced `object`.
+template <typename Test>
+bool tells_apart(nb::handle object, const Test& test) {
+  if (!nb::isinstance<Tensor>(object) || !Trace::is_active() || test(object.type())) return false;
+  const auto passes = [&](const char* library, const char* name) {
+    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), library);
+    return module.is_valid() && test(module.attr(name));
+  };
+  const bool in_numpy = passes("numpy", "ndarray");
+  const bool in_torch = passes("torch", "Tensor");
+  return in_numpy == in_torch ? in_torch : Trace::current().follows_numpy() == in_numpy;
+}
+
+}  // namespace
+
+void require_same_class_test(nb::handle object, nb::handle classes) {
+  const auto is_among = [&](nb::handle type) {
+    const int answer = PyObject_IsSubclass(type.ptr(), classes.ptr());
+    // A protocol with data members takes only instances.
+    if (answer < 0) PyErr_Clear();
+    return answer == 1;
+  };
+  if (!tells_apart(object, is_among)) return;
+  const OpScope scope(here("isinstance"));
+  reject(ErrorKind::Trace,
+         "a traced tensor is a tg.Tensor, so this would be false here and true without jit. Add "
+         "tg.Tensor to the classes, or test for tg.Tensor alone");
+}
+
+void require_same_attribute_test(nb::handle object, nb::handle name) {
+  const auto has_it = [&](nb::handle type) { return nb::hasattr(type, name); };
+  if (!PyUnicode_Check(name.ptr()) || !tells_apart(object, has_it) ||
+      to_text(name).starts_with('_'))
+    return;
+  const OpScope scope(here("getattr"));
+  reject(ErrorKind::Trace, "a traced tensor has no `", to_text(name),
+         "`, though the array that it stands for has. Read it in the caller, and pass the answer");
+}
+
+void def_namesakes(nb::class_<Tensor>& type) {
+  const auto wrap = [&](const char* name, nb::object (*method)(const MethodCall&)) {
+    const nb::handle op = forever(type.attr(name));
+    nb::delattr(type, name);
+    type.def(
+        name,
+        [=](nb::pointer_and_handle<Tensor> self, const nb::args& arguments,
+            const nb::kwargs& keywords) {
+          const OpScope scope(here(name));
+          ops::traced(*self.p);
+          return method({op, self.h, arguments, keywords});
+        },
+        to_text(op.attr("__doc__")).c_str());
+  };
+  for (const char* name : {"sum", "prod", "mean"}) wrap(name, total);
+  wrap("var", variance);
+  wrap("max", extreme);
+  wrap("min", extreme);
+  wrap("sort", sorted);
+  wrap("transpose", transposed);
+  wrap("where", chosen);
+  wrap("reshape", reshaped<ViewIn::Both>);
+  wrap("flatten", reshaped<ViewIn::PyTorch>);
+  wrap("expand", expanded);
+
+  nb::class_<SizeAttribute, Scalar>(type, "_Size")
+      .def(
+          "__call__",
+          [](const SizeAttribute& self, nb::handle dim) {
+            const OpScope scope(here("size"));
+            return dim.is_none() ? to_python(self.tensor.shape())
+                                 : to_python(self.tensor.size(Convert<int64_t>::from(dim, "dim")));
+          },
+          nb::arg("dim") = nb::none());
+  type.def_prop_ro(
+      "size", [](const Tensor& self) { return SizeAttribute{self.numel(), self}; },
+      "The number of elements; or when called, the size of one dim, or the shape.");
+  type.def_prop_ro("dtype", [](const Tensor& self) {
+    if (Trace::is_active()) nb::module_::import_("tegula._dtypes").attr("refuse_identity_test")();
+    return dtype_object(self.dtype());
+  });
+}
+
+}  // namespace tegula::python

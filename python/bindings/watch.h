@@ -1,0 +1,61 @@
+// Follows the user's Python while it is traced, to learn what it reads and changes.
+#pragma once
+
+#include "accesses.h"
+#include "interpreter.h"
+
+namespace tegula::python {
+
+/// One for each trace. It costs nothing until it is given a function to run.
+class Watch final : private Observer {
+ public:
+  Watch();
+  ~Watch();
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+
+  /// Of the trace that this thread is making, if that is a jit function's.
+  static Watch* current();
+  /// Null unless the user's code is being followed.
+  static Watch* following();
+
+  Bodies& bodies() { return accesses_.bodies(); }
+  /// The generator that is running is about to yield.
+  void note_yield();
+
+  /// Follows `call`, which calls the user's `function`.
+  nb::object run(nb::handle function, bool uses_defaults, const std::function<nb::object()>& call);
+  bool has_run() const { return has_run_; }
+  /// `result` is what the traced function returned. Call this before dropping it, and `finish`
+  /// after.
+  void note_result(nb::handle result);
+  /// `roots` holds the function and its arguments.
+  std::shared_ptr<Guards> finish(nb::handle roots);
+
+  /// Python has asked for the value of this run-time number.
+  void note_needed(const Scalar& number, ir::Origin line);
+  /// The first line that did so for a number that depends on the symbol, if any did.
+  ir::Origin line_that_needed(int symbol, const ir::Signature& signature) const;
+
+ private:
+  struct Step;
+  struct Code;
+
+  bool follows(nb::handle frame) override;
+  void before_instruction(nb::handle frame, int offset) override;
+  Code& code_of(nb::handle frame);
+  void take(const Step& step, nb::handle frame, Code& code);
+  void take_call(const Step& step, nb::handle frame, Code& code);
+
+  Watch* outer_;
+  Accesses accesses_;
+  nb::object steps_of_;
+  std::unordered_map<PyObject*, std::unique_ptr<Code>> codes_;
+  size_t statement_count_ = 0;
+  std::vector<std::pair<ir::Expr, ir::Origin>> needed_;
+  /// What this frame is calling has no bearing on the trace.
+  nb::object quiet_caller_;
+  bool has_run_ = false;
+};
+
+}  // namespace tegula::python
