@@ -10,12 +10,16 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from tegula.torch._settings import Settings, note_reads, settings_of
+
 
 @dataclasses.dataclass(frozen=True)
 class Form:
     kind: Literal["layer", "group", "rms"]
     eps_attribute: str = "eps"
     unit_offset: bool = False
+    settings: Settings = ()
+    """The form holds only while the module has these."""
 
 
 _OWN_FORMS: dict[type[nn.Module], Form] = {
@@ -46,8 +50,12 @@ def form_of(module: nn.Module) -> Form | None:
         if isinstance(vars(module).get(attribute), float):
             for unit_offset in (False, True):
                 form = Form("rms", attribute, unit_offset)
-                if _behaves_as(module, form):
-                    return form
+                read: set[str] = set()
+                if _behaves_as(module, form, read):
+                    settings = settings_of(module, read - {"weight", "training", attribute})
+                    return (
+                        None if settings is None else Form("rms", attribute, unit_offset, settings)
+                    )
     return None
 
 
@@ -82,9 +90,10 @@ class _OnlyArithmetic(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _behaves_as(module: nn.Module, form: Form) -> bool:
+def _behaves_as(module: nn.Module, form: Form, read: set[str]) -> bool:
     """Tries a copy of the module with a weight and an eps of our choosing, so that its own dtype,
-    device and values do not matter. No hook runs, and PyTorch's generator is left alone."""
+    device and values do not matter. No hook runs, and PyTorch's generator is left alone.
+    `read` gains the attributes that it used."""
     width = len(module.get_parameter("weight"))
     generator = torch.Generator().manual_seed(0)
 
@@ -98,6 +107,7 @@ def _behaves_as(module: nn.Module, form: Form) -> bool:
         probe = copy.copy(module)
         vars(probe).update({"_parameters": module._parameters | {"weight": weight}})
         vars(probe).update({form.eps_attribute: eps, "training": training})
+        note_reads(probe, read)
         with _OnlyArithmetic():
             y = probe.forward(x)
         h = x.float() * (x.float().square().mean(-1, keepdim=True) + eps).rsqrt()

@@ -10,8 +10,10 @@ import tegula as tg
 from tegula.torch._autocast import FLOATS
 from tegula.torch._autograd import in_forward_mode
 from tegula.torch._forms import Form, form_of
+from tegula.torch._settings import are_unchanged
 
 _PLAIN = (torch.Tensor, nn.Parameter)
+_OWN_NORMS = (nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 _MAX_RANK = 8
 
 
@@ -81,11 +83,14 @@ def _is_plain(x: Any) -> bool:
 def _run(module: Any, form: Form, x: torch.Tensor) -> Any:
     """None if the operator would give another dtype, layout or error than the module."""
     weight, bias = module.weight, None if form.kind == "rms" else module.bias
-    eps = getattr(module, form.eps_attribute)
+    eps, is_own = getattr(module, form.eps_attribute), isinstance(module, _OWN_NORMS)
+    if not is_own and (weight is None or eps is None or weight.ndim != 1):
+        return None
+    if not are_unchanged(module, form.settings) or isinstance(eps, torch.Tensor):
+        return None
     if form.kind == "group":
         shape, given = (module.num_channels,), x.shape[1:2]
     else:
-        is_own = isinstance(module, nn.LayerNorm | nn.RMSNorm)
         shape = tuple(module.normalized_shape if is_own else weight.shape)
         given = x.shape[-len(shape) :]
     if given != shape or (eps is not None and not eps >= 0):

@@ -1,3 +1,5 @@
+import copy
+
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -12,10 +14,10 @@ def compiled(function, dynamic=False, fullgraph=True, **options):
 
 
 def copied(arguments):
-    def copy(tensor):
+    def duplicate(tensor):
         return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
-    return tree_map_only(torch.Tensor, copy, arguments)
+    return tree_map_only(torch.Tensor, duplicate, arguments)
 
 
 def with_gradients(function, arguments):
@@ -40,3 +42,14 @@ def check(function, *arguments, **options):
 
 def plan_counts(report):
     return [len(graph.plans) for graph in report.graphs]
+
+
+def norm_error(norm, run):
+    """Of the weight's gradient, relative, on bfloat16 data whose mean is far from zero."""
+    x, upstream = (torch.randn(2, 8, 8) + 70).bfloat16(), torch.randn(2, 8, 8).bfloat16()
+    exact = copy.deepcopy(norm).cpu().double()
+    (expected,) = torch.autograd.grad(exact(x.double()), exact.weight, upstream.double())
+    y = run(x)
+    assert y.dtype == torch.bfloat16
+    (actual,) = torch.autograd.grad(y, norm.weight, upstream.to(y.device))
+    return (actual.cpu() - expected).norm() / expected.norm()

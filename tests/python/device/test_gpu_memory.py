@@ -131,3 +131,14 @@ def test_kernels_run_on_the_current_stream_and_their_faults_come_later():
     with pytest.raises(IndexError):
         torch.tegula.synchronize()
     assert x.tolist() == [0, 1, 2, 3]
+
+
+@in_new_process(TEGULA_MEMORY="cuda")
+def test_deterministic_algorithms_keep_sums_from_atomics():
+    start()
+    x, index = torch.ones(4).to("tegula"), torch.tensor([1, 1, 1, 0]).to("tegula")
+    assert x.scatter_add(0, index, x).tolist() == [2, 4, 1, 1]
+    assert torch.tegula.fallbacks() == {}
+    torch.use_deterministic_algorithms(True)
+    with pytest.warns(UserWarning, match="deterministic algorithms are on"):
+        assert x.scatter_add(0, index, x).tolist() == [2, 4, 1, 1]

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from backend import small_models
+from backend.checks import norm_error
 from device.calls import no_new_kernels
 
 pytestmark = pytest.mark.usefixtures("strict")
@@ -114,3 +115,8 @@ def test_fused_adam_with_scaled_gradients(kind, options):
         return parameter.cpu(), scales
 
     torch.testing.assert_close(train("tegula"), train("cpu"))
+
+
+def test_a_group_norm_of_halves_keeps_its_statistics_in_float32():
+    norm = nn.GroupNorm(2, 8)
+    assert norm_error(norm.to("tegula"), lambda x: norm(x.to("tegula"))) < 1e-4

@@ -149,6 +149,41 @@ def test_forms_are_found_by_behaviour():
         patch(others)
 
 
+GAIN = 1.0
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("gain", 3.0),
+        ("gain", torch.full((WIDTH,), 2.0)),
+        ("shift", 0.5),
+        ("change", lambda module, y, x: -y),
+        ("eps", torch.linspace(1, 2, WIDTH)),
+    ],
+)
+def test_a_setting_that_changes_later_takes_effect(name, value):
+    module = Written(lambda module, y, x: y * module.gain + getattr(module, "shift", 0))
+    module.gain = 1.0
+    plain, patched = pair(module)
+    x = torch.randn(2, 6, WIDTH)
+    before, count = launches(patched, x)
+    assert count == 1
+    for each in (plain, patched):
+        setattr(each, name, value)
+    assert not torch.allclose(plain(x), before)
+    for each in (patched, copy.deepcopy(patched)):
+        assert torch.equal(each(x), plain(x))
+
+
+def test_settings_that_could_change_unseen_prevent_the_swap():
+    gains = [1.0]
+    configured = Written(lambda module, y, x: y * module.gains[0])
+    configured.gains = gains
+    others = [Written(lambda module, y, x: y * GAIN), Written(lambda module, y, x: y * gains[0])]
+    assert patch(nn.ModuleList([configured, *others])) == []
+
+
 @pytest.mark.parametrize("make", NORMS)
 def test_other_calls_run_the_modules_own_forward(make):
     def assert_unchanged(x):
@@ -187,12 +222,12 @@ def test_a_model_on_the_meta_device_is_patched_for_later():
 
 
 def test_a_patched_model_compiles_whole():
-    plain = nn.Sequential(*(make() for make in NORMS))
+    plain = nn.Sequential(*(make() for make in NORMS), Written())
     model = copy.deepcopy(plain)
-    assert len(patch(model)) == len(NORMS)
+    assert len(patch(model)) == len(plain)
     x = torch.randn(2, 6, WIDTH)
     y, count = launches(torch.compile(model, fullgraph=True, backend="aot_eager"), x)
-    assert count == len(NORMS)
+    assert count == len(plain)
     torch.testing.assert_close(y, plain(x))
 
 

@@ -5,17 +5,24 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 import tegula as tg
 from tegula.errors import BY_KIND
 from tegula.torch import _report
+from tegula.torch.backend.aliases import with_identities
+from tegula.torch.backend.decompositions import mended_decompositions
+from tegula.torch.backend.eager import eager_on_overlap, eager_until_accepted, fall_back
 from tegula.torch.backend.options import Options
+from tegula.torch.backend.overlap import overlap_test, set_apart
 from tegula.torch.backend.partition import partition
 from tegula.torch.backend.plan import compile_together
-from tegula.torch.lowering.decompositions import decompositions
+from tegula.torch.backend.saving import split_joint
+from tegula.torch.backend.tracing import Tracing
+from tegula.torch.backend.whole_ops import restore_ops
+from tegula.torch.backend.writes import NotFunctionalError
 
 
 def backend(
@@ -31,11 +38,30 @@ def backend(
         inference_compiler=functools.partial(_compile, "inference", chosen),
         fw_compiler=functools.partial(_compile, "forward", chosen),
         bw_compiler=functools.partial(_compile, "backward", chosen),
-        partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
+        partition_fn=functools.partial(split_joint, _buffers(graph, example_inputs)),
+        decompositions=mended_decompositions(),
         keep_inference_input_mutations=True,
     )
-    return compiler(graph, example_inputs)
+    tracing = Tracing()
+    try:
+        with tracing.watching(graph):
+            compiled = compiler(graph, set_apart(example_inputs))
+    except NotFunctionalError as error:
+        return fall_back(graph, error.reason, chosen)
+    compiled = with_identities(compiled, tracing.result_places)
+    if overlaps := overlap_test(example_inputs, tracing.written):
+        compiled = eager_on_overlap(graph, compiled, overlaps, chosen)
+    return eager_until_accepted(graph, compiled) if tracing.is_in_doubt else compiled
+
+
+def _buffers(graph: fx.GraphModule, examples: Sequence[Any]) -> set[int]:
+    """The places of the arguments that are a module's buffers."""
+    return {
+        place
+        for place, node in enumerate(graph.graph.find_nodes(op="placeholder"))
+        if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+        and not isinstance(examples[place], torch.nn.Parameter)
+    }
 
 
 # Eager raises a RuntimeError for most faults, so callers may catch one.
@@ -50,10 +76,9 @@ def _compile(
     role: str, options: Options, graph: fx.GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
     start = time.perf_counter()
+    restore_ops(graph.graph)
     module, plans, library_calls, fallbacks = partition(graph, options)
-    if options.strict and fallbacks:
-        listed = "".join(f"\n  {each}" for each in fallbacks)
-        raise tg.CompileError(f"[torch.compile] strict is on, and these would fall back:{listed}")
+    options.allow(fallbacks)
     compiled = compile_together(plans)
     seconds = time.perf_counter() - start
     _report.add(_report.Graph(role, compiled, library_calls, fallbacks, seconds))
@@ -61,7 +86,7 @@ def _compile(
 
     def run(arguments: list[Any]) -> Any:
         try:
-            return forward(*arguments)
+            return forward(arguments)
         except tg.Error as error:
             raise _AS_RUNTIME_ERROR.get(type(error), type(error))(*error.args) from None
 

@@ -1,6 +1,6 @@
 """What `torch.compile(..., options=...)` takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import tegula as tg
@@ -29,3 +29,10 @@ class Options(NamedTuple):
                 )
             flags[name] = value
         return Options(**flags)
+
+    def allow(self, fallbacks: Sequence[object]) -> None:
+        if self.strict and fallbacks:
+            listed = "".join(f"\n  {each}" for each in fallbacks)
+            raise tg.CompileError(
+                f"[torch.compile] strict is on, and these would fall back:{listed}"
+            )

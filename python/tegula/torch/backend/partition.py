@@ -10,14 +10,17 @@ import torch
 from torch import fx
 
 from tegula.torch._report import Call
+from tegula.torch.backend.draws import KEY, draw_key, replay
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.placement import Place, Placer, Where, device_of, value_of, writes
 from tegula.torch.backend.plan import Plan
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
+from tegula.torch.backend.streams import on_stream, stream_of
 
 
 class Partitioned(NamedTuple):
     module: fx.GraphModule
+    """Takes a list of arguments and empties it, so that each is freed after its last use."""
     plans: list[Plan]
     library_calls: list[Call]
     fallbacks: list[Call]
@@ -50,10 +53,6 @@ class _HasGapsError(Exception):
         self.node = node
 
 
-def draw_key(device: torch.device) -> torch.Tensor:
-    return torch.empty((), dtype=torch.int64, device=device).random_()
-
-
 def restore_dims(tensor: torch.Tensor, places: Sequence[int]) -> torch.Tensor:
     """Permutes in place, since autograd would forbid later writes to a view."""
     shape, strides = tensor.shape, tensor.stride()
@@ -68,6 +67,7 @@ class _Partitioner:
         self._module, self._places = module, places
         self._sizes = Sizes(module.graph)
         self._graph = fx.Graph()
+        self._graph.set_codegen(fx.graph._BoxedCodeGen())
         self._open: Plan | None = None
         self._owners: dict[fx.Node, Plan] = {}
         self._calls: dict[Plan, fx.Node] = {}
@@ -94,7 +94,7 @@ class _Partitioner:
         return [Call(op, reason, count) for (op, reason), count in counts.items()]
 
     def _add_call(self, node: fx.Node) -> None:
-        if node.op == "output" or writes(node) or (self._open and self._open.writes):
+        if node.op == "output" or _has_effects(node) or (self._open and self._open.writes):
             self._close()
         if node.op == "get_attr":
             name = str(node.target)
@@ -104,7 +104,28 @@ class _Partitioner:
 
     def _copy(self, node: fx.Node) -> fx.Node:
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._get_outside)
-        return self._graph.create_node(node.op, node.target, args, kwargs, node.name)
+        target: Any = node.target
+        if KEY in kwargs:
+            target, args = replay, (target, *args)
+        launches = self._places[node].where not in (Where.VIEW, Where.SIZE)
+        if node.op == "call_function" and launches and stream_of(node) is not None:
+            return self._call(stream_of(node), target, *args, **kwargs)
+        return self._graph.create_node(node.op, target, args, kwargs, node.name)
+
+    def _call(self, stream: int | None, function: Any, /, *args: Any, **kwargs: Any) -> fx.Node:
+        """`function` may be a node."""
+        if stream is not None:
+            if not isinstance(function, fx.Node):
+                function = self._attribute("function", function)
+            return self._graph.call_function(on_stream, (stream, function, *args), kwargs)
+        if isinstance(function, fx.Node):
+            return self._graph.call_method("__call__", (function, *args), kwargs)
+        return self._graph.call_function(function, args, kwargs)
+
+    def _attribute(self, kind: str, value: object) -> fx.Node:
+        name = f"{kind}_{len(self._attributes)}"
+        self._attributes[name] = value
+        return self._graph.get_attr(name)
 
     def _plain_size(self, node: fx.Node) -> sympy.Expr | None:
         """The node's value, if that is an integer which any plan can work out."""
@@ -179,9 +200,10 @@ class _Partitioner:
         else:
             # This may close the open plan.
             self._compute_numbers(node)
-            if self._open is not None and self._open.device != device_of(node):
+            place = device_of(node), stream_of(node)
+            if self._open is not None and (self._open.device, self._open.stream) != place:
                 self._close()
-            plan = self._open = self._open or Plan(device_of(node), self._sizes)
+            plan = self._open = self._open or Plan(*place, self._sizes)
         self._include(plan, node)
         self._owners[node] = plan
 
@@ -215,21 +237,32 @@ class _Partitioner:
         for node in plan.tensors:
             arguments.append(self._get_outside(node))
             if value_of(node).device != plan.device:
-                arguments[-1] = self._graph.call_method("to", (arguments[-1], plan.device))
+                arguments[-1] = self._call(plan.stream, _moved, arguments[-1], plan.device)
         arguments += map(self._get_outside, plan.numbers)
         arguments += map(self._get_symbol, plan.symbols())
-        name = f"plan_{len(self._calls)}"
-        self._attributes[name] = plan.function
-        function = self._graph.get_attr(name)
-        self._calls[plan] = self._graph.call_method("__call__", (function, *arguments))
+        function = self._attribute("plan", plan.function)
+        self._calls[plan] = self._call(plan.stream, function, *arguments)
 
     def _key_for(self, plan: Plan) -> fx.Node:
         if plan.is_random:
-            return self._graph.call_function(draw_key, (plan.device,))
-        name = f"unused_key_{len(self._calls)}"
+            return self._call(plan.stream, draw_key, plan.device)
         with torch._subclasses.fake_tensor.unset_fake_temporarily():
-            self._attributes[name] = torch.empty((), dtype=torch.int64, device=plan.device)
-        return self._graph.get_attr(name)
+            unused = torch.empty((), dtype=torch.int64, device=plan.device)
+        return self._attribute("unused_key", unused)
+
+
+def _moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return tensor.to(device)
+
+
+def _has_effects(node: fx.Node) -> bool:
+    """Whether it must come after the work before it, as a write or the record of an event must."""
+    if node.op != "call_function":
+        return False
+    # ATen's other effects are checks of sizes, and draws.
+    if getattr(node.target, "namespace", "") == "aten":
+        return writes(node)
+    return node.is_impure() or value_of(node) is None
 
 
 def _is_number(node: fx.Node) -> bool:

@@ -14,9 +14,11 @@ import tegula as tg
 from tegula import _core
 from tegula.torch._dtypes import storage_dtype
 from tegula.torch._fake import SymbolicSizes
+from tegula.torch.backend.draws import draw_key
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.sizes import SYMBOLIC, Sizes, tensors_in
 from tegula.torch.lowering.operators import lowering_for
+from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
 from tegula.torch.lowering.table import Lowering, Randomness, UnsupportedError
 
 aten = torch.ops.aten
@@ -75,7 +77,7 @@ class Placer:
 
     def _decide(self, node: fx.Node) -> Place:
         op = node.target
-        if node.op != "call_function" or op is aten._local_scalar_dense.default:
+        if node.op != "call_function" or op in (aten._local_scalar_dense.default, draw_key):
             return Place(Where.HOST)
         if op is operator.getitem:
             whole = self.places[node.all_input_nodes[0]].where
@@ -115,6 +117,9 @@ class Placer:
             return "it writes to its operands"
         if node.kwargs.get("pin_memory"):
             return "its result is pinned"
+        operands = tensors_in([value_of(each) for each in node.all_input_nodes])
+        if device_of(node).type == "cuda" and is_unrepeatable_on_gpu(op, operands):
+            return UNREPEATABLE
 
         def describe(value: Any) -> Any:
             if isinstance(value, torch.Tensor):

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 import tegula as tg
 from tegula import _core
+from tegula.torch.backend.draws import KEY
 from tegula.torch.backend.placement import value_of, writes
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
 from tegula.torch.lowering.operators import lowering_for
@@ -30,8 +31,8 @@ class Plan:
     The key is an int64 on the plan's device, and seeds its random numbers if it has any.
     """
 
-    def __init__(self, device: torch.device, sizes: Sizes) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, stream: int | None, sizes: Sizes) -> None:
+        self.device, self.stream = device, stream
         self.nodes: dict[fx.Node, None] = {}
         self.tensors: dict[fx.Node, None] = {}
         self.numbers: dict[fx.Node, None] = {}
@@ -52,7 +53,7 @@ class Plan:
         self.nodes[node] = None
         self.writes |= writes(node)
         lowering = lowering_for(node.target)
-        self.is_random |= lowering is not None and lowering.is_random
+        self.is_random |= lowering is not None and lowering.is_random and KEY not in node.kwargs
 
     def add_size(self, size: sympy.Expr) -> None:
         self._symbols |= size.free_symbols
@@ -126,6 +127,8 @@ class Plan:
         is_kept_plain = self.device.type == "cuda" and node.target in _PRODUCTS
         if is_kept_plain:
             tg.depend(args)
+        if KEY in kwargs:
+            randomness = Randomness(kwargs[KEY])
         result = lowering.apply(args, kwargs, randomness)
         if is_kept_plain:
             tg.depend([result])

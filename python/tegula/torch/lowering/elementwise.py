@@ -17,7 +17,10 @@ from tegula.torch.lowering.operands import (
     fitted,
     is_constant,
     is_float,
+    larger,
+    limits,
     promoted,
+    smaller,
     widened,
     wrapped,
 )
@@ -154,8 +157,13 @@ lowers(aten.fmin.default)(partial(_ignoring_nan, tg.minimum))
 
 
 @lowers(aten.clamp.default, aten.clamp.Tensor)
-def clamp(x: Tensor, low: Operand | None = None, high: Operand | None = None) -> Tensor:
+def clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
     dtype = promoted(x, *(bound for bound in (low, high) if bound is not None))
+    if not dtype.is_floating_point and dtype != tg.bool and dtype.itemsize < 8:
+        # A number that no element could pass need not fit.
+        least, most = map(int, limits(dtype))
+        low = low if low is None or isinstance(low, Tensor) else larger(low, least)
+        high = high if high is None or isinstance(high, Tensor) else smaller(high, most)
     low, high = (None if bound is None else fitted(bound, dtype) for bound in (low, high))
     return tg.clamp(convert(x, dtype), low, high)
 

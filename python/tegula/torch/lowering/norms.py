@@ -26,8 +26,10 @@ def group_norm(
         y = y * tg.reshape(weight, (groups, channels // groups, 1))
     if bias is not None:
         y = y + tg.reshape(bias, (groups, channels // groups, 1))
-    results = tg.reshape(y, x.shape), mean[..., 0, 0], scale[..., 0, 0]
-    return tuple(convert(result, x.dtype) for result in results)
+    # As in eager, the statistics have the dtype of the parameters, which may be the wider.
+    kept = next(each.dtype for each in (weight, bias, x) if each is not None)
+    statistics = (convert(each[..., 0, 0], kept) for each in (mean, scale))
+    return convert(tg.reshape(y, x.shape), x.dtype), *statistics
 
 
 @lowers(aten._weight_norm_interface_backward.default)

@@ -7,6 +7,7 @@ from operator import mul
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 import tegula as tg
 from tegula import Tensor
@@ -22,6 +23,11 @@ Operand: TypeAlias = Number | Tensor
 DType: TypeAlias = tg.DType | torch.dtype
 
 HALVES = (tg.float16, tg.bfloat16)
+
+# Beyond its range, older versions of PyTorch give NaN, and newer ones the largest value. The import
+# may come in the middle of a trace.
+with _disable_current_modes():
+    _SATURATES_E4M3 = math.isfinite(torch.tensor(1e4, device="cpu").to(torch.float8_e4m3fn).item())
 
 
 def dtype_of(dtype: DType | None, default: tg.DType | None = None) -> tg.DType:
@@ -75,7 +81,7 @@ def convert(x: Tensor, dtype: DType) -> Tensor:
         return x
     if target.is_floating_point and target.itemsize < 4:
         x = tg.cast(x, tg.float32)
-    return tg.cast(x, target)
+    return tg.cast(x, target, saturate=_SATURATES_E4M3 and target == tg.float8_e4m3fn)
 
 
 def widened(x: Tensor) -> Tensor:

@@ -27,6 +27,8 @@ Weights = Callable[[Tensor], list[Tensor]]
 
 # The parameter of Keys' cubic convolution.
 _A = -0.75
+# Up to this sum of height and width, the CPU's 2-D nearest kernel is the one that has shortcuts.
+_SMALL_IMAGE = 128
 
 
 def _read(x: Tensor, dim: int, sources: Tensor) -> Tensor:
@@ -47,14 +49,22 @@ def _step(size: Size, count: Size, scale: Sequence[float | None], dtype: tg.DTyp
     return wrapped(size, dtype) / wrapped(count, dtype)
 
 
-def _nearest_sources(offset: float, size: Size, count: Size, scale: Sequence[Any]) -> Tensor:
+def _nearest_sources(
+    offset: float, size: Size, count: Size, scale: Sequence[Any], has_shortcuts: Any
+) -> Tensor:
+    """With shortcuts, a size that is kept or doubled ignores the scale."""
     step = _step(size, count, scale, tg.float32)
+    if offset == 0:
+        is_short = wrapped(((count == size) | (count == 2 * size)) & has_shortcuts, tg.bool)
+        step = tg.where(is_short, _step(size, count, (), tg.float32), step)
     return convert((convert(positions(count), tg.float32) + offset) * step, tg.int64)
 
 
 def nearest(offset: float, x: Tensor, counts: Sequence[Size], *scales: Any) -> Tensor:
+    is_small = len(counts) == 2 and counts[0] + counts[1] <= _SMALL_IMAGE
     for dim, count in enumerate(counts, 2):
-        x = _read(x, dim, _nearest_sources(offset, x.shape[dim], count, scales[dim - 2 :]))
+        sources = _nearest_sources(offset, x.shape[dim], count, scales[dim - 2 :], is_small)
+        x = _read(x, dim, sources)
     return x
 
 
@@ -63,7 +73,7 @@ def nearest_backward(
 ) -> Tensor:
     total = widened(grad)
     for dim, count in enumerate(counts, 2):
-        sources = _nearest_sources(offset, shape[dim], count, scales[dim - 2 :])
+        sources = _nearest_sources(offset, shape[dim], count, scales[dim - 2 :], True)
         total = _returned(total, dim, shape[dim], sources)
     return convert(total, grad.dtype)
 
@@ -99,13 +109,16 @@ def _taps(
         centres = place * _step(size - 1, larger(count - 1, 1), (), dtype)
     else:
         centres = (place + 0.5) * _step(size, count, scale, dtype) - 0.5
+    spacing = wrapped(1, tg.int64)
     if weights_at is _linear_weights:
-        # A dim that keeps its size is copied, whatever the scale.
-        centres = tg.where(wrapped(size - count, tg.bool), tg.maximum(centres, 0), place)
+        # A dim that keeps its size is copied, whatever the scale, and no neighbour is read.
+        is_resized = wrapped(size - count, tg.bool)
+        centres = tg.where(is_resized, tg.maximum(centres, 0), place)
+        spacing = convert(is_resized, tg.int64)
     below = tg.floor(centres)
     weights = weights_at(centres - below)
     first = convert(below, tg.int64) + 1 - len(weights) // 2
-    return [(first + step, weight) for step, weight in enumerate(weights)]
+    return [(first + step * spacing, weight) for step, weight in enumerate(weights)]
 
 
 def interpolation(

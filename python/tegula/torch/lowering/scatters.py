@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.accumulation import added_along, added_at
@@ -28,7 +30,25 @@ from tegula.torch.lowering.operands import (
     widened,
     wrapped,
 )
-from tegula.torch.lowering.table import UnsupportedError, lowers
+from tegula.torch.lowering.table import Op, UnsupportedError, lowers
+
+_ATOMIC = (
+    aten.scatter.reduce,
+    aten.scatter.value_reduce,
+    aten.scatter_add.default,
+    aten.scatter_reduce.two,
+    aten.index_reduce.default,
+)
+UNREPEATABLE = "deterministic algorithms are on, and its atomics would come in any order"
+
+
+def is_unrepeatable_on_gpu(op: Op, operands: Sequence[torch.Tensor]) -> bool:
+    """Whether PyTorch wants the same bits on each run, which the lowering would not give.
+
+    All other sums at indices go through `added_at`.
+    """
+    is_atomic = op in _ATOMIC and operands[0].is_floating_point()
+    return is_atomic and torch.are_deterministic_algorithms_enabled()
 
 
 def _put_where(x: Tensor, dim: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:

@@ -21,6 +21,7 @@ from tegula.torch.device._dispatch.schemas import (
 )
 from tegula.torch.device._dispatch.steps import number_for
 from tegula.torch.lowering.operands import aten
+from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
 from tegula.torch.lowering.table import UnsupportedError
 
 _MOST_DIMS = 8
@@ -70,6 +71,8 @@ def choose_route(
 
     results = [destination] if is_collapsed else expected
     objection = _objection(roles, [*leaves_of(arguments), *results])
+    if gpu >= 0 and is_unrepeatable_on_gpu(functional_of(op)[1], arguments):
+        objection = UNREPEATABLE
     reason = objection or "it has no lowering"
     depends_on_sizes = False
     can_plan = not objection and returns_tensors(op)

@@ -1,5 +1,6 @@
 #include "operators/call.h"
 
+#include <ATen/Context.h>
 #include <ATen/MemoryOverlap.h>
 
 #include <algorithm>
@@ -80,7 +81,8 @@ ScalarType scalar_type_of(int dtype) {
 Call::Call(const Operator& called, Arguments given, c10::Device place, bool ignores_layout)
     : op(called), arguments(given), device(place), ignores_layout_(ignores_layout) {
   tokens_ = {ignores_layout ? 1 : 0, options.dynamic_shapes ? 1 : 0, device.index(),
-             static_cast<int64_t>(c10::get_default_dtype_as_scalartype())};
+             static_cast<int64_t>(c10::get_default_dtype_as_scalartype()),
+             at::globalContext().deterministicAlgorithms() ? 1 : 0};
   if (op.is_random) scalars.push_back(0);
   for (size_t i = 0; i < arguments.size(); ++i) add(arguments[i], op.treatments[i]);
   if (!ignores_layout) add_overlaps();
