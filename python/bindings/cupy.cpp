@@ -3,8 +3,7 @@
 namespace tegula::python::cupy {
 namespace {
 
-/// Null unless the user has imported CuPy.
-nb::handle module() { return PyDict_GetItemString(PyImport_GetModuleDict(), "cupy"); }
+nb::handle module() { return loaded_module("cupy"); }
 
 void* pointer_of(nb::handle holder) {
   return reinterpret_cast<void*>(nb::cast<uintptr_t>(holder.attr("ptr")));

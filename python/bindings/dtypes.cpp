@@ -24,10 +24,11 @@ std::optional<DType> dtype_named(std::string_view name) {
 /// PyTorch's if that is loaded by now, and a lookup that would miss the other kind is refused.
 Py_hash_t hash_of(PythonDType& dtype) {
   if (!dtype.hash) {
-    const nb::object torch = nb::module_::import_("sys").attr("modules").attr("get")("torch");
+    const nb::handle torch = loaded_module("torch");
     const std::string name = numpy_name(dtype.value);
-    const nb::object twin = nb::getattr(
-        torch, dtype.value == float4_e2m1 ? "float4_e2m1fn_x2" : name.c_str(), nb::none());
+    const char* torch_name = dtype.value == float4_e2m1 ? "float4_e2m1fn_x2" : name.c_str();
+    const nb::object twin =
+        torch.is_valid() ? nb::getattr(torch, torch_name, nb::none()) : nb::none();
     dtype.hash =
         nb::hash(twin.is_none() ? nb::module_::import_("numpy").attr("dtype")(name.c_str()) : twin);
   }

@@ -2,7 +2,6 @@
 
 #include "convert.h"
 #include "ops/common.h"
-#include "runtime/arrays.h"
 
 namespace tegula::python {
 namespace {
@@ -18,7 +17,6 @@ Array array_of(const ir::ArrayView& view) {
 
 /// `part` lies within `whole`, which is what the call saw of `base`.
 nb::object view_within(nb::handle base, const ir::ArrayView& whole, Array part) {
-  part.strides = strides_of(part);
   if (numpy::is_array(base)) return numpy::view_within(base, part);
   if (is_device_array(base)) return device_view_within(base, std::move(part));
   const int64_t size = itemsize(part.dtype);

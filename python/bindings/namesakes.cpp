@@ -134,7 +134,7 @@ template <typename Test>
 bool tells_apart(nb::handle object, const Test& test) {
   if (!nb::isinstance<Tensor>(object) || !Trace::is_active() || test(object.type())) return false;
   const auto passes = [&](const char* library, const char* name) {
-    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), library);
+    const nb::handle module = loaded_module(library);
     return module.is_valid() && test(module.attr(name));
   };
   const bool in_numpy = passes("numpy", "ndarray");

@@ -74,7 +74,7 @@ bool dicts_trace_alike(nb::handle a, nb::handle b) {
 nb::object contents_of_tensor(nb::handle tensor) {
   try {
     const nb::object row = tensor.attr("detach")().attr("cpu")().attr("flatten")();
-    const nb::handle torch = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    const nb::handle torch = loaded_module("torch");
     const nb::object bytes =
         row.attr("clone")(nb::arg("memory_format") = torch.attr("contiguous_format"))
             .attr("view")(torch.attr("uint8"));

@@ -21,6 +21,11 @@ inline nb::object checked(PyObject* result) {
 /// A reference that is never dropped, for statics that would outlive the interpreter.
 inline nb::handle forever(nb::object object) { return object.release(); }
 
+/// Null unless the user has imported it.
+inline nb::handle loaded_module(const char* name) {
+  return PyDict_GetItemString(PyImport_GetModuleDict(), name);
+}
+
 inline std::string class_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 inline nb::object tuple_of(std::span<const int64_t> sizes) {

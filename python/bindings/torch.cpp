@@ -98,9 +98,9 @@ bool is_out_of_memory(const nb::python_error& error) {
 
 bool is_tensor(nb::handle object) {
   if (api == nullptr) {
-    PyObject* loaded = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    if (loaded == nullptr || !nb::hasattr(loaded, "Tensor") ||
-        !nb::isinstance(object, nb::handle(loaded).attr("Tensor")))
+    const nb::handle loaded = loaded_module("torch");
+    if (!loaded.is_valid() || !nb::hasattr(loaded, "Tensor") ||
+        !nb::isinstance(object, loaded.attr("Tensor")))
       return false;
     api = new Torch(loaded);
   }

@@ -142,11 +142,6 @@ Sizes Region::indices() const {
   return scalars;
 }
 
-Scalar Region::spent() const {
-  return Scalar(std::make_shared<const ScalarState>(
-      ScalarState{ir::ScalarKind::Integer, ir::scalar_symbol(0), trace_, false, scope_}));
-}
-
 void Region::require_equal(const ir::Block& first, const ir::Block& second) const {
   const Node* different = first_difference(first, second);
   if (different == nullptr) return;

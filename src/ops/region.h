@@ -20,8 +20,6 @@ class Region {
   bool next();
   /// The loop variables, for the trace under way.
   Sizes indices() const;
-  /// A stand-in for a value that the body left in a name of the host language. Any use is refused.
-  Scalar spent() const;
 
  private:
   explicit Region(ir::Op op);
