@@ -141,11 +141,13 @@ TEGULA_API TegulaStatus tegula_export_plan(const TegulaExport* exported,
 /* How many results an export's plan has. An operator's has none, since it was given them. */
 TEGULA_API TegulaStatus tegula_plan_result_count(const TegulaPlan* plan, size_t* count);
 
-/* Describes the contiguous tensor that `tegula_run` needs for a result, with null `data`. Its
- * `shape` belongs to the plan. A scalar is a 0-d tensor on the CPU.
+/* Describes the dense tensor that `tegula_run` needs for a result, with null `data`. Its `shape`
+ * and `strides` belong to the plan, and `strides` is null unless the function gave the result
+ * another dim order. A scalar is a 0-d tensor on the CPU.
  *
  * A size that depends on tensor data is -1. Give such a result null `strides`, and a shape of your
- * own that says how much room it has: the run overwrites that with the true shape.
+ * own that says how much room it has: the run overwrites that with the true shape. If its
+ * `strides` are described as not null, give it an array for them, which the run fills in too.
  *
  * `same_as` gets -1, unless the function returns an argument or an earlier result again. It then
  * gets that one's position in the run's `tensors`, and one tensor must stand in both places. */

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tegula/ops.h"
+#include "tegula/step.h"
 
 namespace tegula {
 
@@ -34,7 +35,19 @@ class Plan {
     return call({Operand(arguments)...});
   }
 
+  /// What a call with these arguments would run, in order. Nothing is run, and a plan for a named
+  /// target takes host arrays, so this needs no GPU.
+  std::vector<PlanStep> steps_for(const Arguments& arguments) const;
+  template <typename... Args>
+  std::vector<PlanStep> steps(const Args&... arguments) const {
+    return steps_for({Operand(arguments)...});
+  }
+
+  /// Leaves out those that serve only other sizes than the ones it was compiled for.
   std::vector<Kernel> kernels() const;
+  /// One for each argument and each result. Only Python's exports have names; the rest are empty.
+  const std::vector<std::string>& argument_names() const { return argument_names_; }
+  const std::vector<std::string>& result_names() const { return result_names_; }
   /// What each kernel fuses and moves, why it is apart from the others, and why this plan was
   /// needed.
   std::string explain() const;
@@ -50,17 +63,29 @@ class Plan {
 
  private:
   friend class Function;
-  Plan(std::shared_ptr<const Variant> variant, std::string argument_kinds)
-      : variant_(std::move(variant)), argument_kinds_(std::move(argument_kinds)) {}
+  Plan(std::shared_ptr<const Variant> variant, std::string argument_kinds, const int64_t* symbols);
 
   std::shared_ptr<const Variant> variant_;
   std::string argument_kinds_;
+  std::vector<std::string> argument_names_;
+  std::vector<std::string> result_names_;
+  std::vector<size_t> kernels_;
+};
+
+/// How results lie in memory, but for those of `with_dim_order`.
+enum class ResultOrder : uint8_t {
+  Contiguous,
+  Keep,  ///< dense, with the dims in the order of the arguments that each result comes from
 };
 
 struct JitOptions {
   /// True makes all sizes run-time values, false none. By default leading sizes are run-time
   /// values, and a last size is a constant for its first four values.
-  std::optional<bool> dynamic;
+  std::optional<bool> dynamic = {};
+  ResultOrder order = ResultOrder::Contiguous;
+  /// Times each new kernel's best few schedules on copies of the arguments, and keeps the winner in
+  /// the kernel cache. No result changes.
+  bool tune = false;
 };
 
 /// A traced function. Copies share their compiled kernels; all methods are safe from many threads.

@@ -199,6 +199,8 @@ std::vector<Tensor> chunk(In x, int64_t chunks, int64_t dim = 0);
 Tensor reshape(In x, const Sizes& shape, const OptionalSizes& valid_shape = {}, bool alias = false);
 Tensor flatten(In x, int64_t start_dim = 0, int64_t end_dim = -1);
 Tensor clone(In x);
+/// A copy whose dims lie in memory in this order, from the outermost, also when it is returned.
+Tensor with_dim_order(In x, const std::vector<int64_t>& order);
 Tensor expand(In x, const Sizes& shape, const OptionalSizes& valid_shape = {});
 Tensor block_broadcast(In x, const Scalar& width);
 Tensor repeat_interleave(In x, const Scalar& repeats, OptionalDim dim = {});

@@ -12,4 +12,5 @@
 #include "tegula/profile.h"  // IWYU pragma: export
 #include "tegula/runtime.h"  // IWYU pragma: export
 #include "tegula/scalar.h"   // IWYU pragma: export
+#include "tegula/step.h"     // IWYU pragma: export
 #include "tegula/tensor.h"   // IWYU pragma: export

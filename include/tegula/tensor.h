@@ -78,8 +78,8 @@ class Tensor {
   bool is_traced() const;
   /// Of the real array; an error for a traced tensor.
   Device device() const;
-  /// The real array; an error for a traced tensor. An op's result is contiguous, so for a view that
-  /// is not, each call brings a read-only copy up to date.
+  /// The real array; an error for a traced tensor. For a view that is not
+  /// contiguous, each call brings a read-only copy up to date.
   const Array& array() const;
 
   const TensorState& state() const { return *state_; }

@@ -22,6 +22,20 @@ struct Imported {
   bool needs_gradients = false;
 };
 
+/// Of a new dense array.
+struct Extents {
+  std::span<const int64_t> shape;
+  /// An ir::DimOrder.
+  std::span<const int> order = {};
+
+  /// In elements.
+  std::array<int64_t, ir::kMaxRank> strides() const {
+    std::array<int64_t, ir::kMaxRank> strides{};
+    ir::fill_dense_strides(shape, order, strides.data());
+    return strides;
+  }
+};
+
 /// A NumPy array, a PyTorch tensor, or another producer of DLPack.
 bool is_array(nb::handle object);
 void import_array(nb::handle object, Imported& imported);
@@ -35,7 +49,7 @@ namespace numpy {
 void load();
 bool is_array(nb::handle object);
 void import_array(nb::handle object, Imported& imported);
-nb::object new_array(DType dtype, std::span<const int64_t> shape, void*& data);
+nb::object new_array(DType dtype, const Extents& extents, void*& data);
 /// An array of the elements that `part` describes, which keeps `base` alive.
 nb::object view_within(nb::handle base, const Array& part);
 }  // namespace numpy
@@ -43,8 +57,8 @@ nb::object view_within(nb::handle base, const Array& part);
 namespace torch {
 bool is_tensor(nb::handle object);
 void import_tensor(nb::handle object, Imported& imported);
-/// Contiguous. `model`, if not null, is a contiguous tensor of the same shape and dtype.
-nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape, nb::handle model,
+/// `model`, if not null, is a tensor of the same shape, strides and dtype.
+nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::handle model,
                       void*& data);
 /// The uint8 tensor as pairs of float4_e2m1.
 nb::object as_float4(nb::handle bytes);
@@ -56,7 +70,7 @@ void* current_stream(Device device);
 namespace cupy {
 bool is_array(nb::handle object);
 void* current_stream(Device device);
-nb::object new_array(Device device, DType dtype, std::span<const int64_t> shape, void*& data);
+nb::object new_array(Device device, DType dtype, const Extents& extents, void*& data);
 }  // namespace cupy
 
 namespace dlpack {
@@ -73,8 +87,7 @@ void drop_finished();
 }  // namespace dlpack
 
 /// A tg.DeviceArray for the legacy default stream.
-nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
-                            void*& data);
+nb::object new_device_array(Device device, DType dtype, const Extents& extents, void*& data);
 bool is_device_array(nb::handle object);
 /// As `numpy::view_within`.
 nb::object device_view_within(nb::handle base, Array part);

@@ -20,10 +20,11 @@ void* current_stream(Device device) {
   return pointer_of(module().attr("cuda").attr("get_current_stream")(device.cuda_index));
 }
 
-nb::object new_array(Device device, DType dtype, std::span<const int64_t> shape, void*& data) {
+nb::object new_array(Device device, DType dtype, const Extents& extents, void*& data) {
+  const std::vector<int64_t> order(extents.order.begin(), extents.order.end());
   nb::object array =
       nb::module_::import_("tegula._cuda")
-          .attr("cupy_empty")(device.cuda_index, tuple_of(shape),
+          .attr("cupy_empty")(device.cuda_index, tuple_of(extents.shape), tuple_of(order),
                               from_text(ir::bit_width(dtype) == 4 ? "uint8" : numpy_name(dtype)));
   data = pointer_of(nb::object(array.attr("data")));
   return array;

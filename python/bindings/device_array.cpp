@@ -59,10 +59,10 @@ nb::object export_array(const DeviceArray& self, nb::handle stream, nb::handle m
 
 }  // namespace
 
-nb::object new_device_array(Device device, DType dtype, std::span<const int64_t> shape,
-                            void*& data) {
-  Array array = allocate_array(
-      {device}, ir::bit_width(dtype) == 4 || dtype == hifloat8 ? uint8 : dtype, shape);
+nb::object new_device_array(Device device, DType dtype, const Extents& extents, void*& data) {
+  Array array =
+      allocate_array({device}, ir::bit_width(dtype) == 4 || dtype == hifloat8 ? uint8 : dtype,
+                     extents.shape, extents.order);
   array.strides = strides_of(array);
   data = array.data;
   return nb::cast(DeviceArray{std::move(array)});

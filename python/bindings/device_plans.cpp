@@ -49,10 +49,12 @@ class ShimHost final : public Host {
         results_(variant_of(call.plan).traced().results),
         caller_(caller) {}
 
-  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override {
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                        std::span<const int> order) override {
     if (results_.at(position).packed_dtype == float4_e2m1) dtype = float4_e2m1;
     void* data = nullptr;
-    if (!caller_.allocate_output(position, static_cast<int>(dtype), shape.data(),
+    const auto strides = Extents{shape, order}.strides();
+    if (!caller_.allocate_output(position, static_cast<int>(dtype), shape.data(), strides.data(),
                                  static_cast<int>(shape.size()), &data))
       throw Refused();
     return data;
@@ -122,7 +124,8 @@ bool allocate_outputs(const api::Call& call, api::Caller& caller) noexcept {
       if (!is_possible || output == nullptr || output->slot >= script.first_temporary) continue;
       SmallBuffer<int64_t, ir::kMaxRank> shape;
       for (const ir::Expr& size : output->shape) shape.append() = ir::evaluate(size, call.symbols);
-      host.allocate_output(output->slot - script.first_output, output->dtype, shape.span());
+      host.allocate_output(output->slot - script.first_output, output->dtype, shape.span(),
+                           output->order);
     }
   });
   return is_possible;

@@ -98,12 +98,12 @@ class Call {
     return *entry_->variant;
   }
 
-  void require_fit(const Plan& plan) {
+  void require_fit(const Plan& plan, PlanUse use = PlanUse::Run) {
     take_leaves();
     if (!leaves_.matches(plan.key))
       reject_plan_call("they nest differently, or one that it specialised on has another value");
     bind_plan_call(*plan.variant, plan.argument_kinds, plan.argument_kinds, leaves_.arguments(),
-                   symbols_);
+                   symbols_, use);
     attachment_ = plan.attachment;
     const Attachment& attachment = Attachment::of(attachment_);
     if (attachment.holds()) return;
@@ -113,11 +113,21 @@ class Call {
                                "compiles again. Compile another, or call the function itself")));
   }
 
+  std::vector<PlanStep> steps(const Plan& plan) {
+    require_fit(plan, PlanUse::Preview);
+    return plan.variant->steps(symbols_.data(), leaves_.arguments().device());
+  }
+
   Plan plan(const Variant& selected, const std::string& target) const {
     const std::shared_ptr<const Variant> variant =
         target.empty() ? entry_->variant : selected.retargeted(target);
     compile(*variant);
-    return {nb::borrow(self_), specialization_->key, variant, leaves_.argument_kinds(),
+    return {nb::borrow(self_),
+            specialization_->key,
+            variant,
+            leaves_.argument_kinds(),
+            names(),
+            variant->kernels_for(symbols_.data()),
             nb::borrow(attachment_)};
   }
 
@@ -135,6 +145,7 @@ class Call {
   }
 
   void verify(const Variant& variant) const {
+    if (variant.is_tuned()) compile(variant);
     const Stream stream = leaves_.choose_stream();
     const nb::gil_scoped_release unlocked;
     variant.verify(leaves_.arguments(), stream);
@@ -194,6 +205,16 @@ class Call {
     }
   }
 
+  PlanNames names() const {
+    PlanNames names;
+    for (size_t i = 0; i < slots_.values.size(); ++i) {
+      const Parameter& parameter = function_.parameters_.list[i];
+      name_leaves(slots_.values[i], parameter.is_size, to_text(parameter.name), names.arguments);
+    }
+    Attachment::of(attachment_).layout.name_leaves("", names.results);
+    return names;
+  }
+
   nb::object run_body(std::span<const nb::object> values, bool is_inlined) const {
     if (function_.native_) {
       const OpScope scope(here(function_.name_));
@@ -244,10 +265,16 @@ class Call {
         watch.line_that_needed(cause.symbol, entry_->variant->traced().signature));
   }
 
-  static void compile(const Variant& variant) {
+  void compile(const Variant& variant) const {
     if (variant.is_compiled()) return;
+    const Stream stream = variant.is_tuned() ? leaves_.choose_stream() : Stream();
     const nb::gil_scoped_release unlocked;
-    variant.executable();
+    variant.compile(
+        leaves_.arguments(), stream, [&](int done, int total, const std::string& remark) {
+          const nb::gil_scoped_acquire locked;
+          nb::module_::import_("tegula._progress")
+              .attr("show_progress")(from_text(function_.name_), done, total, from_text(remark));
+        });
   }
 
   template <typename Run>
@@ -337,7 +364,9 @@ nb::object owner_of_defaults(nb::handle callable) {
 
 void bind_function(nb::module_& module) {
   bind_attachment(module);
-  bind_plan(module, call_plan);
+  bind_plan(module, call_plan, [](const Plan& plan, nb::handle arguments, nb::handle keywords) {
+    return Call(plan.function, arguments.ptr(), keywords.ptr()).steps(plan);
+  });
   bind_device_plans(module);
   using Self = nb::pointer_and_handle<Function>;
   static const std::array<PyType_Slot, 5> slots = {
@@ -354,12 +383,17 @@ void bind_function(nb::module_& module) {
       .def(
           "__init__",
           [](Function* self, nb::handle name, nb::handle body, const nb::list& described,
-             std::optional<bool> dynamic) {
+             std::optional<bool> dynamic, bool keeps_order, bool tunes) {
             Parameters parameters = parameters_from(described);
             parameters.function = owner_of_defaults(body);
-            new (self) Function(to_text(name), std::move(parameters), dynamic, is_ours(body));
+            const JitOptions options{
+                .dynamic = dynamic,
+                .order = keeps_order ? ResultOrder::Keep : ResultOrder::Contiguous,
+                .tune = tunes};
+            new (self) Function(to_text(name), std::move(parameters), options, is_ours(body));
           },
-          nb::arg("name"), nb::arg("body"), nb::arg("parameters"), nb::arg("dynamic").none())
+          nb::arg("name"), nb::arg("body"), nb::arg("parameters"), nb::arg("dynamic").none(),
+          nb::arg("keeps_order") = false, nb::arg("tunes") = false)
       .def("__repr__",
            [](Self self) {
              return from_text(text("<tegula function ",

@@ -13,14 +13,14 @@ class Function {
   using NativeBody = std::function<nb::object(std::span<const nb::object>)>;
 
   /// The function is the Python object's `__wrapped__`.
-  Function(std::string name, Parameters parameters, std::optional<bool> dynamic, bool is_ours)
+  Function(std::string name, Parameters parameters, const JitOptions& options, bool is_ours)
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
         is_ours_(is_ours),
-        traces_(dynamic, is_ours ? kMostVariantsOfOurs : kMostVariants) {}
-  Function(std::string name, Parameters parameters, std::optional<bool> dynamic, NativeBody native,
+        traces_(options, is_ours ? kMostVariantsOfOurs : kMostVariants) {}
+  Function(std::string name, Parameters parameters, const JitOptions& options, NativeBody native,
            bool is_differentiable)
-      : Function(std::move(name), std::move(parameters), dynamic, /*is_ours=*/true) {
+      : Function(std::move(name), std::move(parameters), options, /*is_ours=*/true) {
     native_ = std::move(native);
     is_differentiable_ = is_differentiable;
   }

@@ -16,10 +16,11 @@ PythonHost::~PythonHost() {
   for (PyObject* output : outputs_.span()) Py_XDECREF(output);
 }
 
-void* PythonHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape) {
+void* PythonHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                                  std::span<const int> order) {
   lock();
   void* data = nullptr;
-  nb::object array = new_array(dtype, shape, data);
+  nb::object array = new_array(dtype, {shape, order}, data);
   while (outputs_.size() <= static_cast<size_t>(position)) outputs_.append() = nullptr;
   outputs_[position] = array.release().ptr();
   return data;
@@ -30,7 +31,7 @@ void* PythonHost::allocate_workspace(size_t bytes) {
   lock();
   const std::array shape = {std::max<int64_t>(static_cast<int64_t>(bytes), 1)};
   void* data = nullptr;
-  nb::object tensor = torch::new_tensor(stream().device, uint8, shape, {}, data);
+  nb::object tensor = torch::new_tensor(stream().device, uint8, {shape}, {}, data);
   torch_workspace_.emplace_back(data, std::move(tensor));
   return data;
 }
@@ -80,27 +81,26 @@ nb::object PythonHost::result(const ir::Result& result, const int64_t* symbols) 
                                                             : leaves_.array(result.position));
 }
 
-nb::object PythonHost::new_array(DType dtype, std::span<const int64_t> shape, void*& data) const {
+nb::object PythonHost::new_array(DType dtype, const Extents& extents, void*& data) const {
   const Device device = stream().device;
   switch (leaves_.framework()) {
     case Framework::Torch:
-      return torch::new_tensor(device, dtype, shape, model_for(dtype, shape), data);
-    case Framework::CuPy: return cupy::new_array(device, dtype, shape, data);
-    case Framework::DLPack: return new_device_array(device, dtype, shape, data);
-    default: return numpy::new_array(dtype, shape, data);
+      return torch::new_tensor(device, dtype, extents, model_for(dtype, extents), data);
+    case Framework::CuPy: return cupy::new_array(device, dtype, extents, data);
+    case Framework::DLPack: return new_device_array(device, dtype, extents, data);
+    default: return numpy::new_array(dtype, extents, data);
   }
 }
 
-nb::handle PythonHost::model_for(DType dtype, std::span<const int64_t> shape) const {
+nb::handle PythonHost::model_for(DType dtype, const Extents& extents) const {
   const std::span<const ir::ArrayView> arrays = leaves_.arguments().arrays;
+  const auto strides = extents.strides();
   for (size_t i = 0; i < arrays.size(); ++i) {
     const ir::ArrayView& array = arrays[i];
     bool same = !array.packing.is_packed() && array.dtype == dtype && !array.read_only &&
-                static_cast<size_t>(array.rank) == shape.size();
-    int64_t dense = 1;
-    for (int dim = array.rank - 1; same && dim >= 0; dense *= shape[dim--]) {
-      same = array.shape[dim] == shape[dim] && array.strides[dim] == dense;
-    }
+                static_cast<size_t>(array.rank) == extents.shape.size();
+    for (int dim = 0; same && dim < array.rank; ++dim)
+      same = array.shape[dim] == extents.shape[dim] && array.strides[dim] == strides[dim];
     if (same) return leaves_.array(i);
   }
   return {};

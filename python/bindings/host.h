@@ -17,7 +17,8 @@ class PythonHost final : public Host {
   PythonHost& operator=(const PythonHost&) = delete;
   ~PythonHost() override;
 
-  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override;
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                        std::span<const int> order) override;
   void* allocate_workspace(size_t bytes) override;
   void release_workspace(void* block) noexcept override;
 
@@ -53,9 +54,9 @@ class PythonHost final : public Host {
     return stream().device.is_cuda() && leaves_.framework() == Framework::Torch;
   }
 
-  nb::object new_array(DType dtype, std::span<const int64_t> shape, void*& data) const;
+  nb::object new_array(DType dtype, const Extents& extents, void*& data) const;
   /// An argument that is just like the output.
-  nb::handle model_for(DType dtype, std::span<const int64_t> shape) const;
+  nb::handle model_for(DType dtype, const Extents& extents) const;
 
   Leaves& leaves_;
   SmallBuffer<PyObject*, 8> outputs_;

@@ -3,8 +3,7 @@
 
 #include "insight/survey.h"
 #include "python.h"
-#include "runtime/disk_cache.h"
-#include "support/sha256.h"
+#include "resources/disk_cache.h"
 #include "tegula/profile.h"
 
 namespace tegula::python {
@@ -24,9 +23,6 @@ nb::list rows_of(const Profile& profile) {
   }
   return rows;
 }
-
-/// Apart from the keys of kernels.
-std::string note_key(nb::handle topic) { return sha256(text("note ", to_text(topic))); }
 
 }  // namespace
 
@@ -56,12 +52,11 @@ void bind_insight(nb::module_& module) {
   });
   module.def("clear_cache", [] { DiskCache().clear(); });
   module.def("recall", [](nb::handle topic) {
-    const std::optional<std::string> note = DiskCache().find(note_key(topic));
+    const std::optional<std::string> note = DiskCache().recall(to_text(topic));
     return note ? from_text(*note) : nb::none();
   });
   module.def("remember", [](nb::handle topic, nb::handle note) {
-    const DiskCache cache;
-    cache.publish(cache.work_folder().write("note", to_text(note)), {note_key(topic)});
+    DiskCache().remember(to_text(topic), to_text(note));
   });
 }
 

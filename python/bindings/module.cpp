@@ -138,10 +138,11 @@ void bind_runtime(nb::module_& module) {
   });
   module.def("supported_isas", [] {
     nb::list names;
-    for (const cpu::Isa isa : cpu::supported_isas()) names.append(from_text(cpu::name(isa)));
+    for (const std::string_view isa : cpu::supported_isas()) names.append(from_text(isa));
     return names;
   });
   module.def("is_tracing", Trace::is_active);
+  module.def("is_tracing_for_cpu", [] { return !Trace::current().device().is_cuda(); });
   Context<NoCompile>::bind(
       module, "no_compile",
       "A context in which a kernel that this thread would have to compile is a "

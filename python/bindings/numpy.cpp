@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "arrays.h"
-#include "runtime/allocator.h"
+#include "resources/allocator.h"
 #include "support/float_environment.h"
 
 namespace tegula::python {
@@ -164,12 +164,17 @@ void import_array(nb::handle object, Imported& imported) {
   imported.view.read_only = true;
 }
 
-nb::object new_array(DType dtype, std::span<const int64_t> shape, void*& data) {
-  data = allocate_host(byte_count(dtype, shape));
+nb::object new_array(DType dtype, const Extents& extents, void*& data) {
+  data = allocate_host(byte_count(dtype, extents.shape));
   PyObject* capsule = PyCapsule_New(
       data, nullptr, [](PyObject* self) { release_host(PyCapsule_GetPointer(self, nullptr)); });
   if (capsule == nullptr) release_host(data);
-  return array_over(checked(capsule), dtype, shape, nullptr, data, kWritable);
+  nb::object owner = checked(capsule);
+  if (extents.order.empty())
+    return array_over(std::move(owner), dtype, extents.shape, nullptr, data, kWritable);
+  auto strides = extents.strides();
+  for (int64_t& stride : strides) stride *= itemsize(dtype);
+  return array_over(std::move(owner), dtype, extents.shape, strides.data(), data, kWritable);
 }
 
 nb::object view_within(nb::handle base, const Array& part) {

@@ -44,7 +44,7 @@ void OpTable::add(const char* name, std::string_view signature, const std::strin
   types["return"] = result;
   const bool spreads = parameters.last_spreads;
   const nb::object op = nb::cast(Function(
-      name, std::move(parameters), std::nullopt,
+      name, std::move(parameters), {},
       [body, names](std::span<const nb::object> values) { return body(values, names); },
       family_ == Family::Operators));
   op.attr("__name__") = name;

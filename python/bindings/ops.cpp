@@ -238,6 +238,9 @@ void def_shapes(OpTable& t) {
   });
   t.def("flatten", "x, start_dim=0, end_dim=-1", "A reshape that joins a run of dims.", flatten);
   t.def("clone", "x", "A copy.", clone);
+  t.def("with_dim_order", "x, *order",
+        "A copy whose dims lie in memory in `order`, from the outermost, also when it is returned.",
+        with_dim_order);
   t.def("expand", "x, *shape, valid_shape=None", "x broadcast to `shape`, where -1 keeps a size.",
         expand);
   t.def("block_broadcast", "x, width", "A new last dim holding `width` copies of each element.",

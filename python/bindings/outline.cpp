@@ -1,12 +1,15 @@
 // What a framework needs to make an operator of a function: the shapes of its results without any
 // data, and a way to hold it to its schema.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <set>
 
 #include "convert.h"
+#include "ops/kept_order.h"
 #include "ops/magnitudes.h"
 
 namespace tegula::python {
@@ -80,6 +83,12 @@ class ForeignSizes {
 };
 
 using Described = std::pair<nb::object, std::vector<nb::object>>;
+/// A dtype, a shape and a dim order.
+using Outlined = std::tuple<nb::object, std::vector<nb::object>, ir::DimOrder>;
+
+/// What the results of a function with `order="keep"` depend on: its `dynamic`, since a dim that
+/// always has one element has no place in an order, and the strides of each array.
+using Kept = std::pair<std::optional<bool>, std::vector<std::vector<int64_t>>>;
 
 /// A contiguous array at `address`, which is never read.
 ir::ArrayView view_of(const Described& array, const ForeignSizes& sizes, uintptr_t address) {
@@ -104,51 +113,59 @@ ir::ArrayView view_of(const Described& array, const ForeignSizes& sizes, uintptr
   return view;
 }
 
-Described describe(const ir::Traced& traced, const ir::Result& result, ForeignSizes& sizes) {
+Outlined describe(const ir::Traced& traced, const ir::Result& result, ForeignSizes& sizes) {
   const auto buffer = std::ranges::find_if(traced.program.buffers, [&](const ir::Buffer& b) {
     return b.kind == ir::Buffer::Kind::Output && b.position == result.position;
   });
   ensure(result.kind == ir::Result::Kind::Output, "an outlined result is not a new tensor");
   const DType dtype = result.packed_dtype == uint8 ? buffer->dtype : result.packed_dtype;
-  Described described(nb::borrow(dtype_object(dtype)), {});
-  for (const Expr& size : buffer->shape) described.second.push_back(sizes.translate(size));
-  return described;
+  std::vector<nb::object> shape;
+  for (const Expr& size : buffer->shape) shape.push_back(sizes.translate(size));
+  return {nb::borrow(dtype_object(dtype)), shape, ir::canonical_order(buffer->order)};
 }
 
-std::vector<Described> outline(nb::handle name, const nb::callable& body,
-                               const std::vector<Described>& arrays,
-                               const std::vector<nb::object>& integers, nb::handle algebra) {
+std::vector<Outlined> outline(nb::handle name, const nb::callable& body,
+                              const std::vector<Described>& arrays,
+                              const std::vector<nb::object>& integers, nb::handle algebra,
+                              const std::optional<Kept>& kept) {
   const Trace::Active active;
   ForeignSizes sizes(Trace::current(), algebra);
   std::vector<Tensor> tensors;
   std::vector<Scalar> scalars;
+  std::vector<ir::ArrayView> views;
+  std::vector<int64_t> numbers;
+  const std::optional<bool> dynamic = kept ? kept->first : false;
   uintptr_t address = 0;
   for (const Described& array : arrays) {
     const OpScope scope(here(to_text(name)));
-    const ir::ArrayView view = view_of(array, sizes, address);
+    ir::ArrayView& view = views.emplace_back(view_of(array, sizes, address));
+    if (kept) std::copy_n(kept->second.at(tensors.size()).begin(), view.rank, view.strides.begin());
     address = reinterpret_cast<uintptr_t>(view.byte_range().second);
     unsigned constant_dims = 0;
     for (int dim = 0; dim < view.rank; ++dim) {
       sizes.define(active->builder().program().symbol_count + dim, array.second[dim]);
-      if (PyLong_CheckExact(array.second[dim].ptr())) constant_dims |= 1U << dim;
+      const bool is_constant = dynamic ? !*dynamic : dim == view.rank - 1;
+      if (is_constant && PyLong_CheckExact(array.second[dim].ptr())) constant_dims |= 1U << dim;
     }
     tensors.push_back(active->add_array(view, constant_dims));
   }
   for (const nb::object& integer : integers) {
     sizes.define(active->builder().program().symbol_count, integer);
-    scalars.push_back(active->add_scalar(ir::ScalarKind::Integer, sizes.example(integer)));
+    numbers.push_back(sizes.example(integer));
+    scalars.push_back(active->add_scalar(ir::ScalarKind::Integer, numbers.back()));
   }
 
   const nb::object returned = body(to_python(tensors), to_python(scalars));
   const OpScope scope(here(to_text(name)));
-  const ir::Traced traced = active->finish(Convert<OperandList>::from(returned, "the results"));
+  ir::Traced traced = active->finish(Convert<OperandList>::from(returned, "the results"));
+  if (kept) ops::keep_dim_orders(traced, {views, numbers});
   for (const auto& [symbol, value] : traced.signature.definitions)
     sizes.define(symbol, sizes.translate(value));
   for (const Expr& guard : traced.signature.guards) {
     // The real call checks a limit, which here would fix every size in it.
     if (!ops::is_limit(guard)) sizes.assume(sizes.translate(guard), Py_NE, 0);
   }
-  std::vector<Described> results;
+  std::vector<Outlined> results;
   results.reserve(traced.results.size());
   for (const ir::Result& result : traced.results)
     results.push_back(describe(traced, result, sizes));
@@ -180,9 +197,11 @@ int64_t count_argument_writes() {
 }  // namespace
 
 void bind_outline(nb::module_& module) {
-  module.def("outline", outline,
+  module.def("outline", outline, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg("kept") = nb::none(),
              "Traces `body(tensors, scalars)` on arrays that are only (dtype, shape), and on "
-             "integers, and describes the new tensors that it returns in the same way. Sizes that "
+             "integers, and describes the new tensors that it returns as (dtype, shape, dim "
+             "order). Sizes that "
              "are not ints are symbolic, and are handled by `algebra`.");
   module.def("unaliased", unaliased,
              "The traced tensors, with a copy for each that shares memory with an argument or with "

@@ -1,5 +1,7 @@
 #include "plan.h"
 
+#include <nanobind/stl/optional.h>
+
 #include "convert.h"
 #include "export/folder.h"
 #include "host.h"
@@ -26,7 +28,12 @@ Plan load(nb::handle folder) {
     const nb::gil_scoped_release unlocked;
     return load_export(path);
   }();
-  return {{}, {}, std::move(loaded.variant), std::move(loaded.argument_kinds)};
+  return {.function = {},
+          .key = {},
+          .variant = loaded.variant,
+          .argument_kinds = std::move(loaded.argument_kinds),
+          .names = std::move(loaded.names),
+          .kernels = loaded.variant->kernels_for(nullptr)};
 }
 
 /// Adds one argument of a loaded plan, and returns its letter.
@@ -50,13 +57,11 @@ char add_leaf(Leaves& leaves, nb::handle argument) {
        ". A loaded plan takes only its arrays and run-time scalars, flattened");
 }
 
-}  // namespace
-
-nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords) {
+void bind_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords, Leaves& leaves,
+                 Symbols& symbols, PlanUse use) {
   if (Trace::is_active()) fail(ErrorKind::Trace, "[Plan] a plan cannot run inside a jit function");
   if (keywords.is_valid() && nb::len(keywords) > 0)
     fail(ErrorKind::Type, "[Plan] a loaded plan takes its arguments by position");
-  Leaves leaves;
   ArgumentKinds kinds;
   for (const nb::handle argument : arguments) {
     try {
@@ -65,9 +70,51 @@ nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywor
       fail(error.kind(), "[Plan] argument ", kinds.size(), " ", error.what());
     }
   }
-  Symbols symbols;
-  bind_plan_call(*plan.variant, plan.argument_kinds, kinds, leaves.arguments(), symbols);
+  bind_plan_call(*plan.variant, plan.argument_kinds, kinds, leaves.arguments(), symbols, use);
+}
 
+std::vector<PlanStep> steps_of_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords) {
+  Leaves leaves;
+  Symbols symbols;
+  bind_loaded(plan, arguments, keywords, leaves, symbols, PlanUse::Preview);
+  return plan.variant->steps(symbols.data(), leaves.arguments().device());
+}
+
+nb::list list_of(const std::vector<std::string>& names) {
+  nb::list list;
+  for (const std::string& name : names) list.append(from_text(name));
+  return list;
+}
+
+const char* kind_of(const PlanStep& step) {
+  return step.kind == PlanStep::Kind::Kernel ? "kernel" : "library";
+}
+
+void bind_step(nb::module_& module) {
+  nb::class_<PlanStep>(module, "Step", "One thing that a call of a plan would run.")
+      .def_prop_ro("kind", kind_of, "\"kernel\" or \"library\".")
+      .def_prop_ro(
+          "schedule", [](const PlanStep& step) { return from_text(step.schedule); },
+          "How a kernel was scheduled, or what a library is asked for.")
+      .def_ro("is_certain", &PlanStep::is_certain,
+              "False if tensor data decides whether it runs, or how often.")
+      .def_ro("blocks", &PlanStep::blocks,
+              "The size of a CUDA kernel's grid, unless tensor data decides it.")
+      .def_ro("registers", &PlanStep::registers, "Of each thread of a CUDA kernel.")
+      .def_ro("spill_bytes", &PlanStep::spill_bytes,
+              "The stack of each thread of a CUDA kernel: spilled registers, and arrays that could "
+              "not be kept in registers.")
+      .def("__repr__", [](const PlanStep& step) {
+        return from_text(text("<tegula step, ", kind_of(step), ": ", step.schedule, ">"));
+      });
+}
+
+}  // namespace
+
+nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords) {
+  Leaves leaves;
+  Symbols symbols;
+  bind_loaded(plan, arguments, keywords, leaves, symbols, PlanUse::Run);
   const ir::Traced& traced = plan.variant->traced();
   note_writes(traced.signature, leaves);
   PythonHost host(leaves);
@@ -80,7 +127,8 @@ nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywor
   return nb::tuple(results);
 }
 
-void bind_plan(nb::module_& module, ternaryfunc call) {
+void bind_plan(nb::module_& module, ternaryfunc call, StepsOf steps) {
+  bind_step(module);
   nb::class_<PlanKernel>(module, "Kernel", "One compiled kernel.")
       .def_ro("source", &PlanKernel::source, "Its generated C++.")
       .def_ro("binary", &PlanKernel::binary, "Its cubin; empty for the CPU.");
@@ -98,14 +146,32 @@ void bind_plan(nb::module_& module, ternaryfunc call) {
           [](const Plan& plan) {
             nb::list kernels;
             const Executable& executable = plan.variant->executable();
-            for (const codegen::KernelCode& code : executable.script().kernels) {
-              const std::string_view binary = executable.kernel(kernels.size()).binary();
+            const std::vector<codegen::KernelCode>& codes = executable.script().kernels;
+            for (const size_t i : plan.kernels) {
+              const std::string_view binary = executable.kernel(i).binary();
               kernels.append(
-                  PlanKernel{from_text(code.source), nb::bytes(binary.data(), binary.size())});
+                  PlanKernel{from_text(codes[i].source), nb::bytes(binary.data(), binary.size())});
             }
             return kernels;
           },
-          "The kernels, in the order of their launches.")
+          "The kernels, in the order of their launches. Those that serve only other sizes than the "
+          "ones it was compiled for are left out.")
+      .def(
+          "steps",
+          [steps](const Plan& plan, const nb::args& arguments, const nb::kwargs& keywords) {
+            const StepsOf steps_of = plan.function.is_valid() ? steps : steps_of_loaded;
+            nb::list list;
+            for (PlanStep& step : steps_of(plan, arguments, keywords)) list.append(std::move(step));
+            return list;
+          },
+          "What a call with these arguments would run, in order. Nothing is run, and a plan for a "
+          "named target takes host arrays, so this needs no GPU.")
+      .def_prop_ro(
+          "argument_names", [](const Plan& plan) { return list_of(plan.names.arguments); },
+          "Of the arrays and run-time scalars, flattened as an export takes them.")
+      .def_prop_ro(
+          "result_names", [](const Plan& plan) { return list_of(plan.names.results); },
+          "Of the results, flattened as an export gives them.")
       .def(
           "explain", [](const Plan& plan) { return from_text(plan.variant->explain()); },
           "What each kernel fuses and moves, why it is apart from the others, and why this plan "
@@ -123,7 +189,7 @@ void bind_plan(nb::module_& module, ternaryfunc call) {
           [](const Plan& plan, nb::handle folder) {
             const std::string path = path_of(folder, "Plan.export");
             const nb::gil_scoped_release unlocked;
-            write_export(*plan.variant, plan.argument_kinds, path);
+            write_export(*plan.variant, plan.argument_kinds, plan.names, path);
           },
           nb::arg("folder").none(),
           "Writes the plan to a folder, from which C, C++ or Python can run it without a compiler. "

@@ -11,6 +11,9 @@ struct Plan {
   Key key;
   std::shared_ptr<const Variant> variant;
   ArgumentKinds argument_kinds;
+  PlanNames names;
+  /// See Variant::kernels_for.
+  std::vector<size_t> kernels;
   /// An Attachment. Null if the plan was loaded.
   nb::object attachment = {};
 
@@ -23,8 +26,10 @@ struct Plan {
 
 nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords);
 
-/// `call` is the type's slot.
-void bind_plan(nb::module_& module, ternaryfunc call);
+/// `call` is the type's slot. `steps` serves the plans that were not loaded.
+using StepsOf = std::vector<PlanStep> (*)(const Plan& plan, nb::handle arguments,
+                                          nb::handle keywords);
+void bind_plan(nb::module_& module, ternaryfunc call, StepsOf steps);
 
 /// What the PyTorch device needs to run plans.
 void bind_device_plans(nb::module_& module);

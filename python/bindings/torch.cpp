@@ -27,6 +27,11 @@ struct Torch {
       dtypes.at(i) =
           forever(module.attr(numpy_name(ir::bit_width(dtype) == 4 ? uint8 : dtype).c_str()));
     }
+    for (size_t rank = 0; rank <= ir::kMaxRank; ++rank) {
+      const std::vector<int64_t> zeros(rank);
+      empty_arguments.at(rank) =
+          forever(nb::make_tuple(tuple_of(zeros), tuple_of(zeros), nb::none()));
+    }
     const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
     if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
       exchange = static_cast<const ExchangeApi*>(
@@ -36,20 +41,29 @@ struct Torch {
 
   nb::handle module;
   nb::handle tensor_type = forever(module.attr("Tensor"));
-  nb::handle empty = forever(module.attr("empty"));
+  /// What Inductor's code allocates with. It passes over the dispatcher, and so takes half the
+  /// time.
+  nb::handle empty_strided_cpu =
+      forever(module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu"));
+  nb::handle empty_strided = forever(module.attr("empty_strided"));
+  /// Its sizes, strides and dtype, by rank. It reads them at once and keeps none, so each call
+  /// refills the same tuples, under Python's lock.
+  std::array<nb::handle, ir::kMaxRank + 1> empty_arguments;
+  /// Descriptors, since looking a name up on each tensor costs as much as the answer.
+  nb::handle requires_grad = forever(tensor_type.attr("requires_grad"));
+  nb::handle is_neg = forever(tensor_type.attr("is_neg"));
+  nb::handle data_ptr = forever(tensor_type.attr("data_ptr"));
   nb::handle empty_like = forever(module.attr("empty_like"));
   nb::handle is_grad_enabled = forever(module.attr("is_grad_enabled"));
   nb::handle increment_version =
       forever(module.attr("autograd").attr("graph").attr("increment_version"));
   nb::handle forward_ad = forever(module.attr("autograd").attr("forward_ad"));
+  nb::handle forward_ad_globals = forever(forward_ad.attr("__dict__"));
   nb::handle device = forever(module.attr("device"));
-  nb::handle cpu = forever(device("cpu"));
-  nb::handle requires_grad = interned("requires_grad");
   nb::handle current_level = interned("_current_level");
-  nb::handle is_neg = interned("is_neg");
   nb::handle storage_offset = interned("storage_offset");
-  nb::handle empty_keywords =
-      forever(nb::make_tuple(interned("size"), interned("dtype"), interned("device")));
+  nb::handle strided_keywords = forever(
+      nb::make_tuple(interned("size"), interned("dtype"), interned("device"), interned("stride")));
   std::array<nb::handle, kDTypeCount> dtypes;
   const ExchangeApi* exchange = nullptr;
 };
@@ -72,9 +86,20 @@ dlpack::Tensor view_of(nb::handle tensor) {
   return view;
 }
 
+PyObject* call_method(nb::handle method, nb::handle tensor) {
+  PyObject* const self = tensor.ptr();
+  return PyObject_Vectorcall(method.ptr(), &self, 1, nullptr);
+}
+
+bool requires_grad(nb::handle tensor) {
+  PyObject* const property = api->requires_grad.ptr();
+  return checked(Py_TYPE(property)->tp_descr_get(property, tensor.ptr(), nullptr)).ptr() == Py_True;
+}
+
 bool has_tangent(nb::handle tensor) {
-  const nb::object level = nb::getattr(api->forward_ad, api->current_level);
-  return PyLong_AsLong(level.ptr()) >= 0 &&
+  PyObject* const level =
+      PyDict_GetItemWithError(api->forward_ad_globals.ptr(), api->current_level.ptr());
+  return (level == nullptr || PyLong_AsLong(level) >= 0) &&
          !api->forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none();
 }
 
@@ -94,6 +119,40 @@ bool is_out_of_memory(const nb::python_error& error) {
          to_text(error.value()).find("DefaultCPUAllocator: ") != std::string::npos;
 }
 
+void replace_item(PyObject* tuple, size_t position, nb::object item) {
+  PyObject* const old = PyTuple_GET_ITEM(tuple, position);
+  PyTuple_SET_ITEM(tuple, position, item.release().ptr());
+  Py_DECREF(old);
+}
+
+/// Both of these give null if PyTorch raises.
+PyObject* empty_on_cpu(DType dtype, const Extents& extents) {
+  const auto strides = extents.strides();
+  PyObject* const arguments = api->empty_arguments[extents.shape.size()].ptr();
+  for (size_t dim = 0; dim < extents.shape.size(); ++dim) {
+    replace_item(PyTuple_GET_ITEM(arguments, 0), dim,
+                 checked(PyLong_FromLongLong(extents.shape[dim])));
+    replace_item(PyTuple_GET_ITEM(arguments, 1), dim, checked(PyLong_FromLongLong(strides[dim])));
+  }
+  replace_item(arguments, 2, nb::borrow(api->dtypes[static_cast<size_t>(dtype)]));
+  return PyObject_Call(api->empty_strided_cpu.ptr(), arguments, nullptr);
+}
+
+PyObject* empty_on_gpu(Device device, DType dtype, const Extents& extents, nb::handle model) {
+  // `empty_like` has less to parse, but would make another of a subclass.
+  if (model.is_valid() && model.type().is(api->tensor_type))
+    return PyObject_CallOneArg(api->empty_like.ptr(), model.ptr());
+  const auto strides = extents.strides();
+  const nb::object sizes = tuple_of(extents.shape);
+  const nb::object steps = tuple_of(std::span(strides).first(extents.shape.size()));
+  const nb::object place = api->device("cuda", device.cuda_index);
+  const std::array arguments = {sizes.ptr(), api->dtypes[static_cast<size_t>(dtype)].ptr(),
+                                place.ptr(), steps.ptr()};
+  // By keyword, the sizes are parsed in two thirds of the time.
+  return PyObject_Vectorcall(api->empty_strided.ptr(), arguments.data(), 0,
+                             api->strided_keywords.ptr());
+}
+
 }  // namespace
 
 bool is_tensor(nb::handle object) {
@@ -109,17 +168,14 @@ bool is_tensor(nb::handle object) {
 
 void import_tensor(nb::handle object, Imported& imported) {
   imported.framework = Framework::Torch;
-  imported.needs_gradients =
-      checked(PyObject_GetAttr(object.ptr(), api->requires_grad.ptr())).ptr() == Py_True &&
-      api->is_grad_enabled().ptr() == Py_True;
+  imported.needs_gradients = requires_grad(object) && api->is_grad_enabled().ptr() == Py_True;
   if (imported.needs_gradients) return;
   if (has_tangent(object)) {
     fail(ErrorKind::Value,
          "has a tangent, but Tegula does not support forward-mode differentiation. detach() it");
   }
   // DLPack has no field for PyTorch's lazy negation.
-  const bool is_negated =
-      checked(PyObject_CallMethodNoArgs(object.ptr(), api->is_neg.ptr())).ptr() == Py_True;
+  const bool is_negated = checked(call_method(api->is_neg, object)).ptr() == Py_True;
   if (is_negated) imported.copy = object.attr("resolve_neg")();
 
   dlpack::describe(view_of(is_negated ? imported.copy : object), object, imported.view);
@@ -130,21 +186,11 @@ void import_tensor(nb::handle object, Imported& imported) {
   }
 }
 
-nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape, nb::handle model,
+nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::handle model,
                       void*& data) {
-  PyObject* made = nullptr;
-  // `empty_like` has less to parse, but would make another of a subclass.
-  if (model.is_valid() && model.type().is(api->tensor_type)) {
-    made = PyObject_CallOneArg(api->empty_like.ptr(), model.ptr());
-  } else {
-    const nb::object sizes = tuple_of(shape);
-    const nb::object place =
-        device.is_cuda() ? api->device("cuda", device.cuda_index) : nb::borrow(api->cpu);
-    const std::array arguments = {sizes.ptr(), api->dtypes[static_cast<size_t>(dtype)].ptr(),
-                                  place.ptr()};
-    // By keyword, the sizes are parsed in two thirds of the time.
-    made = PyObject_Vectorcall(api->empty.ptr(), arguments.data(), 0, api->empty_keywords.ptr());
-  }
+  const std::span<const int64_t> shape = extents.shape;
+  PyObject* const made =
+      device.is_cuda() ? empty_on_gpu(device, dtype, extents, model) : empty_on_cpu(dtype, extents);
   if (made == nullptr) {
     nb::python_error error;
     if (!is_out_of_memory(error)) throw std::move(error);
@@ -152,6 +198,11 @@ nb::object new_tensor(Device device, DType dtype, std::span<const int64_t> shape
          "]: ", to_text(error.value()));
   }
   nb::object tensor = nb::steal(made);
+  if (!device.is_cuda()) {
+    // No mode can have made this one fake, and its address alone is quicker to get than its view.
+    data = PyLong_AsVoidPtr(checked(call_method(api->data_ptr, tensor)).ptr());
+    return tensor;
+  }
   const dlpack::Tensor view = view_of(tensor);
   data = static_cast<char*>(view.data) + view.byte_offset;
   if (view.data == nullptr && byte_count(dtype, shape) > 0) {

@@ -28,7 +28,7 @@ std::shared_ptr<Specialization> Traces::specialization_for(const Leaves& leaves)
     if (leaves.matches(candidate->key)) return candidate;
   }
   return specializations_
-      .emplace(hash, std::make_shared<Specialization>(leaves.key(), dynamic_, capacity_))
+      .emplace(hash, std::make_shared<Specialization>(leaves.key(), options_, capacity_))
       ->second;
 }
 

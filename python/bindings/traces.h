@@ -29,8 +29,8 @@ struct Attachment {
 
 /// The variants for one key.
 struct Specialization {
-  Specialization(Key key, std::optional<bool> dynamic, size_t capacity)
-      : key(std::move(key)), dispatcher(dynamic, capacity) {}
+  Specialization(Key key, const JitOptions& options, size_t capacity)
+      : key(std::move(key)), dispatcher(options, capacity) {}
 
   Key key;
   Dispatcher dispatcher;
@@ -41,7 +41,7 @@ struct Specialization {
 /// Python's lock guards it, but any call may run Python code, and with it other threads.
 class Traces {
  public:
-  Traces(std::optional<bool> dynamic, size_t capacity) : dynamic_(dynamic), capacity_(capacity) {}
+  Traces(const JitOptions& options, size_t capacity) : options_(options), capacity_(capacity) {}
 
   /// Makes it if there is none.
   std::shared_ptr<Specialization> specialization_for(const Leaves& leaves);
@@ -51,7 +51,7 @@ class Traces {
   void traverse(Visitor& visit) const;
 
  private:
-  std::optional<bool> dynamic_;
+  JitOptions options_;
   size_t capacity_;
   /// By the hash of the key.
   std::unordered_multimap<size_t, std::shared_ptr<Specialization>> specializations_;

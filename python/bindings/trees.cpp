@@ -41,6 +41,15 @@ nb::list contents_of(nb::handle container) {
   return contents;
 }
 
+/// `keys` is a dict's, as a tuple, and otherwise null.
+std::string item_name(const std::string& container, nb::handle type, nb::handle keys, size_t item) {
+  const nb::object labels =
+      keys.is_valid() ? nb::borrow(keys) : nb::getattr(type, "_fields", nb::none());
+  const bool is_labelled = PyTuple_Check(labels.ptr()) && item < nb::len(labels);
+  return text(container, container.empty() ? "" : ".",
+              is_labelled ? to_text(nb::str(nb::object(labels[item]))) : text(item));
+}
+
 void require_shallow(int depth) {
   if (depth > kDeepestNesting)
     fail(ErrorKind::Value, "nests containers more than ", kDeepestNesting, " deep");
@@ -169,6 +178,20 @@ Key Leaves::key() const {
   return key;
 }
 
+void name_leaves(nb::handle object, bool is_size, const std::string& name,
+                 std::vector<std::string>& names) {
+  const Kind kind = kind_of(object);
+  if (kind == Kind::NumPyScalar)
+    return name_leaves(numpy_scalar_value(object), is_size, name, names);
+  if (kind == Kind::Array || kind == Kind::Real || (kind == Kind::Integer && is_size))
+    names.push_back(name);
+  if (kind != Kind::Sequence && kind != Kind::Dict) return;
+  const nb::object keys = kind == Kind::Dict ? nb::object(nb::tuple(object)) : nb::object();
+  size_t position = 0;
+  for (const nb::handle item : kind == Kind::Dict ? object.attr("values")() : nb::borrow(object))
+    name_leaves(item, is_size, item_name(name, object.type(), keys, position++), names);
+}
+
 nb::object StandIns::replace(nb::handle object, bool is_size) {
   const Kind kind = kind_of(object);
   if (kind == Kind::NumPyScalar) return replace(numpy_scalar_value(object), is_size);
@@ -225,6 +248,12 @@ ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, in
        kind == Kind::Dict ? returned.attr("values")() : nb::borrow(returned)) {
     children_.emplace_back(item, leaves, depth + 1);
   }
+}
+
+void ResultLayout::name_leaves(const std::string& name, std::vector<std::string>& names) const {
+  if (position_ >= 0) names.push_back(name);
+  for (size_t i = 0; i < children_.size(); ++i)
+    children_[i].name_leaves(item_name(name, type_, keys_, i), names);
 }
 
 void ResultLayout::traverse(Visitor& visit) const {

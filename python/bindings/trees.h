@@ -64,6 +64,11 @@ class Leaves {
   bool lacks_data_ = false;
 };
 
+/// Adds a name for each array and run-time scalar in the argument called `name`: that, and then the
+/// keys, fields and positions that lead to it, with dots between.
+void name_leaves(nb::handle object, bool is_size, const std::string& name,
+                 std::vector<std::string>& names);
+
 /// Rebuilds arguments, in the order that `Leaves` saw them, around stand-ins for the leaves.
 class StandIns {
  public:
@@ -99,6 +104,9 @@ class ResultLayout {
       PyTuple_SET_ITEM(items.ptr(), i, children_[i].build(leaf).release().ptr());
     return container_like(type_, keys_, std::move(items));
   }
+
+  /// As the function of this name does for arguments.
+  void name_leaves(const std::string& name, std::vector<std::string>& names) const;
 
   void traverse(Visitor& visit) const;
 

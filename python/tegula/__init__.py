@@ -21,6 +21,7 @@ from tegula._core import Function as Function
 from tegula._core import Kernel as Kernel
 from tegula._core import Plan as Plan
 from tegula._core import Scalar as Scalar
+from tegula._core import Step as Step
 from tegula._core import Tensor as Tensor
 from tegula._core import bfloat16 as bfloat16
 from tegula._core import bool as bool

@@ -4,7 +4,6 @@ import functools
 import inspect
 import itertools
 import platform
-import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from tegula import _core
 from tegula._jit import jit
+from tegula._progress import show_progress
 from tegula.errors import CompileError, DeviceError, Error, InvalidTypeError, InvalidValueError
 
 Choice = dict[str, Any]
@@ -70,7 +70,7 @@ class Tuned:
         times: dict[int, float] = {}
         errors: list[Error] = []
         for number, choice in enumerate(choices):
-            _show_progress(name, number, len(choices), _describe(choice))
+            show_progress(name, number, len(choices), _describe(choice))
             try:
                 times[number] = self._function._seconds(*args, **kwargs, **choice)
             except (CompileError, DeviceError):
@@ -78,12 +78,12 @@ class Tuned:
             except Error as error:
                 errors.append(error)
         if not times:
-            _show_progress(name, len(choices), len(choices), "no candidate works")
+            show_progress(name, len(choices), len(choices), "no candidate works")
             raise errors[0]
         winner = min(times, key=times.__getitem__)
         verdict = f"{_describe(choices[winner])} takes {times[winner] * 1e3:.3g} ms"
         refused = f"; {len(errors)} refused" if errors else ""
-        _show_progress(name, len(choices), len(choices), verdict + refused)
+        show_progress(name, len(choices), len(choices), verdict + refused)
         return winner
 
 
@@ -134,14 +134,3 @@ def _processor() -> str:
 
 def _describe(choice: Choice) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in choice.items())
-
-
-def _show_progress(name: str, done: int, total: int, remark: str) -> None:
-    """A terminal sees one line that changes, and a log only its first and last states."""
-    width, is_terminal = 20, sys.stderr is not None and sys.stderr.isatty()
-    if sys.stderr is None or not (is_terminal or done in (0, total)):
-        return
-    bar = ("#" * (width * done // total)).ljust(width, ".")
-    start, end = ("\r\033[K", "\n" if done == total else "") if is_terminal else ("", "\n")
-    line = f"tuning {name!r} [{bar}] {done}/{total} {remark}"
-    print(start + line, end=end, file=sys.stderr, flush=True)

@@ -18,11 +18,15 @@ def library_folders() -> list[str]:
     return [folder for folder in folders if os.path.isdir(folder)]
 
 
-def cupy_empty(device: int, shape: tuple[int, ...], dtype: str) -> Any:
+def cupy_empty(device: int, shape: tuple[int, ...], order: tuple[int, ...], dtype: str) -> Any:
+    """`order` has the dims from the outermost in memory, or is empty for a contiguous array."""
     cupy = sys.modules["cupy"]
     try:
         with cupy.cuda.Device(device):
-            return cupy.empty(shape, dtype)
+            if not order:
+                return cupy.empty(shape, dtype)
+            memory = cupy.empty(tuple(shape[dim] for dim in order), dtype)
+            return memory.transpose([order.index(dim) for dim in range(len(order))])
     except MemoryError as error:
         raise OutOfMemoryError(
             f"CuPy cannot allocate an output of {dtype}{list(shape)}: {error}"

@@ -2,19 +2,33 @@
 
 import functools
 from collections.abc import Callable
-from typing import overload
+from typing import Literal, get_args, overload
 
 from tegula._core import Function
 from tegula.arguments import describe_parameters
-from tegula.errors import InvalidTypeError
+from tegula.errors import InvalidTypeError, InvalidValueError
+
+Order = Literal["contiguous", "keep"]
 
 
 @overload
-def jit(fn: Callable[..., object], *, dynamic: bool | None = None) -> Function: ...
-@overload
-def jit(*, dynamic: bool | None = None) -> Callable[[Callable[..., object]], Function]: ...
 def jit(
-    fn: Callable[..., object] | None = None, *, dynamic: bool | None = None
+    fn: Callable[..., object],
+    *,
+    dynamic: bool | None = None,
+    order: Order = "contiguous",
+    tune: bool = False,
+) -> Function: ...
+@overload
+def jit(
+    *, dynamic: bool | None = None, order: Order = "contiguous", tune: bool = False
+) -> Callable[[Callable[..., object]], Function]: ...
+def jit(
+    fn: Callable[..., object] | None = None,
+    *,
+    dynamic: bool | None = None,
+    order: Order = "contiguous",
+    tune: bool = False,
 ) -> Function | Callable[[Callable[..., object]], Function]:
     """Traces `fn` and compiles it into fused kernels, when it is called on real arrays.
 
@@ -25,16 +39,29 @@ def jit(
     parameters annotated `Size` and leading sizes are run-time values. A last size is a constant
     for its first four values. `dynamic=True` makes all sizes run-time values, and `False` none.
     A change to a global, a closure or an attribute that the function read leads to a new trace.
+
+    Results are contiguous. With `order="keep"` each has its dims in memory in the order of the
+    arguments that it comes from, so channels-last in gives channels-last out.
+
+    With `tune=True`, each new kernel's best few schedules are timed on copies of the arguments.
+    The winner is kept in the kernel cache for this machine. No result changes.
     """
     if dynamic is not None and not isinstance(dynamic, bool):
         raise InvalidTypeError(f"[jit] dynamic must be True, False or None, got {dynamic!r}")
+    if not isinstance(tune, bool):
+        raise InvalidTypeError(f"[jit] tune must be True or False, got {tune!r}")
+    if order not in get_args(Order):
+        raise InvalidValueError(f"[jit] order must be 'contiguous' or 'keep', got {order!r}")
     if fn is None:
-        return functools.partial(jit, dynamic=dynamic)
+        return functools.partial(jit, dynamic=dynamic, order=order, tune=tune)
     try:
         parameters = describe_parameters(fn)
     except (TypeError, ValueError) as error:
         raise InvalidTypeError(f"[jit] needs a Python function, got {fn!r}") from error
-    function = Function(getattr(fn, "__name__", type(fn).__name__), fn, parameters, dynamic)
+    name = getattr(fn, "__name__", type(fn).__name__)
+    function = Function(name, fn, parameters, dynamic, keeps_order=order == "keep", tunes=tune)
     functools.update_wrapper(function, fn)
     function._dynamic = dynamic
+    function._order = order
+    function._tune = tune
     return function

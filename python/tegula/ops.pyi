@@ -1049,6 +1049,17 @@ def clone(x: Tensor) -> Tensor:
 @overload
 def clone(x: Operand) -> Any: ...
 @overload
+def with_dim_order(x: Tensor, order: int | Sequence[int]) -> Tensor:
+    """A copy whose dims lie in memory in `order`, from the outermost, also when it is
+    returned."""
+
+@overload
+def with_dim_order(x: Tensor, *order: int) -> Tensor: ...
+@overload
+def with_dim_order(x: Operand, order: int | Sequence[int]) -> Any: ...
+@overload
+def with_dim_order(x: Operand, *order: int) -> Any: ...
+@overload
 def expand(
     x: Tensor,
     shape: Integer | Sequence[Integer],
@@ -2200,6 +2211,12 @@ class _TensorMethods:
         """A reshape that joins a run of dims."""
     def clone(self) -> Tensor:
         """A copy."""
+    @overload
+    def with_dim_order(self, order: int | Sequence[int]) -> Tensor:
+        """A copy whose dims lie in memory in `order`, from the outermost, also when it is
+        returned."""
+    @overload
+    def with_dim_order(self, *order: int) -> Tensor: ...
     @overload
     def expand(
         self,

@@ -100,9 +100,12 @@ void scan_row(const Node& node, std::span<const Bits> row, Bits* out) {
   }
 }
 
-void sort_row(std::span<const Bits> keys, Bits* out) {
-  std::iota(out, out + keys.size(), 0);
-  std::stable_sort(out, out + keys.size(), [&](Bits a, Bits b) { return keys[a] < keys[b]; });
+void sort_row(const Node& node, std::span<const Bits> keys, std::span<Bits> out) {
+  std::vector<Bits> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](Bits position) { return keys[position]; });
+  for (size_t i = 0; i < out.size(); ++i)
+    out[i] = node.dtype == int64 ? order.at(i) : keys[order.at(i)];
 }
 
 class Interpreter {
@@ -130,6 +133,7 @@ class Interpreter {
       if (buffer.kind != Buffer::Kind::Output) continue;
       outputs.resize(std::max<size_t>(outputs.size(), buffer.position + 1));
       outputs[buffer.position] = std::move(memory(static_cast<int>(id)));
+      outputs[buffer.position].order = ir::canonical_order(buffer.order);
     }
     return outputs;
   }
@@ -267,9 +271,11 @@ class Interpreter {
       }
       case Op::Scan:
       case Op::Sort:
-        for (size_t start = 0; start < out.size(); start += result.shape.back()) {
-          const auto row = std::span(operands[0]->bits).subspan(start, result.shape.back());
-          node.op == Op::Scan ? scan_row(node, row, &out[start]) : sort_row(row, &out[start]);
+        for (size_t row = 0; row * result.shape.back() < out.size(); ++row) {
+          const int64_t length = operands[0]->shape.back();
+          const auto from = std::span(operands[0]->bits).subspan(row * length, length);
+          const auto to = std::span(out).subspan(row * result.shape.back(), result.shape.back());
+          node.op == Op::Scan ? scan_row(node, from, to.data()) : sort_row(node, from, to);
         }
         break;
       case Op::Matmul: out = multiply(node, operands); break;
@@ -416,10 +422,14 @@ std::vector<Memory> run(const ir::Program& program, std::span<const ir::ArrayVie
   return Interpreter(program, arrays, symbols, tree, races, observer, prints).run();
 }
 
-std::string format_position(size_t position, const std::vector<int64_t>& shape) {
+std::string format_position(size_t position, const std::vector<int64_t>& shape,
+                            std::span<const int> order) {
   std::vector<int64_t> index(shape.size());
-  for (size_t dim = shape.size(); dim-- > 0; position /= shape[dim])
+  for (int place = static_cast<int>(shape.size()) - 1; place >= 0; --place) {
+    const int dim = ir::dim_at(order, place);
     index[dim] = static_cast<int64_t>(position % shape[dim]);
+    position /= shape[dim];
+  }
   return text("[", join(index), "]");
 }
 

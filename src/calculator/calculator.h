@@ -15,8 +15,9 @@ struct Elements {
   std::vector<ir::Bits> bits;
 };
 
-/// As "[2, 0]", for a row-major position.
-std::string format_position(size_t position, const std::vector<int64_t>& shape);
+/// As "[2, 0]", for a position in memory that is dense in `order`.
+std::string format_position(size_t position, const std::vector<int64_t>& shape,
+                            std::span<const int> order = {});
 
 /// A buffer that the calculator allocated.
 struct Memory {
@@ -25,6 +26,8 @@ struct Memory {
   std::vector<char> bytes;
   /// Reading an element before it is written is an error.
   std::vector<bool> written;
+  /// Of an output: how its elements lie in `bytes` and `written`. Empty if it is contiguous.
+  ir::DimOrder order = {};
 };
 
 /// Sees each value as it is made, and may replace its elements.

@@ -23,7 +23,7 @@ std::shared_ptr<Dispatcher> dispatcher_for(const std::string& key) {
   std::shared_ptr<Dispatcher> evicted;
   const Lasting<Operators> operators;
   std::shared_ptr<Dispatcher>& dispatcher = operators->dispatchers.use(key, evicted);
-  if (dispatcher == nullptr) dispatcher = std::make_shared<Dispatcher>(std::nullopt);
+  if (dispatcher == nullptr) dispatcher = std::make_shared<Dispatcher>(JitOptions());
   return dispatcher;
 }
 

@@ -1,8 +1,9 @@
 #include "capi/plan.h"
 
-#include "capi/rehearsal.h"
 #include "capi/tensors.h"
 #include "runtime/arrays.h"
+#include "runtime/devices.h"
+#include "runtime/rehearsal.h"
 #include "tegula/runtime.h"
 
 using namespace tegula;
@@ -10,19 +11,40 @@ using namespace tegula::capi;
 
 namespace {
 
-/// Lends no memory, and holds the count of threads still.
-class PlanningHost final : public Host {
- public:
-  PlanningHost(Device device, int threads) : Host({device}), threads_(threads) {}
+/// Stands for a size that depends on tensor data.
+constexpr int64_t kUnknownSize = -1;
 
-  void* allocate_output(int /*position*/, DType /*dtype*/,
-                        std::span<const int64_t> /*shape*/) override {
-    bug("a rehearsal allocates");
+/// Finds the steps that make the outputs, and raises the faults that no data could avoid.
+class Outputs final : public Rehearsal {
+ public:
+  Outputs(const Executable& executable, const int64_t* symbols, const CallSettings& settings)
+      : Rehearsal(executable, symbols, settings),
+        steps_(script().first_temporary - script().first_output) {
+    rehearse(script().steps);
   }
-  int most_threads() const override { return threads_; }
+
+  size_t size() const { return steps_.size(); }
+  const step::Allocate& operator[](size_t position) const { return *steps_[position]; }
+  /// The value of `e` at the end of a run, or kUnknownSize.
+  int64_t size_of(const ir::Expr& e) const { return value_of(e).value_or(kUnknownSize); }
+  std::vector<int64_t> shape_of(const step::Allocate& step) const {
+    std::vector<int64_t> shape;
+    for (const ir::Expr& size : step.shape) shape.push_back(size_of(size));
+    return shape;
+  }
 
  private:
-  int threads_;
+  void on_allocate(const step::Allocate& step) override {
+    if (step.slot >= script().first_temporary) return;
+    if (are_known(step.shape)) byte_count(step.dtype, shape_of(step));
+    steps_[step.slot - script().first_output] = &step;
+  }
+
+  void on_require(const step::Require& step) override {
+    if (surely_fails(step) && are_known(step.values)) step.enforce(symbols());
+  }
+
+  std::vector<const step::Allocate*> steps_;
 };
 
 std::span<const int64_t> shape_of(const ir::ArrayView& view) {
@@ -35,11 +57,11 @@ std::string describe(const ir::ArrayView& view) {
               join(std::span(view.strides).first(view.rank)), "] on ", view.device);
 }
 
-ir::ArrayView contiguous_view(DType dtype, std::span<const int64_t> shape, Device device) {
+ir::ArrayView dense_view(DType dtype, std::span<const int64_t> shape, Device device,
+                         std::span<const int> order = {}) {
   ir::ArrayView view{nullptr, dtype, static_cast<int>(shape.size()), {}, {}, false, device};
   std::ranges::copy(shape, view.shape.begin());
-  int64_t dense = 1;
-  for (int dim = view.rank - 1; dim >= 0; dense *= shape[dim--]) view.strides[dim] = dense;
+  ir::fill_dense_strides(shape, order, view.strides.data());
   return view;
 }
 
@@ -54,31 +76,33 @@ class TegulaPlan::Run final : public Host {
  public:
   Run(const TegulaPlan& plan, const TegulaTensor* const* tensors,
       std::span<const ir::ArrayView> views, void* workspace, void* stream)
-      : Host({plan.device_, plan.device_.is_cuda() ? stream : nullptr}),
+      : Host({plan.device_, stream}),
         plan_(plan),
         tensors_(tensors),
         views_(views),
-        start_((reinterpret_cast<uintptr_t>(workspace) + Workspace::kAlignmentBytes - 1) &
-               -Workspace::kAlignmentBytes),
-        workspace_(plan.aligned_workspace_bytes_),
+        block_((reinterpret_cast<uintptr_t>(workspace) + WorkspacePlan::kAlignmentBytes - 1) &
+               -WorkspacePlan::kAlignmentBytes),
         symbols_(plan.symbols_.size()) {
     std::ranges::copy(plan.symbols_, symbols_.data());
   }
 
   void operator()() {
-    plan_.variant_->executable().run(views_.first(plan_.argument_count_), symbols_.data(), *this);
+    plan_.variant_->executable().run(views_.first(plan_.argument_count_), symbols_.data(), *this,
+                                     plan_.workspace_, reinterpret_cast<void*>(block_));
     for (size_t place = plan_.argument_count_; place < views_.size(); ++place) {
       if (result_at(place).kind == ir::Result::Kind::Scalar)
         ir::write_element(views_[place].data, views_[place].dtype, value_at(place));
     }
   }
 
-  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override {
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                        std::span<const int> order) override {
     const size_t place = plan_.output_places_[position];
     const ir::ArrayView& room = views_[place];
     if (!plan_.places_[place].has_unknown_size()) return room.data;
     const TegulaTensor& tensor = *tensors_[place];
     std::ranges::copy(shape, tensor.shape);
+    if (!order.empty()) ir::fill_dense_strides(shape, order, tensor.strides);
     if (room.packing.is_packed() && tensor.dtype.lanes == 1)
       tensor.shape[room.rank - 1] = value_at(place);
     if (byte_count(dtype, shape) > byte_count(dtype, shape_of(room))) {
@@ -86,17 +110,6 @@ class TegulaPlan::Run final : public Host {
            "], but needs [", join(shape), "]");
     }
     return room.data;
-  }
-
-  /// Only what a rehearsal cannot foresee comes from the allocator.
-  void* allocate_workspace(size_t bytes) override {
-    const std::optional<size_t> offset = workspace_.take(bytes);
-    return offset ? reinterpret_cast<void*>(start_ + *offset) : Host::allocate_workspace(bytes);
-  }
-
-  void release_workspace(void* block) noexcept override {
-    if (!workspace_.give_back(reinterpret_cast<uintptr_t>(block) - start_))
-      Host::release_workspace(block);
   }
 
   int most_threads() const override { return std::min(plan_.most_threads_, get_num_threads()); }
@@ -112,8 +125,7 @@ class TegulaPlan::Run final : public Host {
   const TegulaPlan& plan_;
   const TegulaTensor* const* tensors_;
   std::span<const ir::ArrayView> views_;
-  uintptr_t start_;
-  Workspace workspace_;
+  uintptr_t block_;
   SmallBuffer<int64_t, 1024> symbols_;
 };
 
@@ -129,21 +141,26 @@ TegulaPlan::TegulaPlan(std::shared_ptr<const Variant> variant,
   for (size_t i = 0; i < arrays.size(); ++i)
     places_.push_back({std::move(names[i]), arrays[i], traced.signature.arrays[i].written});
 
-  const PlanningHost host(device_, most_threads_);
-  const Rehearsal rehearsal(variant_->executable(), symbols, host);
-  aligned_workspace_bytes_ = rehearsal.workspace_bytes();
+  const Executable& executable = variant_->executable();
+  for (size_t i = 0; i < executable.script().kernels.size(); ++i)
+    executable.kernel(i).prepare(device_);
+  const CallSettings settings{engine_for(device_), {device_}, most_threads_};
+  const Outputs outputs(executable, symbols.data(), settings);
+  workspace_ = executable.plan_workspace(symbols.data(), settings);
   constexpr size_t kNowhere = SIZE_MAX;
-  output_places_.resize(rehearsal.outputs().size(), kNowhere);
+  output_places_.resize(outputs.size(), kNowhere);
   for (const ir::Result& result : traced.results) {
     Place place{text("result ", places_.size() - argument_count_), {}, true};
     if (result.kind == ir::Result::Kind::Scalar) {
-      place.view = contiguous_view(dtype_for(result.scalar_kind), {}, Device());
+      place.view = dense_view(dtype_for(result.scalar_kind), {}, Device());
     } else if (result.kind == ir::Result::Kind::Argument) {
       place.view = arrays[place.same_as = result.position];
     } else {
-      const auto& [dtype, shape] = rehearsal.outputs()[result.position];
-      place.view = contiguous_view(dtype, shape, device_);
-      place.view.packing = {result.packed_dtype, rehearsal.size_of(result.value) % 2 == 1};
+      const step::Allocate& output = outputs[result.position];
+      place.view = dense_view(output.dtype, outputs.shape_of(output), device_, output.order);
+      place.strides.assign(place.view.strides.begin(),
+                           place.view.strides.begin() + output.order.size());
+      place.view.packing = {result.packed_dtype, outputs.size_of(result.value) % 2 == 1};
       size_t& first = output_places_[result.position];
       if (first != kNowhere) place.same_as = static_cast<int64_t>(first);
       first = std::min(first, places_.size());
@@ -157,7 +174,7 @@ TegulaPlan::TegulaPlan(std::shared_ptr<const Variant> variant,
 }
 
 size_t TegulaPlan::workspace_bytes() const {
-  return aligned_workspace_bytes_ > 0 ? aligned_workspace_bytes_ + Workspace::kAlignmentBytes : 0;
+  return workspace_.bytes > 0 ? workspace_.bytes + WorkspacePlan::kAlignmentBytes : 0;
 }
 
 void TegulaPlan::describe_result(size_t index, TegulaTensor& description, int64_t& same_as) const {
@@ -165,10 +182,12 @@ void TegulaPlan::describe_result(size_t index, TegulaTensor& description, int64_
     fail(ErrorKind::Index, "there is no result ", index, ": the plan has ", result_count());
   const Place& place = places_[argument_count_ + index];
   const ir::ArrayView& view = place.view;
-  description = {.device = place_of(view.device),
-                 .ndim = view.rank,
-                 .dtype = type_of(view.packing.is_packed() ? view.packing.dtype : view.dtype),
-                 .shape = const_cast<int64_t*>(place.shape.data())};
+  description = {
+      .device = place_of(view.device),
+      .ndim = view.rank,
+      .dtype = type_of(view.packing.is_packed() ? view.packing.dtype : view.dtype),
+      .shape = const_cast<int64_t*>(place.shape.data()),
+      .strides = place.strides.empty() ? nullptr : const_cast<int64_t*>(place.strides.data())};
   same_as = place.same_as;
 }
 
@@ -176,10 +195,20 @@ bool TegulaPlan::Place::has_unknown_size() const {
   return std::ranges::count(shape_of(view), kUnknownSize) > 0;
 }
 
+ir::ArrayView TegulaPlan::Place::view_of(const TegulaTensor* tensor) const {
+  if (tensor == nullptr || !has_unknown_size()) return capi::view_of(tensor, name);
+  // Its strides are for the run to fill in, and may hold anything.
+  TegulaTensor room = *tensor;
+  room.strides = nullptr;
+  return capi::view_of(&room, name);
+}
+
 void TegulaPlan::Place::require_fit(const TegulaTensor& tensor, const ir::ArrayView& given) const {
   const bool is_open = has_unknown_size();
-  if (is_open && tensor.strides != nullptr)
-    fail(ErrorKind::Value, name, " has a size that depends on data, so its strides must be null");
+  if (is_open && strides.empty() != (tensor.strides == nullptr)) {
+    fail(ErrorKind::Value, name, " has a size that depends on data, so its strides must be ",
+         strides.empty() ? "null" : "an array for the run to fill in");
+  }
   bool fits = given.dtype == view.dtype && given.device == view.device && given.rank == view.rank &&
               given.packing.dtype == view.packing.dtype &&
               (is_open || given.packing.is_odd == view.packing.is_odd);
@@ -223,8 +252,7 @@ void TegulaPlan::run(const TegulaTensor* const* tensors, size_t count, void* wor
   SmallBuffer<ir::ArrayView, 64> views(places_.size());
   for (size_t i = 0; i < views.size(); ++i) {
     const Place& place = places_[i];
-    const ir::ArrayView& view = views[i] =
-        is_as_planned ? place.view : capi::view_of(tensors[i], place.name);
+    const ir::ArrayView& view = views[i] = is_as_planned ? place.view : place.view_of(tensors[i]);
     if (!is_as_planned) place.require_fit(*tensors[i], view);
     const bool is_aligned = reinterpret_cast<uintptr_t>(view.data) % itemsize(view.dtype) == 0;
     if (view.device.is_cuda() && !is_aligned && !view.is_empty())
@@ -237,7 +265,7 @@ void TegulaPlan::run(const TegulaTensor* const* tensors, size_t count, void* wor
     fail(ErrorKind::Value, "the workspace must have ", bytes, " bytes, got ",
          workspace == nullptr ? "null" : text(offered_bytes));
   }
-  ir::ArrayView used = contiguous_view(uint8, std::array{static_cast<int64_t>(bytes)}, device_);
+  ir::ArrayView used = dense_view(uint8, std::array{static_cast<int64_t>(bytes)}, device_);
   used.data = workspace;
   for (size_t i = 0; i < views.size(); ++i) {
     if (overlap_across_devices(views[i], used) != ir::Overlap::Disjoint)

@@ -28,8 +28,11 @@ struct TegulaPlan {
     /// Of a result: its shape as DLPack counts it, and the earlier place that it repeats.
     std::vector<int64_t> shape = {};
     int64_t same_as = -1;
+    /// Of a result that has a dim order.
+    std::vector<int64_t> strides = {};
 
     bool has_unknown_size() const;
+    tegula::ir::ArrayView view_of(const TegulaTensor* tensor) const;
     void require_fit(const TegulaTensor& tensor, const tegula::ir::ArrayView& given) const;
   };
   class Run;
@@ -44,7 +47,7 @@ struct TegulaPlan {
   std::vector<size_t> output_places_;
   tegula::Device device_;
   int most_threads_;
-  size_t aligned_workspace_bytes_;
+  tegula::WorkspacePlan workspace_;
 };
 
 namespace tegula::capi {

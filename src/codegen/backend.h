@@ -17,10 +17,11 @@ namespace tegula::codegen {
 struct PlainMatmul {
   DType operand_dtype, result_dtype;
   bool allows_tf32;
-  /// Where its sizes and strides start among the kernel's parameters.
-  size_t first_parameter;
-  /// The places of the two operands and the result among the kernel's buffers.
-  std::array<size_t, 3> buffers = {};
+  /// The batches, rows, columns and depth; and then, for the two operands and the result, the start
+  /// and the strides of the batch, the rows and the columns.
+  std::array<ir::Expr, 16> sizes = {};
+  /// The two operands and the result.
+  std::array<int, 3> buffers = {};
 };
 
 /// What a Check or a Require reports.
@@ -58,16 +59,27 @@ struct KernelCode {
   int block_threads = 1;
   int64_t shared_bytes = 0;
   bool uses_tensor_cores = false;
+  /// The script makes this a step of its own, with the kernel behind it.
   std::optional<PlainMatmul> plain_matmul;
   /// Whether iterations may differ in cost, and whether their order can change a float's bits.
   bool is_uneven = false;
   bool depends_on_order = false;
+  /// How it was scheduled, in one line.
+  std::string schedule;
+  /// It serves another size class than that of the call that it was compiled for.
+  bool is_spare = false;
 };
 
 inline std::vector<std::string> sources_of(const std::vector<KernelCode>& codes) {
   std::vector<std::string> sources;
   for (const KernelCode& code : codes) sources.push_back(code.source);
   return sources;
+}
+
+inline std::vector<bool> spares_of(const std::vector<KernelCode>& codes) {
+  std::vector<bool> spares;
+  for (const KernelCode& code : codes) spares.push_back(code.is_spare);
+  return spares;
 }
 
 /// A KernelCode's expressions and buffers, evaluated for one call.
@@ -96,6 +108,13 @@ struct Status {
   std::array<int64_t, 2> values = {};
 };
 
+/// What a launch takes of a GPU. The last two are for each thread.
+struct Footprint {
+  int64_t blocks;
+  int registers;
+  int64_t spill_bytes;
+};
+
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -105,6 +124,10 @@ class Kernel {
   virtual void prepare(Device /*device*/) const {}
   /// A GPU kernel is only queued, and reports later; see cuda/faults.h.
   virtual Status launch(const Launch& launch) const = 0;
+  /// Whether the launch is surely done in a few microseconds.
+  virtual bool is_brief(const Launch& /*launch*/) const { return false; }
+  /// Nothing for the CPU. If the launch's stream is not on a GPU, a usual one is assumed.
+  virtual std::optional<Footprint> footprint(const Launch& /*launch*/) const { return {}; }
   /// The machine code, where it is the kernel's alone.
   virtual std::string_view binary() const { return {}; }
 };
@@ -113,11 +136,13 @@ using Kernels = std::vector<std::unique_ptr<Kernel>>;
 
 class Backend {
  public:
+  /// The target gets the seed that TEGULA_SCHEDULE_SEED has at this moment, if any.
+  explicit Backend(passes::Target target);
   virtual ~Backend() = default;
 
   /// As "cpu (avx512)".
   virtual std::string name() const = 0;
-  virtual const passes::Target& target() const = 0;
+  const passes::Target& target() const { return target_; }
   virtual ir::Program layout(const ir::Program& tiled) const = 0;
   /// Prints one Parallel of a program that went through `layout`.
   virtual KernelCode emit(const ir::Program& program, const ir::Node& parallel) const = 0;
@@ -125,11 +150,14 @@ class Backend {
   virtual Kernels build(const std::vector<KernelCode>& codes) const = 0;
   /// The same kernels as files, which run without a compiler or the cache.
   virtual MachineCode machine_code(const std::vector<KernelCode>& codes) const = 0;
+  /// What its kernels need of a CPU, and this one lacks.
+  virtual std::vector<std::string> missing_features() const { return {}; }
 
-  std::vector<passes::Pass> pipeline() const {
-    return passes::pipeline(target(),
-                            {"layout", [this](const ir::Program& tiled) { return layout(tiled); }});
-  }
+  /// `ranks` are as in passes::Target.
+  std::vector<passes::Pass> pipeline(std::vector<int> ranks = {}) const;
+
+ private:
+  passes::Target target_;
 };
 
 }  // namespace tegula::codegen

@@ -1,5 +1,7 @@
 #include "codegen/source.h"
 
+#include "ir/schedule.h"
+
 #include <algorithm>
 
 #include "codegen/spelling.h"
@@ -62,8 +64,11 @@ std::string Names::log() {
 KernelWriter::KernelWriter(const Program& kernel_program, const Node& kernel, KernelCode& code)
     : program(kernel_program), parallel(kernel), names(code) {
   code.is_uneven = kernel.is_uneven;
-  code.depends_on_order = any_node(
-      kernel.body, [](const Node& node) { return node.op == Op::Atomic && is_float(node.dtype); });
+  code.depends_on_order = any_node(kernel.body, [](const Node& node) {
+    return node.op == Op::Atomic && is_float(node.dtype) && node.rivals != Rivals::InOrder;
+  });
+  code.schedule = to_string(kernel.note->schedule.value());
+  code.is_spare = kernel.note->size_class.is_spare(program);
 }
 
 void KernelWriter::count_up(const Expr& counter, const Expr& extent,
@@ -100,19 +105,35 @@ void KernelWriter::bind(const Node& bind, const std::string& value) {
 
 void KernelWriter::run_row_routine(const Node& sweep, const std::vector<std::string>& parameters) {
   const Node& routine = *passes::row_routine_in(sweep);
-  const int source = routine.operands[0]->buffer;
-  const int result = sweep.body.back()->buffer;
+  const Node& load = *routine.operands[0];
+  const Node& store = *sweep.body.back();
+  const std::vector<Expr> axes = axes_of(load.shape);
+  const auto offset = [&](const Node& access) {
+    return dot(access.map.index, program.buffers[access.buffer].strides);
+  };
+  const auto step = [&](const Node& access, size_t dim) {
+    return slope(offset(access), axes[dim]).value();
+  };
   std::vector<std::string> types = parameters;
   std::vector<std::string> arguments;
-  if (routine.op == Op::Scan)
+  std::string_view name = "sort_rows";
+  if (routine.op == Op::Sort) {
+    const std::vector<Expr>& strides = program.buffers[load.buffer].strides;
+    arguments = {pointer(load.buffer), print(strides[0]), pointer(store.buffer), print(strides[1]),
+                 print(sweep.shape[1])};
+  } else {
+    const bool is_side_by_side =
+        !axes[1].is_constant() && (step(load, 1) != 1 || step(store, 1) != 1);
+    name = is_side_by_side ? "scan_columns" : "scan_rows";
     types.insert(types.begin(), text("by_", info(routine.primitive).name));
-  if (routine.op == Op::Sort)
-    arguments = {pointer(source), print(program.buffers[source].strides[0])};
-  arguments.push_back(pointer(result));
-  for (const Expr& e : {sweep.shape[0], sweep.shape[1], program.buffers[result].strides[0]})
-    arguments.push_back(print(e));
-  out.line(routine.op == Op::Scan ? "scan_rows" : "sort_rows",
-           types.empty() ? "" : text("<", join(types), ">"), "(", join(arguments), ");");
+    for (const Node* access : {&store, &load}) {
+      const Expr start = substitute_axes(offset(*access), std::vector<Expr>(2));
+      arguments.push_back(text(pointer(access->buffer), " + (", print(start), ")"));
+      arguments.push_back(print(step(*access, is_side_by_side ? 1 : 0)));
+    }
+  }
+  for (const Expr& extent : load.shape) arguments.push_back(print(extent));
+  out.line(name, types.empty() ? "" : text("<", join(types), ">"), "(", join(arguments), ");");
 }
 
 std::string KernelWriter::fault_values(const Node& check, const std::string& culprit) {

@@ -7,37 +7,16 @@
 #include "cpu/compiler.h"
 #include "cpu/emit.h"
 #include "cpu/layout.h"
+#include "cpu/machine.h"
 #include "cpu/matmul.h"
+#include "cpu/target.h"
 #include "cpu/threads.h"
-#include "runtime/kernel_cache.h"
+#include "resources/kernel_cache.h"
 #include "support/fail.h"
 #include "support/library.h"
 
 namespace tegula::cpu {
 namespace {
-
-/// Two AVX-512 registers of f32: enough independent chains for a sum to keep up with the L2 cache.
-/// The prelude's reduce.h has the same number.
-constexpr int64_t kTreeLanes = 32;
-/// Common model widths fit one chunk, and a lane adds only 128 terms in a row, which bounds error.
-constexpr int64_t kTreeChunk = 4096;
-
-constexpr passes::Target kTarget = {
-    .tree = {kTreeLanes, kTreeChunk, ir::Fold::Halves},
-    .tile_elements = 4096,
-    .transpose_block = 64,
-    .column_block = 256,
-    .enough_iterations = 16,
-    // 1 MB of f32, which one thread reads in some tens of microseconds.
-    .short_reduction = 1 << 18,
-    // The partial totals are as large as 64 rows of bf16, and cross between cores. With them a
-    // layer norm's backward took twice as long at 8 rows, up to twice at 64, and the same at 256 to
-    // 512.
-    .least_accumulated_rows = 256,
-    .has_run_time_tiles = true,
-    // A compare-and-swap for each element made index_add 13 times as slow as PyTorch's.
-    .has_slow_atomics = true,
-    .matmul_tile = matmul_tile};
 
 /// Waking a spinning OpenMP team and joining it takes about a microsecond. A thread is worth that
 /// when it gets this much work, which is about two microseconds of AVX-512.
@@ -71,6 +50,11 @@ class CpuKernel final : public codegen::Kernel {
   size_t workspace_bytes(const codegen::Launch& launch) const override {
     const int threads = thread_count(launch);
     return scratch_pitch(launch, threads) * threads;
+  }
+
+  /// The work of a user's loop may be a guess, but such a kernel is uneven.
+  bool is_brief(const codegen::Launch& launch) const override {
+    return !is_uneven_ && work_of(launch) < kWorkPerThread;
   }
 
   codegen::Status launch(const codegen::Launch& launch) const override {
@@ -139,19 +123,21 @@ class CpuKernel final : public codegen::Kernel {
 
 class CpuBackend final : public codegen::Backend {
  public:
-  std::string name() const override { return text("cpu (", cpu::name(isa_), ")"); }
-  const passes::Target& target() const override { return kTarget; }
+  explicit CpuBackend(const passes::Machine& machine) : Backend(target_for(machine)) {}
+
+  std::string name() const override { return text("cpu (", isa_of(features()), ")"); }
   ir::Program layout(const ir::Program& tiled) const override {
-    return cpu::layout(tiled, lane_count(isa_));
+    return cpu::layout(tiled, target());
   }
 
   codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel) const override {
-    return cpu::emit(program, parallel, lane_count(isa_), kTarget.tree);
+    return cpu::emit(program, parallel, target().machine.lanes, kTree);
   }
 
   codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {
     codegen::Kernels kernels;
-    for (const LoadedKernel& loaded : build_kernels(codegen::sources_of(codes), isa_)) {
+    for (const LoadedKernel& loaded :
+         build_kernels(codegen::sources_of(codes), features(), codegen::spares_of(codes))) {
       kernels.push_back(std::make_unique<CpuKernel>(loaded, codes[kernels.size()]));
     }
     return kernels;
@@ -161,9 +147,9 @@ class CpuBackend final : public codegen::Backend {
     codegen::MachineCode code{false, std::string(kArchitecture), {}, kConvention};
     if (codes.empty()) return code;
     const std::vector<std::string> sources = codegen::sources_of(codes);
-    const Extensions extensions = extensions_used(sources, supported_extensions(isa_));
-    Library library = build_library(sources, isa_, extensions);
-    code.features = features(isa_, extensions);
+    const Features used = features_used(sources, features());
+    Library library = build_library(sources, used, codegen::spares_of(codes));
+    code.features.assign(used.begin(), used.end());
     // The linker names it only if a kernel calls it.
     if (library.bytes.find("libmvec.so") != std::string::npos) code.features.emplace_back(kLibmvec);
     const size_t file = code.add_file(std::move(library.bytes));
@@ -171,8 +157,12 @@ class CpuBackend final : public codegen::Backend {
     return code;
   }
 
+  std::vector<std::string> missing_features() const override {
+    return cpu::missing_features({features().begin(), features().end()});
+  }
+
  private:
-  Isa isa_ = resolve_isa();
+  const Features& features() const { return target().machine.features; }
 };
 
 void require_runnable(const codegen::MachineCode& code) {
@@ -180,28 +170,25 @@ void require_runnable(const codegen::MachineCode& code) {
     fail(ErrorKind::Device, "it was compiled for ", code.architecture, ", but this machine is ",
          kArchitecture, ". Export it on a machine of this kind");
   }
-  std::vector<std::string> missing = code.features;
+  std::vector<std::string> missing = missing_features(code.features);
   if (std::erase(missing, kLibmvec) > 0 && !has_libmvec()) {
     fail(ErrorKind::Device,
          "its kernels need the libmvec of glibc 2.35 or later, which this machine lacks. Export it "
          "with TEGULA_ISA set to generic, or on a machine with this one's C library");
   }
-  for (const Isa isa : supported_isas()) {
-    for (const std::string& feature : features(isa, supported_extensions(isa)))
-      std::erase(missing, feature);
-  }
   if (!missing.empty()) {
     fail(ErrorKind::Device, "its kernels need ", join(missing),
          ", which this machine lacks. Export it with TEGULA_ISA set to ",
-         supported_isas().back() == Isa::Generic ? "generic" : "avx2 or generic");
+         supported_isas().back() == "generic" ? "generic" : "avx2 or generic");
   }
   code.require_convention(kConvention);
 }
 
 }  // namespace
 
-std::shared_ptr<const codegen::Backend> make_backend() { return std::make_shared<CpuBackend>(); }
-ir::ReductionTree reduction_tree() { return kTarget.tree; }
+std::shared_ptr<const codegen::Backend> make_backend(std::string_view name) {
+  return std::make_shared<CpuBackend>(name.empty() ? host_machine() : machine_named(name));
+}
 
 codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
                               const std::vector<codegen::KernelCode>& codes) {
@@ -223,9 +210,11 @@ codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
   };
   codegen::Kernels kernels;
   for (const codegen::MachineCode::Entry& entry : machine_code.kernels) {
+    const codegen::KernelCode& code = codes[kernels.size()];
     kernels.push_back(std::make_unique<CpuKernel>(
-        kernel_cache::find_or_load(machine_code.identity(entry), [&] { return load(entry); }),
-        codes[kernels.size()]));
+        kernel_cache::find_or_load(machine_code.identity(entry), code.is_spare,
+                                   [&] { return load(entry); }),
+        code));
   }
   return kernels;
 }

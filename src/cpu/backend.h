@@ -4,14 +4,11 @@
 
 namespace tegula::cpu {
 
-/// The back end for this machine, with the instruction set that TEGULA_ISA names at this moment.
-std::shared_ptr<const codegen::Backend> make_backend();
+/// For the processor of that name, or without one for this one; see cpu/machine.h.
+std::shared_ptr<const codegen::Backend> make_backend(std::string_view name = "");
 
 /// The kernels of an export. Throws if this machine cannot run them.
 codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
                               const std::vector<codegen::KernelCode>& codes);
-
-/// The same for every instruction set.
-ir::ReductionTree reduction_tree();
 
 }  // namespace tegula::cpu

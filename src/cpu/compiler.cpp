@@ -9,9 +9,9 @@
 #include <optional>
 
 #include "cpu/toolchain.h"
-#include "runtime/disk_cache.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/stats.h"
+#include "resources/disk_cache.h"
+#include "resources/kernel_cache.h"
+#include "resources/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
 #include "support/files.h"
@@ -54,19 +54,19 @@ std::string load_kernels(const Kernel& first, std::string_view bytes, const Kern
 /// A compiler with its flags.
 struct Recipe {
   Toolchain toolchain;
-  Isa isa;
+  Features features;
   Words command = {};
   std::string key = {};  ///< covers all that a kernel depends on, but for its own source
 };
 
-Recipe make_recipe(Isa isa, const Extensions& extensions) {
-  Recipe recipe{find_toolchain(), isa};
+Recipe make_recipe(const Features& features) {
+  Recipe recipe{find_toolchain(), features};
   recipe.command = recipe.toolchain.exact_command();
-  for (const std::string& flag : compile_flags(isa, extensions)) recipe.command.push_back(flag);
-  recipe.key = sha256(join(Words{prelude_digest(prelude_files()), sha256(recipe.toolchain.identity),
-                                 sha256(recipe.toolchain.version), text(name(isa)),
-                                 join(recipe.command), join(link_flags(isa))},
-                           "\n"));
+  for (const std::string& flag : compile_flags(features)) recipe.command.push_back(flag);
+  recipe.key = sha256(join(
+      Words{prelude_digest(prelude_files()), sha256(recipe.toolchain.identity),
+            sha256(recipe.toolchain.version), join(recipe.command), join(link_flags(features))},
+      "\n"));
   return recipe;
 }
 
@@ -115,7 +115,7 @@ std::optional<std::string> precompile_prelude(const Recipe& recipe, const DiskCa
   if (prelude_keeps_failing(recipe)) return std::nullopt;
   if (std::optional<std::string> path = cache.find_precompiled(recipe.key)) return path;
 
-  const DebugTimer timer(text("precompile the ", name(recipe.isa), " prelude"));
+  const DebugTimer timer(text("precompile the ", isa_of(recipe.features), " prelude"));
   const WorkFolder work = cache.work_folder();
   const std::string output = work.path() + "/precompiled";
   // clang would otherwise look for the headers again, in a folder that is gone by then.
@@ -158,7 +158,8 @@ Built build_unit(const Recipe& recipe, const DiskCache& cache,
   const std::string library = work.path() + "/kernels.so";
   const std::string code = translation_unit(kernels);
   const auto compile = [&](const Words& include, const std::string& source) {
-    return run_compiler(recipe, work, {include, {source, "-o", library}, link_flags(recipe.isa)});
+    return run_compiler(recipe, work,
+                        {include, {source, "-o", library}, link_flags(recipe.features)});
   };
   const auto built = [&](const ProcessResult& result) {
     if (was_stopped(result)) fail_compile(recipe, result);
@@ -172,15 +173,14 @@ Built build_unit(const Recipe& recipe, const DiskCache& cache,
     const ProcessResult result = compile({}, write_with_prelude(work, code));
     if (!built(result)) fail_compile(recipe, result);
   }
-  count_compiles(std::ssize(kernels));
   std::optional<std::string> bytes = read_file(library);
   if (!bytes) fail(ErrorKind::Compile, "could not read the library that was built, ", library);
   cache.publish(library, keys);
   return {std::move(*bytes), with_precompiled};
 }
 
-/// Returns how many of the kernels had to be compiled.
-int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
+/// Returns those of the kernels that had to be compiled.
+Kernels load_or_compile(const Recipe& recipe, Kernels kernels) {
   const DiskCache cache;
   {
     const DebugTimer timer(text("look for ", kernels.size(), " kernel(s) on disk"));
@@ -190,7 +190,7 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
     }
   }
   drop_loaded(kernels);
-  if (kernels.empty()) return 0;
+  if (kernels.empty()) return {};
 
   require_compile_allowed();
   const std::optional<std::string> precompiled = precompile_prelude(recipe, cache);
@@ -215,27 +215,29 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
     if (!served) cache.discard_precompiled(recipe.key);
   }
   cache.trim();
-  return std::ssize(kernels);
+  return kernels;
 }
 
 }  // namespace
 
-std::vector<LoadedKernel> build_kernels(const std::vector<std::string>& sources, Isa isa) {
+std::vector<LoadedKernel> build_kernels(const std::vector<std::string>& sources,
+                                        const Features& features, const std::vector<bool>& spares) {
   if (sources.empty()) return {};
-  const Recipe recipe = make_recipe(isa, supported_extensions(isa));
-  return find_or_build(sources, recipe.key,
+  const Recipe recipe = make_recipe(features);
+  return find_or_build(sources, spares, recipe.key,
                        [&](const Kernels& missing) { return load_or_compile(recipe, missing); });
 }
 
-Library build_library(const std::vector<std::string>& sources, Isa isa,
-                      const Extensions& extensions) {
-  const Recipe recipe = make_recipe(isa, extensions);
+Library build_library(const std::vector<std::string>& sources, const Features& features,
+                      const std::vector<bool>& spares) {
+  const Recipe recipe = make_recipe(features);
   Library library;
   std::map<std::string_view, Kernel> by_source;
   Kernels distinct;
   for (const std::string& source : sources) {
     const auto [slot, is_new] = by_source.try_emplace(source, Kernel{sha256(source), source});
     if (is_new) distinct.push_back(&slot->second);
+    if (spares.empty() || !spares[library.symbols.size()]) slot->second.is_spare = false;
     library.symbols.push_back(slot->second.symbol());
   }
   const std::string key = sha256(text(recipe.key, " library ", join(keys_of(distinct))));
@@ -248,6 +250,7 @@ Library build_library(const std::vector<std::string>& sources, Isa isa,
   require_compile_allowed();
   library.bytes =
       build_unit(recipe, cache, precompile_prelude(recipe, cache), distinct, {key}).bytes;
+  kernel_cache::count_compiled(distinct);
   cache.trim();
   return library;
 }

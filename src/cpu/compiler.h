@@ -28,8 +28,10 @@ inline KernelFunction function_of(const LoadedKernel& kernel) {
 /// sees the prelude and `tegula::simd`, may call the C library but not libstdc++, and must define
 /// no other name, since several kernels share a translation unit.
 ///
-/// Each distinct kernel counts as one compile or one cache hit. Safe from many threads.
-std::vector<LoadedKernel> build_kernels(const std::vector<std::string>& sources, Isa isa);
+/// They are counted as `kernel_cache::find_or_build` says. Safe from many threads.
+std::vector<LoadedKernel> build_kernels(const std::vector<std::string>& sources,
+                                        const Features& features,
+                                        const std::vector<bool>& spares = {});
 
 struct Library {
   std::string bytes;
@@ -38,7 +40,7 @@ struct Library {
 };
 
 /// A shared library of just these kernels. The cache's libraries hold whatever was built together.
-Library build_library(const std::vector<std::string>& sources, Isa isa,
-                      const Extensions& extensions);
+Library build_library(const std::vector<std::string>& sources, const Features& features,
+                      const std::vector<bool>& spares = {});
 
 }  // namespace tegula::cpu

@@ -2,6 +2,7 @@
 
 #include "codegen/records.h"
 #include "cpu/matmul.h"
+#include "cpu/short_nans.h"
 #include "cpu/sweep_emitter.h"
 #include "cpu/sweep_facts.h"
 #include "passes/sweeps.h"
@@ -49,12 +50,14 @@ Needs emit_block(Context& c, const Block& block, const LoopNest& loops, bool is_
       inner = {matmul_scratch_bytes(*matmul), matmul_work(*matmul)};
     } else if (const Value routine = passes::row_routine_in(*node)) {
       c.run_row_routine(*node, {});
-      // Both take an element at a time, and a sort takes each several times.
-      inner.work =
-          element_count(capacity_of(node->shape)) * c.lanes * (routine->op == Op::Sort ? 20 : 2);
+      // A scan moves each vector a few times. A sort moves each key that it keeps many times.
+      inner.work = element_count(capacity_of(routine->operands[0]->shape)) * 16;
+      if (routine->op == Op::Sort)
+        inner.work = inner.work + element_count(capacity_of(node->shape)) * c.lanes * 20;
     } else if (node->op == Op::Sweep) {
       emit_sweep(c, *node);
-      inner = {c.scratch_top - top, element_count(capacity_of(node->shape)) * vector_cost(*node)};
+      inner = {c.scratch_top - top,
+               element_count(capacity_of(node->shape)) * vector_work(c.program, *node, c.lanes)};
     } else if (node->op == Op::Bind) {
       const Node& load = *node->operands[0];
       c.bind(*node, text("first_lane(load_splat(", c.pointer(load.buffer), " + (",
@@ -82,7 +85,11 @@ Needs emit_block(Context& c, const Block& block, const LoopNest& loops, bool is_
 codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes,
                          ReductionTree tree) {
   codegen::KernelCode code;
-  Context c{{program, parallel, code}, lanes, tree, plan_memory_hints(program, parallel, lanes)};
+  Context c{{program, parallel, code},
+            lanes,
+            tree,
+            plan_memory_hints(program, parallel, lanes),
+            values_with_short_nans(program, parallel)};
   for (const auto& [buffer, condition] : c.hints.streamed) {
     c.out.line("const bool ", c.streams(buffer), " = ", c.print(condition),
                " != 0 && is_line_aligned(", c.pointer(buffer), ");");

@@ -2,6 +2,10 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
+#include <array>
+#include <span>
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -12,24 +16,36 @@
 namespace tegula::cpu {
 namespace {
 
-Isa detect_best_isa() {
-#if defined(__x86_64__)
-  // The built-in also checks that the system saves the wide registers, but older ones lack "f16c".
-  __builtin_cpu_init();
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  const bool avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("bmi2");
-  if (avx2) return avx512 ? Isa::Avx512 : Isa::Avx2;
-#endif
-  return Isa::Generic;
+/// One of the prelude's implementations of a vector.
+struct Unit {
+  std::string_view name, macro;
+  int lanes;
+  std::span<const std::string_view> needs, can_use;
+};
+
+constexpr auto kAvx2 = std::to_array<std::string_view>({"avx2", "fma", "f16c"});
+constexpr auto kAvx512 = std::to_array<std::string_view>(
+    {"avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl", "fma", "f16c", "bmi2"});
+constexpr std::array kProducts = {kByteProducts, kBFloatProducts};
+constexpr std::array<Unit, 3> kUnits = {{{"generic", "TEGULA_GENERIC", 4, {}, {}},
+                                         {"avx2", "TEGULA_AVX2", 8, kAvx2, {}},
+                                         {"avx512", "TEGULA_AVX512", 16, kAvx512, kProducts}}};
+
+bool has_unit(const Features& features, const Unit& unit) {
+  return std::ranges::all_of(unit.needs,
+                             [&](std::string_view name) { return features.contains(name); });
 }
 
-Isa best_isa() {
-  static const Isa best = detect_best_isa();
-  return best;
+const Unit& widest_unit(const Features& features) {
+  return *std::find_if(kUnits.rbegin(), kUnits.rend(),
+                       [&](const Unit& unit) { return has_unit(features, unit); });
+}
+
+const Unit& unit_named(std::string_view isa) {
+  const auto* unit = std::ranges::find(kUnits, isa, &Unit::name);
+  if (unit == kUnits.end())
+    fail(ErrorKind::Value, "TEGULA_ISA must be avx512, avx2 or generic, but it is '", isa, "'.");
+  return *unit;
 }
 
 /// The file of the libmvec that kernels would load, or null. They are linked with that very file,
@@ -47,77 +63,91 @@ const char* libmvec_path() {
   return path;
 }
 
-bool uses_libmvec(Isa isa) { return isa != Isa::Generic && has_libmvec(); }
+bool uses_libmvec(const Features& features) { return features.contains("avx2") && has_libmvec(); }
 
 }  // namespace
 
-Isa resolve_isa() {
-  const std::string wanted = environment_variable("TEGULA_ISA");
-  if (wanted.empty()) return best_isa();
-  for (const Isa isa : {Isa::Generic, Isa::Avx2, Isa::Avx512}) {
-    if (wanted != name(isa)) continue;
-    if (isa <= best_isa()) return isa;
-    fail(ErrorKind::Value, "TEGULA_ISA is ", wanted,
-         ", which this CPU lacks. Unset it, or choose from: ", join(supported_isas(), ", ", name),
-         ".");
-  }
-  fail(ErrorKind::Value, "TEGULA_ISA must be avx512, avx2 or generic, but it is '", wanted, "'.");
-}
-
-std::vector<Isa> supported_isas() {
-  std::vector<Isa> isas = {Isa::Generic, Isa::Avx2, Isa::Avx512};
-  std::erase_if(isas, [](Isa isa) { return isa > best_isa(); });
-  return isas;
-}
-
-std::string_view name(Isa isa) {
-  return isa == Isa::Avx512 ? "avx512" : isa == Isa::Avx2 ? "avx2" : "generic";
-}
-
-int lane_count(Isa isa) { return isa == Isa::Avx512 ? 16 : isa == Isa::Avx2 ? 8 : 4; }
-
-Extensions supported_extensions([[maybe_unused]] Isa isa) {
-  Extensions extensions;
+Features host_features() {
+  Features features;
 #if defined(__x86_64__)
-  if (isa != Isa::Avx512) return extensions;
+  // The built-in also checks that the system saves the wide registers, but older ones lack "f16c".
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512vnni")) extensions.emplace_back(kByteProducts);
-  if (__builtin_cpu_supports("avx512bf16")) extensions.emplace_back(kBFloatProducts);
+  static const bool has_f16c = [] {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
+  }();
+  if (has_f16c) features.emplace("f16c");
+#define TEGULA_DETECT(name) \
+  if (__builtin_cpu_supports(name)) features.emplace(name)
+  TEGULA_DETECT("avx2");
+  TEGULA_DETECT("fma");
+  TEGULA_DETECT("bmi2");
+  TEGULA_DETECT("avx512f");
+  TEGULA_DETECT("avx512bw");
+  TEGULA_DETECT("avx512dq");
+  TEGULA_DETECT("avx512vl");
+  TEGULA_DETECT("avx512vnni");
+  TEGULA_DETECT("avx512bf16");
+#undef TEGULA_DETECT
 #endif
-  return extensions;
+  return features;
 }
 
-std::vector<std::string> features(Isa isa, const Extensions& extensions) {
-  std::vector<std::string> names;
-  if (isa == Isa::Avx2) names = {"avx2", "fma", "f16c"};
-  if (isa == Isa::Avx512)
-    names = {"avx512f", "avx512bw", "avx512dq", "avx512vl", "fma", "f16c", "bmi2"};
-  names.insert(names.end(), extensions.begin(), extensions.end());
+Features features_of(std::string_view isa) {
+  const Unit& unit = unit_named(isa);
+  return {unit.needs.begin(), unit.needs.end()};
+}
+
+std::vector<std::string_view> supported_isas() {
+  std::vector<std::string_view> names;
+  for (const Unit& unit : kUnits) {
+    if (has_unit(host_features(), unit)) names.push_back(unit.name);
+  }
   return names;
+}
+
+Features resolve_features() {
+  const std::string wanted = environment_variable("TEGULA_ISA");
+  const Unit& unit = wanted.empty() ? widest_unit(host_features()) : unit_named(wanted);
+  if (!has_unit(host_features(), unit)) {
+    fail(ErrorKind::Value, "TEGULA_ISA is ", wanted,
+         ", which this CPU lacks. Unset it, or choose from: ", join(supported_isas()), ".");
+  }
+  Features features = features_of(unit.name);
+  for (const std::string_view name : unit.can_use) {
+    if (host_features().contains(name)) features.emplace(name);
+  }
+  return features;
+}
+
+std::string_view isa_of(const Features& features) { return widest_unit(features).name; }
+int lane_count(const Features& features) { return widest_unit(features).lanes; }
+
+std::vector<std::string> missing_features(std::vector<std::string> features) {
+  std::erase_if(features, [](const std::string& name) { return host_features().contains(name); });
+  return features;
 }
 
 bool has_libmvec() { return libmvec_path() != nullptr; }
 
-std::vector<std::string> compile_flags(Isa isa, const Extensions& extensions) {
+std::vector<std::string> compile_flags(const Features& features) {
   std::vector<std::string> flags = {"-std=c++20", "-fno-math-errno", "-fno-strict-aliasing",
                                     "-fwrapv",    "-fno-exceptions", "-fPIC",
                                     "-pipe"};
-  flags.emplace_back(isa == Isa::Avx512 ? "-DTEGULA_AVX512"
-                     : isa == Isa::Avx2 ? "-DTEGULA_AVX2"
-                                        : "-DTEGULA_GENERIC");
+  flags.push_back(text("-D", widest_unit(features).macro));
 #if defined(__x86_64__)
   // An export lists what it needs, so a -march in CXX must add nothing.
   flags.emplace_back("-march=x86-64");
 #endif
-  for (const std::string& feature : features(isa, extensions)) flags.push_back("-m" + feature);
-  if (uses_libmvec(isa)) flags.emplace_back("-DTEGULA_LIBMVEC");
+  for (const std::string& feature : features) flags.push_back("-m" + feature);
+  if (uses_libmvec(features)) flags.emplace_back("-DTEGULA_LIBMVEC");
   return flags;
 }
 
-std::vector<std::string> link_flags(Isa isa) {
+std::vector<std::string> link_flags(const Features& features) {
   // Reading libstdc++'s symbols would take three quarters of the link, and kernels use none.
   std::vector<std::string> flags = {"-shared", "-nostdlib", "-Wl,--as-needed"};
-  if (uses_libmvec(isa)) flags.emplace_back(libmvec_path());
+  if (uses_libmvec(features)) flags.emplace_back(libmvec_path());
   flags.insert(flags.end(), {"-lm", "-lgcc", "-lc"});
   return flags;
 }

@@ -1,43 +1,44 @@
-// The instruction sets that CPU kernels are built for.
+// The instruction-set extensions that CPU kernels are built with.
 #pragma once
 
-#include <string>
 #include <string_view>
 #include <vector>
 
+#include "passes/machine.h"
+
 namespace tegula::cpu {
 
-enum class Isa { Generic, Avx2, Avx512 };
+using passes::Features;
 
-/// The one that TEGULA_ISA names at this moment, or else the best that this CPU has.
-Isa resolve_isa();
-
-/// Those that this CPU has, from `Generic` to the best.
-std::vector<Isa> supported_isas();
-
-/// As TEGULA_ISA spells it.
-std::string_view name(Isa isa);
-
-/// How many 32-bit lanes a vector has.
-int lane_count(Isa isa);
-
-/// Instructions beyond those of an Isa, which only some matmuls use.
-using Extensions = std::vector<std::string>;
+/// These two serve only some matmuls.
 inline constexpr std::string_view kByteProducts = "avx512vnni", kBFloatProducts = "avx512bf16";
 
-/// Those of `isa` that this CPU has.
-Extensions supported_extensions(Isa isa);
+/// All that this CPU has, of those that kernels can use.
+Features host_features();
 
-/// What kernels for `isa` need of a CPU, as "avx2".
-std::vector<std::string> features(Isa isa, const Extensions& extensions);
+/// What the vector unit that TEGULA_ISA spells so needs: "generic", "avx2" or "avx512".
+Features features_of(std::string_view isa);
+
+/// The vector units that this CPU has, from "generic" to the widest.
+std::vector<std::string_view> supported_isas();
+
+/// This CPU's, less those of wider units than TEGULA_ISA names at this moment.
+Features resolve_features();
+
+/// The widest vector unit that `features` make up, and how many 32-bit lanes it has.
+std::string_view isa_of(const Features& features);
+int lane_count(const Features& features);
+
+/// Those of `features` that this CPU lacks.
+std::vector<std::string> missing_features(std::vector<std::string> features);
 
 /// Whether this machine has glibc's vector math library, in a version that the prelude can use.
 bool has_libmvec();
 
 /// The compiler's flags for the prelude and the kernels. They follow the toolchain's.
-std::vector<std::string> compile_flags(Isa isa, const Extensions& extensions);
+std::vector<std::string> compile_flags(const Features& features);
 
 /// The flags that link kernels into a shared library. They go after the source file.
-std::vector<std::string> link_flags(Isa isa);
+std::vector<std::string> link_flags(const Features& features);
 
 }  // namespace tegula::cpu

@@ -6,10 +6,10 @@
 // run-time size, both schedules are there, each under a When.
 #pragma once
 
-#include "ir/program.h"
+#include "passes/target.h"
 
 namespace tegula::cpu {
 
-ir::Program layout(const ir::Program& program, int lanes);
+ir::Program layout(const ir::Program& program, const passes::Target& target);
 
 }  // namespace tegula::cpu

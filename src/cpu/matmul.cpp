@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/spelling.h"
+#include "passes/direction.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cpu {
@@ -66,7 +67,7 @@ bool reads_in_place(const Program& program, const Node& load, int operand) {
 /// The prelude transposes far faster than a sweep does, so a computed operand is staged the way its
 /// source lies. The rows of a transposed one are padded, so that they spread over the cache's sets.
 void arrange(const Program& program, Buffer& staged, Value source, int /*operand*/) {
-  if (!passes::is_read_down_columns(program, source)) return;
+  if (!passes::is_column_major(program, source)) return;
   const int64_t per_line = 64 / itemsize(staged.dtype);
   staged.shape[0] = (2 * ceil_div(staged.shape[0], 2 * per_line) + 1) * per_line;
   staged.strides = {1, staged.shape[0]};
@@ -93,7 +94,7 @@ std::string matrix_type(DType dtype) { return text("Matrix<", codegen::storage_t
 
 }  // namespace
 
-Shape matmul_tile(const Shape& sizes, DType /*operand*/) {
+Shape matmul_tile(const Shape& sizes) {
   const Expr rows = max(sizes[0], 1);
   const Expr panels = max(ceil_div(sizes[1], kPanel), 1);
   const Expr matrices = max(sizes[3], 1);
@@ -153,15 +154,15 @@ void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const LoopNe
       ");");
 }
 
-Extensions extensions_used(const std::vector<std::string>& sources, Extensions extensions) {
+Features features_used(const std::vector<std::string>& sources, Features features) {
   const auto multiplies = [&](DType dtype) {
     return std::ranges::any_of(sources, [&](const std::string& source) {
       return source.find(matrix_type(dtype)) != std::string::npos;
     });
   };
-  if (!multiplies(int8) && !multiplies(uint8)) std::erase(extensions, kByteProducts);
-  if (!multiplies(bfloat16)) std::erase(extensions, kBFloatProducts);
-  return extensions;
+  if (!multiplies(int8) && !multiplies(uint8)) features.erase(std::string(kByteProducts));
+  if (!multiplies(bfloat16)) features.erase(std::string(kBFloatProducts));
+  return features;
 }
 
 }  // namespace tegula::cpu

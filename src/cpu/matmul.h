@@ -8,8 +8,8 @@
 
 namespace tegula::cpu {
 
-/// For passes::Target.
-ir::Shape matmul_tile(const ir::Shape& sizes, DType operand);
+/// The rows and columns that one iteration takes. `sizes` are M, N, K and the number of matrices.
+ir::Shape matmul_tile(const ir::Shape& sizes);
 passes::MatmulRules matmul_rules();
 
 ir::Expr matmul_scratch_bytes(const ir::Node& matmul);
@@ -20,7 +20,7 @@ ir::Expr matmul_work(const ir::Node& matmul);
 void print_matmul(codegen::KernelWriter& writer, const ir::Node& sweep, const LoopNest& loops,
                   const std::string& scratch);
 
-/// Those of `extensions` that a matmul in one of the kernels' sources would use.
-Extensions extensions_used(const std::vector<std::string>& sources, Extensions extensions);
+/// `features`, without those for matmuls that none of the kernels' sources has.
+Features features_used(const std::vector<std::string>& sources, Features features);
 
 }  // namespace tegula::cpu

@@ -5,7 +5,7 @@
 #include "codegen/source.h"
 #include "cpu/loop_nest.h"
 #include "cpu/sweep_facts.h"
-#include "passes/materialize.h"
+#include "passes/extents.h"
 
 namespace tegula::cpu {
 
@@ -26,7 +26,7 @@ bool takes_prefetches(const Program& program, const Node& sweep) {
 }
 
 void plan_prefetches(const Program& program, const Block& block, const LoopNest& loops,
-                     MemoryHints& hints) {
+                     bool is_in_loop, MemoryHints& hints) {
   std::map<const Node*, double> bytes_issued;
   std::vector<std::pair<int, Expr>> seen;
   const bool transposes = std::ranges::any_of(block, [&](const Node* node) {
@@ -34,7 +34,8 @@ void plan_prefetches(const Program& program, const Block& block, const LoopNest&
   });
   for (const Node* sweep : block) {
     if (sweep->op != Op::Sweep) {
-      plan_prefetches(program, sweep->body, loops.inside(*sweep), hints);
+      plan_prefetches(program, sweep->body, loops.inside(*sweep),
+                      is_in_loop || sweep->op == Op::Loop, hints);
       continue;
     }
     if (!takes_prefetches(program, *sweep)) continue;
@@ -58,8 +59,9 @@ void plan_prefetches(const Program& program, const Block& block, const LoopNest&
         if (alike && other != sweep && (host == nullptr || load_of(other) < load_of(host)))
           host = other;
       }
-      // The short rows of a square are too many for the hardware's prefetcher.
-      if (host == nullptr && transposes) host = sweep;
+      // The hardware's prefetcher follows neither the many short rows of a square, nor a loop's
+      // jumps.
+      if (host == nullptr && (transposes || is_in_loop)) host = sweep;
       const Expr bytes = element_count(passes::capacity_of(sweep->shape)) * itemsize(node->dtype);
       const Expr fits = at_least(kLargestPrefetchedBytes, bytes);
       if (host == nullptr || fits == 0) continue;
@@ -129,7 +131,7 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int 
   if (any_node(parallel.body, takes_columns)) {
     plan_row_prefetches(program, parallel.body, hints);
   } else {
-    plan_prefetches(program, parallel.body, LoopNest().inside(parallel), hints);
+    plan_prefetches(program, parallel.body, LoopNest().inside(parallel), false, hints);
   }
   plan_streams(program, parallel, lanes, hints);
   return hints;

@@ -1,13 +1,11 @@
 #include "cpu/sweep_emitter.h"
 
 #include <algorithm>
-#include <set>
-#include <unordered_map>
 
 #include "codegen/spelling.h"
+#include "cpu/loop_printer.h"
 #include "cpu/sweep_facts.h"
-#include "cpu/vector_access.h"
-#include "passes/materialize.h"
+#include "passes/extents.h"
 
 namespace tegula::cpu {
 
@@ -17,70 +15,46 @@ using passes::capacity_of;
 
 namespace {
 
-/// In a short body a loop's own steps count; a long one would only compile more slowly if unrolled.
-constexpr int kShortBody = 20;
-
-/// A stretch of one dim: all of it, or the chunk that starts at the variable `chunk`.
-struct Span {
-  Expr extent;
-  bool is_chunk = false;
-};
-
-/// Whether the node puts zeros where a load has no source, which such lanes hold anyway.
-bool is_zero_padding(const Node& node) {
-  if (!node.is(Primitive::Select)) return false;
-  const Node& mask = *node.operands[0];
-  const Node& load = *node.operands[1];
-  return mask.op == Op::Mask && load.op == Op::Load && mask.map.conditions == load.map.conditions &&
-         node.operands[2]->op == Op::Constant && node.operands[2]->bits == 0;
-}
-
 class SweepEmitter {
  public:
   SweepEmitter(Context& context, const Node& sweep)
       : c_(context),
         sweep_(sweep),
         axes_(axes_of(sweep.shape)),
-        coordinate_(axes_[sweep.vector_axis]) {
-    for (const Node* node : sweep.body) {
-      const bool stores_total = node->op == Op::Store && node->operands[0]->op == Op::Reduce;
-      if (stores_total) totals_.push_back(node);
-      if (!stores_total && node->op != Op::Reduce)
-        (varies(*node) ? inside_ : outside_).push_back(node);
-    }
-  }
+        body_(context.program, sweep),
+        totals_(body_.totals()),
+        nodes_(context, sweep),
+        loops_(context, sweep, body_, nodes_) {}
 
   void run() {
     const Expr& length = sweep_.shape.back();
     is_chunked_ = !totals_.empty() && totals_[0]->operands[0]->order == Order::Tree &&
                   !proves_nonnegative(c_.tree.chunk - length);
-    c_.out.block("", [&] { outer_loops(0); });
+    before_row_ = body_.outside();
+    if (!totals_.empty() || sweep_.vector_axis == 0)
+      return c_.out.block("", [&] { outer_loops(0); });
+    // The compiler cannot take loads out of the outer loops, since a store might change them.
+    const Block fixed = body_.same_everywhere();
+    std::erase_if(before_row_,
+                  [&](const Node* node) { return std::ranges::count(fixed, node) > 0; });
+    const bool loads = std::ranges::count(fixed, Op::Load, &Node::op) > 0;
+    Expr has_points = 1;
+    for (const Expr& extent : loads ? sweep_.shape : Shape())
+      has_points = has_points * at_least(extent, 1);
+    c_.out.block(has_points == 1 ? "" : text("if (", c_.print(has_points), ")"), [&] {
+      nodes_.print(fixed, body_, loops_.any_vector());
+      outer_loops(0);
+    });
   }
 
  private:
-  /// Whether the node differs from one vector to the next. The rest is computed before the loop.
-  bool varies(const Node& node) {
-    const auto moves = [&](const Expr& e) { return depends_on(e, coordinate_); };
-    const bool result =
-        !node.is_value() || std::ranges::any_of(node.map.conditions, moves) ||
-        (node.op == Op::Load && (moves(c_.offset_of(node)) || is_written(node.buffer))) ||
-        (node.op == Op::Index && moves(node.map.index[0])) ||
-        std::ranges::any_of(node.operands, [&](Value v) { return varying_.contains(v); });
-    if (result) varying_.insert(&node);
-    return result;
-  }
-
-  bool is_written(int buffer) const {
-    return std::ranges::any_of(
-        sweep_.body, [&](const Node* node) { return node->writes() && node->buffer == buffer; });
-  }
-
   void outer_loops(int dim) {
+    if (!totals_.empty() && reduces_columns(sweep_)) return reduce_columns();
     if (dim + 1 == sweep_.vector_axis && print_transposed_copy()) return;
     if (dim < sweep_.vector_axis)
       return c_.count_up(axes_[dim], sweep_.shape[dim], [&] { outer_loops(dim + 1); });
-    if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const VectorAccess&) {});
-    reduces_columns(sweep_) ? reduce_columns() : reduce_rows();
+    if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const auto&...) {});
+    reduce_rows();
   }
 
   /// Prints the last two dims as one call, if the sweep only transposes them.
@@ -97,141 +71,23 @@ class SweepEmitter {
     return true;
   }
 
-  struct Place {
-    VectorAccess access;
-    Expr offset;
-    std::vector<Expr> conditions;
-  };
-
-  /// An index that is the same in all lanes becomes a scalar, so that the access stays a vector's.
-  Place place_of(const Node& node, const VectorAccess& access) {
-    Expr offset = c_.offset_of(node);
-    std::vector<Expr> conditions = node.map.conditions;
-    std::map<int, std::string> arrays;
-    for (size_t k = 0; k < node.indices().size(); ++k) {
-      const Value index = node.indices()[k];
-      const int number = c_.index_symbols++;
-      if (varying_.contains(index)) {
-        const std::string& array = arrays[indexed_axis(k).atom()->id] = text("at", number);
-        c_.out.line("int64_t ", array, "[kLanes];");
-        c_.out.line("store(", array, ", ", name(index), ");");
-        continue;
-      }
-      const Expr symbol = loaded_symbol(INT32_MIN + number);
-      c_.out.line("const int64_t ", c_.print(symbol), " = first_lane(", name(index), ");");
-      offset = substitute(offset, indexed_axis(k), symbol);
-      for (Expr& condition : conditions) condition = substitute(condition, indexed_axis(k), symbol);
-    }
-    return {access.with_indices(arrays), offset, conditions};
-  }
-
-  std::string value_text(const Node& node, const VectorAccess& access) {
-    switch (node.op) {
-      case Op::Constant: return spell_constant(node.bits, node.dtype);
-      case Op::Index: return access.index(node.map.index[0], int64);
-      case Op::Mask: return access.mask(node.map.conditions);
-      case Op::Load: {
-        const Place place = place_of(node, access);
-        return place.access.load(c_.pointer(node.buffer), node.dtype, place.offset,
-                                 place.conditions);
-      }
-      default: break;
-    }
-    if (node.is(Primitive::Cast) && node.dtype == int32 && node.operands[0]->op == Op::Index) {
-      return access.index(node.operands[0]->map.index[0], int32);
-    }
-    if (is_zero_padding(node)) return name(node.operands[1]);
-    std::vector<std::string> operands;
-    for (const Value operand : node.operands) operands.push_back(name(operand));
-    return spell_elementwise(node, operands);
-  }
-
-  std::string name(Value value) {
-    return text("v", numbers_.try_emplace(value, numbers_.size()).first->second);
-  }
-
-  void store(const Node& node, const VectorAccess& access, const std::string& value) {
-    const Place place = place_of(node, access);
-    const std::string pointer = c_.pointer(node.buffer);
-    c_.out.line(node.op == Op::Atomic
-                    ? place.access.atomic(pointer, node.dtype, place.offset, place.conditions,
-                                          value, text("by_", info(node.primitive).name),
-                                          is_private(c_.program, c_.parallel, node))
-                    : place.access.store(pointer, node.dtype, place.offset, place.conditions, value,
-                                         c_.streams(node.buffer)),
-                ";");
-  }
-
-  void check(const Node& node, const VectorAccess& access) {
-    const std::string value = name(node.operands[0]);
-    const bool has_culprit = node.operands[0]->dtype == int64;
-    const std::string failed = access.inside_or(
-        has_culprit ? text("ne(", value, ", ", spell_constant(kNoCulprit, int64), ")")
-                    : text("bit_not(", value, ")"),
-        "Mask{}");
-    c_.out.line("if (any(", failed, ")) ",
-                c_.fail(node, has_culprit ? text("culprit(", failed, ", ", value, ")") : ""));
-  }
-
-  void print_prefetches() {
-    for (const Prefetch& ahead : c_.hints.prefetches[&sweep_]) {
-      std::vector<std::string> conditions;
-      if (ahead.condition != 1) conditions.push_back(c_.print(ahead.condition));
-      if (!c_.streams(ahead.buffer).empty()) conditions.push_back("!" + c_.streams(ahead.buffer));
-      c_.out.line(conditions.empty() ? "" : text("if (", join(conditions, " && "), ") "),
-                  "prefetch(", c_.pointer(ahead.buffer), " + (", c_.print(ahead.offset), "));");
-    }
-  }
-
-  void print_nodes(const Block& nodes, const VectorAccess& access) {
-    for (const Node* node : nodes) {
-      if (node->is_value()) {
-        const std::string value = value_text(*node, access);
-        c_.out.line("const ", register_type(node->dtype), " ", name(node), " = ", value, ";");
-      } else if (node->writes()) {
-        store(*node, access, name(node->operands[0]));
-      } else {
-        check(*node, access);
-      }
-    }
-  }
-
-  using Step = std::function<void(const VectorAccess&)>;
-
-  /// Calls `step` for the whole vectors of `span`, and again for the partial one.
-  void vector_loop(const Span& span, const Step& step) {
-    const auto with = [&](const std::optional<Expr>& count) {
-      return [&, count] { step(VectorAccess(c_.names, coordinate_, c_.lanes, count)); };
-    };
-    if (coordinate_.is_constant()) return with(1)();
-    const std::string j = c_.print(coordinate_);
-    const std::string end = span.is_chunk ? "chunk_end" : c_.print(span.extent);
-    c_.out.line("int64_t ", j, " = ", span.is_chunk ? "chunk" : "0", ";");
-    if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
-      if (vector_cost(sweep_) <= kShortBody && !reduces_columns(sweep_))
-        c_.out.line("#pragma GCC unroll 2");
-      c_.out.block(text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
-                   with(std::nullopt));
-    }
-    // Chunks are whole vectors, so only the last has a tail.
-    const Expr rest = mod(span.extent, c_.lanes);
-    const Expr count = rest.is_constant() ? rest : span.extent - coordinate_;
-    if (rest != 0) c_.out.block(text("if (", j, " < ", end, ")"), with(count));
-  }
-
   /// The body of the sweep for each vector of `span`, followed by `then`.
-  void pass_over(const Span& span, const Step& then) {
-    const auto body = [&] {
-      print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
-      vector_loop(span, [&](const VectorAccess& access) {
-        if (access.is_whole()) print_prefetches();
-        print_nodes(inside_, access);
-        then(access);
-      });
+  void pass_over(const Span& span, const LoopPrinter::Step& then) {
+    const VectorLoop loop =
+        plan_vector_loop(c_.program, sweep_, c_.lanes, span.is_chunk ? c_.tree.chunk : 0,
+                         [&] { return c_.new_symbol(); });
+    const auto each_vector = [&] { loops_.vector_loop(span, loop, then); };
+    const auto all_vectors = [&] {
+      nodes_.print(before_row_, body_, loops_.any_vector());
+      const bool is_plain = totals_.empty() && c_.hints.prefetches[&sweep_].empty();
+      const auto copy = is_plain ? nodes_.copy_of_row(body_, loops_.any_vector()) : std::nullopt;
+      if (!copy) return each_vector();
+      c_.out.line(*copy);
+      c_.out.block("else", each_vector);
     };
-    if (span.is_chunk || proves_nonnegative(span.extent - 1)) return body();
+    if (span.is_chunk || proves_nonnegative(span.extent - 1)) return all_vectors();
     // What is loaded before the loop may not exist if the loop is empty.
-    c_.out.block(text("if (", c_.print(span.extent), " > 0)"), body);
+    c_.out.block(text("if (", c_.print(span.extent), " > 0)"), all_vectors);
   }
 
   /// Calls `visit(number, store, reduce)` for each reduction of the sweep.
@@ -247,12 +103,19 @@ class SweepEmitter {
     return text(kind, "<by_", info(reduce.primitive).name, ", ", register_type(reduce.dtype), ">");
   }
 
-  void declare_stored_lanes(std::string_view prefix, const Expr& columns) {
+  /// For `columns`, of which each row is rounded up to whole vectors. At most `used` lanes of the
+  /// tree take anything.
+  void declare_stored_lanes(std::string_view prefix, const Shape& columns, const Expr& used) {
+    const Expr slots = min(max(used, 1), c_.tree.lanes);
+    const auto padded = [&](Shape shape) {
+      shape.back() = ceil_div(shape.back(), c_.lanes) * c_.lanes;
+      return element_count(shape);
+    };
     for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-      const Expr vectors = ceil_div(capacity_of(columns), c_.lanes) * c_.tree.lanes;
-      const std::string memory = c_.take_scratch(vectors * (c_.lanes * itemsize(reduce.dtype)));
+      const std::string memory =
+          c_.take_scratch(padded(capacity_of(columns)) * slots * itemsize(reduce.dtype));
       c_.out.line(tree_type("StoredLanes", reduce), " ", prefix, k, "(", identity(reduce), ", ",
-                  memory, ", ", c_.print(columns), ");");
+                  memory, ", ", c_.print(padded(columns)), ");");
     });
   }
 
@@ -279,15 +142,17 @@ class SweepEmitter {
       for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
         c_.out.line(tree_type("RowLanes", reduce), " lanes", k, "(", identity(reduce), ");");
       });
-      pass_over({length, is_chunked_}, [&](const VectorAccess& access) {
+      pass_over({length, is_chunked_}, [&](const SweepBody& body, const VectorAccess& access) {
         for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-          c_.out.line("lanes", k, ".add(",
-                      access.inside_or(name(reduce.operands[0]), identity(reduce)), ");");
+          c_.out.line(
+              "lanes", k, ".add(",
+              access.inside_or(nodes_.name(body.chosen(reduce.operands[0])), identity(reduce)),
+              ");");
         });
       });
     };
     if (is_chunked_) {
-      declare_stored_lanes("chunks", 1);
+      declare_stored_lanes("chunks", {1}, c_.tree.lanes);
       chunk_loop([&] {
         reduce_span();
         for (size_t k = 0; k < totals_.size(); ++k) {
@@ -300,9 +165,9 @@ class SweepEmitter {
       reduce_span();
     }
     for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
-      store(root, VectorAccess(c_.names, 0, c_.lanes, 1),
-            is_chunked_ ? text("chunks", k, ".total(0)")
-                        : text("lanes", k, ".total(", c_.print(length), ")"));
+      nodes_.store(root, body_, VectorAccess(c_.names, Vector::any(0, c_.lanes, 1)),
+                   is_chunked_ ? text("chunks", k, ".total(0)")
+                               : text("lanes", k, ".total(", c_.print(length), ")"));
     });
   }
 
@@ -311,7 +176,7 @@ class SweepEmitter {
     // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
     constexpr int64_t kRowsAhead = 2;
     constexpr int64_t kFewRows = 16;
-    for (const Node* node : inside_) {
+    for (const Node* node : body_.inside()) {
       const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
       if (!offset || node->op != Op::Load || row.is_constant()) continue;
       const std::optional<Expr> step = slope(*offset, row);
@@ -324,27 +189,43 @@ class SweepEmitter {
     }
   }
 
+  /// Calls `step` for each vector of the kept dims, whose place among those is `column`.
+  void each_column(const std::function<void(const VectorAccess&)>& step, int dim = 0) {
+    const Expr& extent = sweep_.shape[dim];
+    if (dim == 0) c_.out.line("column = 0;");
+    if (dim < sweep_.vector_axis)
+      return c_.count_up(axes_[dim], extent, [&] { each_column(step, dim + 1); });
+    c_.out.block("", [&] {
+      loops_.each_vector([&](const VectorAccess& access) {
+        step(access);
+        c_.out.line("column += ", c_.lanes, ";");
+      });
+    });
+  }
+
+  /// Gives a vector of one row to each of the bands with that prefix.
+  void add_turn(std::string_view prefix, const VectorAccess& access) {
+    if (access.is_whole()) prefetch_rows(axes_.back());
+    nodes_.print(before_row_, body_, loops_.any_vector());
+    nodes_.print(body_.inside(), body_, access);
+    for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+      c_.out.line(prefix, k, ".add(turn, ", nodes_.name(body_.chosen(reduce.operands[0])), ");");
+    });
+  }
+
   /// Reduces the rows from `first` to `end`, in the prelude's bands.
   void add_rows(const std::string& first, const std::string& end) {
     const std::string row = axes_.back().is_constant() ? "row" : c_.print(axes_.back());
-    const std::string place = text("top - ", first, ", ", c_.print(coordinate_));
+    const std::string place = text("top - ", first, ", column");
     const bool is_short = vector_cost(sweep_) <= kShortBody / 2;
-    const auto add_turn = [&](const VectorAccess& access) {
-      c_.out.line("const int64_t ", row, " = top + gap * turn;");
-      if (access.is_whole()) prefetch_rows(axes_.back());
-      print_nodes(outside_, VectorAccess(c_.names, coordinate_, c_.lanes, std::nullopt));
-      print_nodes(inside_, access);
-      for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-        c_.out.line("band", k, ".add(turn, ", name(reduce.operands[0]), ");");
-      });
-    };
     const auto add_bands = [&](bool are_full) {
-      vector_loop({sweep_.shape[sweep_.vector_axis]}, [&](const VectorAccess& access) {
+      each_column([&](const VectorAccess& access) {
         for (size_t k = 0; k < totals_.size(); ++k)
           c_.out.line("auto band", k, " = lanes", k, ".begin_band(", place, ", gap);");
         c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
         c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
-          add_turn(access);
+          c_.out.line("const int64_t ", row, " = top + gap * turn;");
+          add_turn("band", access);
           if (!are_full) c_.out.line("if (", row, " + gap >= stop) break;");
         });
         for (size_t k = 0; k < totals_.size(); ++k)
@@ -367,29 +248,60 @@ class SweepEmitter {
     fold("lanes", text("min(gap, ", end, " - ", first, ")"));
   }
 
+  /// One band is the whole reduction, so nothing waits in memory.
+  void reduce_few_rows() {
+    const std::string row = axes_.back().is_constant() ? "row" : c_.print(axes_.back());
+    each_column([&](const VectorAccess& access) {
+      for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
+        c_.out.line(tree_type("FewLanes", reduce), " few", k, "(", identity(reduce), ");");
+      });
+      c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 4 : 1);
+      c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
+        c_.out.line("const int64_t ", row, " = turn;");
+        add_turn("few", access);
+        c_.out.line("if (turn + 1 >= ", c_.print(sweep_.shape.back()), ") break;");
+      });
+      for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
+        nodes_.store(root, body_, access, text("few", k, ".total()"));
+      });
+    });
+  }
+
   void reduce_columns() {
+    constexpr int64_t kBandTurns = 4;  // The prelude's.
     const Expr& length = sweep_.shape.back();
-    const Span columns{sweep_.shape[sweep_.vector_axis]};
-    const std::string column = c_.print(coordinate_);
-    declare_stored_lanes("lanes", columns.extent);
+    const Expr is_few = at_least(length, 1) * at_least(kBandTurns, length);
+    c_.out.line("int64_t column;");
+    if (is_few == 1) return reduce_few_rows();
+    if (is_few == 0 || Sizes(c_.program.hints).extent(length) > kBandTurns)
+      return reduce_in_bands();
+    c_.out.block(text("if (", c_.print(is_few), ")"), [&] { reduce_few_rows(); });
+    c_.out.block("else", [&] { reduce_in_bands(); });
+  }
+
+  /// The kept dims are the inner loops, so that a few columns share the work of setting up.
+  void reduce_in_bands() {
+    const std::string length = c_.print(sweep_.shape.back());
+    const Shape columns(sweep_.shape.begin(), sweep_.shape.end() - 1);
+    // The prelude's band_gap is no more than half the length.
+    const Expr longest = capacity_of(sweep_.shape.back());
+    declare_stored_lanes("lanes", columns, floor_div(longest, 2));
     if (is_chunked_) {
-      declare_stored_lanes("chunks", columns.extent);
+      declare_stored_lanes("chunks", columns, ceil_div(longest, c_.tree.chunk));
       chunk_loop([&] {
         add_rows("chunk", "chunk_end");
-        vector_loop(columns, [&](const VectorAccess& /*access*/) {
-          for (size_t k = 0; k < totals_.size(); ++k) {
-            c_.out.line("chunks", k, ".add(", chunk_number(), ", ", column, ", lanes", k, ".total(",
-                        column, "));");
-          }
-        });
+        for (size_t k = 0; k < totals_.size(); ++k)
+          c_.out.line("chunks", k, ".take(", chunk_number(), ", ", chunk_count(), ", lanes", k,
+                      ");");
       });
       fold("chunks", chunk_count());
     } else {
-      c_.out.block("", [&] { add_rows("0", c_.print(length)); });
+      c_.out.block("", [&] { add_rows("0", length); });
     }
-    vector_loop(columns, [&](const VectorAccess& access) {
+    each_column([&](const VectorAccess& access) {
       for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
-        store(root, access, text(is_chunked_ ? "chunks" : "lanes", k, ".total(", column, ")"));
+        nodes_.store(root, body_, access,
+                     text(is_chunked_ ? "chunks" : "lanes", k, ".total(column)"));
       });
     });
   }
@@ -397,14 +309,14 @@ class SweepEmitter {
   Context& c_;
   const Node& sweep_;
   std::vector<Expr> axes_;
-  Expr coordinate_;
-  /// The nodes before the vector loop, those in it, and the stores of reductions after it.
-  Block outside_;
-  Block inside_;
+  /// With nothing known of any vector.
+  SweepBody body_;
   Block totals_;
+  /// What is printed before each loop over vectors.
+  Block before_row_;
+  NodePrinter nodes_;
+  LoopPrinter loops_;
   bool is_chunked_ = false;
-  std::set<Value> varying_;
-  std::unordered_map<Value, size_t> numbers_;
 };
 
 }  // namespace

@@ -13,11 +13,14 @@ struct Context : codegen::KernelWriter {
   int lanes;
   ir::ReductionTree tree;
   MemoryHints hints;
+  std::set<ir::Value> short_nans;
   /// The scratch that is in use at this point of the kernel.
   ir::Expr scratch_top = {};
   bool shows_values = false;
   /// How many symbols the emitter has made for indices. Their ids are below any program's.
   int index_symbols = 0;
+
+  ir::Expr new_symbol() { return ir::loaded_symbol(INT32_MIN + index_symbols++); }
 
   /// The flag that says whether the buffer is stored past the cache; empty if it never is.
   std::string streams(int buffer) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "cpu/access_form.h"
+#include "cpu/sweep_body.h"
+
 namespace tegula::cpu {
 
 using namespace ir;
@@ -15,6 +18,20 @@ int vector_cost(const Node& sweep) {
   return cost;
 }
 
+int vector_work(const Program& program, const Node& sweep, int lanes) {
+  const SweepBody body(program, sweep);
+  const Expr coordinate = axes_of(sweep.shape)[sweep.vector_axis];
+  int work = vector_cost(sweep);
+  for (const Node* node : body.inside()) {
+    if (node->buffer < 0) continue;
+    const bool is_gathered =
+        std::ranges::any_of(node->indices(), [&](Value index) { return body.varies(index); });
+    const Expr offset = body.place_of(*node).value().offset;
+    work += access_cost(offset, coordinate, lanes, node->writes(), is_gathered).instructions - 1;
+  }
+  return work;
+}
+
 bool reduces_columns(const Node& sweep) { return sweep.vector_axis + 1 < std::ssize(sweep.shape); }
 
 bool is_private(const Program& program, const Node& parallel, const Node& atomic) {
@@ -22,6 +39,7 @@ bool is_private(const Program& program, const Node& parallel, const Node& atomic
     return &node != &atomic && node.op == Op::Atomic &&
            program.buffers[node.buffer].alias_class == program.buffers[atomic.buffer].alias_class;
   };
+  if (atomic.rivals == Rivals::InOrder) return true;
   if (atomic.indices().empty() || any_node(parallel.body, is_rival)) return false;
   // Each value of each counter must have a block of some dim to itself.
   return std::ranges::all_of(parallel.symbols, [&](const Expr& counter) {

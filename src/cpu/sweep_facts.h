@@ -10,6 +10,9 @@ namespace tegula::cpu {
 /// Roughly the instructions that a Sweep takes for each vector; at least 1.
 int vector_cost(const ir::Node& sweep);
 
+/// The same, with each access at the cost of its form.
+int vector_work(const ir::Program& program, const ir::Node& sweep, int lanes);
+
 /// Whether a Sweep reduces, with a kept dim across the lanes.
 bool reduces_columns(const ir::Node& sweep);
 

@@ -17,6 +17,7 @@
 
 // <omp.h> belongs to the compiler, where other tools cannot find it.
 extern "C" int omp_get_max_threads();
+extern "C" int omp_get_num_procs();
 extern "C" int omp_get_num_threads();
 extern "C" int omp_get_thread_num();
 
@@ -109,6 +110,8 @@ int get_num_threads() {
   const int chosen = chosen_threads.load(std::memory_order_relaxed);
   return chosen > 0 ? chosen : default_threads();
 }
+
+int cpu::usable_cores() { return std::min(omp_get_num_procs(), process_limits().cores); }
 
 void cpu::on_new_thread(void (*prepare)()) { thread_preparation = prepare; }
 

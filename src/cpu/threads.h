@@ -8,6 +8,9 @@ namespace tegula::cpu {
 /// that is first read there, so that a library which shares the pool can set it.
 void on_new_thread(void (*prepare)());
 
+/// The cores that this process may use, however many threads it has asked for.
+int usable_cores();
+
 /// Calls `task` once on each thread of a team of at most `threads`, and waits for all. The team
 /// may be smaller than asked (it is one in a forked child), so split the work by `thread_count`.
 /// Tasks run in the default floating-point environment, and must not throw.

@@ -14,6 +14,16 @@ namespace {
 // Ids that no program uses.
 constexpr int kLaneId = -1;
 constexpr int kVectorId = -2;
+constexpr int kFirstQuotientId = -3;
+
+/// Whether a vector would fall into so many pieces that single lanes are faster.
+bool has_short_pieces(const Place& place, const Expr& coordinate, int lanes) {
+  const auto is_short = [&](const Atom& atom) {
+    return atom.kind == Atom::Kind::FloorDiv && depends_on(atom.operands[0], coordinate) &&
+           atom.operands[1].constant().value_or(lanes) < lanes;
+  };
+  return contains(place.offset, is_short);
+}
 
 }  // namespace
 
@@ -56,9 +66,16 @@ std::optional<VectorAccess::LaneRange> VectorAccess::lanes_where(
   return range;
 }
 
-VectorAccess VectorAccess::with_indices(const std::map<int, std::string>& arrays) const {
+VectorAccess VectorAccess::with_indices(std::vector<LaneIndices> indices) const {
   VectorAccess access = *this;
-  for (const auto& [id, array] : arrays) access.lane_names_[id] = array + "[lane]";
+  access.indices_ = std::move(indices);
+  return access;
+}
+
+VectorAccess VectorAccess::between_stretches(std::map<Expr, Expr, ExprOrder> quotients) const {
+  VectorAccess access = *this;
+  access.is_between_stretches_ = true;
+  access.near_quotients_ = std::move(quotients);
   return access;
 }
 
@@ -67,15 +84,34 @@ std::string VectorAccess::for_lane(const std::string& body) {
 }
 
 std::string VectorAccess::in_lane(const Expr& e) const {
-  std::map<int, std::string> names = lane_names_;
+  std::map<int, std::string> names;
+  for (const LaneIndices& index : indices_) names[index.axis.atom()->id] = index.by_lane + "[lane]";
   if (!coordinate_.is_constant())
     names[coordinate_.atom()->id] = text("(", print(coordinate_), " + lane)");
-  return names_.expr(e, names);
+  if (near_quotients_.empty()) return names_.expr(e, names);
+  const Expr without_divisions = substitute(e, [&](const Atom& atom) -> std::optional<Expr> {
+    const auto near = near_quotients_.find(Expr(atom));
+    if (near == near_quotients_.end() || atom.operands[1].is_constant()) return std::nullopt;
+    const int id =
+        kFirstQuotientId - static_cast<int>(std::distance(near_quotients_.begin(), near));
+    const std::string dividend = in_lane(atom.operands[0]);
+    const std::string divisor = print(atom.operands[1]);
+    names[id] = text("floor_div_near(", dividend, ", ", divisor, ", ", print(near->second), ")");
+    return Expr(Atom{Atom::Kind::Axis, id});
+  });
+  return names_.expr(without_divisions, names);
 }
 
 std::string VectorAccess::address_in_lane(const std::string& pointer, const Expr& offset,
                                           const std::vector<Expr>& conditions) const {
-  const std::string place = text(pointer, " + (", in_lane(offset), ")");
+  // Apart, what all lanes share is added once.
+  std::vector<Term> terms(offset.terms().begin(), offset.terms().end());
+  std::erase_if(terms, [&](const Term& term) {
+    const Expr part({term}, 0);
+    return depends_on(part, coordinate_) || contains(part, &Atom::is_indexed_axis);
+  });
+  const Expr shared(std::move(terms), 0);
+  const std::string place = text(address(pointer, shared), " + (", in_lane(offset - shared), ")");
   return conditions.empty() ? place
                             : text(all_hold_in_lane(conditions), " ? ", place, " : nullptr");
 }
@@ -107,16 +143,90 @@ std::string VectorAccess::guarded(const Linear& form, const std::string& fast,
               " ? ", fast, " : ", slow);
 }
 
-std::string VectorAccess::load(const std::string& pointer, DType dtype, const Expr& offset,
-                               const std::vector<Expr>& conditions) const {
-  const auto by_lane = [&] {
-    const std::string place = address_in_lane(pointer, offset, conditions);
-    return text("gather<", storage_type(dtype), ">(", print(count_.value_or(lanes_)), ", ",
-                for_lane(place), ")");
+std::string VectorAccess::only_if(const Expr& uniform, const std::string& value,
+                                  DType dtype) const {
+  if (uniform == 1) return value;
+  return text("(__builtin_expect(", print(uniform), " != 0, 1) ? ", value, " : ",
+              register_type(dtype), "{})");
+}
+
+std::optional<VectorAccess::Pattern> VectorAccess::pattern_of(
+    const Place& place, std::span<const Place> companions) const {
+  const std::optional<Expr> step = slope(place.offset, coordinate_);
+  const bool is_plain = step == 0 || (is_whole() && (step == 1 || step == -1));
+  const auto moves = [&](const Expr& e) { return depends_on(e, coordinate_); };
+  if (!indices_.empty() || (is_plain && std::ranges::none_of(place.conditions, moves)))
+    return std::nullopt;
+  const std::optional<LanePatterns::Holding> holding = patterns_.where(place.conditions);
+  if (!holding) return std::nullopt;
+  const auto runs = patterns_.runs_of(place.offset, holding->lanes, companions);
+  return runs ? std::optional(Pattern{*runs, holding->uniform}) : std::nullopt;
+}
+
+std::string VectorAccess::load_by_lane(const std::string& pointer, DType dtype,
+                                       const Place& place) const {
+  const std::string count = print(count_.value_or(lanes_));
+  const std::string some_lanes =
+      text("gather<", storage_type(dtype), ">(", count, ", ",
+           for_lane(address_in_lane(pointer, place.offset, place.conditions)), ")");
+  if (count_ && !count_->is_constant()) return some_lanes;
+  // Nearly always every lane has a source, which one test for the whole vector can show.
+  std::vector<std::string> tests;
+  for (const Expr& condition : place.conditions) {
+    const auto index = std::ranges::find(indices_, condition, &LaneIndices::axis);
+    if (index != indices_.end()) {
+      tests.push_back(text("none_negative(", index->in_register, ")"));
+    } else if (depends_on(condition, coordinate_) || contains(condition, &Atom::is_indexed_axis)) {
+      return some_lanes;
+    } else {
+      tests.push_back(text(print(condition), " >= 0"));
+    }
+  }
+  const std::string all_lanes = text("gather_first<", count, ", ", storage_type(dtype), ">(",
+                                     for_lane(address_in_lane(pointer, place.offset)), ")");
+  if (tests.empty()) return all_lanes;
+  return text("(__builtin_expect(", join(tests, " && "), ", 1) ? ", all_lanes, " : ", some_lanes,
+              ")");
+}
+
+std::string VectorAccess::or_two_pieces(const std::string& pointer, const Place& place,
+                                        const std::string& any_pieces) const {
+  if (near_quotients_.size() != 1 || !place.conditions.empty()) return any_pieces;
+  const auto& [quotient, symbol] = *near_quotients_.begin();
+  const auto offset_in = [&, whole = quotient](const Expr& stretch) {
+    return substitute(place.offset, [&](const Atom& atom) {
+      return Expr(atom) == whole ? std::optional(stretch) : std::nullopt;
+    });
   };
+  if (slope(offset_in(symbol), coordinate_) != 1 ||
+      slope(quotient.atom()->operands[0], coordinate_) != 1)
+    return any_pieces;
+  const Expr& divisor = quotient.atom()->operands[1];
+  const Expr seam = (symbol + 1) * divisor - quotient.atom()->operands[0];
+  const std::string two = text("load_two_pieces(", address(pointer, offset_in(symbol)), ", ",
+                               address(pointer, offset_in(symbol + 1)), ", ", print(seam), ", ",
+                               print(count_.value_or(lanes_)), ")");
+  if (proves_nonnegative(divisor - lanes_)) return two;
+  return text(print(divisor), " >= ", lanes_, " ? ", two, " : ", any_pieces);
+}
+
+std::string VectorAccess::load(const std::string& pointer, DType dtype, const Place& place,
+                               std::span<const Place> companions) const {
+  if (const std::optional<Pattern> pattern = pattern_of(place, companions)) {
+    if (pattern->runs.empty()) return register_type(dtype) + "{}";
+    const std::string runs = join(pattern->runs, ", ", [&](const LanePatterns::Run& run) {
+      return text("Run<", run.length, ", ", join(run.picks), ">{", address(pointer, run.start),
+                  "}");
+    });
+    return only_if(pattern->uniform, text("load_runs<", storage_type(dtype), ">(", runs, ")"),
+                   dtype);
+  }
+  const Expr& offset = place.offset;
+  const std::vector<Expr>& conditions = place.conditions;
+  const auto by_lane = [&] { return load_by_lane(pointer, dtype, place); };
   const std::optional<Linear> form = linear(offset);
   const std::optional<LaneRange> range = lanes_where(conditions);
-  if (!form || !range) return by_lane();
+  if (!form || !range || has_short_pieces(place, coordinate_, lanes_)) return by_lane();
   const auto by_pieces = [&] {
     LaneRange all = *range;
     all.provided.insert(all.provided.end(), form->provided.begin(), form->provided.end());
@@ -125,8 +235,10 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Ex
                 print(form->step), ", ", piece_at_lane(all), ", ",
                 for_lane(address_in_lane(pointer, offset)), ")");
   };
-  if (!range->provided.empty())
-    return depends_on(form->step, coordinate_) ? by_lane() : by_pieces();
+  if (!range->provided.empty() || (is_between_stretches_ && !form->provided.empty())) {
+    if (depends_on(form->step, coordinate_)) return by_lane();
+    return or_two_pieces(pointer, place, by_pieces());
+  }
 
   const std::string start = address(pointer, offset);
   const bool unconditional = range->first == 0 && range->last == count_.value_or(lanes_);
@@ -135,8 +247,7 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Ex
   std::string fast = text("load_strided(", start, ", ", print(form->step), lanes, ")");
   if (form->step == 1) fast = text("load(", start, lanes, ")");
   if (form->step == 0 && unconditional) fast = text("load_splat(", start, ")");
-  if (range->uniform != 1)
-    fast = text("(", print(range->uniform), " != 0 ? ", fast, " : ", register_type(dtype), "{})");
+  fast = only_if(range->uniform, fast, dtype);
   return guarded(*form, fast, depends_on(form->step, coordinate_) ? by_lane() : by_pieces());
 }
 
@@ -147,7 +258,7 @@ std::string VectorAccess::store(const std::string& pointer, DType dtype, const E
     return text("scatter<", storage_type(dtype), ">(", value, ", ", print(count_.value_or(lanes_)),
                 ", ", for_lane(address_in_lane(pointer, offset, conditions)), ")");
   };
-  if (!lane_names_.empty()) return by_lane();
+  if (!indices_.empty()) return by_lane();
   // Only an indexed store has conditions, and these are the same in all lanes.
   if (!conditions.empty())
     return text("if (", all_hold_in_lane(conditions), ") ",
@@ -155,7 +266,16 @@ std::string VectorAccess::store(const std::string& pointer, DType dtype, const E
   const std::string start = address(pointer, offset);
   if (is_whole() && !streams.empty())
     return text("store_or_stream(", start, ", ", value, ", ", streams, ")");
-  if (count_ == 1) return text("store_first(", start, ", ", value, ")");
+  const bool is_contiguous = slope(offset, coordinate_) == 1;
+  if (count_ && count_->is_constant() && (is_contiguous || count_ == 1))
+    return text("store_first<", print(*count_), ">(", start, ", ", value, ")");
+  if (count_ && is_contiguous && is_between_stretches_) {
+    const VectorAccess whole(names_, Vector::any(coordinate_, lanes_));
+    const std::string count = print(*count_);
+    return text(count, " == ", lanes_, " ? ",
+                whole.store(pointer, dtype, offset, {}, value, streams), " : store(", start, ", ",
+                value, ", ", count, ")");
+  }
   const std::optional<Linear> form = linear(offset);
   if (!form) return by_lane();
   const std::string rest = text(", ", value, count_ ? text(", ", print(*count_)) : "", ")");
@@ -169,9 +289,9 @@ std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const 
                                  const std::vector<Expr>& conditions, const std::string& value,
                                  const std::string& combiner, bool is_private) const {
   const auto moves = [&](const Expr& e) { return depends_on(e, coordinate_); };
-  if (is_private && lane_names_.empty() && !coordinate_.is_constant() &&
+  if (is_private && indices_.empty() && !coordinate_.is_constant() &&
       slope(offset, coordinate_) == 1 && std::ranges::none_of(conditions, moves)) {
-    const std::string old = load(pointer, dtype, offset, {});
+    const std::string old = load(pointer, dtype, {offset});
     return store(pointer, dtype, offset, conditions,
                  text("joined<", combiner, ">(", value, ", ", old, ")"), "");
   }
@@ -183,6 +303,11 @@ std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const 
 std::string VectorAccess::index(const Expr& value, DType dtype) const {
   const std::string type = storage_type(dtype);
   const std::optional<Linear> form = linear(value);
+  const bool is_linear = form && form->provided.empty();
+  if (const auto pattern = is_linear ? std::nullopt : patterns_.steps_of(value)) {
+    return text("add(splat(", type, "(", print(pattern->base), ")), lanes_of<", type, ", ",
+                join(pattern->steps), ">())");
+  }
   const std::string by_lane =
       text("generate<", type, ">(", for_lane(text(type, "(", in_lane(value), ")")), ")");
   if (!form) return by_lane;
@@ -196,9 +321,13 @@ std::string VectorAccess::index(const Expr& value, DType dtype) const {
 }
 
 std::string VectorAccess::mask(const std::vector<Expr>& conditions) const {
+  if (const auto holding = patterns_.where(conditions);
+      holding && holding->lanes != patterns_.inside())
+    return only_if(holding->uniform, text("mask_of<", holding->lanes, ">()"), bool_);
   // A mask that is the same in all lanes may be computed once, outside the loop and its tail.
-  const std::optional<LaneRange> range =
-      VectorAccess(names_, coordinate_, lanes_, std::nullopt).lanes_where(conditions);
+  VectorAccess whole = *this;
+  whole.count_.reset();
+  const std::optional<LaneRange> range = whole.lanes_where(conditions);
   if (!range)
     return text("generate<Bool>(", for_lane(text("Bool{", all_hold_in_lane(conditions), "}")), ")");
   if (!range->provided.empty())

@@ -1,28 +1,39 @@
 // Loads, stores, indices and masks for one vector of a sweep, each in the cheapest form that its
-// index allows: contiguous, broadcast, strided, in pieces, or lane by lane.
+// index allows: contiguous, broadcast, a fixed pattern, strided, in pieces, or lane by lane.
 #pragma once
 
 #include "codegen/source.h"
+#include "cpu/lane_patterns.h"
 
 namespace tegula::cpu {
 
 class VectorAccess {
  public:
-  /// The vector starts at `coordinate`, a multiple of `lanes`. `count` of its lanes are inside the
-  /// domain; without one, all are.
-  VectorAccess(codegen::Names& names, ir::Expr coordinate, int lanes, std::optional<ir::Expr> count)
+  VectorAccess(codegen::Names& names, const Vector& vector)
       : names_(names),
-        coordinate_(std::move(coordinate)),
-        lanes_(lanes),
-        count_(std::move(count)) {}
+        patterns_(vector),
+        coordinate_(vector.coordinate),
+        lanes_(vector.lanes),
+        count_(vector.count) {}
 
-  /// The same vector for an access whose indexed axes differ from lane to lane. `arrays` hold them.
-  VectorAccess with_indices(const std::map<int, std::string>& arrays) const;
+  /// An indexed axis that differs from lane to lane: its register, and an array of its lanes.
+  struct LaneIndices {
+    ir::Expr axis;
+    std::string in_register, by_lane;
+  };
+  /// The same vector for an access that has such axes.
+  VectorAccess with_indices(std::vector<LaneIndices> indices) const;
+  /// The same for a vector at the end of a stretch. It may be whole although it has a count, and
+  /// each of these quotients is, in its first lane, the symbol beside it.
+  VectorAccess between_stretches(std::map<ir::Expr, ir::Expr, ir::ExprOrder> quotients) const;
 
   bool is_whole() const { return !count_; }
+  /// Whether a load leaves zeros in the lanes that have no source.
+  bool pads_with_zeros(const Place& place) const { return !pattern_of(place, {}); }
 
-  std::string load(const std::string& pointer, DType dtype, const ir::Expr& offset,
-                   const std::vector<ir::Expr>& conditions) const;
+  /// `companions` are other places in the same buffer that this vector reads.
+  std::string load(const std::string& pointer, DType dtype, const Place& place,
+                   std::span<const Place> companions = {}) const;
   /// `streams`, unless empty, is the flag under which a whole vector bypasses the cache.
   std::string store(const std::string& pointer, DType dtype, const ir::Expr& offset,
                     const std::vector<ir::Expr>& conditions, const std::string& value,
@@ -54,6 +65,20 @@ class VectorAccess {
     std::vector<ir::Expr> provided = {};
   };
 
+  /// A load by fixed shuffles, which takes place if `uniform`, which is 0 or 1, is 1.
+  struct Pattern {
+    std::vector<LanePatterns::Run> runs;
+    ir::Expr uniform;
+  };
+
+  /// Nothing if there is none, or a plain load does as well.
+  std::optional<Pattern> pattern_of(const Place& place, std::span<const Place> companions) const;
+  std::string load_by_lane(const std::string& pointer, DType dtype, const Place& place) const;
+  /// A vector between two stretches that are no shorter than itself has only two pieces.
+  std::string or_two_pieces(const std::string& pointer, const Place& place,
+                            const std::string& any_pieces) const;
+  /// `value`, or zeros where `uniform` is 0.
+  std::string only_if(const ir::Expr& uniform, const std::string& value, DType dtype) const;
   std::optional<Linear> linear(const ir::Expr& e) const;
   std::optional<LaneRange> lanes_where(const std::vector<ir::Expr>& conditions) const;
   std::string print(const ir::Expr& e) const { return names_.expr(e); }
@@ -71,11 +96,13 @@ class VectorAccess {
   std::string guarded(const Linear& form, const std::string& fast, const std::string& slow) const;
 
   codegen::Names& names_;
+  LanePatterns patterns_;
   ir::Expr coordinate_;
   int lanes_;
   std::optional<ir::Expr> count_;
-  /// By the id of an indexed axis, its value in a lane.
-  std::map<int, std::string> lane_names_ = {};
+  std::vector<LaneIndices> indices_ = {};
+  bool is_between_stretches_ = false;
+  std::map<ir::Expr, ir::Expr, ir::ExprOrder> near_quotients_ = {};
 };
 
 }  // namespace tegula::cpu

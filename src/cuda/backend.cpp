@@ -4,12 +4,12 @@
 #include <charconv>
 
 #include "cuda/compiler.h"
+#include "cuda/cubin_facts.h"
 #include "cuda/faults.h"
 #include "cuda/launches.h"
-#include "cuda/plain_matmul.h"
 #include "cuda/self_check.h"
 #include "cuda/target.h"
-#include "runtime/kernel_cache.h"
+#include "resources/kernel_cache.h"
 #include "support/fail.h"
 #include "support/small_buffer.h"
 
@@ -35,7 +35,6 @@ class CudaKernel final : public codegen::Kernel {
              std::shared_ptr<Cubin> self_check)
       : cubin_(std::move(cubin)),
         self_check_(std::move(self_check)),
-        plain_matmul_(code.plain_matmul),
         depends_on_order_(code.depends_on_order),
         shared_bytes_(code.shared_bytes),
         block_threads_(code.block_threads),
@@ -48,10 +47,18 @@ class CudaKernel final : public codegen::Kernel {
 
   size_t workspace_bytes(const codegen::Launch& launch) const override {
     int64_t bytes = 0;
-    const int64_t blocks = block_count(launch, gpu(launch.stream.device));
+    const int64_t blocks = block_count(launch, gpu(launch.stream.device).multiprocessors);
     if (__builtin_mul_overflow(blocks, scratch_pitch(launch), &bytes) || bytes < 0)
       fail(ErrorKind::Memory, "a kernel's scratch memory does not fit an address space");
-    return std::max<size_t>(bytes, library_bytes(launch));
+    return bytes;
+  }
+
+  std::optional<codegen::Footprint> footprint(const codegen::Launch& launch) const override {
+    const Device device = launch.stream.device;
+    const int multiprocessors =
+        device.is_cuda() ? gpu(device).multiprocessors : machine_for(cubin_->architecture()).cores;
+    const CubinFacts facts = facts_of(cubin_->bytes);
+    return {{block_count(launch, multiprocessors), facts.registers, facts.stack_bytes}};
   }
 
   void prepare(Device device) const override {
@@ -60,9 +67,6 @@ class CudaKernel final : public codegen::Kernel {
   }
 
   codegen::Status launch(const codegen::Launch& launch) const override {
-    if (library_bytes(launch) > 0 && multiply_in_library(library_matmul(*plain_matmul_, launch),
-                                                         launch.stream, launch.workspace))
-      return {};
     if (self_check_ != nullptr) check_tensor_cores(*self_check_, launch.stream.device);
     const Gpu& on = gpu(launch.stream.device);
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
@@ -78,8 +82,9 @@ class CudaKernel final : public codegen::Kernel {
     void* parameter = words.data();
     const ContextScope scope(on);
     on.api.check(on.api.launch(cubin_->function(launch.stream.device, shared_bytes_),
-                               static_cast<unsigned>(block_count(launch, on)), 1, 1, block_threads_,
-                               1, 1, shared_bytes_, launch.stream.handle, &parameter, nullptr),
+                               static_cast<unsigned>(block_count(launch, on.multiprocessors)), 1, 1,
+                               block_threads_, 1, 1, shared_bytes_, launch.stream.handle,
+                               &parameter, nullptr),
                  "launch a kernel");
     launches_.note(launch.stream);
     return {};
@@ -87,22 +92,15 @@ class CudaKernel final : public codegen::Kernel {
 
  private:
   /// Kernels loop over the iterations by the size of the grid, so any count is right.
-  int64_t block_count(const codegen::Launch& launch, const Gpu& on) const {
+  int64_t block_count(const codegen::Launch& launch, int multiprocessors) const {
     if (depends_on_order_ && launch.repeatable) return 1;
     return std::min(launch.iterations, launch.scratch_bytes > 0
-                                           ? kScratchBlocksPerMultiprocessor * on.multiprocessors
+                                           ? kScratchBlocksPerMultiprocessor * multiprocessors
                                            : kMostBlocks);
-  }
-
-  /// The workspace that cuBLASLt needs if it is to be tried, and otherwise zero.
-  size_t library_bytes(const codegen::Launch& launch) const {
-    if (!plain_matmul_ || launch.repeatable) return {};
-    return library_workspace_bytes(library_matmul(*plain_matmul_, launch), launch.stream.device);
   }
 
   std::shared_ptr<Cubin> cubin_;
   std::shared_ptr<Cubin> self_check_;
-  std::optional<codegen::PlainMatmul> plain_matmul_;
   bool depends_on_order_;
   unsigned shared_bytes_;
   unsigned block_threads_;
@@ -114,12 +112,13 @@ class CudaKernel final : public codegen::Kernel {
 
 class CudaBackend final : public codegen::Backend {
  public:
-  explicit CudaBackend(Platform platform) : platform_(platform) {}
+  explicit CudaBackend(Platform platform, std::optional<int> multiprocessors = {})
+      : Backend(target_for(machine_for(platform.architecture, multiprocessors))),
+        platform_(platform) {}
 
   std::string name() const override { return text("cuda (sm_", platform_.architecture, ")"); }
-  const passes::Target& target() const override { return cuda::target(); }
   ir::Program layout(const ir::Program& tiled) const override {
-    return cuda::layout(tiled, platform_.architecture);
+    return cuda::layout(tiled, target(), platform_.architecture);
   }
 
   codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel) const override {
@@ -129,7 +128,7 @@ class CudaBackend final : public codegen::Backend {
   codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {
     codegen::Kernels kernels;
     for (const std::shared_ptr<Cubin>& cubin :
-         build_kernels(codegen::sources_of(codes), platform_)) {
+         build_kernels(codegen::sources_of(codes), platform_, codegen::spares_of(codes))) {
       const codegen::KernelCode& code = codes[kernels.size()];
       kernels.push_back(std::make_unique<CudaKernel>(
           code, cubin, code.uses_tensor_cores ? build_self_check(platform_) : nullptr));
@@ -142,7 +141,8 @@ class CudaBackend final : public codegen::Backend {
     const auto add = [&](const Cubin& cubin) {
       return codegen::MachineCode::Entry{code.add_file(cubin.bytes), cubin.symbol};
     };
-    for (const std::shared_ptr<Cubin>& cubin : build_kernels(codegen::sources_of(codes), platform_))
+    for (const std::shared_ptr<Cubin>& cubin :
+         build_kernels(codegen::sources_of(codes), platform_, codegen::spares_of(codes)))
       code.kernels.push_back(add(*cubin));
     if (std::ranges::any_of(codes, &codegen::KernelCode::uses_tensor_cores))
       code.self_check = add(*build_self_check(platform_));
@@ -165,7 +165,8 @@ std::shared_ptr<const codegen::Backend> make_backend(int architecture) {
 
 std::shared_ptr<const codegen::Backend> make_backend(Device device) {
   const Gpu& on = gpu(device);
-  return std::make_shared<CudaBackend>(Platform{on.architecture, on.api.version / 1000});
+  return std::make_shared<CudaBackend>(Platform{on.architecture, on.api.version / 1000},
+                                       on.multiprocessors);
 }
 
 std::optional<int> architecture_named(std::string_view name) {
@@ -185,19 +186,20 @@ codegen::Kernels load_kernels(const codegen::MachineCode& machine_code,
          machine_code.architecture);
   }
   machine_code.require_convention(kConvention);
-  const auto load = [&](const codegen::MachineCode::Entry& entry) {
+  const auto load = [&](const codegen::MachineCode::Entry& entry, bool is_spare) {
     return std::static_pointer_cast<Cubin>(
-        kernel_cache::find_or_load(machine_code.identity(entry), [&] {
+        kernel_cache::find_or_load(machine_code.identity(entry), is_spare, [&] {
           return std::make_shared<Cubin>(entry.symbol, machine_code.files[entry.file].bytes,
                                          *architecture);
         }));
   };
   const std::shared_ptr<Cubin> self_check =
-      machine_code.self_check ? load(*machine_code.self_check) : nullptr;
+      machine_code.self_check ? load(*machine_code.self_check, false) : nullptr;
   codegen::Kernels kernels;
   for (const codegen::KernelCode& code : codes) {
-    kernels.push_back(std::make_unique<CudaKernel>(code, load(machine_code.kernels[kernels.size()]),
-                                                   code.uses_tensor_cores ? self_check : nullptr));
+    kernels.push_back(std::make_unique<CudaKernel>(
+        code, load(machine_code.kernels[kernels.size()], code.is_spare),
+        code.uses_tensor_cores ? self_check : nullptr));
   }
   return kernels;
 }

@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "runtime/disk_cache.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/stats.h"
+#include "resources/disk_cache.h"
+#include "resources/kernel_cache.h"
+#include "resources/stats.h"
 #include "support/debug.h"
 #include "support/fail.h"
 #include "support/sha256.h"
@@ -41,14 +41,14 @@ void remember(const Recipe& recipe, Kernel& kernel, std::string bytes) {
       kernel, std::make_shared<Cubin>(kernel.symbol(), std::move(bytes), recipe.architecture));
 }
 
-/// Returns how many of the kernels had to be compiled.
-int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
+/// Returns those of the kernels that had to be compiled.
+Kernels load_or_compile(const Recipe& recipe, Kernels kernels) {
   const DiskCache cache;
   for (Kernel* kernel : kernels) {
     if (auto bytes = cache.find(kernel->key)) remember(recipe, *kernel, std::move(*bytes));
   }
   kernel_cache::drop_loaded(kernels);
-  if (kernels.empty()) return 0;
+  if (kernels.empty()) return {};
 
   require_compile_allowed();
   const DebugTimer timer(text("compile ", kernels.size(), " CUDA kernel(s)"));
@@ -58,7 +58,6 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
     for (Kernel* kernel : units[unit]) {
       std::string bytes =
           recipe.nvrtc.compile(translation_unit(*kernel), prelude_files(), recipe.flags);
-      count_compiles(1);
       cache.publish(work.write(kernel->key, bytes), {kernel->key});
       remember(recipe, *kernel, std::move(bytes));
     }
@@ -68,7 +67,7 @@ int64_t load_or_compile(const Recipe& recipe, Kernels kernels) {
   build(0);
   for (std::future<void>& other : others) other.get();
   cache.trim();
-  return std::ssize(kernels);
+  return kernels;
 }
 
 }  // namespace
@@ -118,7 +117,8 @@ void* Cubin::function(Device device, int64_t shared_bytes) {
 }
 
 std::vector<std::shared_ptr<Cubin>> build_kernels(const std::vector<std::string>& sources,
-                                                  Platform platform) {
+                                                  Platform platform,
+                                                  const std::vector<bool>& spares) {
   if (sources.empty()) return {};
   const Recipe recipe{Nvrtc::find(platform), platform.architecture,
                       compile_flags(platform.architecture)};
@@ -127,7 +127,8 @@ std::vector<std::shared_ptr<Cubin>> build_kernels(const std::vector<std::string>
                   '\n', join(recipe.flags), '\n', translation_unit({})));
   std::vector<std::shared_ptr<Cubin>> cubins;
   for (const kernel_cache::Code& code : kernel_cache::find_or_build(
-           sources, key, [&](const Kernels& missing) { return load_or_compile(recipe, missing); }))
+           sources, spares, key,
+           [&](const Kernels& missing) { return load_or_compile(recipe, missing); }))
     cubins.push_back(std::static_pointer_cast<Cubin>(code));
   return cubins;
 }

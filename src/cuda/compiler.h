@@ -19,6 +19,7 @@ class Cubin {
 
   /// The CUfunction. Loads the kernel on first use, and allows it that much dynamic shared memory.
   void* function(Device device, int64_t shared_bytes);
+  int architecture() const { return architecture_; }
 
   const std::string symbol;
   const std::string bytes;
@@ -39,8 +40,9 @@ class Cubin {
 /// A source is the text of one kernel, `TEGULA_KERNEL(threads, words) { ... }`. It sees the prelude
 /// and is placed in `tegula::simt`.
 ///
-/// Each distinct kernel counts as one compile or one cache hit. Safe from many threads.
+/// They are counted as `kernel_cache::find_or_build` says. Safe from many threads.
 std::vector<std::shared_ptr<Cubin>> build_kernels(const std::vector<std::string>& sources,
-                                                  Platform platform);
+                                                  Platform platform,
+                                                  const std::vector<bool>& spares = {});
 
 }  // namespace tegula::cuda

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "cuda/gpu.h"
 #include "cuda/libraries.h"
 #include "support/fail.h"
 #include "support/files.h"
@@ -14,6 +15,9 @@
 
 namespace tegula::cuda {
 namespace {
+
+using codegen::LibraryMatmul;
+using codegen::Matrices;
 
 // From cublasLt.h, cublas_api.h and library_types.h.
 constexpr int kTransposeA = 3, kTransposeB = 4;
@@ -163,28 +167,27 @@ class Descriptor {
 /// What NVIDIA recommends.
 size_t recommended_workspace_bytes(const Gpu& on) { return (on.architecture >= 90 ? 32 : 4) << 20; }
 
-}  // namespace
+class CublasLibrary final : public codegen::MatmulLibrary {
+ public:
+  std::string_view name() const override { return "cuBLASLt"; }
 
-bool has_library(Device device) { return cublas(device).handle != nullptr; }
+  bool suits(const LibraryMatmul& m) const override {
+    double multiplies = 1;
+    for (const int64_t size : {m.batches, m.rows, m.columns, m.depth})
+      multiplies *= static_cast<double>(std::max<int64_t>(size, 0));
+    return multiplies >= kFewestMultiplies && m.batches <= INT32_MAX && stored_forms(m) &&
+           (m.operand_dtype != int8 || m.depth < kShortestOverflowingDepth);
+  }
 
-bool library_has(DType a, DType b, DType result) {
-  if (a != b) return false;
-  if (a == float16 || a == bfloat16) return result == a || result == float32;
-  return a == int8 ? result == int32 : (a == float32 || a == float64) && result == a;
-}
+  std::optional<size_t> workspace_bytes(Device device) const override {
+    if (!has_library(device)) return std::nullopt;
+    return recommended_workspace_bytes(gpu(device)) + kAlignmentBytes;
+  }
 
-size_t library_workspace_bytes(const LibraryMatmul& m, Device device) {
-  double multiplies = 1;
-  for (const int64_t size : {m.batches, m.rows, m.columns, m.depth})
-    multiplies *= static_cast<double>(std::max<int64_t>(size, 0));
-  if (multiplies < kFewestMultiplies || m.batches > INT32_MAX || !stored_forms(m) ||
-      (m.operand_dtype == int8 && m.depth >= kShortestOverflowingDepth))
-    return 0;
-  if (cublas(device).handle == nullptr) return 0;
-  return recommended_workspace_bytes(gpu(device)) + kAlignmentBytes;
-}
+  bool multiply(const LibraryMatmul& m, const Stream& stream, void* workspace) const override;
+};
 
-bool multiply_in_library(const LibraryMatmul& m, const Stream& stream, void* workspace) {
+bool CublasLibrary::multiply(const LibraryMatmul& m, const Stream& stream, void* workspace) const {
   const Gpu& on = gpu(stream.device);
   const Cublas& api = cublas(stream.device);
   const std::array<Stored, 3> forms = *stored_forms(m);
@@ -247,5 +250,19 @@ bool multiply_in_library(const LibraryMatmul& m, const Stream& stream, void* wor
                    recommended_workspace_bytes(on), stream.handle));
   return true;
 }
+
+constexpr CublasLibrary kLibrary;
+
+}  // namespace
+
+bool has_library(Device device) { return cublas(device).handle != nullptr; }
+
+bool library_has(DType a, DType b, DType result) {
+  if (a != b) return false;
+  if (a == float16 || a == bfloat16) return result == a || result == float32;
+  return a == int8 ? result == int32 : (a == float32 || a == float64) && result == a;
+}
+
+const codegen::MatmulLibrary& matmul_library() { return kLibrary; }
 
 }  // namespace tegula::cuda

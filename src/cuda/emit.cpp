@@ -108,7 +108,7 @@ class BodyEmitter {
   }
 
   KernelContext& c_;
-  const Schedule& schedule_;
+  const BlockSchedule& schedule_;
 };
 
 /// The names that stand for the words of the launch, and the shared memory.
@@ -170,7 +170,7 @@ void emit_sweeps(KernelContext& c, const Block& sweeps) {
 
 KernelCode emit(const Program& program, const Node& parallel, int architecture) {
   KernelCode code;
-  KernelContext c{{program, parallel, code}, Schedule(program, parallel.body, architecture)};
+  KernelContext c{{program, parallel, code}, BlockSchedule(program, parallel.body, architecture)};
   c.out.block(
       "for (int64_t iteration = block_index(); iteration < arguments.word[0]; iteration += "
       "block_count())",
@@ -183,7 +183,6 @@ KernelCode emit(const Program& program, const Node& parallel, int architecture) 
   code.shared_bytes = c.schedule.memory.shared_bytes;
   code.block_threads = c.schedule.threads();
   for_each_node(parallel.body, [&](const Node& node) {
-    code.depends_on_order |= node.op == Op::Atomic && is_float(node.dtype);
     code.uses_tensor_cores |= node.op == Op::Matmul && itemsize(node.operands[0]->dtype) <= 2;
   });
   code.source = text(head_of(c, code), c.out.str(), "}\n");

@@ -22,7 +22,7 @@ struct Packing {
 };
 
 struct KernelContext : codegen::KernelWriter {
-  Schedule schedule;
+  BlockSchedule schedule;
   Packing packing = {};
   /// Whether some reduction passes values between warps.
   bool exchanges = false;

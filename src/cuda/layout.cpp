@@ -1,11 +1,12 @@
 // Turns the tile values of each parallel iteration into sweeps (see passes/sweeps.h) for one block.
 // A row is kept on chip while it fits in registers and shared memory, and streamed when it does
 // not.
+#include <algorithm>
+
 #include "cuda/schedule.h"
 #include "cuda/sink_binds.h"
 #include "cuda/staging.h"
 #include "cuda/target.h"
-#include "passes/rows.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cuda {
@@ -16,50 +17,45 @@ using namespace passes;
 namespace {
 
 /// Each thread works out its row's scalars for itself, which costs less than a barrier.
-constexpr StoragePolicy kKeep = {Buffer::Kind::Local, 2, 40, 60};
-/// A GPU does some hundred operations in the time of one round trip to memory.
-constexpr StoragePolicy kStream = {Buffer::Kind::Local, 100, 100, 100};
+constexpr StoragePrices kKeep = {2, 40, 60};
+/// A GPU does some hundred operations in the time of one round trip to memory. A masked load is
+/// such a trip itself, with a test for each element of its pack.
+constexpr StoragePrices kStream = {100, 100, 100, 100};
 
 /// The accesses that would not be coalesced, with a little extra for threads that a short dim
 /// idles.
-double cost_along(const Sweep& sweep, std::span<const Expr> offsets, size_t dim) {
-  const Shape& domain = sweep.front().domain();
-  double cost = 0;
-  for (const Expr& offset : offsets) {
-    const std::optional<Expr> step = slope(offset, axis(static_cast<int>(dim), domain[dim]));
-    if (step && *step != 0 && *step != 1 && *step != -1) ++cost;
-  }
-  return nominal_count({&domain[dim], 1}) == 1 ? cost + static_cast<double>(offsets.size()) : cost;
+double cost_along(const Sweep& /*sweep*/, size_t /*dim*/, double extent,
+                  std::span<const Stride> strides, const Target& /*target*/) {
+  const auto apart = std::ranges::count_if(strides, [](const Stride& stride) {
+    return stride.step > 1 && !stride.divides() && !stride.is_indexed;
+  });
+  return static_cast<double>(extent == 1 ? apart + std::ssize(strides) : apart);
 }
 
-Block choose_schedule(Builder& builder, const Block& body, int architecture) {
-  // An odd pitch spreads a column of a staged tile over all the banks of shared memory. Fragments
-  // can spread only to sweeps whose dims are still rows and columns.
-  const bool multiplies = any_node(body, Op::Matmul);
-  const SweepRules rules = {cost_along, 1, matmul_rules(), multiplies};
-  Block keep = make_sweeps(builder, body, kKeep, rules);
+Block lay_out(Builder& builder, const Node& kernel, CostModel& model, int architecture) {
+  const bool multiplies = any_node(kernel.body, Op::Matmul);
+  const SweepRules rules = {
+      .cost_along = cost_along,
+      // An odd pitch spreads a column of a staged tile over all the banks of shared memory.
+      .staging_padding = 1,
+      .matmul = matmul_rules(),
+      // Fragments can spread only to sweeps whose dims are still rows and columns.
+      .keeps_dims = multiplies,
+      .largest_staged = 2 * kTree.lanes};
+  Block keep = make_sweeps(builder, kernel, kKeep, rules, model);
   if (multiplies) return separate_staging(builder, keep);
-  if (Schedule(builder.program(), keep, architecture).memory.scratch_bytes == 0) return keep;
-  return make_sweeps(builder, body, kStream, rules);
+  if (kernel.note->schedule.value().kept_bytes > 0 &&
+      BlockSchedule(builder.program(), keep, architecture).memory.scratch_bytes == 0)
+    return keep;
+  return make_sweeps(builder, kernel, kStream, rules, model);
 }
 
 }  // namespace
 
-const Target& target() {
-  // Two packs for each thread keep enough loads in flight, and a warp spans a block of columns.
-  static constexpr Target kTarget = {.tree = kTree,
-                                     .tile_elements = 2 * kTree.lanes,
-                                     .transpose_block = 64,
-                                     .column_block = 32,
-                                     .enough_iterations = 32,
-                                     .short_reduction = kTree.chunk,
-                                     .matmul_tile = matmul_tile};
-  return kTarget;
-}
-
-Program layout(const Program& tiled, int architecture) {
-  return rewrite_kernels(sink_binds(tiled), [&](Builder& builder, const Block& body) {
-    return choose_schedule(builder, body, architecture);
+Program layout(const Program& tiled, const Target& target, int architecture) {
+  CostModel model(target);
+  return rewrite_kernels(sink_binds(tiled), [&](Builder& builder, const Node& kernel) {
+    return lay_out(builder, kernel, model, architecture);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cuda/cublas.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cuda {
@@ -64,7 +65,7 @@ bool is_zero(Value value) { return value->op == Op::Constant && value->bits == 0
 
 }  // namespace
 
-void note_plain_matmul(const Program& program, const Node& parallel, const Schedule& schedule,
+void note_plain_matmul(const Program& program, const Node& parallel, const BlockSchedule& schedule,
                        codegen::KernelCode& code) {
   // Either two copies, a Matmul and the result; or zeros, a Loop over the depth, and the result.
   const Block& body = parallel.body;
@@ -108,8 +109,7 @@ void note_plain_matmul(const Program& program, const Node& parallel, const Sched
     parameters.push_back(*dim->total());
   }
 
-  codegen::PlainMatmul plain{matmul->operands[0]->dtype, result.dtype, matmul->allows_tf32,
-                             code.parameters.size()};
+  codegen::PlainMatmul plain{matmul->operands[0]->dtype, result.dtype, matmul->allows_tf32};
   const std::array<std::array<Dim, 2>, 3> dims = {
       {{rows, depth}, {depth, columns}, {rows, columns}}};
   for (size_t which = 0; which < 3; ++which) {
@@ -120,30 +120,10 @@ void note_plain_matmul(const Program& program, const Node& parallel, const Sched
                                          parallel, dims[which]);
     if (!matrices) return;
     parameters.insert(parameters.end(), matrices->begin(), matrices->end());
-    plain.buffers[which] = std::ranges::find(code.buffers, access.buffer) - code.buffers.begin();
+    plain.buffers[which] = access.buffer;
   }
-  code.parameters.insert(code.parameters.end(), parameters.begin(), parameters.end());
+  std::ranges::copy(parameters, plain.sizes.begin());
   code.plain_matmul = plain;
-}
-
-LibraryMatmul library_matmul(const codegen::PlainMatmul& matmul, const codegen::Launch& launch) {
-  const int64_t* const sizes = launch.parameters + matmul.first_parameter;
-  const auto matrices = [&](size_t which, DType dtype) {
-    const int64_t* const own = sizes + 4 * (which + 1);
-    return Matrices{
-        static_cast<char*>(launch.buffers[matmul.buffers[which]]) + own[0] * itemsize(dtype),
-        own[1], own[2], own[3]};
-  };
-  return {matmul.operand_dtype,
-          matmul.result_dtype,
-          matmul.allows_tf32,
-          sizes[0],
-          sizes[1],
-          sizes[2],
-          sizes[3],
-          matrices(0, matmul.operand_dtype),
-          matrices(1, matmul.operand_dtype),
-          matrices(2, matmul.result_dtype)};
 }
 
 }  // namespace tegula::cuda

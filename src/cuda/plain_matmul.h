@@ -3,16 +3,12 @@
 #pragma once
 
 #include "codegen/backend.h"
-#include "cuda/cublas.h"
 #include "cuda/schedule.h"
 
 namespace tegula::cuda {
 
-/// If the kernel is one, sets `code.plain_matmul` and adds the parameters that describe it.
+/// If the kernel is one, sets `code.plain_matmul`.
 void note_plain_matmul(const ir::Program& program, const ir::Node& parallel,
-                       const Schedule& schedule, codegen::KernelCode& code);
-
-/// What such a kernel would compute in this launch.
-LibraryMatmul library_matmul(const codegen::PlainMatmul& matmul, const codegen::Launch& launch);
+                       const BlockSchedule& schedule, codegen::KernelCode& code);
 
 }  // namespace tegula::cuda

@@ -4,7 +4,7 @@
 
 namespace tegula::cuda {
 
-Schedule::Schedule(const ir::Program& program, const ir::Block& body, int architecture) {
+BlockSchedule::BlockSchedule(const ir::Program& program, const ir::Block& body, int architecture) {
   const Uses uses = local_uses(program, body);
   fragments = plan_fragments(program, body, uses);
   memory = place_locals(program, body, uses, fragments, architecture);

@@ -5,8 +5,8 @@
 
 namespace tegula::cuda {
 
-struct Schedule {
-  Schedule(const ir::Program& program, const ir::Block& body, int architecture);
+struct BlockSchedule {
+  BlockSchedule(const ir::Program& program, const ir::Block& body, int architecture);
 
   int threads() const { return fragments.grid.threads(); }
   bool is_in_registers(int buffer) const {

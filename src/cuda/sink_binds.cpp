@@ -6,7 +6,8 @@
 
 #include "codegen/spelling.h"
 #include "cuda/uses.h"
-#include "passes/materialize.h"
+#include "ir/schedule.h"
+#include "passes/extents.h"
 #include "passes/statement.h"
 
 namespace tegula::cuda {
@@ -144,7 +145,9 @@ class Sinker {
   /// Later kernels may overwrite the tensor that an integer came from, so they get a copy.
   void add_saving_kernel(const Block& steps, std::vector<Fact>& facts) {
     builder_.set_origin(steps.front()->origin);
-    builder_.add_region({.op = Op::Parallel, .shape = {1}, .symbols = {0}}, [&] {
+    const auto note =
+        std::make_shared<KernelNote>(KernelNote{.sizes = {Sizes()}, .schedule = Schedule()});
+    builder_.add_region({.op = Op::Parallel, .shape = {1}, .symbols = {0}, .note = note}, [&] {
       replay(facts);
       for (const Node* step : steps) {
         Fact fact{step};

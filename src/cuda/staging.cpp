@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/uses.h"
+#include "passes/direction.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cuda {
@@ -34,25 +35,6 @@ Shape block_of(const Shape& capacity, DType operand, bool /*b_is_transposed*/) {
   const bool is_whole =
       capacity[2].constant().value_or(INT64_MAX) <= most_bytes / itemsize(operand);
   return {rows, columns, is_whole ? capacity[2] : kCutDepthBytes / itemsize(operand)};
-}
-
-/// Whether the loads behind `source` are contiguous down its columns, and not along its rows.
-bool is_column_major(const Program& program, Value source) {
-  const Node store{.op = Op::Check, .operands = {source}};
-  const std::vector<Expr> axes = axes_of(source->shape);
-  int votes = 0;
-  for (const Access& read : Statement(store).reads) {
-    const Expr offset = offset_of(program, read);
-    const auto is_broadcast = [&](const Expr& a) {
-      return !a.is_constant() && !depends_on(offset, a);
-    };
-    const auto runs_along = [&](const Expr& a) {
-      return !a.is_constant() && slope(offset, a) == 1;
-    };
-    if (std::ranges::none_of(axes, is_broadcast))
-      votes += int{runs_along(axes[0])} - int{runs_along(axes[1])};
-  }
-  return votes > 0;
 }
 
 /// A pitch that is an odd multiple of 16 bytes spreads the eight rows of a matrix load over all the

@@ -5,10 +5,11 @@
 
 namespace tegula::cuda {
 
-/// The same for every architecture.
-const passes::Target& target();
+/// The usual card of that architecture, or of the nearest earlier one.
+passes::Machine machine_for(int architecture, std::optional<int> multiprocessors = {});
+passes::Target target_for(const passes::Machine& machine);
 
-ir::Program layout(const ir::Program& tiled, int architecture);
+ir::Program layout(const ir::Program& tiled, const passes::Target& target, int architecture);
 
 /// Prints one Parallel of a program that went through `layout`. See cuda/compiler.h for the form of
 /// the source, and cuda/backend.cpp for what a launch passes to it.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "passes/materialize.h"
+#include "passes/extents.h"
 
 namespace tegula::cuda {
 

@@ -144,15 +144,15 @@ void replace_export(const Folder& folder, const codegen::MachineCode& code,
 
 }  // namespace
 
-void write_export(const Variant& plan, const ArgumentKinds& argument_kinds,
+void write_export(const Variant& plan, const ArgumentKinds& argument_kinds, const PlanNames& names,
                   const std::string& folder) {
   blaming("Plan.export", folder, [&] {
     const ir::Traced& traced = plan.traced();
     require_packed(traced.signature);
     const codegen::MachineCode code = plan.machine_code();
     const std::string manifest =
-        manifest::write({argument_kinds, traced.program.symbol_count, traced.signature,
-                         traced.results, plan.executable().script(), code});
+        manifest::write({argument_kinds, names, traced.signature, traced.results,
+                         plan.executable().script(), code});
     std::error_code error;
     std::filesystem::create_directories(folder, error);
     if (error) fail(ErrorKind::File, "cannot create the folder: ", error.message());
@@ -164,6 +164,11 @@ LoadedPlan load_export(const std::string& folder) {
   return blaming("Plan.load", folder, [&] {
     const Folder opened(folder, LOCK_SH);
     manifest::Contents contents = manifest::read(opened.read(kManifestName));
+    if (!contents.weight_files.empty() || !contents.constants.empty()) {
+      fail(ErrorKind::File,
+           "it has weights or state of its own, which this release of Tegula cannot load. Use a "
+           "later release");
+    }
     codegen::MachineCode& code = contents.machine_code;
     for (size_t file = 0; file < code.files.size(); ++file) {
       code.files[file].bytes = opened.read(code.file_name(file));
@@ -174,13 +179,13 @@ LoadedPlan load_export(const std::string& folder) {
     }
     codegen::Kernels kernels = code.for_gpu ? cuda::load_kernels(code, contents.script.kernels)
                                             : cpu::load_kernels(code, contents.script.kernels);
-    ir::Traced traced{{.symbol_count = contents.symbol_count},
+    ir::Traced traced{{.symbol_count = contents.script.symbol_count},
                       std::move(contents.signature),
                       std::move(contents.results)};
     Executable executable(std::move(contents.script), std::move(kernels));
     return LoadedPlan{
         std::make_shared<Variant>(std::move(traced), std::move(executable), std::move(code)),
-        std::move(contents.argument_kinds)};
+        std::move(contents.argument_kinds), std::move(contents.names)};
   });
 }
 

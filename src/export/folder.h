@@ -8,12 +8,13 @@
 
 namespace tegula {
 
-void write_export(const Variant& plan, const ArgumentKinds& argument_kinds,
+void write_export(const Variant& plan, const ArgumentKinds& argument_kinds, const PlanNames& names,
                   const std::string& folder);
 
 struct LoadedPlan {
   std::shared_ptr<const Variant> variant;
   ArgumentKinds argument_kinds;
+  PlanNames names;
 };
 
 LoadedPlan load_export(const std::string& folder);

@@ -1,11 +1,13 @@
 // Users keep their exports, so every later release must read what this one writes. Nothing here may
-// depend on the order of an enum, and any change to what is written needs a new version.
+// depend on the order of an enum, and any change to what is written needs a new version,
+// with a migration from the one before.
 #include "export/manifest.h"
 
 #include <algorithm>
 #include <charconv>
 #include <limits>
 
+#include "export/migration.h"
 #include "export/notation.h"
 #include "support/fail.h"
 #include "support/sha256.h"
@@ -21,7 +23,7 @@ using ir::RealOp;
 using ir::Signature;
 
 constexpr std::string_view kMagic = "tegula-export ";
-constexpr int64_t kVersion = 1;
+constexpr int64_t kVersion = 2;
 /// Of symbols and of slots, for each of which a call needs a word of memory.
 constexpr int kMostItems = 1 << 24;
 constexpr size_t kDigestLength = 64;
@@ -36,8 +38,8 @@ std::optional<int64_t> integer_in(std::string_view word) {
   return value;
 }
 
-std::string header_for(std::string_view body) {
-  return text(kMagic, kVersion, "\nsha256 ", sha256(body));
+std::string header_for(std::string_view body, int64_t version = kVersion) {
+  return text(kMagic, version, "\nsha256 ", sha256(body));
 }
 
 /// Takes out what git or an editor may add and a Writer never does: a byte-order mark, blanks and
@@ -63,8 +65,10 @@ class Format {
 
   void whole() {
     machine_code(contents_.machine_code);
-    line("symbols", [&] { number(contents_.symbol_count, 0, kMostItems); });
+    line("symbols", [&] { number(script_.symbol_count, 0, kMostItems); });
     signature(contents_.signature);
+    lines("weight_files", contents_.weight_files, [&](WeightFile& item) { weight_file(item); });
+    lines("constants", contents_.constants, [&](Constant& item) { constant(item); });
     line("slots", [&] {
       const auto arrays = static_cast<int>(contents_.signature.arrays.size());
       number(script_.first_output, arrays, arrays);
@@ -75,6 +79,8 @@ class Format {
     lines("kernels", script_.kernels, [&](KernelCode& item) { kernel(item); });
     require(script_.kernels.size() == contents_.machine_code.kernels.size(),
             "each kernel needs one entry");
+    lines("library_calls", script_.library_calls,
+          [&](codegen::PlainMatmul& item) { library_call(item); });
     steps(script_.steps);
     require_outputs_allocated();
     line("explanation", [&] {
@@ -151,8 +157,24 @@ class Format {
   }
 
   void position(auto& value, size_t count) { number(value, 0, static_cast<int64_t>(count) - 1); }
-  void symbol(int& id) { position(id, contents_.symbol_count); }
+  void symbol(int& id) { position(id, script_.symbol_count); }
   void slot(int& id) { position(id, script_.slot_count); }
+
+  /// The name of `item`, which is one of `all`.
+  template <typename Items>
+  void name(const typename Items::value_type& item, const Items& all,
+            std::vector<std::string>& names) {
+    const size_t position = &item - all.data();
+    if (position == names.size()) names.emplace_back();
+    notation_.quoted(names[position]);
+  }
+
+  void order(ir::DimOrder& dims, size_t rank) {
+    items("order", dims, [&](int& dim) { position(dim, rank); });
+    require(
+        dims.empty() || (dims.size() == rank && std::set(dims.begin(), dims.end()).size() == rank),
+        "an order must have each dim once");
+  }
 
   template <typename T, typename Table = Names<T>>
   void named(T& value, const Table& names) {
@@ -270,10 +292,13 @@ class Format {
   void signature(Signature& signature) {
     ArgumentKinds& kinds = contents_.argument_kinds;
     lines("arguments", kinds, [&](char& kind) {
+      open();
       named(kind, {{kTensorLetter, "tensor"},
                    {letter_of(ir::ScalarKind::Bool), "bool"},
                    {letter_of(ir::ScalarKind::Integer), "integer"},
                    {letter_of(ir::ScalarKind::Real), "float"}});
+      name(kind, kinds, contents_.names.arguments);
+      close();
     });
     lines("tensors", signature.arrays, [&](Signature::Array& item) { tensor(item); });
     lines("scalars", signature.scalar_symbols, [&](int& id) { symbol(id); });
@@ -312,8 +337,37 @@ class Format {
                        {ir::StrideClass::RunTime, "other"}});
       });
       require(array.strides.size() <= ir::kMaxRank, "a tensor has too many dims");
-      number(array.first_symbol, 0, contents_.symbol_count - 2 * std::ssize(array.strides));
+      number(array.first_symbol, 0, script_.symbol_count - 2 * std::ssize(array.strides));
+      order(array.order, array.strides.size());
+      require(array.order.empty() || std::ranges::count(array.strides, ir::StrideClass::Dense) ==
+                                         std::ssize(array.strides),
+              "a tensor with an order must be dense");
     });
+  }
+
+  void weight_file(WeightFile& file) {
+    line("file", [&] {
+      notation_.quoted(file.name);
+      number(file.bytes, 0);
+      list("crc32c", [&] { number(file.crc32c); });
+    });
+    require(file.name.ends_with(".safetensors") &&
+                file.name.find_first_of(std::string_view("/\0", 2)) == std::string::npos,
+            "expected the name of a safetensors file in this folder");
+  }
+
+  void constant(Constant& constant) {
+    const std::vector<Signature::Array>& arrays = contents_.signature.arrays;
+    line("constant", [&] {
+      position(constant.tensor, arrays.size());
+      items("shape", constant.shape, [&](int64_t& size) { number(size, 0); });
+      maybe("stored", constant.stored, [&](Constant::Stored& stored) {
+        position(stored.file, contents_.weight_files.size());
+        notation_.quoted(stored.key);
+      });
+    });
+    require(constant.shape.size() == arrays[constant.tensor].strides.size(),
+            "a constant's shape does not fit its tensor");
   }
 
   void result(ir::Result& result) {
@@ -333,6 +387,7 @@ class Format {
       packed_dtype(result.packed_dtype);
     }
     if (result.kind == Kind::Scalar || result.packed_dtype != uint8) expr(result.value);
+    name(result, contents_.results, contents_.names.results);
     close();
   }
 
@@ -390,13 +445,9 @@ class Format {
       });
       require(!code.uses_tensor_cores || contents_.machine_code.self_check,
               "tensor cores need a self-check");
-      maybe("matmul", code.plain_matmul, [&](codegen::PlainMatmul& matmul) {
-        constexpr int64_t kParameterCount = 16;
-        dtype(matmul.operand_dtype);
-        dtype(matmul.result_dtype);
-        flag(matmul.allows_tf32, "exact", "tf32");
-        number(matmul.first_parameter, 0, std::ssize(code.parameters) - kParameterCount);
-        for (size_t& buffer : matmul.buffers) position(buffer, code.buffers.size());
+      line("schedule", [&] {
+        notation_.quoted(code.schedule);
+        flag(code.is_spare, "chosen", "spare");
       });
       lines("checks", code.checks, [&](codegen::Check& item) { check(item); });
       lines("printers", code.prints, [&](ir::Printer& item) { printer(item); });
@@ -406,13 +457,28 @@ class Format {
     });
   }
 
+  void library_call(codegen::PlainMatmul& matmul) {
+    line("matmul", [&] {
+      dtype(matmul.operand_dtype);
+      dtype(matmul.result_dtype);
+      flag(matmul.allows_tf32, "exact", "tf32");
+      list("slots", [&] {
+        for (int& id : matmul.buffers) slot(id);
+      });
+      list("sizes", [&] {
+        for (Expr& size : matmul.sizes) expr(size);
+      });
+    });
+  }
+
   void steps(StepList& all) {
     lines("steps", all, [&](Step& step) {
       notation_.new_line();
       open();
-      action<step::Allocate, step::Release, step::Launch, step::Bind, step::Require, step::Print,
-             step::Loop, step::When>(
-          step, {"allocate", "release", "launch", "bind", "require", "print", "loop", "when"});
+      action<step::Allocate, step::Release, step::Launch, step::Library, step::Bind, step::Require,
+             step::Print, step::Loop, step::When>(
+          step,
+          {"allocate", "release", "launch", "library", "bind", "require", "print", "loop", "when"});
       close();
     });
   }
@@ -434,6 +500,8 @@ class Format {
     number(step.slot, script_.first_output, script_.slot_count - 1);
     dtype(step.dtype);
     exprs("shape", step.shape);
+    order(step.order, step.shape.size());
+    require(step.slot < script_.first_temporary || step.order.empty(), "a temporary has no order");
     require(step.slot >= script_.first_temporary || step.shape.size() <= ir::kMaxRank,
             "an output has too many dims");
   }
@@ -441,6 +509,10 @@ class Format {
     number(step.slot, script_.first_temporary, script_.slot_count - 1);
   }
   void parts(step::Launch& step) { position(step.kernel, script_.kernels.size()); }
+  void parts(step::Library& step) {
+    position(step.call, script_.library_calls.size());
+    steps(step.fallback);
+  }
   void parts(step::Bind& step) {
     symbol(step.symbol);
     slot(step.slot);
@@ -497,22 +569,26 @@ std::string write(Contents contents) {
 bool starts_as_one(std::string_view file) { return as_written(file).starts_with(kMagic); }
 
 Contents read(std::string_view file) {
-  const std::string whole = as_written(file);
+  std::string whole = as_written(file);
   const std::string_view manifest = whole;
   const std::string_view first_line = manifest.substr(0, manifest.find('\n'));
   const std::optional<int64_t> version =
       first_line.starts_with(kMagic) ? integer_in(first_line.substr(kMagic.size())) : std::nullopt;
-  if (!version) fail(ErrorKind::File, "its manifest is damaged, or is some other file");
+  if (!version || *version < 1)
+    fail(ErrorKind::File, "its manifest is damaged, or is some other file");
   if (*version > kVersion) {
     fail(ErrorKind::File, "it has format version ", *version,
-         ", but this release of Tegula reads only up to ", kVersion, ". Use a later release");
+         ", but this release of Tegula reads only up to ", kVersion,
+         ". Use a later release; if there is none, the manifest is damaged");
   }
-  const size_t start = std::min(header_for("").size(), manifest.size());
-  if (manifest.substr(0, start) != header_for(manifest.substr(start)))
+  const size_t start = std::min(header_for("", *version).size(), manifest.size());
+  if (manifest.substr(0, start) != header_for(manifest.substr(start), *version))
     fail(ErrorKind::File, "its manifest is damaged or cut short: the checksum is wrong");
 
+  if (*version == 1) whole = whole.substr(0, start) + from_version_1(manifest.substr(start));
+
   Contents contents;
-  Reader reader(manifest, start);
+  Reader reader(whole, start);
   Format(reader, contents).whole();
   reader.require_end();
   contents.signature.device.reset();

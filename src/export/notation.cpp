@@ -9,9 +9,6 @@
 namespace tegula::manifest {
 namespace {
 
-/// Readers recurse. A loop takes two levels, and each function in an expression three.
-constexpr size_t kDeepestNesting = 1000;
-
 bool is_visible(char c) { return c > ' ' && c <= '~'; }
 bool is_in_word(char c) { return is_visible(c) && c != '(' && c != ')' && c != '"'; }
 

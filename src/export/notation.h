@@ -9,6 +9,9 @@
 
 namespace tegula::manifest {
 
+/// Readers recurse. A loop takes two levels, and each function in an expression three.
+inline constexpr size_t kDeepestNesting = 1000;
+
 class Notation {
  public:
   virtual ~Notation() = default;

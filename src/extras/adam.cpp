@@ -12,7 +12,7 @@ Tensors checked_state(const std::array<Operand, 4>& given) {
   Tensors all;
   for (size_t i = 0; i < given.size(); ++i) {
     all.push_back(tensor_of(kNames.at(i), given.at(i), i == 0 ? kFloats : DTypes{all[0].dtype()}));
-    nn::require_shape(kNames.at(i), all[i], all[0].shape());
+    checks::require_shape(kNames.at(i), all[i], all[0].shape());
   }
   const size_t grad = all.size() - 1;
   for (size_t i = 0; i < grad; ++i) {
@@ -47,7 +47,7 @@ Tensors apply_adam(In var, In m, In v, In grad, In beta1_power, In beta2_power, 
     const Tensor first = wide(state[1]) + (1.0 - beta1) * (g - wide(state[1]));
     const Tensor second = wide(state[2]) + (1.0 - beta2) * (g * g - wide(state[2]));
     const Tensor direction = nesterov ? beta1 * first + (1.0 - beta1) * g : first;
-    const Tensor moved = wide(state[0]) - rate * direction / (sqrt(second) + nn::epsilon(eps));
+    const Tensor moved = wide(state[0]) - rate * direction / (sqrt(second) + checks::epsilon(eps));
     return Tensors{copy_(var, moved), copy_(m, first), copy_(v, second)};
   });
 }

@@ -12,13 +12,13 @@ Tensor as_lone_op(std::string_view name, Location where, const std::function<Ten
 }
 
 Tensor tensor_of(const std::string& name, In x, const DTypes& dtypes) {
-  const Tensor& tensor = nn::Call::tensor_of(name, x);
-  nn::require_dtype(name, tensor, dtypes);
+  const Tensor& tensor = checks::require_tensor(name, x);
+  checks::require_dtype(name, tensor, dtypes);
   return tensor;
 }
 
 Tensor tensor_of(const std::string& name, In x) {
-  const Tensor& tensor = nn::Call::tensor_of(name, x);
+  const Tensor& tensor = checks::require_tensor(name, x);
   const DType dtype = tensor.dtype();
   if (dtype == int4 || dtype == uint4 || dtype == float4_e2m1)
     refuse(ErrorKind::Type, name + " must not have a 4-bit dtype, got " + describe(tensor));

@@ -3,14 +3,14 @@
 
 #include <map>
 
-#include "nn/call.h"
+#include "checks/tensors.h"
 #include "tegula/extras.h"
 
 namespace tegula::extras {
 
-using nn::describe;
-using nn::DTypes;
-using nn::wide;
+using checks::describe;
+using checks::DTypes;
+using checks::wide;
 
 inline constexpr std::initializer_list<DType> kFloats = {float32, float16, bfloat16};
 inline constexpr std::initializer_list<DType> kIntegers = {int32, int64, int16, int8, uint8};

@@ -25,7 +25,7 @@ Tensor element_of(const std::string& name, const Scalar& value, DType dtype) {
 std::vector<int64_t> permutation_of(const std::vector<int64_t>& perm, int64_t rank) {
   std::vector<int64_t> dims;
   for (const int64_t dim : perm) dims.push_back(dim < 0 ? dim + rank : dim);
-  if (std::ranges::is_permutation(dims, nn::dims_from(0, rank))) return dims;
+  if (std::ranges::is_permutation(dims, checks::dims_from(0, rank))) return dims;
   refuse(ErrorKind::Value, "perm must name each of " + std::to_string(rank) + " dims once, got " +
                                describe_shape(Sizes(perm.begin(), perm.end())));
 }
@@ -109,7 +109,7 @@ Tensor confusion_transpose_backward(In dy, const Sizes& x_shape, const std::vect
   return as_lone_op("confusion_transpose_backward", dy.where(), [&] {
     const Tensor upstream = tensor_of("dy", dy);
     const Tensor model = zeros(x_shape);
-    nn::require_shape("dy", upstream, rearranged(model, perm, shape, transpose_first).shape());
+    checks::require_shape("dy", upstream, rearranged(model, perm, shape, transpose_first).shape());
 
     const std::vector<int64_t> dims = permutation_of(perm, std::ssize(perm));
     std::vector<int64_t> inverse(dims.size());

@@ -79,7 +79,7 @@ Tensor dropout_seeded_backward(In dy, In mask, const Scalar& p) {
   return as_lone_op("dropout_seeded_backward", dy.where(), [&] {
     const Tensor upstream = tensor_of("dy", dy, kFloats);
     const Tensor kept = tensor_of("mask", mask, {bool_});
-    nn::require_shape("mask", kept, upstream.shape());
+    checks::require_shape("mask", kept, upstream.shape());
     require_fraction("p", p);
     return scaled_where_kept(upstream, kept, p);
   });

@@ -130,7 +130,7 @@ Tensors bmm_v2_backward(In dy, In a, In b, const Sizes& output_sizes) {
     const Factors factors(a, b);
     const Sizes kept = factors.batch_after(output_sizes);
     const Tensor given = tensor_of("dy", dy, {factors.a().dtype()});
-    nn::require_shape("dy", given, joined(kept, factors.trailing()));
+    checks::require_shape("dy", given, joined(kept, factors.trailing()));
     const Tensor upstream = expand(reshape(given, joined(kept, factors.matrix())),
                                    joined(factors.batch(), factors.matrix()));
 

@@ -96,7 +96,7 @@ std::string passes_section(const Variant& plan) {
   ir::Program program = plan.traced().program.fork();
   std::string before = text(program);
   std::string out = folded("", "traced", before);
-  for (const passes::Pass& pass : plan.backend()->pipeline()) {
+  for (const passes::Pass& pass : plan.pipeline()) {
     program = passes::run_passes(std::move(program), {&pass, 1});
     std::string after = text(program);
     out += folded("", text("after ", pass.name, after == before ? " (no change)" : ""), after);

@@ -3,8 +3,9 @@
 #include "cpu/isa.h"
 #include "cpu/toolchain.h"
 #include "cuda/cublas.h"
+#include "cuda/gpu.h"
 #include "cuda/nvrtc.h"
-#include "runtime/disk_cache.h"
+#include "resources/disk_cache.h"
 #include "support/fail.h"
 #include "tegula/runtime.h"
 
@@ -12,7 +13,7 @@ namespace tegula {
 namespace {
 
 std::string describe_cpu() {
-  return text(cpu::name(cpu::resolve_isa()), ", ", get_num_threads(), " threads");
+  return text(cpu::isa_of(cpu::resolve_features()), ", ", get_num_threads(), " threads");
 }
 
 std::string describe_compiler() {

@@ -8,12 +8,6 @@
 namespace tegula::ir {
 namespace {
 
-auto identity_of_value(const Node& node) {
-  return std::tie(node.op, node.dtype, node.primitive, node.rounding, node.saturate,
-                  node.allows_tf32, node.order, node.bits, node.buffer, node.operands, node.shape,
-                  node.map);
-}
-
 size_t hash_of_value(const Node& node) {
   size_t hash = mix_hash(node.map.hash(), node.bits);
   hash = mix_hash(mix_hash(hash, static_cast<size_t>(node.primitive)), node.buffer);
@@ -52,7 +46,7 @@ Value Builder::add_at(size_t depth, Node node) {
   const size_t hash = hash_of_value(node);
   if (node.is_value()) {
     for (auto [it, end] = scope.values.equal_range(hash); it != end; ++it) {
-      if (identity_of_value(*it->second) != identity_of_value(node)) continue;
+      if (it->second->operands != node.operands || !have_same_meaning(*it->second, node)) continue;
       if (node.op != Op::Load || !is_stale(*it->second)) return it->second;
       scope.values.erase(it);
       break;

@@ -194,6 +194,16 @@ std::optional<Expr> cancel_common_factor(const Expr& a, const Expr& b) {
   return std::nullopt;
 }
 
+/// (58 * i + j) / 57 = i where 0 <= i + j < 57, as in the index of a sliding window.
+std::optional<Expr> split_coefficients(const Expr& a, const Expr& b) {
+  if (!b.is_constant()) return std::nullopt;
+  std::vector<Term> terms(a.terms().begin(), a.terms().end());
+  for (Term& term : terms) term.coefficient /= b.constant_term();
+  const Expr quotient(std::move(terms), 0);
+  if (quotient == 0 || !proves_below(a - quotient * b, b)) return std::nullopt;
+  return quotient;
+}
+
 /// `a - b`, unless its coefficients might wrap.
 std::optional<Expr> difference(const Expr& a, const Expr& b) {
   if (largest_coefficient(a) + largest_coefficient(b) > 0x1p62) return std::nullopt;
@@ -229,6 +239,8 @@ Expr floor_div(const Expr& a, const Expr& b) {
   quotient = quotient + parts.quotient;
   rest = parts.rest;
   if (rest == 0 || proves_below(rest, b)) return quotient;
+
+  if (const std::optional<Expr> whole = split_coefficients(rest, b)) return quotient + *whole;
 
   // (x / c + k) / b = (x + c * k) / (c * b).
   const Expr variable_part = rest - rest.constant_term();

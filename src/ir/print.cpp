@@ -2,7 +2,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "ir/program.h"
+#include "ir/schedule.h"
 #include "support/fail.h"
 
 namespace tegula::ir {
@@ -31,6 +31,8 @@ class Printer {
         out_ += text(name(node), ": ", node->dtype, format_shape(node->shape), " = ");
       }
       out_ += describe(*node);
+      if (node->rivals == Rivals::InOrder) out_ += " in order";
+      if (node->note && node->note->schedule) out_ += text(" (", *node->note->schedule, ")");
       if (node->origin && node->origin->line > 0 && !node->is_region()) {
         out_ += text("  # ", node->origin->op, ", line ", node->origin->line);
       }

@@ -1,64 +1,23 @@
 #include "ir/program.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <tuple>
 
 #include "support/fail.h"
 
 namespace tegula::ir {
 namespace {
 
-void validate_elementwise(const Node& node) {
-  const PrimitiveInfo& row = info(node.primitive);
-  ensure(static_cast<int>(node.operands.size()) == row.arity, "wrong number of operands");
-  for (const Value operand : node.operands) ensure(operand->shape == node.shape, "shapes differ");
-  const DType from = node.operands.back()->dtype;
-  if (node.is(Primitive::Cast)) return;
-  if (node.is(Primitive::Bitcast)) {
-    ensure(itemsize(from) == itemsize(node.dtype), "a bitcast changes the width");
-  } else if (node.is(Primitive::Select)) {
-    ensure(node.operands[0]->dtype == bool_ && node.operands[1]->dtype == from,
-           "bad dtypes in a select");
-  } else {
-    for (const Value operand : node.operands) ensure(operand->dtype == from, "dtypes differ");
-    ensure(row.meaning[static_cast<size_t>(from)] != nullptr, text(row.name, " on ", from));
-  }
-}
-
-void validate_matmul(const Node& node) {
-  Shape left = node.shape;
-  Shape right = node.shape;
-  left.back() = right[right.size() - 2] = node.operands[0]->shape.back();
-  ensure(node.operands[0]->shape == left && node.operands[1]->shape == right &&
-             node.operands[2]->shape == node.shape && node.operands[2]->dtype == node.dtype,
-         "the operands of a matmul do not fit");
-}
-
-void validate_block(const Program& program, const Block& block) {
-  std::unordered_set<Value> defined;
-  for (const Node* node : block) {
-    for (const Value operand : node->operands) {
-      ensure(defined.contains(operand), "an operand is not defined earlier in its block");
-    }
-    if (node->is_value()) defined.insert(node);
-    if (node->op == Op::Elementwise) validate_elementwise(*node);
-    for (const Value index : node->indices())
-      ensure(index->shape == node->shape && index->dtype == int64, "bad indices");
-    if (node->op == Op::Matmul) validate_matmul(*node);
-    if (node->op == Op::Reindex) {
-      ensure(node->map.index.size() == node->operands[0]->shape.size(), "a map has the wrong rank");
-    }
-    if (node->op == Op::Load || node->writes()) {
-      const Buffer& buffer = program.buffers.at(node->buffer);
-      ensure(node->map.index.size() == buffer.shape.size(), "a map has the wrong rank");
-      ensure(node->dtype == buffer.dtype, "an access has the wrong dtype");
-    }
-    if (node->writes()) {
-      ensure(node->operands[0]->shape == node->map.domain, "a store has the wrong shape");
-      ensure(node->map.conditions.size() == node->indices().size(), "a store has conditions");
-    }
-    validate_block(program, node->body);
-  }
+/// Every field is named, so a new one does not compile until it has its place here. A fault's
+/// message is left out, as it may show the sizes of one call.
+auto meaning_of(const Node& node) {
+  [[maybe_unused]] const auto& [op, dtype, shape, operands, primitive, rounding, saturate,
+                                allows_tf32, order, bits, map, buffer, condition, fault, message,
+                                is_promise, rivals, symbols, body, row_axes, is_uneven, note,
+                                vector_axis, origin, id] = node;
+  return std::tie(op, dtype, primitive, rounding, saturate, allows_tf32, order, bits, buffer, shape,
+                  map, condition, fault.kind, message, is_promise, rivals, symbols, row_axes,
+                  is_uneven, vector_axis);
 }
 
 }  // namespace
@@ -79,17 +38,22 @@ std::string Fault::filled(std::span<const int64_t> values) const {
 
 std::string Origin::also() const { return file.empty() ? "" : text("\n  and ", file, ":", line); }
 
+bool have_same_meaning(const Node& a, const Node& b) { return meaning_of(a) == meaning_of(b); }
+
 int Program::add_buffer(Buffer::Kind kind, DType dtype, const Shape& shape) {
   const int id = static_cast<int>(buffers.size());
   buffers.push_back({kind, dtype, shape, contiguous_strides(shape), -1, id});
   return id;
 }
 
-Program Program::empty_copy() const { return {buffers, {}, symbol_count, arena, returned_scalars}; }
+Program Program::empty_copy() const {
+  return {buffers, {}, symbol_count, arena, returned_scalars, hints};
+}
 
 Program Program::fork() const {
-  return {buffers, body, symbol_count, std::make_shared<Arena>(Arena{{}, arena->next_id, arena}),
-          returned_scalars};
+  return {buffers,          body,
+          symbol_count,     std::make_shared<Arena>(Arena{{}, arena->next_id, arena}),
+          returned_scalars, hints};
 }
 
 void for_each_node(const Block& block, const std::function<void(const Node&)>& visit) {
@@ -117,7 +81,5 @@ Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c) {
     default: return info(node.primitive).meaning[static_cast<size_t>(from)](a, b, c);
   }
 }
-
-void validate(const Program& program) { validate_block(program, program.body); }
 
 }  // namespace tegula::ir

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/dim_order.h"
 #include "ir/index_map.h"
 #include "ir/primitive.h"
 #include "tegula/error.h"
@@ -28,14 +29,15 @@ enum class Op : uint8_t {
   Matmul,       ///< a [..., M, K] times b [..., K, N], added to a third operand [..., M, N] of this
                 ///< dtype: a fused multiply-add for each k in turn. Targets may round otherwise.
   Scan,         ///< the running totals by `primitive` along the last dim; see kScanChunk
-  Sort,         ///< int64: the positions that sort the last dim of a uint64 operand, stably
+  Sort,         ///< the first `shape.back()` of each row of a uint64 operand, in order. As int64,
+                ///< their positions, stably; as uint64, the keys, which must then all differ.
   Load,         ///< `buffer` read through `map`; the operands, if any, are its `indices()`
   // Effects.
   Store,       ///< writes the operand to `buffer` through `map`, which is one-to-one unless the
-               ///< node has `indices()`; elements that then share a place are equal
+               ///< node has `indices()`; see Rivals
   Atomic,      ///< as Store, but joins each element to the old one by `primitive`, indivisibly
   Accumulate,  ///< fills `buffer` with the identity of `primitive`, then combines the operand
-               ///< into it through `map`, in row-major order. It is needless unless `condition`.
+               ///< into it through `map`, in row-major order
   Check,       ///< raises `fault` unless all of the operand is true; or if it is int64, at
                ///< an element that is not kNoCulprit, which is then the first value shown
   Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
@@ -56,6 +58,13 @@ enum class Order : uint8_t {
   Tree,   ///< `Lanes` over each chunk, then `Lanes` over the chunks' results
   Lanes,  ///< element i joins lane i % lanes; then the lanes fold into one. The newcomer, or the
           ///< upper lane, is always the primitive's first operand.
+};
+
+/// Of a write with indices: the order of the elements that share a place.
+enum class Rivals : uint8_t {
+  Any,     ///< none; those of a Store are equal
+  Masked,  ///< there are none, since the first index is a Select that gives -1 for all but the last
+  InOrder,  ///< that of the last dim, along which alone they differ. One thread writes them all.
 };
 
 enum class Fold : uint8_t {
@@ -116,13 +125,8 @@ struct Workload {
   DType product_dtype = float32;
 };
 
-/// What the passes can tell a user about a kernel that they made.
-struct KernelNote {
-  /// Why it is not part of an earlier one; empty for the first.
-  std::string why_apart;
-  Workload workload = {};
-};
-
+/// See ir/schedule.h.
+struct KernelNote;
 struct Node;
 using Value = const Node*;
 using Block = std::vector<const Node*>;
@@ -146,6 +150,7 @@ struct Node {
   Message message = {};
   /// Only the calculator checks this: a Check, or that a write's indices name no place twice.
   bool is_promise = false;
+  Rivals rivals = Rivals::Any;
 
   std::vector<Expr> symbols = {};
   Block body = {};
@@ -178,10 +183,13 @@ struct Node {
   bool is(Primitive which) const { return op == Op::Elementwise && primitive == which; }
 };
 
+/// Whether the two do the same, given the same operands and body.
+bool have_same_meaning(const Node& a, const Node& b);
+
 struct Buffer {
   enum class Kind : uint8_t {
     Argument,   ///< the caller's array `position`
-    Output,     ///< new array `position` of the result; contiguous
+    Output,     ///< new array `position` of the result; dense in `order`
     Temporary,  ///< workspace that lives for one call
     Local,      ///< private to one parallel iteration
   };
@@ -193,6 +201,14 @@ struct Buffer {
   int position = -1;
   /// Buffers with different values here share no memory that anything writes.
   int alias_class = -1;
+  /// Of an Output or a Temporary: empty unless a dim order was asked for. The passes need only
+  /// the strides.
+  DimOrder order = {};
+
+  void lay_out(DimOrder dims) {
+    strides = dense_strides(shape, dims);
+    order = std::move(dims);
+  }
 };
 
 /// Owns the nodes of a program and of those that passes make from it.
@@ -203,6 +219,9 @@ struct Arena {
   std::shared_ptr<const Arena> parent;
 };
 
+/// By symbol, its value in the call that was traced.
+using Hints = std::vector<std::optional<int64_t>>;
+
 struct Program {
   std::vector<Buffer> buffers;
   Block body;
@@ -210,6 +229,7 @@ struct Program {
   std::shared_ptr<Arena> arena = std::make_shared<Arena>();
   /// What the host evaluates after the last step.
   std::vector<Expr> returned_scalars = {};
+  Hints hints = {};
 
   /// A contiguous buffer that aliases nothing.
   int add_buffer(Buffer::Kind kind, DType dtype, const Shape& shape);
@@ -228,9 +248,6 @@ bool any_node(const Block& block, Op op);
 
 /// One element of an Elementwise node, from the elements of its operands.
 Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c);
-
-/// Checks the rules of the IR: operands come first and from the same block, shapes and dtypes fit.
-void validate(const Program& program);
 
 std::string to_string(const Program& program);
 

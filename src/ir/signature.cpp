@@ -1,6 +1,7 @@
 #include "ir/signature.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/small_buffer.h"
 
@@ -14,10 +15,11 @@ StrideClass class_of(int64_t stride, int64_t dense_stride) {
 }
 
 /// A dim of one element fits any class, so that a batch of one shares the kernel of any batch.
-bool strides_fit(const ArrayView& array, const std::vector<StrideClass>& classes) {
+bool strides_fit(const ArrayView& array, const Signature::Array& expected) {
   int64_t dense = 1;
-  for (int dim = array.rank - 1; dim >= 0; --dim) {
-    const StrideClass assumed = classes[dim];
+  for (int place = array.rank - 1; place >= 0; --place) {
+    const int dim = dim_at(expected.order, place);
+    const StrideClass assumed = expected.strides[dim];
     int64_t stride = array.strides[dim];
     if (assumed != StrideClass::RunTime) {
       stride = assumed == StrideClass::Dense ? dense : (assumed == StrideClass::One ? 1 : 0);
@@ -29,6 +31,38 @@ bool strides_fit(const ArrayView& array, const std::vector<StrideClass>& classes
     dense = stride * array.shape[dim];
   }
   return true;
+}
+
+/// Whether `stride` is that of a dim that could be added to the dense array without moving it.
+bool lies_between_dims(const ArrayView& array, int64_t stride) {
+  for (int dim = 0; dim < array.rank; ++dim) {
+    if (array.shape[dim] > 1 && stride == array.strides[dim] * array.shape[dim]) return true;
+  }
+  return stride == 1;
+}
+
+/// Whether the elements fill their memory, with the dims in any order.
+bool is_dense(const ArrayView& array) {
+  int64_t dense = 1;
+  for (int found = 0; found < array.rank; ++found) {
+    for (int dim = 0; dim < array.rank; ++dim) {
+      if (array.shape[dim] > 1 && array.strides[dim] == dense) dense *= array.shape[dim];
+    }
+  }
+  return dense == std::accumulate(array.shape.begin(), array.shape.begin() + array.rank, int64_t{1},
+                                  std::multiplies<>());
+}
+
+/// Run-time strides are right for a dense array in another order too, but slower than its own
+/// kernel. It keeps them if it is dense only because one of their dims has a single element.
+bool deserves_own_order(const ArrayView& array, const Signature::Array& expected) {
+  bool has_run_time_stride = false;
+  for (int dim = 0; dim < array.rank; ++dim) {
+    if (expected.strides[dim] != StrideClass::RunTime) continue;
+    if (array.shape[dim] == 1) return false;
+    has_run_time_stride = true;
+  }
+  return has_run_time_stride && !array.is_empty() && is_dense(array);
 }
 
 /// Whether both arrays repeat with one period in memory, and keep to different parts of it, as the
@@ -83,11 +117,30 @@ bool ArrayView::may_overlap_itself() const {
   return false;
 }
 
-std::vector<StrideClass> classify_strides(const ArrayView& array) {
+DimOrder dense_order_of(const ArrayView& array) {
+  const auto is_dense_class = [](StrideClass kind) { return kind == StrideClass::Dense; };
+  if (std::ranges::all_of(classify_strides(array), is_dense_class) || !is_dense(array)) return {};
+  // A dim of one element should lie where it will when it grows. Its stride tells that if it came
+  // from permuting. If not, it goes just outside the next dim, and a first dim outside all.
+  std::array<int64_t, kMaxRank> strides = array.strides;
+  for (int dim = array.rank - 1; dim >= 0; --dim) {
+    if (array.shape[dim] > 1 || lies_between_dims(array, strides[dim])) continue;
+    strides[dim] = dim == array.rank - 1 ? 1 : strides[dim + 1] * array.shape[dim + 1];
+    if (dim == 0) strides[dim] = INT64_MAX;
+  }
+  DimOrder order(array.rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(
+      order, {}, [&](int dim) { return std::pair(-strides[dim], array.shape[dim] == 1); });
+  return order;
+}
+
+std::vector<StrideClass> classify_strides(const ArrayView& array, std::span<const int> order) {
   std::vector<StrideClass> classes(array.rank, StrideClass::Dense);
   if (array.is_empty()) return classes;
   int64_t dense = 1;
-  for (int dim = array.rank - 1; dim >= 0; --dim) {
+  for (int place = array.rank - 1; place >= 0; --place) {
+    const int dim = dim_at(order, place);
     if (array.shape[dim] == 1) continue;
     classes[dim] = class_of(array.strides[dim], dense);
     dense = array.strides[dim] * array.shape[dim];
@@ -147,7 +200,7 @@ bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
     if (array.dtype != expected.dtype || array.device != expected_device) return false;
     if (array.packing != expected.packing) return false;
     if (array.rank != static_cast<int>(expected.strides.size())) return false;
-    if (!strides_fit(array, expected.strides)) return false;
+    if (!strides_fit(array, expected)) return false;
     if (expected.written && (array.read_only || array.may_overlap_itself())) return false;
     for (int dim = 0; dim < array.rank; ++dim) {
       symbols[expected.first_symbol + dim] = array.shape[dim];
@@ -162,7 +215,10 @@ bool Signature::bind(const Arguments& arguments, int64_t* symbols) const {
          std::ranges::all_of(guards, [&](const Expr& e) { return evaluate(e, symbols) != 0; });
 }
 
-bool Signature::is_preferred(const int64_t* symbols) const {
+bool Signature::is_preferred(const Arguments& arguments, const int64_t* symbols) const {
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (deserves_own_order(arguments.arrays[i], arrays[i])) return false;
+  }
   return std::ranges::all_of(preferences, [&](const Expr& e) { return evaluate(e, symbols) != 0; });
 }
 

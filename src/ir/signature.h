@@ -56,13 +56,15 @@ struct Arguments {
 
 /// What a kernel knows about the stride of one dim.
 enum class StrideClass : uint8_t {
-  Dense,  ///< the next dim's stride times its size; 1 for the last dim
+  Dense,  ///< the stride times the size of the next dim in the array's order; 1 for the last
   Zero,
   One,
   RunTime,
 };
 
-std::vector<StrideClass> classify_strides(const ArrayView& array);
+/// The order in which the array is dense. Empty if that is row-major, or if there is none.
+DimOrder dense_order_of(const ArrayView& array);
+std::vector<StrideClass> classify_strides(const ArrayView& array, std::span<const int> order = {});
 
 enum class Overlap : uint8_t { Disjoint, Identical, Partial };
 
@@ -79,6 +81,8 @@ struct Signature {
     int first_symbol;
     bool written = false;
     Packing packing = {};
+    /// If it is not empty, all the strides are Dense.
+    DimOrder order = {};
   };
   struct Pair {
     int first;
@@ -118,7 +122,7 @@ struct Signature {
   bool serves_library_of(const Arguments& arguments) const {
     return follows_numpy.value_or(arguments.follows_numpy) == arguments.follows_numpy;
   }
-  bool is_preferred(const int64_t* symbols) const;
+  bool is_preferred(const Arguments& arguments, const int64_t* symbols) const;
 };
 
 /// One thing that a function returns.

@@ -7,37 +7,36 @@
 #include "calculator/calculator.h"
 #include "cpu/backend.h"
 #include "cuda/backend.h"
-#include "cuda/device.h"
 #include "jit/non_finite.h"
 #include "jit/verify.h"
+#include "ops/kept_order.h"
 #include "ops/trace.h"
+#include "resources/stats.h"
 #include "runtime/array_copies.h"
 #include "runtime/arrays.h"
 #include "runtime/devices.h"
+#include "runtime/preview.h"
 #include "runtime/recorder.h"
-#include "runtime/stats.h"
 #include "support/debug.h"
 #include "support/hash.h"
+#include "tegula/runtime.h"
 
 namespace tegula {
 namespace {
 
 std::shared_ptr<const codegen::Backend> backend_named(std::string_view target) {
   if (target == "cpu") return cpu::make_backend();
+  constexpr std::string_view kProcessor = "cpu:";
+  if (target.starts_with(kProcessor) && target != kProcessor)
+    return cpu::make_backend(target.substr(kProcessor.size()));
   constexpr std::string_view kPrefix = "cuda:";
   if (target.starts_with(kPrefix)) {
     if (const auto architecture = cuda::architecture_named(target.substr(kPrefix.size())))
       return cuda::make_backend(*architecture);
   }
   fail(ErrorKind::Value, "[compile] unknown target '", target,
-       "'; use 'cpu', or a GPU's architecture as in 'cuda:sm_90'");
+       "'; use 'cpu', a processor as in 'cpu:zen4', or a GPU's architecture as in 'cuda:sm_90'");
 }
-
-class QuietHost final : public ArrayHost {
- public:
-  using ArrayHost::ArrayHost;
-  bool is_quiet() const override { return true; }
-};
 
 std::atomic<uint64_t> trace_count = 0;
 
@@ -56,29 +55,49 @@ bool Variant::bind(const ir::Arguments& arguments, Symbols& symbols) const {
 
 std::shared_ptr<const Variant> Variant::retargeted(std::string_view target) const {
   const auto variant = std::make_shared<Variant>(
-      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, why_needed_);
+      ir::Traced{traced_.program.fork(), traced_.signature, traced_.results}, why_needed_,
+      is_tuned_);
   variant->backend_ = backend_named(target);
-  variant->for_gpu_ = target != "cpu";
+  variant->missing_features_ = variant->backend_->missing_features();
+  variant->for_gpu_ = !target.starts_with("cpu");
   variant->traced_.signature.device.reset();
   return variant;
 }
 
 void Variant::require_device(Device device) const {
+  if (!missing_features_.empty()) {
+    fail(ErrorKind::Device, "[Plan] this plan was compiled for a processor with ",
+         join(missing_features_), ", which this one lacks. Export it, and run it there");
+  }
   if (device.is_cuda() == for_gpu_) return;
   fail(ErrorKind::Value, "[Plan] this plan was compiled for ", executable().script().target,
        ", but the arguments are on ", device,
        ". Move them, or compile the function for their device");
 }
 
+std::shared_ptr<const codegen::Backend> Variant::own_backend() const {
+  return backend_ ? backend_ : backend_for(*traced_.signature.device);
+}
+
+void Variant::compile(const ir::Arguments& arguments, Stream stream,
+                      const Progress& progress) const {
+  if (is_compiled()) return;
+  if (is_tuned_ && (!missing_features_.empty() || stream.device.is_cuda() != for_gpu_)) {
+    fail(ErrorKind::Value, "[compile] tuning runs the kernels, but those for ", backend_->name(),
+         " cannot run on these arguments here. Leave `tune` out, or compile on the target");
+  }
+  compiled(is_tuned_ ? tuned_ranks(traced_, arguments, *own_backend(), stream, progress)
+                     : std::vector<int>());
+}
+
 /// Threads that race here each run the passes, and the kernel cache compiles for them once. No lock
 /// is held meanwhile, so none can be left locked in a forked child.
-const Variant::Compiled& Variant::compiled() const {
+const Variant::Compiled& Variant::compiled(const std::vector<int>& ranks) const {
   const Compiled* ready = ready_.load(std::memory_order_acquire);
   if (ready != nullptr) return *ready;
-  const std::shared_ptr<const codegen::Backend> backend =
-      backend_ ? backend_ : backend_for(*traced_.signature.device);
-  std::unique_ptr<const Compiled> made(
-      new Compiled{backend, Executable(traced_.program, *backend)});
+  const std::shared_ptr<const codegen::Backend> backend = own_backend();
+  std::unique_ptr<const Compiled> made(new Compiled{
+      backend, Executable(traced_.program, *backend, backend->pipeline(ranks)), {}, ranks});
   if (!ready_.compare_exchange_strong(ready, made.get(), std::memory_order_acq_rel)) return *ready;
   compiled_ = std::move(made);
   return *compiled_;
@@ -92,9 +111,25 @@ codegen::MachineCode Variant::machine_code() const {
   return ready.backend->machine_code(ready.executable.script().kernels);
 }
 
+std::vector<size_t> Variant::kernels_for(const int64_t* symbols) const {
+  const Script& script = executable().script();
+  std::vector<size_t> positions;
+  for (size_t k = 0; k < script.kernels.size(); ++k) {
+    if (script.summaries.empty() ? !script.kernels[k].is_spare
+                                 : ir::evaluate(script.summaries[k]->size_class, symbols) != 0)
+      positions.push_back(k);
+  }
+  return positions;
+}
+
 std::string Variant::explain() const {
   const std::string& steps = executable().script().explanation;
   return why_needed_.empty() ? steps : text(steps, "traced again because ", why_needed_, "\n");
+}
+
+std::vector<PlanStep> Variant::steps(const int64_t* symbols, Device device) const {
+  const codegen::Engine& engine = engine_for(for_gpu_ ? Device::cuda() : Device());
+  return preview(executable(), symbols, {engine, {device}, get_num_threads()});
 }
 
 void Variant::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
@@ -106,15 +141,7 @@ void Variant::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host&
 }
 
 double Variant::seconds_for(const ir::Arguments& arguments, Stream stream) const {
-  return seconds_in_kernels([&] {
-    const ArrayCopies copies(traced_.signature, arguments.arrays, stream.device, stream);
-    Symbols symbols;
-    bind(arguments, symbols);
-    QuietHost host(stream);
-    executable().run(copies.arrays(), symbols.data(), host);
-    // A GPU reports a failed check only when it is waited for.
-    if (for_gpu_) cuda::copy(stream, nullptr, nullptr, 0);
-  });
+  return seconds_in_kernels([&] { run_on_copies(traced_, executable(), arguments, stream); });
 }
 
 void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols, Host& host) const {
@@ -122,7 +149,8 @@ void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols,
   host.before_launch();
   const Stream& stream = host.stream();
   std::optional<ArrayCopies> on_host;
-  if (for_gpu_) on_host.emplace(traced_.signature, arrays, Device(), stream);
+  if (!engine_for(stream.device).shares_host_memory())
+    on_host.emplace(traced_.signature, arrays, Device(), stream);
   const std::vector<calculator::Memory> outputs = calculator::run(
       traced_.program, on_host ? on_host->arrays() : arrays, values,
       reduction_tree_for(stream.device), calculator::Races::Find, {}, calculator::Prints::Deliver);
@@ -130,17 +158,18 @@ void Variant::calculate(std::span<const ir::ArrayView> arrays, Symbols& symbols,
   std::copy_n(values.begin(), symbols.size(), symbols.data());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const calculator::Memory& output = outputs[i];
-    copy_bytes(stream, host.allocate_output(static_cast<int>(i), output.dtype, output.shape),
+    copy_bytes(stream,
+               host.allocate_output(static_cast<int>(i), output.dtype, output.shape, output.order),
                output.bytes.data(), output.bytes.size());
   }
 }
 
 void Variant::verify(const ir::Arguments& arguments, Stream stream) const {
-  if (for_gpu_) cuda::begin_call(stream, arguments.arrays);
+  engine_for(stream.device).begin_call(stream, arguments.arrays);
   const std::shared_ptr<const codegen::Backend> backend =
       is_compiled() ? compiled().backend : backend_for(stream.device);
   tegula::verify(
-      traced_, arguments, *backend, backend->pipeline(),
+      traced_, arguments, *backend, is_compiled() ? pipeline() : backend->pipeline(),
       [&]() -> const Executable& { return executable(); }, stream);
 }
 
@@ -223,8 +252,8 @@ std::set<int> symbols_in(const ir::Expr& e, const ir::Signature& signature) {
   return symbols;
 }
 
-Dispatcher::Dispatcher(std::optional<bool> dynamic, size_t capacity)
-    : dynamic_(dynamic),
+Dispatcher::Dispatcher(const JitOptions& options, size_t capacity)
+    : options_(options),
       capacity_(capacity),
       table_(std::make_shared<const Table>(std::vector<EntryRef>())) {}
 
@@ -258,7 +287,7 @@ Dispatcher::EntryRef Dispatcher::find(const ir::Arguments& arguments, Symbols& s
     return current->search(arguments, [&](const Entry& entry) {
       const ir::Signature& signature = entry.variant->traced().signature;
       return entry.variant->bind(arguments, symbols) && signature.serves_library_of(arguments) &&
-             (!insists || signature.is_preferred(symbols.data())) &&
+             (!insists || signature.is_preferred(arguments, symbols.data())) &&
              (accepts == nullptr || accepts(entry.attachment.get()));
     });
   };
@@ -274,7 +303,7 @@ Dispatcher::EntryRef Dispatcher::find(const ir::Arguments& arguments, Symbols& s
 unsigned Dispatcher::constant_dims(size_t position, const ir::ArrayView& array) {
   // A model has few widths, and a constant one makes better code. More than this is a length.
   constexpr size_t kConstantLastSizes = 4;
-  if (dynamic_) return *dynamic_ ? 0 : ~0U;
+  if (options_.dynamic) return *options_.dynamic ? 0 : ~0U;
   if (array.rank == 0) return 0;
   const std::lock_guard lock(mutex_);
   const int64_t size = array.shape[array.rank - 1];
@@ -305,8 +334,10 @@ Dispatcher::EntryRef Dispatcher::trace(const ir::Arguments& arguments,
     scalars.push_back(active->add_scalar(kind, arguments.scalars[scalars.size()]));
   Returned returned = tracer(tensors, scalars);
   const OpScope scope(returned.origin);
-  const auto variant = std::make_shared<const Variant>(
-      active->finish(returned.values, arguments.packs_results), why_needed);
+  ir::Traced traced = active->finish(returned.values, arguments.packs_results);
+  if (options_.order == ResultOrder::Keep) ops::keep_dim_orders(traced, arguments);
+  const auto variant =
+      std::make_shared<const Variant>(std::move(traced), why_needed, options_.tune);
   ensure(variant->bind(arguments, symbols), "a program rejects the call it was traced on");
 
   const EntryRef entry(new Entry{variant, std::move(returned.attachment), trace_count++});

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <set>
 
-#include "runtime/executable.h"
+#include "jit/tuner.h"
 #include "support/small_buffer.h"
-#include "tegula/tensor.h"
+#include "tegula/jit.h"
 
 namespace tegula {
 
@@ -16,9 +16,10 @@ using Symbols = SmallBuffer<int64_t, 128>;
 /// One traced program, compiled when it is first needed.
 class Variant {
  public:
-  Variant(ir::Traced traced, std::string why_needed)
+  Variant(ir::Traced traced, std::string why_needed, bool is_tuned)
       : traced_(std::move(traced)),
         why_needed_(std::move(why_needed)),
+        is_tuned_(is_tuned),
         for_gpu_(traced_.signature.device->is_cuda()) {}
   /// From an export. Its program has symbols but no body, so it can only be run.
   Variant(ir::Traced traced, Executable executable, codegen::MachineCode machine_code);
@@ -28,19 +29,28 @@ class Variant {
   /// Whether the program is right for the call. If so, `symbols` is ready for running it.
   bool bind(const ir::Arguments& arguments, Symbols& symbols) const;
 
-  /// The same program for a target that the user named: "cpu", or as "cuda:sm_90".
+  /// The same program for a target that the user named: "cpu", or as "cpu:zen4" or "cuda:sm_90".
   std::shared_ptr<const Variant> retargeted(std::string_view target) const;
   /// For a plan's call. Throws unless the arrays are on the kind of device that it was built for.
   void require_device(Device device) const;
 
+  bool is_tuned() const { return is_tuned_; }
   bool is_compiled() const { return ready_.load(std::memory_order_acquire) != nullptr; }
+  /// Compiles now, unless that is done. If tuning was asked for, it is for these arguments.
+  void compile(const ir::Arguments& arguments, Stream stream, const Progress& progress) const;
   /// Safe from many threads.
   const Executable& executable() const;
   codegen::MachineCode machine_code() const;
 
   /// Null for an export.
   const codegen::Backend* backend() const { return compiled().backend.get(); }
+  std::vector<passes::Pass> pipeline() const { return backend()->pipeline(compiled().ranks); }
+  /// The positions of the kernels of the size classes that a call with these symbols is in. For an
+  /// export, that is the call which was traced.
+  std::vector<size_t> kernels_for(const int64_t* symbols) const;
   std::string explain() const;
+  /// What a call with these symbols would run. `device` is that of its arrays.
+  std::vector<PlanStep> steps(const int64_t* symbols, Device device) const;
 
   /// As `Executable::run`, after the check that a CheckFinite asks for.
   void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const;
@@ -56,16 +66,20 @@ class Variant {
     std::shared_ptr<const codegen::Backend> backend;
     Executable executable;
     codegen::MachineCode loaded_code = {};
+    std::vector<int> ranks = {};
   };
 
-  const Compiled& compiled() const;
+  std::shared_ptr<const codegen::Backend> own_backend() const;
+  const Compiled& compiled(const std::vector<int>& ranks = {}) const;
 
   ir::Traced traced_;
   /// How the call differed from the one that the function was last traced for, if there was one.
   std::string why_needed_;
+  bool is_tuned_ = false;
   /// Set if the user named the target. Otherwise it is the signature's device.
   std::shared_ptr<const codegen::Backend> backend_;
   bool for_gpu_;
+  std::vector<std::string> missing_features_;
   mutable std::unique_ptr<const Compiled> compiled_;
   mutable std::atomic<const Compiled*> ready_ = nullptr;
 };
@@ -100,8 +114,7 @@ class Dispatcher {
   /// The front end's own condition for a variant.
   using Accepts = bool (*)(void* attachment);
 
-  /// `dynamic` makes all sizes run-time values, or none. By default only last sizes are constants.
-  explicit Dispatcher(std::optional<bool> dynamic, size_t capacity = kMostVariants);
+  explicit Dispatcher(const JitOptions& options, size_t capacity = kMostVariants);
 
   /// Null if no variant fits.
   EntryRef find(const ir::Arguments& arguments, Symbols& symbols, Accepts accepts = nullptr) const;
@@ -120,7 +133,7 @@ class Dispatcher {
   void edit(const std::function<void(std::vector<EntryRef>&)>& change);
   unsigned constant_dims(size_t position, const ir::ArrayView& array);
 
-  std::optional<bool> dynamic_;
+  JitOptions options_;
   size_t capacity_;
 
   mutable std::mutex mutex_;

@@ -42,8 +42,12 @@ std::string array_mismatch(Signature::Array expected, const ir::ArrayView& array
   const Signature alone{.device = std::nullopt, .arrays = {expected}};
   std::array<int64_t, 2 * ir::kMaxRank> symbols{};
   if (alone.bind({{&array, 1}, {}}, symbols.data())) return "";
-  return text("must have strides of the kinds [", join(expected.strides, ", ", stride_name),
-              "], got [", join(std::span(array.strides).first(array.rank)), "] for the shape [",
+  const std::string wanted =
+      expected.order.empty()
+          ? text("have strides of the kinds [", join(expected.strides, ", ", stride_name), "]")
+          : text("be dense in the dim order [", join(expected.order), "]");
+  return text("must ", wanted, ", got ", expected.order.empty() ? "[" : "the strides [",
+              join(std::span(array.strides).first(array.rank)), "] for the shape [",
               join(std::span(array.shape).first(array.rank)), "]");
 }
 
@@ -103,14 +107,15 @@ Misfit mismatch(const Signature& signature, const ArgumentKinds& kinds,
 }  // namespace
 
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
-                    const ir::Arguments& arguments, Symbols& symbols) {
+                    const ir::Arguments& arguments, Symbols& symbols, PlanUse use) {
   require_plan_argument_count(expected, given.size());
   if (const size_t i = std::ranges::mismatch(given, expected).in1 - given.begin();
       i < given.size()) {
     reject_plan_call(
         text("argument ", i, " must be ", kind_name(expected[i]), ", got ", kind_name(given[i])));
   }
-  plan.require_device(arguments.device());
+  if (use == PlanUse::Run || arguments.device() != Device())
+    plan.require_device(arguments.device());
   if (!plan.bind(arguments, symbols))
     reject_plan_call(mismatch(plan.traced().signature, expected, arguments, symbols).reason);
 }

@@ -13,10 +13,19 @@ constexpr char letter_of(ir::ScalarKind kind) {
   return kind == ir::ScalarKind::Bool ? 'b' : kind == ir::ScalarKind::Integer ? 'i' : 'f';
 }
 
+/// Only to look at a call, host arrays may stand for those of a GPU.
+enum class PlanUse : uint8_t { Run, Preview };
+
 /// Makes `symbols` ready for running the plan, or throws. Errors number the arguments as `given`
 /// does.
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
-                    const ir::Arguments& arguments, Symbols& symbols);
+                    const ir::Arguments& arguments, Symbols& symbols, PlanUse use = PlanUse::Run);
+
+/// One for each flattened argument and result. A name is empty if there is none, as in C++.
+struct PlanNames {
+  std::vector<std::string> arguments;
+  std::vector<std::string> results;
+};
 
 /// Why a variant does not fit a call.
 struct Misfit {

@@ -93,6 +93,14 @@ class RepeatableHost final : public ArrayHost {
   using ArrayHost::ArrayHost;
   bool wants_repeatable() const override { return true; }
   bool is_quiet() const override { return true; }
+  /// What a program leaves unwritten is then the same in every run.
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                        std::span<const int> order) override {
+    void* const data = ArrayHost::allocate_output(position, dtype, shape, order);
+    const std::vector<char> zeros(byte_count(dtype, shape));
+    copy_bytes(stream(), data, zeros.data(), zeros.size());
+    return data;
+  }
 };
 
 class Verifier {
@@ -154,6 +162,38 @@ class Verifier {
     }
   }
 
+  std::optional<std::string> compare(const std::string& stage, const Outcome& expected,
+                                     const Outcome& got) const {
+    Block writes;
+    for_each_node(traced_.program.body, [&](const Node& node) {
+      if (node.writes() && std::ranges::count(writes, node.buffer, &Node::buffer) == 0)
+        writes.push_back(&node);
+    });
+    for (const Node* node : writes) {
+      const Buffer& buffer = traced_.program.buffers[node->buffer];
+      if (buffer.kind == Buffer::Kind::Temporary || buffer.kind == Buffer::Kind::Local) continue;
+      const bool is_output = buffer.kind == Buffer::Kind::Output;
+      const auto memory_in = [&](const Outcome& outcome) -> const Memory& {
+        return is_output ? outcome.outputs.at(buffer.position)
+                         : outcome.written_arguments.at(buffer.position);
+      };
+      if (!is_output && !expected.written_arguments.contains(buffer.position)) continue;
+      const Memory& right = memory_in(expected);
+      const Memory& found = memory_in(got);
+      ensure(right.shape == found.shape, "a result has the wrong shape");
+      for (size_t i = 0; i < right.written.size(); ++i) {
+        if (!right.written[i] ||
+            (found.written[i] && same(element_of(right, i), element_of(found, i), right.dtype)))
+          continue;
+        const std::string place = text(format_position(i, right.shape, right.order), " of ",
+                                       is_output ? "output " : "array argument ", buffer.position);
+        return mismatch(stage, node, place, right.dtype, element_of(right, i),
+                        element_of(found, i));
+      }
+    }
+    return std::nullopt;
+  }
+
  private:
   struct Followed {
     Outcome tapped;
@@ -168,7 +208,8 @@ class Verifier {
     symbols.insert(symbols.end(), tap_sizes_.begin(), tap_sizes_.end());
     Outcome outcome{run(copies.arrays(), symbols), {}};
     std::optional<ArrayCopies> on_host;
-    if (device.is_cuda()) on_host.emplace(traced_.signature, copies.arrays(), Device(), stream_);
+    if (!engine_for(device).shares_host_memory())
+      on_host.emplace(traced_.signature, copies.arrays(), Device(), stream_);
     const std::span<const ArrayView> arrays = (on_host ? *on_host : copies).arrays();
     for (size_t i = 0; i < arrays.size(); ++i) {
       if (traced_.signature.arrays[i].written)
@@ -223,38 +264,6 @@ class Verifier {
     return node != nullptr && node->origin ? node->origin->describe(message) : message;
   }
 
-  std::optional<std::string> compare(const std::string& stage, const Outcome& expected,
-                                     const Outcome& got) const {
-    Block writes;
-    for_each_node(traced_.program.body, [&](const Node& node) {
-      if (node.writes() && std::ranges::count(writes, node.buffer, &Node::buffer) == 0)
-        writes.push_back(&node);
-    });
-    for (const Node* node : writes) {
-      const Buffer& buffer = traced_.program.buffers[node->buffer];
-      if (buffer.kind == Buffer::Kind::Temporary || buffer.kind == Buffer::Kind::Local) continue;
-      const bool is_output = buffer.kind == Buffer::Kind::Output;
-      const auto memory_in = [&](const Outcome& outcome) -> const Memory& {
-        return is_output ? outcome.outputs.at(buffer.position)
-                         : outcome.written_arguments.at(buffer.position);
-      };
-      if (!is_output && !expected.written_arguments.contains(buffer.position)) continue;
-      const Memory& right = memory_in(expected);
-      const Memory& found = memory_in(got);
-      ensure(right.shape == found.shape, "a result has the wrong shape");
-      for (size_t i = 0; i < right.written.size(); ++i) {
-        if (!right.written[i] ||
-            (found.written[i] && same(element_of(right, i), element_of(found, i), right.dtype)))
-          continue;
-        const std::string place = text(format_position(i, right.shape), " of ",
-                                       is_output ? "output " : "array argument ", buffer.position);
-        return mismatch(stage, node, place, right.dtype, element_of(right, i),
-                        element_of(found, i));
-      }
-    }
-    return std::nullopt;
-  }
-
   const Traced& traced_;
   const Arguments& arguments_;
   ReductionTree tree_;
@@ -264,6 +273,12 @@ class Verifier {
 };
 
 }  // namespace
+
+bool give_same_bits(const Traced& traced, const Arguments& arguments, const Executable& a,
+                    const Executable& b, Stream stream) {
+  const Verifier verifier(traced, arguments, reduction_tree_for(stream.device), stream);
+  return !verifier.compare("", verifier.execute(a), verifier.execute(b));
+}
 
 void verify(const Traced& traced, const Arguments& arguments, const codegen::Backend& backend,
             std::span<const passes::Pass> passes,

@@ -18,4 +18,9 @@ void verify(const ir::Traced& traced, const ir::Arguments& arguments,
             const codegen::Backend& backend, std::span<const passes::Pass> passes,
             const std::function<const Executable&()>& compiled, Stream stream = {});
 
+/// Whether two builds of one program leave the same results, and the same arguments, but for the
+/// payloads of NaNs.
+bool give_same_bits(const ir::Traced& traced, const ir::Arguments& arguments, const Executable& a,
+                    const Executable& b, Stream stream);
+
 }  // namespace tegula

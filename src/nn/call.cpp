@@ -1,23 +1,16 @@
 #include "nn/call.h"
 
 #include <algorithm>
-#include <numeric>
 #include <sstream>
 
 namespace tegula::nn {
 namespace {
 
+using checks::listed;
 using Names = std::vector<std::string>;
 
 bool contains(const Names& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
-}
-
-std::string listed(const Names& names, const std::string& last_separator) {
-  std::string list;
-  for (size_t i = 0; i < names.size(); ++i)
-    list += (i == 0 ? "" : (i + 1 < names.size() ? ", " : last_separator)) + names[i];
-  return list;
 }
 
 /// An operator's fields, and those that the caller wants.
@@ -61,21 +54,6 @@ struct Mask {
 };
 
 }  // namespace
-
-void require_dtype(const std::string& name, const Tensor& tensor, const DTypes& dtypes) {
-  if (std::ranges::count(dtypes, tensor.dtype()) > 0) return;
-  Names names;
-  for (const DType dtype : dtypes) {
-    if (!contains(names, to_string(dtype))) names.push_back(to_string(dtype));
-  }
-  refuse(ErrorKind::Type, name + " must be " + listed(names, " or ") + ", got " + describe(tensor));
-}
-
-void require_shape(const std::string& name, const Tensor& tensor, const Sizes& shape) {
-  require_equal(shape, tensor.shape(), [&] {
-    return name + " must have shape " + describe_shape(shape) + ", got " + describe(tensor);
-  });
-}
 
 const Tensor& Results::operator[](std::string_view field) const {
   const auto found = std::ranges::find(computed_, field);
@@ -124,7 +102,7 @@ Tensor Call::run_lone(std::string_view name, Location where, std::string_view fi
 }
 
 Tensor Call::data(const std::string& name, In x, const std::optional<Operand>& other) {
-  const Tensor& tensor = tensor_of(name, x);
+  const Tensor& tensor = require_tensor(name, x);
   Tensor values = input(name, x, {float32, float16, bfloat16});
   if (tensor.ndim() == 0)
     refuse(ErrorKind::Value, name + " must have at least 1 dim, got " + describe(tensor));
@@ -148,15 +126,10 @@ Tensor Call::input(const std::string& name, In x, const Sizes& shape, const DTyp
 }
 
 Tensor Call::input(const std::string& name, In x, const DTypes& dtypes) {
-  const Tensor& tensor = tensor_of(name, x);
+  const Tensor& tensor = require_tensor(name, x);
   require_dtype(name, tensor, dtypes);
   add_input(name, tensor);
   return wide(tensor);
-}
-
-const Tensor& Call::tensor_of(const std::string& name, In x) {
-  if (x.tensor() == nullptr) refuse(ErrorKind::Type, name + " must be a tensor, got a number");
-  return *x.tensor();
 }
 
 std::string Call::describe_data() const { return data_name_ + " " + describe_shape(shape_); }
@@ -192,25 +165,10 @@ void Call::add_destination(const std::string& field, const Tensor& destination,
   destinations_.push_back({name, destination});
 }
 
-Scalar epsilon(const Scalar& eps) {
-  require(eps >= 0, [] { return "eps must not be negative or NaN"; });
-  return eps;
-}
-
 int64_t axis_of(int64_t dim, int rank) {
   if (dim >= -rank && dim < rank) return dim < 0 ? dim + rank : dim;
   refuse(ErrorKind::Index, "dim " + std::to_string(dim) + " is out of range for a tensor of " +
                                std::to_string(rank) + " dims");
-}
-
-std::string describe(const Tensor& tensor) {
-  return to_string(tensor.dtype()) + describe_shape(tensor.shape());
-}
-
-std::vector<int64_t> dims_from(int64_t first, int64_t end) {
-  std::vector<int64_t> dims(end - first);
-  std::iota(dims.begin(), dims.end(), first);
-  return dims;
 }
 
 Scalar product(const Sizes& sizes) {

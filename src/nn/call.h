@@ -1,16 +1,22 @@
 // What every operator shares: checking its tensors, and delivering the fields that were asked for.
 #pragma once
 
-#include "tegula/compose.h"
+#include "checks/tensors.h"
 #include "tegula/nn.h"
 
 namespace tegula::nn {
 
+using checks::describe;
+using checks::dims_from;
+using checks::DTypes;
+using checks::epsilon;
+using checks::require_dtype;
+using checks::require_shape;
+using checks::require_tensor;
+using checks::wide;
+
 /// An operator's fields, in order. One that does not apply to the call is empty.
 using Fields = std::vector<std::optional<Tensor>>;
-using DTypes = std::vector<DType>;
-
-inline Tensor wide(const Tensor& x) { return cast(x, float32); }
 
 class Call {
  public:
@@ -34,8 +40,6 @@ class Call {
   /// Of any shape.
   Tensor input(const std::string& name, In x, const DTypes& dtypes);
 
-  /// The operand's tensor, unchecked but for being one.
-  static const Tensor& tensor_of(const std::string& name, In x);
   /// As "x float32[3, 4]".
   std::string describe_data() const;
 
@@ -61,16 +65,8 @@ class Call {
   std::vector<Named> destinations_;
 };
 
-void require_dtype(const std::string& name, const Tensor& tensor, const DTypes& dtypes);
-void require_shape(const std::string& name, const Tensor& tensor, const Sizes& shape);
-/// `eps`, checked.
-Scalar epsilon(const Scalar& eps);
 /// `dim` of a tensor of `rank` dims, counted from the start.
 int64_t axis_of(int64_t dim, int rank);
-/// As "float32[3, 4]".
-std::string describe(const Tensor& tensor);
-/// The dims from `first` up to `end`.
-std::vector<int64_t> dims_from(int64_t first, int64_t end);
 Scalar product(const Sizes& sizes);
 
 }  // namespace tegula::nn

@@ -61,7 +61,8 @@ Results group_norm(In x, int64_t groups, Optional gamma, Optional beta, const Sc
     const Channels channels(call, x, groups);
     const std::optional<Tensor> weight = channels.optional("gamma", gamma);
     const std::optional<Tensor> shift = channels.optional("beta", beta);
-    const auto [h, mean, rstd] = normalize(channels.x(), {2, 3}, Center::Mean, eps);
+    // Each channel first: on channels-last data, those sums run side by side.
+    const auto [h, mean, rstd] = normalize(channels.x(), {{3}, {2}}, Center::Mean, eps);
     return Fields{channels.data_output(affine(h, weight, shift)), squeeze(mean.value(), {2, 3}),
                   squeeze(rstd, {2, 3})};
   });

@@ -18,7 +18,7 @@ Normed norm(const Rows& rows, const Tensor& s, Center center, Optional gamma, Op
   std::optional<Tensor> weight = rows.parameter("gamma", gamma);
   if (weight && unit_offset) weight = *weight + 1;
   const std::optional<Tensor> shift = rows.parameter("beta", beta);
-  const auto [h, mean, rstd] = normalize(s, rows.dims(), center, eps);
+  const auto [h, mean, rstd] = normalize(s, {rows.dims()}, center, eps);
   return {affine(h, weight, shift), mean, rstd};
 }
 
@@ -27,7 +27,7 @@ struct Added {
   Added(Call& call, In x1, In x2, In gamma, Optional bias)
       : first(call.data("x1", x1, x2)),
         rows(call, gamma),
-        sum(rows.residual_sum(first, Call::tensor_of("x2", x2), bias)) {}
+        sum(rows.residual_sum(first, require_tensor("x2", x2), bias)) {}
 
   Tensor first;
   Rows rows;

@@ -2,18 +2,22 @@
 
 namespace tegula::nn {
 
-Normalized normalize(const Tensor& s, const std::vector<int64_t>& dims, Center center,
-                     const Scalar& eps) {
-  std::optional<Tensor> middle;
-  if (center == Center::Mean) {
-    Scalar count = 1;
+Normalized normalize(const Tensor& s, const std::vector<std::vector<int64_t>>& stages,
+                     Center center, const Scalar& eps) {
+  Scalar count = 1;
+  for (const std::vector<int64_t>& dims : stages) {
     for (const int64_t dim : dims) count = count * s.valid_shape()[dim];
-    // The mean of an empty row is 0.
-    middle = sum(s, dims, true) / (count + (count == 0));
   }
+  const auto total = [&](Tensor terms) {
+    for (const std::vector<int64_t>& dims : stages) terms = sum(terms, dims, true);
+    return terms;
+  };
+  // The mean of an empty row is 0.
+  const std::optional<Tensor> middle =
+      center == Center::Mean ? std::optional(total(s) / (count + (count == 0))) : std::nullopt;
   // Two passes: the mean of squares less the squared mean would cancel.
   const Tensor deviation = middle ? s - *middle : s;
-  const Tensor rstd = rsqrt(mean(deviation * deviation, dims, true) + epsilon(eps));
+  const Tensor rstd = rsqrt(total(deviation * deviation) / count + epsilon(eps));
   return {deviation * rstd, middle, rstd};
 }
 
@@ -22,7 +26,7 @@ Tensor affine(Tensor h, Optional gamma, Optional beta) {
   return beta ? h + *beta : h;
 }
 
-Rows::Rows(Call& call, In gamma) : Rows(call, {}, Call::tensor_of("gamma", gamma)) {}
+Rows::Rows(Call& call, In gamma) : Rows(call, {}, require_tensor("gamma", gamma)) {}
 
 Rows::Rows(Call& call, const OptionalSizes& shape, Optional gamma, Optional beta) : call_(call) {
   if (shape) {

@@ -15,8 +15,9 @@ struct Normalized {
 };
 
 /// Normalises `s` over `dims`, which the statistics keep with size 1.
-Normalized normalize(const Tensor& s, const std::vector<int64_t>& dims, Center center,
-                     const Scalar& eps);
+/// Each of `stages` names dims that are summed together, in turn.
+Normalized normalize(const Tensor& s, const std::vector<std::vector<int64_t>>& stages,
+                     Center center, const Scalar& eps);
 
 /// `h * gamma + beta`, where an absent one does nothing.
 Tensor affine(Tensor h, Optional gamma, Optional beta = {});

@@ -18,7 +18,7 @@ class Windows {
       refuse(ErrorKind::Value, call.describe_data() + " must have 4 or 5 dims");
     head_shape_.assign(shape.end() - 3, shape.end());
     Sizes bias_shape = head_shape_;
-    const int bias_rank = Call::tensor_of("bias", bias).ndim();
+    const int bias_rank = require_tensor("bias", bias).ndim();
     bias_shape.insert(bias_shape.begin(), std::max(bias_rank - 3, 0), 1);
     bias_ = reshape(call.input("bias", bias, bias_shape, {call.dtype()}), head_shape_);
     if (mask) take_mask(*mask);

@@ -294,6 +294,18 @@ Location where_of(const std::vector<Operand>& tensors) {
   return tensors.empty() ? Location("", 0) : tensors[0].where();
 }
 
+bool is_unwritten(const TensorState& tensor) {
+  const ir::Program& program = builder().program();
+  const Storage& storage = *tensor.storage;
+  // In a loop, a write that is not traced yet may run first.
+  if (storage.buffer < 0 || storage.last_write != nullptr || trace().scope()->depth > 0)
+    return false;
+  return program.buffers[storage.buffer].kind == ir::Buffer::Kind::Temporary &&
+         std::ranges::none_of(program.arena->nodes, [&](const ir::Node& node) {
+           return node.writes() && node.buffer == storage.buffer;
+         });
+}
+
 bool is_wholly_valid(const TensorState& tensor) {
   for (int dim = 0; dim < tensor.rank(); ++dim) {
     if (trace().resolve(tensor.shape[dim] - tensor.valid()[dim]) != 0) return false;
@@ -341,6 +353,17 @@ std::vector<bool> chosen_dims(const Dims& dims, int rank, bool empty_is_all) {
   }
   chosen.resize(rank);
   return chosen;
+}
+
+std::vector<int> permutation_of(const std::vector<int64_t>& dims, const TensorState& tensor) {
+  if (static_cast<int>(dims.size()) != tensor.rank()) {
+    reject(ErrorKind::Value, "needs each dim of ", describe(tensor), " once, got (", join(dims),
+           ")");
+  }
+  chosen_dims(dims, tensor.rank());
+  std::vector<int> order;
+  for (const int64_t dim : dims) order.push_back(normalize_dim(dim, tensor.rank()));
+  return order;
 }
 
 void require_arithmetic(DType dtype) {

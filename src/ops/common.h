@@ -107,6 +107,8 @@ void require_same_shape(const Shape& a, const Shape& b,
 /// Where the first of `tensors` was written.
 Location where_of(const std::vector<Operand>& tensors);
 
+/// Whether the tensor surely comes from `empty`, and nothing has been written to it.
+bool is_unwritten(const TensorState& tensor);
 bool is_wholly_valid(const TensorState& tensor);
 /// The valid extents that a `valid_shape=` argument asks for; they must lie within `shape`.
 Shape valid_within(const OptionalSizes& valid_shape, const Shape& shape);
@@ -117,6 +119,8 @@ std::string describe(const TensorState& tensor);
 int normalize_dim(int64_t dim, int rank);
 /// For each dim, whether `dims` names it.
 std::vector<bool> chosen_dims(const Dims& dims, int rank, bool empty_is_all = false);
+/// `dims` in [0, rank), which must name each dim of the tensor once.
+std::vector<int> permutation_of(const std::vector<int64_t>& dims, const TensorState& tensor);
 /// Rejects a dtype that is for storage only.
 void require_arithmetic(DType dtype);
 void require_rank(const TensorState& tensor, int least);

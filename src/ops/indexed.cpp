@@ -24,6 +24,56 @@ ir::Node access_to(const Selection& selection, ir::Op op) {
           .map = map};
 }
 
+/// For each of `slots`, which are below `size`, the position of its last equal. Each slot keeps its
+/// largest position, in a table that is touched nowhere else.
+Formula last_by_table(const Formula& slots, const Expr& size) {
+  const Shape& shape = slots.value()->shape;
+  const Formula positions = positions_along_rows(shape);
+  Shape table = shape;
+  table.back() = size;
+  const Selection owners =
+      Selection::along(buffer_tensor(new_buffer(int64, table), table).state(),
+                       static_cast<int>(shape.size()) - 1, shape, slots.value());
+  owners.write(positions.like(0).value());
+  owners.write(positions.value(), Primitive::Maximum);
+  return formula(owners.read());
+}
+
+/// The same with a table whose size follows the number of targets, however far apart they lie.
+///
+/// The first round tells targets apart by their remainder in the table. Those that are still alike
+/// share a last position, which with the next digit of each one's quotient is its next slot.
+Formula last_by_digits(const Formula& targets, const Expr& size) {
+  constexpr int kDigitBits = 4;
+  // Below this, all rows' tables together are too small to be worth another round.
+  constexpr int64_t kFreeSlots = 1 << 16;
+  const Shape& shape = targets.value()->shape;
+  const Expr rows = ir::element_count(std::span(shape).first(shape.size() - 1));
+  const Expr table = trace().resolve(
+      ir::max(shape.back() * (1 << kDigitBits), ir::max(ir::floor_div(kFreeSlots, rows), 1)));
+  if (ir::proves_nonnegative(table - size)) return last_by_table(targets, size);
+
+  const Expr largest_quotient = ir::floor_div(size - 1, table);
+  Expr rounds = 1;
+  for (int bits = 0; bits < 63; bits += kDigitBits)
+    rounds = rounds + ir::at_least(largest_quotient, int64_t{1} << bits);
+  const Formula divisor = formula(builder().index(shape, table));
+  const Formula quotients = targets.apply(Primitive::Quotient, divisor);
+  const Tensor digits = make_tensor(quotients.value(), shape);
+  const Tensor slots =
+      make_tensor((targets < 0).select(targets, targets - quotients * divisor).value(), shape);
+  loop(0, make_scalar(ir::ScalarKind::Integer, rounds), 1, [&](const Scalar& round) {
+    const Formula slot = formula(read(slots.state()));
+    const Formula shift = formula(builder().index(shape, expr_of(round) * kDigitBits));
+    const Formula digit =
+        formula(read(digits.state())).apply(Primitive::ShiftRight, shift) & ((1 << kDigitBits) - 1);
+    const Formula last = last_by_table(slot, ir::min(table, size));
+    write(slots.state(),
+          (slot < 0).select(slot, last.apply(Primitive::ShiftLeft, kDigitBits) | digit).value());
+  });
+  return formula(read(slots.state())).apply(Primitive::ShiftRight, kDigitBits);
+}
+
 }  // namespace
 
 Indices::Indices(const std::vector<Operand>& tensors, const std::optional<Operand>& mask)
@@ -132,6 +182,14 @@ void Selection::write(Value values, std::optional<Primitive> join, bool is_uniqu
   add_write(tensor, std::move(store));
 }
 
+void Selection::write_last(Value values, Value is_last) const {
+  ir::Node store = access_to(*this, ir::Op::Store);
+  store.operands[0] = formula(is_last).select(formula(indices[0]), -1).value();
+  store.operands.insert(store.operands.begin(), values);
+  store.rivals = ir::Rivals::Masked;
+  add_write(tensor, std::move(store));
+}
+
 Expr extent_within(const Expr& size, const Expr& valid, const Expr& outer_size,
                    const Expr& outer_valid, const std::function<std::string()>& message) {
   // Equal sizes become one, so that the rows of both tensors can share a kernel.
@@ -157,7 +215,6 @@ Formula last_of_its_kind(const Formula& targets, const Expr& size) {
   // Comparing all pairs takes no memory and no further kernel.
   const int64_t most_compared = trace().scope()->in_kernel ? 1024 : 64;
   const Shape& shape = targets.value()->shape;
-  const Formula positions = positions_along_rows(shape);
   if (ir::proves_nonnegative(most_compared -
                              ir::upper_bound(shape.back()).value_or(shape.back()))) {
     Shape pairs = shape;
@@ -170,15 +227,7 @@ Formula last_of_its_kind(const Formula& targets, const Expr& size) {
     const Formula twins = side(1).eq(side(2)).select(positions_along_rows(pairs), -1);
     return formula(builder().reduce(Primitive::Maximum, twins.value()));
   }
-  // Otherwise each target keeps its largest position, in a table that is touched nowhere else.
-  Shape table = shape;
-  table.back() = size;
-  const Selection owners =
-      Selection::along(buffer_tensor(new_buffer(int64, table), table).state(),
-                       static_cast<int>(shape.size()) - 1, shape, targets.value());
-  owners.write(positions.like(0).value());
-  owners.write(positions.value(), Primitive::Maximum);
-  return formula(owners.read());
+  return last_by_digits(targets, size);
 }
 
 Value moved(Value value, int from, int to) {

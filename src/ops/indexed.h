@@ -51,6 +51,8 @@ struct Selection {
   /// Without `join`, elements that share a place must be equal. `is_unique` is a promise that
   /// there are none, which the calculator checks.
   void write(Value values, std::optional<Primitive> join = {}, bool is_unique = false) const;
+  /// Of the elements that share a place, writes the last, which `is_last` marks.
+  void write_last(Value values, Value is_last) const;
 };
 
 /// How much is valid of a dim of `size` that must fit one of `outer_size`, and runs along it.

@@ -9,14 +9,35 @@ TensorState tensor_of(In x) {
   return tensor;
 }
 
-/// The dims of `tensor` from `first` on are indexed, by one of `indices` each.
-Places slices_of(const TensorState& tensor, int first, const Indices& indices, size_t count,
-                 bool wraps) {
+/// Index `k`, checked once for each of its own elements and not for each that it is broadcast to.
+/// `own` is its shape.
+Value checked_once(Indices indices, size_t k, const Shape& own, const Expr& size, int dim,
+                   bool wraps) {
+  IndexMap spread = IndexMap::identity(indices.box().valid);
+  Shape valid = spread.domain;
+  const size_t missing = valid.size() - own.size();
+  for (size_t d = 0; d < valid.size(); ++d) {
+    if (d >= missing && own[d - missing] != 1) continue;
+    // Not a plain 1: where nothing is read, no index is wrong.
+    valid[d] = ir::min(valid[d], 1);
+    spread.index[d] = 0;
+  }
+  indices.shrink(valid);
+  return builder().reindex(
+      indices.checked(indices.given(k), size, text("dim ", dim), wraps).value(), spread);
+}
+
+/// The dims of `tensor` from `first` on are indexed, by one of `tensors` each.
+Places slices_of(const TensorState& tensor, int first, const std::vector<Operand>& tensors,
+                 const std::optional<Operand>& mask, bool wraps) {
+  const Indices indices(tensors, mask);
+  const size_t count = tensors.size();
   std::vector<Value> checked;
-  for (size_t k = 0; k < count; ++k)
-    checked.push_back(
-        indices.checked(indices.given(k), tensor.valid()[first + k], text("dim ", first + k), wraps)
-            .value());
+  for (size_t k = 0; k < count; ++k) {
+    const Shape own = mask ? indices.box().shape : broadcast({tensors[k]}).shape;
+    const int dim = first + static_cast<int>(k);
+    checked.push_back(checked_once(indices, k, own, tensor.valid()[dim], dim, wraps));
+  }
   const Selection selection = Selection::replacing(tensor, first, indices.box(), checked);
   const Shape valid = indices.box().valid;
   const auto last_rivals = [=] {
@@ -67,7 +88,7 @@ Places places_along(In x, int64_t dim, In index, const std::optional<Operand>& m
 
 Places slices_at(In x, int64_t dim, In index, const std::optional<Operand>& mask) {
   const TensorState tensor = tensor_of(x);
-  return slices_of(tensor, normalize_dim(dim, tensor.rank()), Indices({index}, mask), 1, false);
+  return slices_of(tensor, normalize_dim(dim, tensor.rank()), {index}, mask, false);
 }
 
 Places leading_places(In x, const std::vector<Operand>& indices,
@@ -76,7 +97,7 @@ Places leading_places(In x, const std::vector<Operand>& indices,
   if (indices.empty() || indices.size() > tensor.shape.size())
     reject(ErrorKind::Index, "needs from 1 to ", tensor.rank(), " indices for ", describe(tensor),
            ", got ", indices.size());
-  return slices_of(tensor, 0, Indices(indices, mask), indices.size(), true);
+  return slices_of(tensor, 0, indices, mask, true);
 }
 
 Value for_each_token(Value value, const Shape& domain, int dim) {

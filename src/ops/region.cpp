@@ -16,18 +16,12 @@ namespace {
 /// Each level of loops doubles the time that tracing takes.
 constexpr size_t kDeepestNesting = 16;
 
-auto meaning_of(const Node& node) {
-  return std::tie(node.op, node.dtype, node.shape, node.primitive, node.rounding, node.saturate,
-                  node.allows_tf32, node.order, node.bits, node.map, node.buffer, node.condition,
-                  node.fault.kind, node.message, node.is_promise, node.symbols);
-}
-
 /// The first node of either block that has no equal in the other, or null.
 const Node* first_difference(const ir::Block& first, const ir::Block& second) {
   std::unordered_map<Value, Value> twins;
   for (size_t i = 0; i < std::min(first.size(), second.size()); ++i) {
     const auto is_twin = [&](Value a, Value b) { return twins.at(a) == b; };
-    if (meaning_of(*first[i]) != meaning_of(*second[i]) ||
+    if (!ir::have_same_meaning(*first[i], *second[i]) ||
         !std::ranges::equal(first[i]->operands, second[i]->operands, is_twin))
       return second[i];
     if (const Node* inner = first_difference(first[i]->body, second[i]->body)) return inner;

@@ -16,6 +16,16 @@ class Rows {
   Expr size() const { return tensor_.rank() == 0 ? 1 : trace().resolve(tensor_.shape[dim_]); }
   Expr length() const { return elements_->shape.back(); }
 
+  bool is_in_memory() const { return tensor_.rank() > 0 && tensor_.storage->buffer >= 0; }
+
+  /// The elements at `positions` along each row. Unless they are in memory, all are stored first.
+  Value at(Value positions) const {
+    if (!is_in_memory()) return take_along_rows(elements_, positions);
+    const int last = tensor_.rank() - 1;
+    const Value index = moved(positions, last, dim_);
+    return moved(Selection::along(tensor_, dim_, index->shape, index).read(), dim_, last);
+  }
+
   /// Moves the dim back, where it now has `size`.
   Tensor result(Value rows, const Expr& size) const {
     if (tensor_.rank() == 0) return make_tensor(builder().reindex(rows, {{}, {0}}), {});

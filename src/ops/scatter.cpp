@@ -27,10 +27,11 @@ void join_in_f32(const Places& places, Value terms, Primitive join) {
   const bool is_shared =
       trace().scope()->in_kernel &&
       builder().program().buffers[buffer_of(target)].kind != ir::Buffer::Kind::Local;
-  // Both ways give the same bits, so the sizes of one call may choose for all.
+  // Both ways give the same bits, but only the second suits all sizes.
   const Expr is_small =
       ir::at_least(2 * ir::element_count(domain), ir::element_count(target.valid()));
   if (!is_shared && trace().example(is_small) == 1) {
+    trace().prefer(is_small);
     Selection wide = places.selection;
     wide.tensor = make_tensor(builder().cast(read(target), float32), target.shape).state();
     wide.shrink(terms->shape);
@@ -83,9 +84,11 @@ void put(const Places& places, In values, std::optional<Primitive> join, bool un
   if (factor) elements = elements.to(wide) * formula(scalar_value(*factor, box.valid, wide, dtype));
   if (join && !unique && is_float(dtype) && wide != dtype)
     return join_in_f32(places, elements.to(wide).value(), *join);
-  if (!join && !unique) selection = last_only(places, places.last_rivals());
   selection.shrink(box.valid);
-  selection.write(elements.to(dtype).value(), join, unique);
+  if (join || unique) return selection.write(elements.to(dtype).value(), join, unique);
+  selection.write_last(
+      elements.to(dtype).value(),
+      builder().reindex(places.is_last(places.last_rivals()), IndexMap::identity(box.valid)));
 }
 
 /// `index`, valid only where `values` are, whose dims from `first` on line up with its own. An

@@ -192,6 +192,25 @@ Tensor clone(In x) {
   });
 }
 
+Tensor with_dim_order(In x, const std::vector<int64_t>& order) {
+  return record("with_dim_order", x.where(), [&] {
+    const TensorState source = traced(x);
+    const ir::DimOrder dims = permutation_of(order, source);
+    if (ir::bit_width(source.dtype) == 4 && !std::ranges::is_sorted(dims)) {
+      reject(ErrorKind::Value, source.dtype,
+             " is packed along its last dim, and can only be contiguous. Permute it instead");
+    }
+    const std::optional<Value> value =
+        is_unwritten(source) ? std::nullopt : std::optional(read(source));
+    // The store and its loads cancel unless the copy is returned, or is written later.
+    const int buffer = new_buffer(source.dtype, source.valid());
+    if (!trace().scope()->in_kernel) builder().program().buffers[buffer].lay_out(dims);
+    const Tensor copy = buffer_tensor(buffer, source.shape);
+    if (value) write(copy.state(), *value);
+    return copy;
+  });
+}
+
 Tensor compact(In x) {
   return record("compact", x.where(), [&] {
     const TensorState source = traced(x);

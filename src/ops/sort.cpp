@@ -1,4 +1,5 @@
-// Sorts and top-k. Each moves its dim to the end, and works on rows.
+// Sorts and top-k. Each moves its dim to the end, and works on rows. How the first few of a row are
+// found is left to passes/expand_selections.h.
 #include <algorithm>
 
 #include "ops/rows.h"
@@ -8,9 +9,6 @@ namespace tegula {
 using namespace ops;
 
 namespace {
-
-/// Each of the best is one more pass over the row, all in one kernel. Beyond this, sorting wins.
-constexpr int64_t kMostSelected = 16;
 
 Shape with_length(Shape shape, const Expr& length) {
   shape.back() = length;
@@ -30,14 +28,16 @@ Formula keys_of(Value elements, bool reversed) {
   const DType wide = ir::compute_dtype(accepted_dtype(elements->dtype, Takes::Anything));
   const DType key = key_dtype(wide);
   const Formula x = formula(elements).to(wide);
-  Formula keys = x.bits_as(key);
-  if (is_float(wide)) {
-    const Formula bits = (x + 0).bits_as(key);
-    keys = x.is_nan().select(bits.like(ir::highest_value(key)),
-                             (x < 0).select(~bits, bits | top_bit(key)));
-  } else if (!is_unsigned(wide)) {
-    keys = keys ^ top_bit(key);
+  if (!is_float(wide)) {
+    const Formula keys = is_unsigned(wide) ? x : x.bits_as(key) ^ top_bit(key);
+    return reversed ? ~keys : keys;
   }
+  // A negative number has all its bits flipped, and any other its sign.
+  const Formula bits = (x + 0).bits_as(ir::integer_dtype(itemsize(wide), true));
+  const Formula signs = bits.apply(Primitive::ShiftRight, 8 * itemsize(wide) - 1).bits_as(key);
+  const Formula flips = signs | top_bit(key);
+  const Formula keys =
+      x.is_nan().select(signs.like(ir::highest_value(key)), bits.bits_as(key) ^ flips);
   return reversed ? ~keys : keys;
 }
 
@@ -49,10 +49,13 @@ Formula elements_of(const Formula& keys, DType dtype) {
   return (is_float(wide) ? (keys < top_bit(uint32)).select(~keys, flipped) : flipped).bits_as(wide);
 }
 
-Value sorted_positions(const Formula& keys) {
+/// The first `count` of each row in order: as int64 their positions, and as uint64 the keys.
+Value first_in_order(const Formula& keys, const Expr& count, DType dtype) {
   const Value wide = keys.to(uint64).value();
-  return builder().add(
-      {.op = ir::Op::Sort, .dtype = int64, .shape = wide->shape, .operands = {wide}});
+  return builder().add({.op = ir::Op::Sort,
+                        .dtype = dtype,
+                        .shape = with_length(wide->shape, count),
+                        .operands = {wide}});
 }
 
 /// How many are left of `length`, when the first `keep` of each `group` are.
@@ -66,9 +69,7 @@ Expr kept_of(const Expr& length, int64_t group, int64_t keep) {
 /// 0 is the whole row.
 Value sorted_in_groups(const Formula& keys, int64_t group, const Expr& keep) {
   const Shape& shape = keys.value()->shape;
-  if (group == 0)
-    return builder().reindex(sorted_positions(keys),
-                             IndexMap::identity(with_length(shape, ir::min(keep, shape.back()))));
+  if (group == 0) return first_in_order(keys, ir::min(keep, shape.back()), int64);
   Shape groups = with_length(shape, ir::ceil_div(shape.back(), group));
   groups.push_back(ir::min(group, shape.back()));
   IndexMap cut = IndexMap::identity(groups);
@@ -78,7 +79,8 @@ Value sorted_in_groups(const Formula& keys, int64_t group, const Expr& keep) {
   // The sort is stable, so what fills the last group stays at its end.
   const Value fill =
       builder().constant(keys.dtype(), groups, ir::identity_of(Primitive::Minimum, keys.dtype()));
-  const Value within = sorted_positions(formula(builder().reindex_or(keys.value(), cut, fill)));
+  const Value within =
+      first_in_order(formula(builder().reindex_or(keys.value(), cut, fill)), groups.back(), int64);
 
   const int64_t each = keep.constant_term();
   IndexMap join = IndexMap::identity(with_length(shape, kept_of(shape.back(), group, each)));
@@ -91,46 +93,46 @@ Value sorted_in_groups(const Formula& keys, int64_t group, const Expr& keep) {
 }
 
 ValuesAndIndices taken(const Rows& rows, Value positions, const Expr& size, const Scalar& offset) {
-  return {rows.result(take_along_rows(rows.elements(), positions), size),
+  return {rows.result(rows.at(positions), size),
           rows.result(plus(positions, offset).value(), size)};
 }
 
-/// An element's key, its position reversed, and whether it is -0, in one integer. All differ, and
-/// the largest below the last one found is the largest after subtracting that with wrap-around.
-ValuesAndIndices select_best(const Rows& rows, int64_t k, const Expr& count, bool largest,
-                             const Scalar& offset) {
-  constexpr ir::Exact kLastPosition = INT32_MAX;
+/// Whether an element's key and its position fit in one integer.
+bool packs(const Rows& rows) {
+  const Expr is_short = trace().resolve(
+      ir::at_least(INT32_MAX, ir::upper_bound(rows.length()).value_or(rows.length())));
+  return itemsize(rows.elements()->dtype) <= 4 && trace().example(is_short) &&
+         trace().specialize(is_short) != 0;
+}
+
+/// The first `count` of each row in order, as a dim of `size`.
+///
+/// Where it can, one integer holds an element's key, its position, and whether it is -0. These all
+/// differ, and give back all but the payload of a NaN. So floats are looked up again, unless that
+/// would mean storing a whole row for the sake of a part.
+ValuesAndIndices first_of(const Rows& rows, const Expr& count, const Expr& size, bool descending,
+                          const Scalar& offset) {
   const Value elements = rows.elements();
+  const Formula keys = keys_of(elements, descending);
+  if (!packs(rows)) return taken(rows, first_in_order(keys, count, int64), size, offset);
+
   const DType dtype = elements->dtype;
-  const Formula x = formula(elements).to(ir::compute_dtype(dtype));
-  Formula low = (positions_along_rows(elements->shape).to(int32).bits_as(uint32) ^ kLastPosition)
-                    .apply(Primitive::ShiftLeft, 1);
-  if (is_float(dtype)) low = x.bits_as(uint32).eq(top_bit(uint32)).select(low | 1, low);
-  const Formula keys =
-      keys_of(elements, !largest).to(uint64).apply(Primitive::ShiftLeft, 32) | low.to(uint64);
+  const bool looks_up = is_float(dtype) && (rows.is_in_memory() || count == rows.length());
+  const bool marks_zeros = is_float(dtype) && !looks_up;
+  const Expr twice_position = 2 * ir::axes_of(elements->shape).back();
+  Formula low = formula(builder().index(elements->shape, twice_position)).to(int32).bits_as(uint32);
+  if (marks_zeros)
+    low = formula(elements).to(float32).bits_as(uint32).eq(top_bit(uint32)).select(low | 1, low);
+  const Formula first = formula(first_in_order(
+      keys.to(uint64).apply(Primitive::ShiftLeft, 32) | low.to(uint64), count, uint64));
 
-  const Shape shape = with_length(elements->shape, count);
-  const auto repeated = [](const Formula& per_row, const Shape& over) {
-    IndexMap map = IndexMap::identity(over);
-    map.index.pop_back();
-    return formula(builder().reindex(per_row.value(), map));
-  };
-  Formula found = formula(builder().reduce(Primitive::Maximum, keys.value()));
-  Formula best = repeated(found, shape);
-  for (int64_t rank = 1; rank < k; ++rank) {
-    found = formula(builder().reduce(Primitive::Maximum,
-                                     (keys - repeated(found, elements->shape)).value())) +
-            found;
-    best = positions_along_rows(shape).eq(rank).select(repeated(found, shape), best);
-  }
-
-  const Formula high = best.apply(Primitive::ShiftRight, 32).to(uint32);
-  Formula values = elements_of(largest ? high : ~high, dtype);
-  if (is_float(dtype)) values = (best.to(uint32) & 1).eq(1).select(values.like(-0.0L), values);
-  const Formula positions =
-      (best.to(uint32).apply(Primitive::ShiftRight, 1) ^ kLastPosition).to(int64);
-  return {rows.result(values.to(dtype).value(), k),
-          rows.result(plus(positions.value(), offset).value(), k)};
+  const Value positions = first.to(uint32).apply(Primitive::ShiftRight, 1).to(int64).value();
+  if (looks_up) return taken(rows, positions, size, offset);
+  const Formula high = first.apply(Primitive::ShiftRight, 32).to(uint32);
+  Formula values = elements_of(descending ? ~high : high, dtype);
+  if (marks_zeros) values = (first.to(uint32) & 1).eq(1).select(values.like(-0.0L), values);
+  return {rows.result(values.to(dtype).value(), size),
+          rows.result(plus(positions, offset).value(), size)};
 }
 
 int64_t positive(int64_t value, std::string_view name) {
@@ -175,11 +177,9 @@ ValuesAndIndices merged(const Rows& values, const Rows& indices, bool descending
                         const Expr& keep, const Expr& size) {
   const Value by_index = sorted_in_groups(keys_of(indices.elements(), false), group,
                                           group == 0 ? values.length() : group);
-  const Value by_value = sorted_in_groups(
-      keys_of(take_along_rows(values.elements(), by_index), descending), group, keep);
+  const Value by_value = sorted_in_groups(keys_of(values.at(by_index), descending), group, keep);
   const Value positions = take_along_rows(by_index, by_value);
-  return {values.result(take_along_rows(values.elements(), positions), size),
-          values.result(take_along_rows(indices.elements(), positions), size)};
+  return {values.result(values.at(positions), size), values.result(indices.at(positions), size)};
 }
 
 }  // namespace
@@ -187,7 +187,7 @@ ValuesAndIndices merged(const Rows& values, const Rows& indices, bool descending
 ValuesAndIndices sort(In x, int64_t dim, bool descending) {
   return record("sort", x.where(), [&] {
     const Rows rows(x, dim);
-    return taken(rows, sorted_positions(keys_of(rows.elements(), descending)), rows.size(), 0);
+    return first_of(rows, rows.length(), rows.size(), descending, 0);
   });
 }
 
@@ -205,16 +205,11 @@ ValuesAndIndices topk(In x, int64_t k, int64_t dim, bool largest, const Scalar& 
                       return text("k must be from ", is_scalar ? 1 : 0, " to the size of the dim, ",
                                   trace().show(rows.size()), "; got ", k);
                     });
-    const Expr is_short = trace().resolve(
-        ir::at_least(INT32_MAX, ir::upper_bound(rows.length()).value_or(rows.length())));
-    const bool selects = k >= 1 && k <= kMostSelected && itemsize(rows.elements()->dtype) <= 4 &&
-                         algorithm != TopkAlgorithm::Merge && trace().example(is_short) &&
-                         trace().specialize(is_short) != 0;
     // The prover does not see the check, and would take the result for a ragged one.
     const Expr count =
         trace().resolve(rows.length()) == rows.size() ? k : ir::min(k, rows.length());
-    if (selects) return select_best(rows, k, count, largest, index_offset);
-    const Value order = sorted_positions(keys_of(rows.elements(), largest));
+    if (algorithm != TopkAlgorithm::Merge) return first_of(rows, count, k, largest, index_offset);
+    const Value order = first_in_order(keys_of(rows.elements(), largest), rows.length(), int64);
     return taken(rows,
                  builder().reindex(order, IndexMap::identity(with_length(order->shape, count))), k,
                  index_offset);

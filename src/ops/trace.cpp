@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/lookalikes.h"
+#include "ops/output_copies.h"
 #include "ops/packing.h"
 #include "ops/sure_faults.h"
 #include "runtime/arrays.h"
@@ -140,7 +141,7 @@ int Trace::add_buffer(Scope& owner, DType dtype, const ir::Shape& shape) {
   Buffer& buffer = program.buffers[id];
   buffer.dtype = dtype;
   buffer.shape = shape;
-  buffer.strides = ir::contiguous_strides(shape);
+  buffer.lay_out({});
   builder_.add_at(owner.depth,
                   {.op = ir::Op::Forget, .dtype = dtype, .shape = shape, .buffer = id});
   return id;
@@ -160,8 +161,10 @@ Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
   }
   signature_.device = array.device;
   ir::Program& program = builder_.program();
-  const std::vector<ir::StrideClass> classes = ir::classify_strides(array);
-  signature_.arrays.push_back({array.dtype, classes, program.symbol_count, false, array.packing});
+  const ir::DimOrder order = ir::dense_order_of(array);
+  const std::vector<ir::StrideClass> classes = ir::classify_strides(array, order);
+  signature_.arrays.push_back(
+      {array.dtype, classes, program.symbol_count, false, array.packing, order});
 
   ir::Shape shape;
   std::vector<Expr> strides;
@@ -172,7 +175,8 @@ Tensor Trace::add_array(const ir::ArrayView& array, unsigned constant_dims) {
   for (int dim = 0; dim < array.rank; ++dim)
     strides.push_back(new_symbol(false, array.strides[dim]));
   Expr dense = 1;
-  for (int dim = array.rank - 1; dim >= 0; --dim) {
+  for (int place = array.rank - 1; place >= 0; --place) {
+    const int dim = ir::dim_at(order, place);
     if (classes[dim] == ir::StrideClass::Dense) strides[dim] = dense;
     if (classes[dim] == ir::StrideClass::Zero) strides[dim] = 0;
     if (classes[dim] == ir::StrideClass::One) strides[dim] = 1;
@@ -369,7 +373,12 @@ ir::Result Trace::result_for(const TensorState& tensor, int& output_count) {
   }
   if (!is_whole_buffer) {
     const ir::Value value = ops::read(tensor);
+    // A ragged tensor needs a larger buffer, in the order that was asked for.
+    const bool is_all_of_buffer =
+        buffer >= 0 && tensor.view.is_identity_of(program.buffers[buffer].shape);
+    const ir::DimOrder order = is_all_of_buffer ? program.buffers[buffer].order : ir::DimOrder();
     buffer = program.add_buffer(Buffer::Kind::Temporary, tensor.dtype, tensor.shape);
+    program.buffers[buffer].lay_out(order);
     builder_.set_origin(value->origin);
     builder_.store(buffer, ir::IndexMap::identity(tensor.valid()), value);
   }
@@ -470,7 +479,9 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_result
     buffer.strides = ir::substitute(buffer.strides, resolver());
   }
   add_resolved(builder, recorded.body, canonical);
-  ir::Program program = builder.finish();
+  ir::Program program = ops::drop_output_copies(builder.finish());
+  for (size_t id = 0; id < examples_.size(); ++id)
+    program.hints.push_back(has_example_[id] ? std::optional(examples_[id]) : std::nullopt);
   ops::reject_sure_faults(program);
   return {std::move(program), std::move(signature_), std::move(results)};
 }

@@ -116,6 +116,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// The body that this thread is tracing; null outside any region.
   static std::shared_ptr<const Scope> current_body();
 
+  Device device() const { return signature_.device.value_or(Device()); }
   ir::Builder& builder() { return builder_; }
   RunningResults& running_results() { return running_results_; }
   /// Runs `check` when the function has returned.

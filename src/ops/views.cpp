@@ -152,14 +152,7 @@ std::pair<int, Expr> dim_to_split(In x, int64_t dim) {
 Tensor permute(In x, const std::vector<int64_t>& dims) {
   return record_view("permute", x, [&] {
     const TensorState source = traced(x);
-    if (static_cast<int>(dims.size()) != source.rank()) {
-      reject(ErrorKind::Value, "needs each dim of ", describe(source), " once, got (", join(dims),
-             ")");
-    }
-    chosen_dims(dims, source.rank());
-    std::vector<int> order;
-    for (const int64_t dim : dims) order.push_back(normalize_dim(dim, source.rank()));
-    return reorder(source, order);
+    return reorder(source, permutation_of(dims, source));
   });
 }
 

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/materialize.h"
-#include "passes/rows.h"
+#include "passes/extents.h"
 
 namespace tegula::passes {
 
@@ -11,32 +10,73 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kShortestSide = 16;
+/// An access that covers a whole tile, and the dim along which it is contiguous.
+struct Directed {
+  const Node* node;
+  int dim;
 
-/// The accesses that cover a whole tile, by their contiguous dim counted back from the last.
-using ByDim = std::map<int, Block>;
+  int from_end() const { return dim - static_cast<int>(node->shape.size()); }
+};
 
-ByDim by_contiguous_dim(const Program& program, const Block& block,
-                        const std::function<bool(const Expr& extent)>& is_long) {
-  ByDim accesses;
+/// The extent of the contiguous `dim`, times those of the dims just before it that continue it.
+Expr side_of(const Program& program, const Node& access, int dim) {
+  const Expr offset = offset_of(program, {access.buffer, access.map});
+  Expr side = access.shape[dim];
+  for (--dim; dim >= 0 && slope(offset, axis(dim, access.shape[dim])) == side; --dim)
+    side = side * access.shape[dim];
+  return side;
+}
+
+/// The last dim of `load`, cut wherever its index divides the coordinate exactly.
+Shape parts_of_last_dim(const Program& program, const Node& load, const Sizes& sizes) {
+  const Expr coordinate = axes_of(load.shape).back();
+  std::set<Expr, ExprOrder> found;
+  contains(offset_of(program, {load.buffer, load.map}), [&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::FloorDiv && atom.operands[0] == coordinate)
+      found.insert(atom.operands[1]);
+    return false;
+  });
+  Shape divisors(found.begin(), found.end());
+  std::ranges::stable_sort(divisors, std::greater(),
+                           [&](const Expr& e) { return sizes.extent(e); });
+  Shape parts = {load.shape.back()};
+  for (const Expr& divisor : divisors) {
+    const Expr outer = floor_div(parts.back(), divisor);
+    if (outer * divisor != parts.back()) continue;
+    parts.back() = outer;
+    parts.push_back(divisor);
+  }
+  return parts;
+}
+
+std::vector<Directed> directed_accesses(const Program& program, const Block& block,
+                                        const std::function<bool(const Directed&)>& is_long) {
+  std::vector<Directed> accesses;
   for (const Node* node : block) {
     if ((node->op != Op::Load && node->op != Op::Store) || node->shape.size() < 2 ||
         !node->map.conditions.empty() || node->map.broadcasts())
       continue;
     const std::optional<int> dim = contiguous_dim(program, {node->buffer, node->map});
-    if (dim && is_long(node->shape[*dim]))
-      accesses[static_cast<int>(node->shape.size()) - 1 - *dim].push_back(node);
+    if (dim && is_long({node, *dim})) accesses.push_back({node, *dim});
   }
   return accesses;
 }
 
-int bytes_per_point(const Block& accesses) {
-  int bytes = 0;
-  for (const Node* access : accesses) bytes += itemsize(access->dtype);
-  return bytes;
-}
-
 }  // namespace
+
+TileDims::TileDims(const Schedule& schedule) {
+  if (!schedule.lanes) return;
+  // A tile has no dim for a block of 1.
+  const auto dims_before = [&](std::ptrdiff_t end) {
+    return static_cast<int>(end -
+                            std::count(schedule.blocks.begin(), schedule.blocks.begin() + end, 1));
+  };
+  if (*schedule.lanes == Schedule::kAlongRows) {
+    first_free = dims_before(std::ssize(schedule.blocks));
+  } else if (schedule.blocks.at(*schedule.lanes) != 1) {
+    lanes = dims_before(*schedule.lanes);
+  }
+}
 
 std::set<Value> Crossings::staged_values() const {
   std::set<Value> values = loads;
@@ -44,52 +84,109 @@ std::set<Value> Crossings::staged_values() const {
   return values;
 }
 
-std::optional<int> contiguous_dim(const Program& program, const Access& access) {
-  const Expr offset = offset_of(program, access);
-  const std::vector<Expr> axes = axes_of(access.map.domain);
-  for (int dim = static_cast<int>(axes.size()); dim-- > 0;) {
-    if (!axes[dim].is_constant() && slope(offset, axes[dim]) == 1) return dim;
-  }
-  return std::nullopt;
-}
-
-Crossings crossing_loads(const Program& program, const Block& block) {
-  constexpr int64_t kLargestTile = 4096;
+Crossings crossing_loads(const Program& program, const Block& block, int64_t shortest_side,
+                         int64_t most_elements) {
   if (std::ranges::any_of(block, &Node::mixes_elements)) return {};
-  ByDim accesses = by_contiguous_dim(program, block, [](const Expr& extent) {
-    return proves_nonnegative(capacity_of(extent) - kShortestSide);
-  });
-  if (std::ranges::count(accesses[0], Op::Store, &Node::op) == 0) return {};
+  const std::vector<Directed> accesses =
+      directed_accesses(program, block, [&](const Directed& access) {
+        return proves_nonnegative(capacity_of(access.node->shape[access.dim]) - shortest_side);
+      });
+  if (std::ranges::none_of(accesses, [](const Directed& access) {
+        return access.node->op == Op::Store && access.from_end() == -1;
+      }))
+    return {};
   Crossings crossings;
-  for (const auto& [dim, nodes] : accesses) {
-    for (const Node* node : nodes) {
-      if (dim > 0 && node->op == Op::Load &&
-          proves_nonnegative(kLargestTile - element_count(capacity_of(node->shape))))
-        crossings.loads.insert(node);
-    }
+  for (const Directed& access : accesses) {
+    if (access.from_end() != -1 && access.node->op == Op::Load &&
+        proves_nonnegative(most_elements - element_count(capacity_of(access.node->shape))))
+      crossings.loads.insert(access.node);
   }
   return crossings;
 }
 
-Crossings crossing_accesses(const Program& program, const Block& block) {
-  if (std::ranges::count(block, Op::Matmul, &Node::op) > 0) return {};
-  ByDim accesses = by_contiguous_dim(program, block, [](const Expr& extent) {
-    return nominal_count({&extent, 1}) >= kShortestSide;
+std::set<Value> unflatten_loads(Builder& builder, const Block& block, const Sizes& sizes,
+                                int64_t shortest_side) {
+  const Program& program = builder.program();
+  std::set<Value> loads;
+  rewrite_block(builder, block, [&](const Node& /*original*/, Node node) {
+    if (node.op != Op::Load || node.shape.empty() || !node.map.conditions.empty() ||
+        !node.map.divides() || node.map.broadcasts() ||
+        contiguous_dim(program, {node.buffer, node.map}))
+      return builder.add(std::move(node));
+    const Shape parts = parts_of_last_dim(program, node, sizes);
+    const auto kept = std::ssize(node.shape) - 1;
+    IndexMap joining = IndexMap::identity(node.shape);
+    joining.domain.pop_back();
+    joining.domain.insert(joining.domain.end(), parts.begin(), parts.end());
+    const std::vector<Expr> axes = axes_of(joining.domain);
+    joining.index.back() = flatten_index(std::span(axes).subspan(kept), parts);
+    Node split = node;
+    split.map = compose(joining, node.map);
+    split.shape = joining.domain;
+    const std::optional<int> dim = contiguous_dim(program, {split.buffer, split.map});
+    const auto is_long = [&](const Expr& e) {
+      return sizes.extent(e) >= static_cast<double>(shortest_side);
+    };
+    if (!dim || *dim + 1 == std::ssize(split.shape) || !is_long(side_of(program, split, *dim)) ||
+        !is_long(parts.back()))
+      return builder.add(std::move(node));
+
+    IndexMap parting = IndexMap::identity(node.shape);
+    const std::vector<Expr> within = unflatten_index(parting.index.back(), parts);
+    parting.index.pop_back();
+    parting.index.insert(parting.index.end(), within.begin(), within.end());
+    return builder.reindex(*loads.insert(builder.add(std::move(split))).first, parting);
   });
-  if (accesses.size() < 2) return {};
-  if (block.size() == 2) return {.is_plain_copy = true};
+  return loads;
+}
+
+Crossings crossing_accesses(const Program& program, const Block& block, const TileDims& dims,
+                            const Sizes& sizes, int64_t shortest_side) {
+  if (std::ranges::count(block, Op::Matmul, &Node::op) > 0) return {};
+  const auto is_long = [&](const Expr& extent) {
+    return sizes.extent(extent) >= static_cast<double>(shortest_side);
+  };
+  const std::vector<Directed> accesses = directed_accesses(
+      program, block,
+      [&](const Directed& access) { return is_long(side_of(program, *access.node, access.dim)); });
+  if (block.size() == 2 && accesses.size() == 2)
+    return {.is_plain_copy = accesses[0].dim != accesses[1].dim};
+
   Crossings crossings;
-  if (std::ranges::none_of(block, &Node::mixes_elements)) {
-    const auto bytes = [](const auto& entry) { return bytes_per_point(entry.second); };
-    crossings.working_dim = std::ranges::max_element(accesses, {}, bytes)->first;
-  }
-  const Block along = std::move(accesses[crossings.working_dim]);
-  accesses.erase(crossings.working_dim);
-  for (const auto& [dim, nodes] : accesses) {
-    for (const Node* node : nodes) {
-      if (std::ranges::count(along, node->shape, &Node::shape) == 0) continue;
-      (node->op == Op::Load ? crossings.loads : crossings.stores).insert(node);
+  std::vector<Directed> free = accesses;
+  std::erase_if(free, [&](const Directed& access) { return access.dim < dims.first_free; });
+  const bool works_along_rows =
+      !dims.unflattened.empty() || (std::ranges::any_of(block, &Node::mixes_elements) &&
+                                    std::ranges::count(free, -1, &Directed::from_end) > 0);
+  if (dims.lanes) {
+    crossings.working_dim = *dims.lanes;
+  } else if (!free.empty() && !works_along_rows) {
+    const Shape& shape = std::ranges::max_element(free, {}, [&](const Directed& access) {
+                           return sizes.count(access.node->shape);
+                         })->node->shape;
+    std::vector<Access> largest;
+    for (const Directed& access : free) {
+      if (access.node->shape == shape) largest.push_back({access.node->buffer, access.node->map});
     }
+    crossings.working_dim =
+        main_direction(program, largest, sizes).value_or(0) - static_cast<int>(shape.size());
+  }
+  const auto working_dim = [&](const Directed& access) {
+    return crossings.working_dim_of(access.node->shape.size());
+  };
+  for (const Directed& access : accesses) {
+    const Shape& shape = access.node->shape;
+    const int working = working_dim(access);
+    const auto lies_along = [&](const Directed& other) {
+      return other.node->shape == shape &&
+             (other.dim == working || dims.unflattened.contains(other.node));
+    };
+    if (working == access.dim || working < dims.first_free || working >= std::ssize(shape) ||
+        !is_long(shape[working]))
+      continue;
+    // Unless the schedule has spoken, a tile is turned only to meet data that lie the other way.
+    if (dims.lanes || access.dim < dims.first_free || std::ranges::any_of(accesses, lies_along))
+      (access.node->op == Op::Load ? crossings.loads : crossings.stores).insert(access.node);
   }
   return crossings;
 }

@@ -6,30 +6,52 @@
 
 #include <set>
 
-#include "passes/statement.h"
+#include "passes/direction.h"
 
 namespace tegula::passes {
+
+/// What a schedule says about the dims of a tile's values.
+struct TileDims {
+  explicit TileDims(const ir::Schedule& schedule);
+
+  /// The leading dim that must lie across the lanes.
+  std::optional<int> lanes;
+  /// Otherwise that is one of those from here on, in a value that has any.
+  int first_free = 0;
+  /// Values that are to be read along their last dim, however they lie.
+  std::set<ir::Value> unflattened = {};
+};
 
 struct Crossings {
   std::set<ir::Value> loads = {};
   std::set<const ir::Node*> stores = {};
-  /// The dim that the tile is worked on along, counted back from the last.
-  int working_dim = 0;
+  /// The dim that the tile is worked on along. A negative one counts back from the end.
+  int working_dim = -1;
   /// The tile is one load and its store, which cross. It needs no staging.
   bool is_plain_copy = false;
 
+  int working_dim_of(size_t rank) const {
+    return working_dim < 0 ? static_cast<int>(rank) + working_dim : working_dim;
+  }
   /// Those loads, and what those stores take.
   std::set<ir::Value> staged_values() const;
 };
 
-/// The loads across the rows of a small tile that only maps elements and stores along its rows.
-Crossings crossing_loads(const ir::Program& program, const ir::Block& block);
+/// The loads across the rows of a tile that only maps elements and stores along its rows. Their
+/// sides are at least `shortest_side`, and they have at most `most_elements`.
+Crossings crossing_loads(const ir::Program& program, const ir::Block& block, int64_t shortest_side,
+                         int64_t most_elements);
 
-/// For a target that transposes fast: loads and stores, in a tile of any size. One that reduces is
-/// worked on along its rows, and any other along the dim that leaves least to transpose.
-Crossings crossing_accesses(const ir::Program& program, const ir::Block& block);
+/// Adds `block` to `builder`, with each load that is contiguous only along a part of its last dim
+/// split into those parts, as a group norm's is on channels-last data. Returns the new loads, which
+/// cross.
+std::set<ir::Value> unflatten_loads(ir::Builder& builder, const ir::Block& block,
+                                    const ir::Sizes& sizes, int64_t shortest_side);
 
-/// The last dim along which `access` steps by one element.
-std::optional<int> contiguous_dim(const ir::Program& program, const Access& access);
+/// For a target that transposes fast: loads and stores, in a tile of any size. Where `dims` leaves
+/// it open, a tile that reduces is worked on along its rows, and any other along its main
+/// direction.
+Crossings crossing_accesses(const ir::Program& program, const ir::Block& block,
+                            const TileDims& dims, const ir::Sizes& sizes, int64_t shortest_side);
 
 }  // namespace tegula::passes

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/statement.h"
+#include "passes/extents.h"
 #include "support/fail.h"
 
 namespace tegula::passes {
@@ -11,14 +11,6 @@ namespace tegula::passes {
 using namespace ir;
 
 namespace {
-
-/// Bounds one statement's code, and the depth to which passes recurse.
-constexpr int kLargestStatementCost = 400;
-/// Composing maps that divide multiplies the size of the index, so only this many are chained.
-constexpr int kDeepestDivision = 3;
-
-/// A table with this many readers, as a model's rotary angles have, earns a kernel of its own.
-constexpr int kManyReaders = 4;
 
 bool is_narrow(const Node& value) { return itemsize(value.dtype) == 1 && value.dtype != bool_; }
 
@@ -54,6 +46,7 @@ struct Facts {
 
   // From the operands, back to loads and stored values.
   int cost = 0;
+  int loads = 0;
   bool cost_counted = false;
   /// The value is exact arithmetic on elements of a byte or less, as a dequantised weight is.
   bool decodes_bytes = false;
@@ -70,8 +63,8 @@ struct Facts {
 
 class Materializer {
  public:
-  Materializer(Builder& builder, const StoragePolicy& policy)
-      : builder_(builder), policy_(policy) {}
+  Materializer(Builder& builder, const Storage& storage, CostModel& model)
+      : builder_(builder), storage_(storage), model_(model), budget_(model.target().budget) {}
 
   void run(const Block& block, const std::set<Value>& always_stored) {
     for (const Value value : always_stored) facts_[value].stored = true;
@@ -93,7 +86,7 @@ class Materializer {
     const Facts above = facts_[&user];
     const bool is_reindex = user.op == Op::Reindex;
     // Each tile of a product reads whole rows and columns, so it computes them anew.
-    const bool is_tiled = user.op == Op::Matmul && policy_.kind == Buffer::Kind::Temporary;
+    const bool is_tiled = user.op == Op::Matmul && storage_.kind == Buffer::Kind::Temporary;
     const bool broadcasts =
         is_tiled || (is_reindex && (user.map.broadcasts() || repeats_in_blocks(user.map)));
     const int context = user.op == Op::Elementwise && !above.repeated ? above.context : user.id;
@@ -117,7 +110,8 @@ class Materializer {
     const Facts& facts = facts_[&operand];
     if (user.op == Op::Print) return true;
     if (user.op == Op::Bind && (operand.op != Op::Load || !operand.operands.empty())) return true;
-    if (user.op == Op::Reindex && facts.division_depth >= kDeepestDivision && user.map.divides())
+    if (user.op == Op::Reindex && facts.division_depth >= budget_.deepest_division &&
+        user.map.divides())
       return true;
     return std::ranges::any_of(facts.classes_read, [&](int alias_class) {
       const auto write = last_write_.find(alias_class);
@@ -144,25 +138,29 @@ class Materializer {
            !reads_target(matmul.operands[0]) && !reads_target(matmul.operands[1]);
   }
 
+  bool exceeds(double instructions, double price) { return instructions > price * model_.noise(); }
+
   bool is_worth_storing(const Node& node, const Facts& facts) {
+    const StoragePrices& prices = storage_.prices;
     if (node.op == Op::Matmul) return !sums_in_place(node, facts);
-    if (node.mixes_elements() || facts.cost > kLargestStatementCost) return true;
+    if (node.mixes_elements() || facts.cost > budget_.largest_statement) return true;
     // Quantising for a product is done once, and widening again in each of its tiles: stored wide,
     // the operand would cost the memory traffic that quantising was meant to save.
     if (facts.feeds_product && is_narrow(node) && !facts.decodes_bytes)
-      return node.op == Op::Elementwise && facts.cost > policy_.shared_cost;
+      return node.op == Op::Elementwise && exceeds(facts.cost, prices.shared);
     if (facts.decodes_bytes && !facts.feeds_other) return false;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
     // anew from all its terms; the second spares each tile of a product the norm before it.
     if (facts.replaces_product || (facts.feeds_product && facts.newest_reduction >= 0)) return true;
-    if (facts.newest_reduction >= 0) {
-      return facts.cost > (facts.feeds_broadcast ? policy_.row_value_cost : policy_.shared_cost);
-    }
+    if (facts.newest_reduction >= 0)
+      return exceeds(facts.cost, facts.feeds_broadcast ? prices.row_value : prices.shared);
     // A lone scalar is computed outside the loops anyway.
     if (proves_nonnegative(1 - element_count(node.shape))) return false;
-    const bool is_cheaper_anew = facts.feeds_broadcast && facts.readers < kManyReaders;
-    return facts.cost > (is_cheaper_anew ? policy_.broadcast_cost : policy_.shared_cost);
+    // Each reader of a table, such as a model's rotary angles, would compute it anew.
+    return exceeds(facts.cost, prices.shared) &&
+           (!facts.feeds_broadcast ||
+            exceeds(facts.cost * std::max(facts.readers, 1), prices.broadcast));
   }
 
   void decide(const Node& node) {
@@ -172,7 +170,7 @@ class Materializer {
     facts.natural_shape = &node.shape;
     if (node.op == Op::Elementwise) facts.cost = info(node.primitive).cost;
     if (node.op == Op::Load) {
-      facts.cost = 1;
+      facts.cost = facts.loads = 1;
       facts.decodes_bytes = is_narrow(node);
       facts.classes_read = {alias_class(node.buffer)};
     }
@@ -188,21 +186,29 @@ class Materializer {
       }
       const bool is_pointwise =
           node.op == Op::Elementwise || (node.op == Op::Reindex && node.map.is_reshape);
-      const bool is_product = operand->op == Op::Matmul && policy_.kind == Buffer::Kind::Temporary;
+      const bool is_product = operand->op == Op::Matmul && storage_.kind == Buffer::Kind::Temporary;
       facts.replaces_product |=
           is_pointwise && !from.repeated && (is_product || (from.replaces_product && !from.stored));
       facts.decodes_bytes |= from.stored ? is_narrow(*operand) : from.decodes_bytes;
       if (from.stored) {
         ++facts.cost;
+        ++facts.loads;
         continue;
       }
-      if (from.repeated || !from.cost_counted) facts.cost += from.cost;
+      if (from.repeated || !from.cost_counted) {
+        facts.cost += from.cost;
+        facts.loads += from.loads;
+      }
       from.cost_counted = true;
       facts.division_depth = std::max(facts.division_depth, from.division_depth);
       facts.classes_read.insert(from.classes_read.begin(), from.classes_read.end());
     }
 
     if (node.op == Op::Elementwise && !info(node.primitive).exact) facts.decodes_bytes = false;
+    // A product's operand is copied tile by tile anyway, and a convolution's would be stored as
+    // windows.
+    if (node.op == Op::Reindex && !node.map.conditions.empty() && !facts.feeds_product)
+      facts.cost += facts.loads * storage_.prices.masked_load;
     if (node.op == Op::Reindex && node.map.divides()) ++facts.division_depth;
     if (node.mixes_elements()) facts.newest_reduction = node.id;
     for_each_node({&node}, [&](const Node& inner) {
@@ -219,8 +225,8 @@ class Materializer {
   }
 
   Value spill(Value value, const Shape& shape) {
-    const bool is_local = policy_.kind == Buffer::Kind::Local;
-    const int buffer = builder_.program().add_buffer(policy_.kind, value->dtype,
+    const bool is_local = storage_.kind == Buffer::Kind::Local;
+    const int buffer = builder_.program().add_buffer(storage_.kind, value->dtype,
                                                      is_local ? capacity_of(shape) : shape);
     builder_.store(buffer, IndexMap::identity(shape), in_shape(value, shape));
     return in_shape(builder_.load(buffer, IndexMap::identity(shape)), value->shape);
@@ -228,7 +234,7 @@ class Materializer {
 
   Value add_store(const Node& original, Node store) {
     const Facts& source = facts_[original.operands[0]];
-    const Shape& shape = *source.natural_shape;
+    const Shape& shape = store.rivals == Rivals::InOrder ? original.shape : *source.natural_shape;
     const auto reads_target = [&](Value operand) {
       return !facts_[operand].stored &&
              facts_[operand].classes_read.contains(alias_class(store.buffer));
@@ -255,7 +261,9 @@ class Materializer {
   }
 
   Builder& builder_;
-  const StoragePolicy& policy_;
+  const Storage& storage_;
+  CostModel& model_;
+  const Budget& budget_;
   std::unordered_map<const Node*, Facts> facts_;
   std::unordered_map<const Node*, int> position_;
   std::unordered_map<int, int> last_write_;
@@ -263,34 +271,9 @@ class Materializer {
 
 }  // namespace
 
-void materialize(Builder& builder, const Block& block, const StoragePolicy& policy,
+void materialize(Builder& builder, const Block& block, const Storage& storage, CostModel& model,
                  const std::set<Value>& always_stored) {
-  Materializer(builder, policy).run(block, always_stored);
-}
-
-Expr capacity_of(const Expr& extent) {
-  const std::optional<Expr> bound = upper_bound(extent);
-  // A matmul is not cut where the prover finds it small, as in `n % 16`, so its capacity must then
-  // be a constant.
-  const auto is_within = [&](int64_t limit) {
-    return proves_nonnegative(limit - extent) || (bound && proves_nonnegative(limit - *bound));
-  };
-  if (int64_t limit = 256; (!bound || !bound->is_constant()) && is_within(limit)) {
-    while (limit > 1 && is_within(limit / 2)) limit /= 2;
-    return limit;
-  }
-  if (!bound) bug(text("the extent ", extent, " has no bound"));
-  return *bound == extent ? extent : max(*bound, 0);
-}
-
-Expr positive(const Expr& e) {
-  return e.is_constant() ? max(e, 1) : Expr(Atom{Atom::Kind::Max, 0, {1, e}});
-}
-
-Shape capacity_of(const Shape& shape) {
-  Shape capacity;
-  for (const Expr& extent : shape) capacity.push_back(capacity_of(extent));
-  return capacity;
+  Materializer(builder, storage, model).run(block, always_stored);
 }
 
 }  // namespace tegula::passes

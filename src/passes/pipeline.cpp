@@ -1,8 +1,12 @@
 #include "passes/pipeline.h"
 
+#include "passes/choose.h"
 #include "passes/expand_casts.h"
+#include "passes/expand_selections.h"
+#include "passes/forward_gathers.h"
 #include "passes/fuse.h"
 #include "passes/lower_regions.h"
+#include "passes/order_scatters.h"
 #include "passes/simplify.h"
 #include "passes/tile.h"
 #include "support/debug.h"
@@ -11,17 +15,27 @@
 
 namespace tegula::passes {
 
-std::vector<Pass> pipeline(const Target& target, Pass layout) {
+std::vector<Pass> pipeline(const Target& target, decltype(Pass::run) layout) {
+  using ir::Stage;
+  const auto for_target = [&](ir::Program (*pass)(const ir::Program&, const Target&)) {
+    return [pass, target](const ir::Program& program) { return pass(program, target); };
+  };
   return {
-      {"lower_regions", lower_regions},
+      {"lower_regions", lower_regions, Stage::Lowered},
+      {"expand_selections", for_target(expand_selections), Stage::Lowered},
+      // Before simplify, which removes what this leaves dead.
+      {"order_scatters", for_target(order_scatters), Stage::Lowered},
       // Early, while each cast is still one node and constants can be folded through it.
-      {"simplify", simplify},
+      {"simplify", simplify, Stage::Lowered},
+      {"forward_gathers", for_target(forward_gathers), Stage::Lowered},
       // Before fuse, which weighs recomputing against storing by the real instructions.
-      {"expand_casts", expand_casts},
-      {"fuse", [target](const ir::Program& program) { return fuse(program, target); }},
-      {"tile", [target](const ir::Program& program) { return tile(program, target); }},
+      {"expand_casts", expand_casts, Stage::Lowered},
+      {"fuse", for_target(fuse), Stage::Fused},
+      {"choose", for_target(choose_schedules), Stage::Scheduled},
+      {"tile", [tree = target.tree](const ir::Program& program) { return tile(program, tree); },
+       Stage::Tiled},
       // Tiles stay values until here.
-      std::move(layout),
+      {"layout", std::move(layout), Stage::LaidOut},
   };
 }
 
@@ -34,7 +48,7 @@ ir::Program run_passes(ir::Program program, std::span<const Pass> passes) {
       program = pass.run(program);
     }
     if (debug_enabled(DebugLevel::Passes)) debug_print(text("after ", pass.name, ":\n", program));
-    ir::validate(program);
+    ir::validate(program, pass.stage);
   }
   return program;
 }

@@ -79,16 +79,41 @@ std::optional<std::vector<int>> axes_numbering(const Shape& kept, const Expr& nu
 
 Shape Member::row_shape() const { return extents_of(statement.kept(), row_axes); }
 
+std::vector<int> Member::inner_axes() const {
+  std::vector<int> inner = statement.long_axes();
+  std::erase_if(inner, [&](int dim) { return std::ranges::count(row_axes, dim) > 0; });
+  return inner;
+}
+
+std::vector<Member> members_of(const Node& group) {
+  std::vector<Member> members;
+  for (Statement& statement : statements_of(group.body))
+    members.push_back({std::move(statement), group.row_axes[members.size()]});
+  return members;
+}
+
+bool accumulates(std::span<const Member> members) {
+  return std::ranges::any_of(
+      members, [](const Member& member) { return member.statement.root->op == Op::Accumulate; });
+}
+
 Member sole_member(Statement statement) {
   Member member{std::move(statement), {}};
+  if (member.statement.root->op == Op::Accumulate) return {std::move(member.statement), {0}};
   member.row_axes = member.statement.long_axes();
-  if (member.statement.source->takes_whole_rows()) member.row_axes.pop_back();
+  if (member.statement.holds_last_dim())
+    std::erase(member.row_axes, std::ssize(member.statement.kept()) - 1);
   return member;
 }
 
 Shape finest_rows(std::span<const Member> members) {
   return std::ranges::max_element(members, {}, [](const Member& m) { return m.row_axes.size(); })
       ->row_shape();
+}
+
+Shape rows_of(std::span<const Member> members) {
+  const Shape rows = finest_rows(members);
+  return accumulates(members) ? Shape{element_count(rows)} : rows;
 }
 
 std::optional<std::vector<int>> leading_row_axes(const Member& member, const Expr& count) {
@@ -125,21 +150,6 @@ std::optional<std::vector<int>> matching_row_axes(const Program& program,
   }
   if (required) return axes_numbering(newcomer.kept(), *required, count);
   return suggested ? suggested : leading_row_axes(sole_member(newcomer), count);
-}
-
-double nominal_count(std::span<const Expr> shape) {
-  double count = 1;
-  for (const Expr& extent : shape) {
-    const Expr nominal = substitute(
-        varies_in_kernel(extent) ? upper_bound(extent).value_or(extent) : extent,
-        [](const Atom& atom) -> std::optional<Expr> {
-          if (atom.kind == Atom::Kind::Counter) return 0;
-          return atom.is_symbol() || atom.kind == Atom::Kind::Real ? std::optional<Expr>(1024)
-                                                                   : std::nullopt;
-        });
-    count *= std::max(static_cast<double>(nominal.constant_term()), 1.0);
-  }
-  return count;
 }
 
 }  // namespace tegula::passes

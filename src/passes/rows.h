@@ -14,13 +14,24 @@ struct Member {
   std::vector<int> row_axes;
 
   ir::Shape row_shape() const;
+  /// The kept dims that one row holds whole, but for those of extent 1.
+  std::vector<int> inner_axes() const;
 };
+
+/// The statements of a Group.
+std::vector<Member> members_of(const ir::Node& group);
+
+/// Whether one of `members` is an Accumulate.
+bool accumulates(std::span<const Member> members);
 
 /// `statement` alone, with as many rows as it can have.
 Member sole_member(Statement statement);
 
 /// The rows of a group, as finely factored as any member has them.
 ir::Shape finest_rows(std::span<const Member> members);
+
+/// The dims that a schedule arranges: those, or just one if the group accumulates.
+ir::Shape rows_of(std::span<const Member> members);
 
 /// The leading row axes of `member` that make `count` rows, if some do.
 std::optional<std::vector<int>> leading_row_axes(const Member& member, const ir::Expr& count);
@@ -29,9 +40,5 @@ std::optional<std::vector<int>> leading_row_axes(const Member& member, const ir:
 std::optional<std::vector<int>> matching_row_axes(const ir::Program& program,
                                                   std::span<const Member> members,
                                                   const Statement& newcomer, const ir::Expr& count);
-
-/// An element count for weighing choices. A run-time size counts as a fixed 1024, never as its
-/// value in the traced call, so that every call and process arrives at the same kernels.
-double nominal_count(std::span<const ir::Expr> shape);
 
 }  // namespace tegula::passes

@@ -98,9 +98,10 @@ class Simplifier {
       case Op::Elementwise: simpler = simplify_elementwise(node); break;
       case Op::Scan:
       case Op::Sort:
-        if (node.shape.back() == 1)
-          return node.op == Op::Scan ? node.operands[0] : builder_.constant(int64, node.shape, 0);
-        break;
+        if (node.operands[0]->shape.back() != 1) break;
+        if (node.op == Op::Sort && node.dtype == int64)
+          return builder_.constant(int64, node.shape, 0);
+        return reindex(node.operands[0], IndexMap::identity(node.shape));
       case Op::Reduce: simpler = largest_magnitude(node); break;
       case Op::Load:
         simpler = stored_value(node);
@@ -296,10 +297,45 @@ class DeadStores {
   std::set<const Node*> dead_;
 };
 
+bool is_needed(const Program& program, const Node& effect, const std::set<int>& read) {
+  if (!effect.writes()) return true;
+  const Buffer& buffer = program.buffers[effect.buffer];
+  return buffer.kind == Buffer::Kind::Argument || buffer.kind == Buffer::Kind::Output ||
+         read.contains(buffer.alias_class);
+}
+
+/// Adds to `read` the alias classes that the needed effects of `block` read.
+void find_needed_reads(const Program& program, const Block& block, std::set<int>& read) {
+  std::set<Value> used;
+  for (auto it = block.rbegin(); it != block.rend(); ++it) {
+    const Node& node = **it;
+    if (node.is_value() ? !used.contains(&node) : !is_needed(program, node, read)) continue;
+    if (node.op == Op::Load || node.op == Op::Barrier)
+      read.insert(program.buffers[node.buffer].alias_class);
+    used.insert(node.operands.begin(), node.operands.end());
+    find_needed_reads(program, node.body, read);
+  }
+}
+
+/// Drops the writes to workspace that feeds only itself, as the state of an unused loop does.
+Program without_unused_workspace(const Program& program) {
+  std::set<int> read;
+  for (size_t before = SIZE_MAX; std::exchange(before, read.size()) != read.size();)
+    find_needed_reads(program, program.body, read);
+  const auto is_unused = [&](const Node& node) { return !is_needed(program, node, read); };
+  if (!any_node(program.body, is_unused)) return program;
+  Builder builder(program.empty_copy());
+  rewrite_nested(builder, program.body, [&](const Node& original, Node node) {
+    const bool is_empty = node.is_region() && node.body.empty();
+    return is_empty || is_unused(original) ? nullptr : builder.add(std::move(node));
+  });
+  return builder.finish();
+}
+
 }  // namespace
 
 Program simplify(const Program& program) {
-  const Program simpler = Simplifier(program).run(program.body);
+  const Program simpler = without_unused_workspace(Simplifier(program).run(program.body));
   return DeadStores(simpler).removed();
 }
 

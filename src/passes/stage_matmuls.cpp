@@ -1,6 +1,7 @@
 #include "passes/stage_matmuls.h"
 
-#include "passes/materialize.h"
+#include "passes/direction.h"
+#include "passes/extents.h"
 #include "passes/statement.h"
 
 namespace tegula::passes {
@@ -50,7 +51,7 @@ class Stager {
 
   bool b_is_transposed() {
     const Value b = operand(1, IndexMap::identity(matmul_.operands[1]->shape));
-    return is_read_down_columns(builder_.program(), b);
+    return is_column_major(builder_.program(), b);
   }
 
   const Node* add_loops() {
@@ -118,19 +119,6 @@ class Stager {
 };
 
 }  // namespace
-
-bool is_read_down_columns(const Program& program, Value matrices) {
-  const std::vector<Expr> axes = axes_of(matrices->shape);
-  const Node root{.op = Op::Check, .operands = {matrices}};
-  int votes = 0;
-  for (const Access& read : Statement(root).reads) {
-    const Expr offset = offset_of(program, read);
-    const std::optional<Expr> down = slope(offset, axes.rbegin()[1]);
-    const std::optional<Expr> across = slope(offset, axes.back());
-    if (down != 0 && across != 0) votes += across == 1 ? -1 : static_cast<int>(down == 1);
-  }
-  return votes > 0;
-}
 
 std::set<const Node*> stage_matmuls(Builder& builder, const Block& block, const MatmulRules& rules,
                                     bool may_cut) {

@@ -22,9 +22,6 @@ struct MatmulRules {
   std::function<void(const ir::Program&, ir::Buffer&, ir::Value source, int operand)> arrange = {};
 };
 
-/// Whether most of what `matrices` is computed from is contiguous along its second last dim.
-bool is_read_down_columns(const ir::Program& program, ir::Value matrices);
-
 /// Adds the rewritten `block` to `builder`, and returns the Loops that it made. Within those,
 /// `may_cut` must be false.
 std::set<const ir::Node*> stage_matmuls(ir::Builder& builder, const ir::Block& block,

@@ -10,10 +10,29 @@ using namespace ir;
 
 namespace {
 
+/// The dims of the domain of `map` along which `value`, read through it, can differ.
+unsigned dims_used(Value value, const IndexMap& map) {
+  const bool has_map = value->op == Op::Reindex || (value->op == Op::Load && !value->computes());
+  IndexMap source = has_map ? compose(map, value->map) : map;
+  source.conditions.clear();
+  unsigned dims = 0;
+  for (size_t dim = 0; dim < map.domain.size(); ++dim)
+    dims |= unsigned{source.uses_axis(dim)} << dim;
+  return dims;
+}
+
+Access access_of(const Node& node, const IndexMap& map) {
+  Access access{node.buffer, compose(map, node.map)};
+  for (const Value index : node.indices()) access.index_dims.push_back(dims_used(index, map));
+  return access;
+}
+
 /// Finds each value behind a statement once for each map that it is read through.
 class Collector {
  public:
-  explicit Collector(Statement& statement) : statement_(statement) {}
+  std::vector<Access> reads;
+  std::vector<Expr> index_values;
+  int cost = 1;
 
   void visit(Value value, const IndexMap& map) {
     std::vector<IndexMap>& maps = seen_[value];
@@ -21,7 +40,7 @@ class Collector {
     maps.push_back(map);
 
     if (value->op == Op::Elementwise) {
-      statement_.cost += info(value->primitive).cost;
+      cost += info(value->primitive).cost;
       for (const Value operand : value->operands) visit(operand, map);
       return;
     }
@@ -30,16 +49,30 @@ class Collector {
     const IndexMap composed = compose(map, value->map);
     if (value->op == Op::Reindex) return visit(value->operands[0], composed);
 
-    ++statement_.cost;
-    std::vector<Expr>& values = statement_.index_values;
-    values.insert(values.end(), composed.conditions.begin(), composed.conditions.end());
-    if (value->op == Op::Index) values.push_back(composed.index[0]);
-    if (value->op == Op::Load) statement_.reads.push_back({value->buffer, composed});
+    ++cost;
+    index_values.insert(index_values.end(), composed.conditions.begin(), composed.conditions.end());
+    if (value->op == Op::Index) index_values.push_back(composed.index[0]);
+    if (value->op == Op::Load)
+      reads.push_back(value->operands.empty() ? Access{value->buffer, composed}
+                                              : access_of(*value, map));
     for (const Value index : value->indices()) visit(index, map);
   }
 
+  /// `domain` is [..., M, N, K].
+  void visit_factors(const Node& matmul, const Shape& domain) {
+    const std::vector<Expr> axes = axes_of(domain);
+    const size_t m = axes.size() - 3;
+    const auto visit_matrix = [&](Value operand, size_t rows, size_t columns) {
+      IndexMap map{domain, {axes.begin(), axes.end() - 3}};
+      map.index.insert(map.index.end(), {axes[rows], axes[columns]});
+      visit(operand, map);
+    };
+    visit_matrix(matmul.operands[0], m, m + 2);
+    visit_matrix(matmul.operands[1], m + 2, m + 1);
+    visit_matrix(matmul.operands[2], m, m + 1);
+  }
+
  private:
-  Statement& statement_;
   std::unordered_map<Value, std::vector<IndexMap>> seen_;
 };
 
@@ -51,27 +84,29 @@ Statement::Statement(const Node& root_node) : root(&root_node), source(root_node
     source = reduce->operands[0];
   }
   if (root->writes()) write = Access{root->buffer, root->map};
-  cost = 1;
-  domain_ = source->shape;
-  Collector collector(*this);
-  if (source->op != Op::Matmul) {
-    collector.visit(source->takes_whole_rows() ? source->operands[0] : source,
-                    IndexMap::identity(domain_));
-    for (const Value index : root->indices()) collector.visit(index, IndexMap::identity(domain_));
-    return;
+  const Value elements = source->takes_whole_rows() ? source->operands[0] : source;
+  domain_ = elements->shape;
+  Collector collector;
+  if (source->op == Op::Matmul) {
+    matmul = source;
+    domain_.push_back(matmul->operands[0]->shape.back());
+    collector.visit_factors(*matmul, domain_);
+  } else {
+    collector.visit(elements, IndexMap::identity(domain_));
+    for (const Value index : root->indices()) {
+      collector.visit(index, IndexMap::identity(domain_));
+      write->index_dims.push_back(dims_used(index, IndexMap::identity(domain_)));
+    }
   }
-  matmul = source;
-  domain_.push_back(matmul->operands[0]->shape.back());
-  const std::vector<Expr> axes = axes_of(domain_);
-  const size_t m = axes.size() - 3;
-  const auto visit = [&](Value operand, size_t rows, size_t columns) {
-    IndexMap map{domain_, {axes.begin(), axes.end() - 3}};
-    map.index.insert(map.index.end(), {axes[rows], axes[columns]});
-    collector.visit(operand, map);
-  };
-  visit(matmul->operands[0], m, m + 2);
-  visit(matmul->operands[1], m + 2, m + 1);
-  visit(matmul->operands[2], m, m + 1);
+  reads = std::move(collector.reads);
+  index_values = std::move(collector.index_values);
+  cost = collector.cost;
+}
+
+std::vector<Access> reads_behind(Value value) {
+  Collector collector;
+  collector.visit(value, IndexMap::identity(value->shape));
+  return std::move(collector.reads);
 }
 
 bool Access::is_indexed() const {
@@ -161,7 +196,10 @@ Value Rebuilder::operand(const IndexMap& kept, const std::optional<Expr>& length
   if (statement_.matmul != nullptr) return product(kept);
   if (statement_.source->takes_whole_rows()) {
     Node node = *statement_.source;
-    node.operands = {at(node.operands[0], kept)};
+    IndexMap rows = kept;
+    rows.domain.back() = statement_.domain().back();
+    rows.index.back() = axes_of(rows.domain).back();
+    node.operands = {at(node.operands[0], rows)};
     node.shape = kept.domain;
     return builder_.add(std::move(node));
   }
@@ -181,6 +219,19 @@ const Node* Rebuilder::root(const IndexMap& kept, Value operand) {
   for (const Value index : statement_.root->indices()) node.operands.push_back(at(index, kept));
   if (node.writes()) node.map = compose(kept, node.map);
   return builder_.add(std::move(node));
+}
+
+/// What `index` is a view of, and the map to that. Conditions are dropped if each point has a
+/// source anyway: under a `cat`, they would make a row's index seem to differ along the row.
+static std::pair<Value, IndexMap> unconditional_source(Value index, IndexMap map) {
+  for (; index->op == Op::Reindex; index = index->operands[0]) map = compose(map, index->map);
+  bool is_inside = !map.conditions.empty();
+  for (size_t dim = 0; dim < map.index.size() && is_inside; ++dim) {
+    is_inside = proves_nonnegative(map.index[dim]) &&
+                proves_nonnegative(index->shape[dim] - 1 - map.index[dim]);
+  }
+  if (is_inside) map.conditions.clear();
+  return {index, map};
 }
 
 Value Rebuilder::at(Value value, const IndexMap& map) {
@@ -206,7 +257,10 @@ Value Rebuilder::build(const Node& node, const IndexMap& map) {
         Node gather = node;
         gather.shape = place.domain;
         gather.map = place;
-        for (Value& index : gather.operands) index = at(index, map);
+        for (Value& index : gather.operands) {
+          const auto [source, way] = unconditional_source(index, map);
+          index = at(source, way);
+        }
         return builder_.add(std::move(gather));
       }
       const Value known = forward_ ? forward_(node.buffer, place) : nullptr;

@@ -2,7 +2,8 @@
 //
 // After `materialize`, each effect of a block together with the values behind it, back to loads,
 // is a statement: for every point of a domain it reads some buffers, computes, perhaps reduces over
-// the last dim, and writes or checks. A Matmul's domain is [..., M, N, K].
+// the last dim, and writes or checks. A Matmul's domain is [..., M, N, K], and a Sort's is that of
+// its operand.
 // Statements depend on each other only through buffers, and
 // may be rebuilt anywhere that keeps those dependences.
 #pragma once
@@ -17,6 +18,8 @@ namespace tegula::passes {
 struct Access {
   int buffer;
   ir::IndexMap map;
+  /// For each index operand, bit d is set if it differs along dim d of the domain.
+  std::vector<unsigned> index_dims = {};
 
   /// Whether the map has indexed axes, so that nothing is known of the places along those.
   bool is_indexed() const;
@@ -52,12 +55,19 @@ struct Statement {
   std::vector<int> long_axes() const;
   /// Whether layout leaves it to a routine of the prelude: a Matmul, a Scan or a Sort.
   bool is_routine() const { return source->mixes_elements(); }
+  /// Whether one iteration must have all of the last kept dim.
+  bool holds_last_dim() const {
+    return source->takes_whole_rows() || root->rivals == ir::Rivals::InOrder;
+  }
 
  private:
   ir::Shape domain_;
 };
 
 std::vector<Statement> statements_of(const ir::Block& block);
+
+/// The loads that `value` is computed from, over its shape. Nothing behind it may mix elements.
+std::vector<Access> reads_behind(ir::Value value);
 
 /// Copies what `materialize` leaves between statements: a Bind or a Print with its Loads, a Require
 /// or a kernel. A Barrier has done its work by then.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -37,18 +38,36 @@ bool only_share_a_buffer(const Program& program, const Statement& a, const State
 
 class BlockLayout {
  public:
-  BlockLayout(Builder& builder, const StoragePolicy& policy, const SweepRules& rules)
-      : builder_(builder), policy_(policy), rules_(rules) {}
+  BlockLayout(Builder& builder, const KernelNote& note, const Storage& storage,
+              const SweepRules& rules, CostModel& model)
+      : builder_(builder),
+        note_(note),
+        sizes_(note.sizes.back()),
+        dims_(note.schedule.value()),
+        storage_(storage),
+        rules_(rules),
+        model_(model) {}
 
-  void run(const Block& block, bool may_cut) {
-    crossings_ = (rules_.copies_transpose ? crossing_accesses : crossing_loads)(program(), block);
+  void run(Block block, bool may_cut) {
+    if (const int64_t side = model_.target().rates.shortest_side;
+        note_.schedule.value().transposes) {
+      if (rules_.copies_transpose && !dims_.lanes &&
+          std::ranges::count(block, Op::Reduce, &Node::op) > 0) {
+        block = builder_.build_block(
+            [&] { dims_.unflattened = unflatten_loads(builder_, block, sizes_, side); });
+      }
+      crossings_ = rules_.copies_transpose
+                       ? crossing_accesses(program(), block, dims_, sizes_, side)
+                       : crossing_loads(program(), block, side, rules_.largest_staged);
+    }
     const int first_new = static_cast<int>(program().buffers.size());
     Block steps = builder_.build_block(
-        [&] { materialize(builder_, block, policy_, crossings_.staged_values()); });
+        [&] { materialize(builder_, block, storage_, model_, crossings_.staged_values()); });
     for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
 
     if (std::ranges::any_of(steps, &Node::takes_whole_rows))
-      steps = builder_.build_block([&] { stage_rows(builder_, steps); });
+      steps =
+          builder_.build_block([&] { stage_rows(builder_, steps, own_, rules_.takes_any_matrix); });
     std::set<const Node*> cut_loops;
     if (std::ranges::count(steps, Op::Matmul, &Node::op) > 0) {
       // A product's matrices stay as they are laid out now.
@@ -77,7 +96,8 @@ class BlockLayout {
         continue;
       }
       builder_.add_region(*end, [&] {
-        BlockLayout(builder_, policy_, rules_).run(end->body, may_cut && !cut_loops.contains(end));
+        BlockLayout(builder_, note_, storage_, rules_, model_)
+            .run(end->body, may_cut && !cut_loops.contains(end));
       });
     }
   }
@@ -121,7 +141,8 @@ class BlockLayout {
     };
     const Access write{statement.root->buffer, statement.root->map};
     return (own_.contains(write.buffer) && is_among(statement.reads[0], crossings_.loads)) ||
-           (own_.contains(statement.reads[0].buffer) && is_among(write, crossings_.stores));
+           (builder_.program().buffers[statement.reads[0].buffer].kind == Buffer::Kind::Local &&
+            is_among(write, crossings_.stores));
   }
 
   bool transposes(const Statement& statement) const {
@@ -141,6 +162,10 @@ class BlockLayout {
       for (const Statement& other : *sweep) {
         const bool both_reduce = other.reduce != nullptr && statement.reduce != nullptr;
         if (both_reduce && other.reduce->order != statement.reduce->order) joins = false;
+        // A reduction may take its elements in any order.
+        if ((other.reduce != nullptr && statement.holds_last_dim()) ||
+            (statement.reduce != nullptr && other.holds_last_dim()))
+          joins = false;
         if (only_share_a_buffer(program(), other, statement)) continue;
         // A reduction's write has a smaller domain than any other access, so it never matches.
         for (const auto& [first, second] : conflicts(program(), other, statement)) {
@@ -154,44 +179,96 @@ class BlockLayout {
     (earliest != nullptr ? *earliest : sweeps.emplace_back()).push_back(std::move(statement));
   }
 
-  /// The offsets that the sweep reaches at each point. Its own local buffers come last, once they
-  /// have strides.
-  std::vector<Expr> offsets_of(const Sweep& sweep, bool with_own_locals) {
-    std::vector<Expr> offsets;
+  /// What the sweep reaches in memory. Its own local buffers count only once they have strides.
+  std::vector<Access> accesses_of(const Sweep& sweep, bool with_own_locals) {
+    std::vector<Access> accesses;
     for (const Statement& statement : sweep) {
       for (const Access& access : statement.accesses()) {
         const bool is_own = own_.contains(access.buffer) && is_written_in(sweep, access.buffer);
         if (is_own && !(with_own_locals && read_across_sweeps_.contains(access.buffer))) continue;
-        offsets.push_back(offset_of(program(), access));
+        accesses.push_back(access);
       }
     }
-    return offsets;
+    return accesses;
+  }
+
+  /// The extent of `dim`, with the kept dims that continue it for every access.
+  double merged_extent(const Sweep& sweep, std::span<const std::vector<Stride>> by_dim, int dim) {
+    const Shape& domain = sweep.front().domain();
+    const int kept_rank = static_cast<int>(domain.size()) - (reduces(sweep) ? 1 : 0);
+    double extent = sizes_.extent(domain[dim]);
+    const auto continues = [&](const Stride& outer, const Stride& inner) {
+      return !outer.divides() && !inner.divides() && !outer.is_indexed && !inner.is_indexed &&
+             outer.step == inner.step * extent;
+    };
+    std::set<int> merged = {dim};
+    for (int outer = 0; dim < kept_rank && outer < kept_rank; ++outer) {
+      if (!std::ranges::equal(by_dim[outer], by_dim[dim], continues) ||
+          !merged.insert(outer).second)
+        continue;
+      extent *= sizes_.extent(domain[outer]);
+      outer = -1;
+    }
+    return extent;
+  }
+
+  int vector_axis_of(const Sweep& sweep, std::span<const Access> accesses) {
+    const Shape& domain = sweep.front().domain();
+    const int rank = static_cast<int>(domain.size());
+    const auto is_long = [&](const Expr& extent) { return sizes_.extent(extent) > 1; };
+    const bool is_free = is_staging(sweep.front());
+    if (rules_.keeps_dims || rank < 2) return rank - 1;
+    if (!is_free && dims_.lanes && *dims_.lanes < rank && is_long(domain[*dims_.lanes]))
+      return *dims_.lanes;
+    int first = is_free ? 0 : std::min(dims_.first_free, rank);
+    if (std::none_of(domain.begin() + first, domain.end(), is_long)) first = 0;
+
+    std::vector<std::vector<Stride>> by_dim(rank);
+    for (const Access& access : accesses) {
+      std::vector<Stride> strides = strides_of(program(), access, sizes_);
+      strides.resize(rank);
+      for (int dim = 0; dim < rank; ++dim) by_dim[dim].push_back(strides[dim]);
+    }
+    return std::ranges::min(std::views::iota(first, rank) | std::views::reverse, {}, [&](int dim) {
+      return rules_.cost_along(sweep, dim, merged_extent(sweep, by_dim, dim), by_dim[dim],
+                               model_.target());
+    });
+  }
+
+  /// Moves the dims that continue the last of a transposing copy next to it.
+  void lengthen_written_side(const Sweep& copy, std::vector<int>& order) {
+    for (auto side = order.end() - 1; side - order.begin() > 1; --side) {
+      const size_t rank = loop_nest(copy, order).domain.size();
+      std::iter_swap(side - 2, side - 1);
+      if (loop_nest(copy, order).domain.size() < rank) continue;
+      return std::iter_swap(side - 2, side - 1);
+    }
   }
 
   /// The order of the dims in the loop nest, and the vector axis's place in it.
   std::pair<std::vector<int>, int> choose_order(const Sweep& sweep) {
-    const std::vector<Expr> offsets = offsets_of(sweep, false);
     const int rank = static_cast<int>(sweep.front().domain().size());
     std::vector<int> order(rank);
     std::iota(order.begin(), order.end(), 0);
     if (const Statement& copy = sweep.front(); transposes(copy)) {
       const std::optional<int> written =
           own_.contains(copy.root->buffer)
-              ? rank - 1 - crossings_.working_dim
+              ? crossings_.working_dim_of(rank)
               : contiguous_dim(program(), {copy.root->buffer, copy.root->map});
       for (const std::optional<int> dim : {contiguous_dim(program(), copy.reads[0]), written})
         std::ranges::stable_partition(order, [&](int other) { return other != dim; });
+      if (!own_.contains(copy.root->buffer)) lengthen_written_side(sweep, order);
       return {order, rank - 1};
     }
-    int best = rank - 1;
-    for (int dim = rank - 2; dim >= 0 && !rules_.keeps_dims; --dim) {
-      if (rules_.cost_along(sweep, offsets, dim) < rules_.cost_along(sweep, offsets, best))
-        best = dim;
-    }
-    if (best == rank - 1) return {order, best};
-    const int place = reduces(sweep) ? rank - 2 : rank - 1;
-    std::rotate(order.begin() + best, order.begin() + best + 1, order.begin() + place + 1);
-    return {order, place};
+    const std::vector<Access> accesses = accesses_of(sweep, false);
+    const int kept_rank = reduces(sweep) ? rank - 1 : rank;
+    if (!rules_.keeps_dims && kept_rank > 1)
+      std::ranges::copy(memory_order(program(), accesses, kept_rank, sizes_), order.begin());
+    const int best = vector_axis_of(sweep, accesses);
+    if (best == kept_rank || rank == 0) return {order, best};
+    std::stable_partition(order.begin(), order.begin() + kept_rank,
+                          [&](int dim) { return dim != best; });
+    return {order, kept_rank - 1};
   }
 
   /// A local buffer is laid out in the order of the loops that write it, vector axis last.
@@ -202,7 +279,9 @@ class BlockLayout {
       std::vector<int> order = loops;
       if (statement.reduce == nullptr && !order.empty())
         std::swap(order[vector_place], order.back());
-      if (is_staging(statement))
+      if (is_staging(statement) &&
+          (!rules_.copies_transpose || sizes_.extent(buffer.shape[order.back()]) >=
+                                           static_cast<double>(rules_.staging_padding)))
         buffer.shape[order.back()] = buffer.shape[order.back()] + rules_.staging_padding;
       Expr stride = 1;
       for (size_t k = buffer.shape.size(); k-- > 0;) {
@@ -215,7 +294,9 @@ class BlockLayout {
   /// The sweep's loops, with contiguous neighbours merged, as a map to its own domain.
   IndexMap loop_nest(const Sweep& sweep, const std::vector<int>& order) {
     const IndexMap ordered = IndexMap::permutation(sweep.front().domain(), order);
-    std::vector<Expr> values = offsets_of(sweep, true);
+    std::vector<Expr> values;
+    for (const Access& access : accesses_of(sweep, true))
+      values.push_back(offset_of(program(), access));
     for (const Statement& statement : sweep) {
       values.insert(values.end(), statement.index_values.begin(), statement.index_values.end());
     }
@@ -289,8 +370,12 @@ class BlockLayout {
   }
 
   Builder& builder_;
-  const StoragePolicy& policy_;
+  const KernelNote& note_;
+  const Sizes& sizes_;
+  TileDims dims_;
+  const Storage& storage_;
   const SweepRules& rules_;
+  CostModel& model_;
   /// The Local buffers that pass one value from sweep to sweep, laid out as this class sees fit.
   std::set<int> own_;
   Crossings crossings_;
@@ -304,9 +389,11 @@ bool reduces(const Sweep& sweep) {
   return std::ranges::any_of(sweep, [](const Statement& s) { return s.reduce != nullptr; });
 }
 
-Block make_sweeps(Builder& builder, const Block& body, const StoragePolicy& policy,
-                  const SweepRules& rules) {
-  return builder.build_block([&] { BlockLayout(builder, policy, rules).run(body, true); });
+Block make_sweeps(Builder& builder, const Node& kernel, const StoragePrices& prices,
+                  const SweepRules& rules, CostModel& model) {
+  const Storage storage{Buffer::Kind::Local, prices};
+  return builder.build_block(
+      [&] { BlockLayout(builder, *kernel.note, storage, rules, model).run(kernel.body, true); });
 }
 
 Value row_routine_in(const Node& sweep) {
@@ -342,7 +429,7 @@ Expr local_bytes(const Program& program, const Block& sweeps) {
 }
 
 Program rewrite_kernels(const Program& program,
-                        const std::function<Block(Builder&, const Block&)>& schedule) {
+                        const std::function<Block(Builder&, const Node&)>& lay_out) {
   Builder builder(program.empty_copy());
   for (const int id : locals_in(program, program.body)) {
     Buffer& buffer = builder.program().buffers[id];
@@ -350,7 +437,7 @@ Program rewrite_kernels(const Program& program,
     buffer.strides = contiguous_strides(buffer.shape);
   }
   rewrite_steps(builder, program.body, [&](const Node& /*original*/, Node node) {
-    if (node.op == Op::Parallel) node.body = schedule(builder, node.body);
+    if (node.op == Op::Parallel) node.body = lay_out(builder, node);
     return builder.add(std::move(node));
   });
   return builder.finish();

@@ -1,32 +1,110 @@
+// All that the shared passes know of the hardware. They have no numbers of their own.
 #pragma once
 
-#include "ir/program.h"
+#include <array>
+
+#include "ir/schedule.h"
+#include "passes/machine.h"
 
 namespace tegula::passes {
 
-/// What the shared passes need to know about the hardware.
+struct KernelFacts;
+
+/// The levels of memory: a core's own cache, the shared cache, and main memory.
+using ByLevel = std::array<double, 3>;
+
+/// What things take on one core, while all are busy.
+struct Rates {
+  double instruction_ns;
+  ByLevel byte_ns;
+  /// For each jump to another place, which the prefetcher must find anew.
+  ByLevel jump_ns;
+  double launch_ns, iteration_ns;
+  /// The share of the shorter of computing and moving that does not hide behind the longer.
+  double exposed_share;
+  /// Rows that lie a multiple of this apart compete for the same sets of a cache.
+  double set_span_bytes;
+
+  // In instructions. For each run of vectors: its loop, a partial last one, and joining the lanes.
+  double loop, tail, fold;
+  /// For each call of the routine that transposes a matrix.
+  double call;
+  // For each vector: loading or storing its lanes one by one, picking them from each of a few
+  // others, finding a run of them by division, and turning it in local memory.
+  double by_lane, shuffle, division, transpose;
+  /// The elements of a column that are joined before their total goes to memory.
+  double band;
+  /// For each element of a Scan and of a Sort.
+  double scan, sort;
+  /// A tile is transposed only along sides of this many elements or more.
+  int64_t shortest_side;
+};
+
+/// A value is stored where computing it again takes more instructions than these, for each vector.
+struct StoragePrices {
+  /// One with several users.
+  double shared;
+  /// One that is broadcast and owes nothing to a reduction, such as `exp(weight)`.
+  double broadcast;
+  /// One that is broadcast and comes from a reduction, such as a row's `rsqrt(mean)`.
+  double row_value;
+  /// What computing one again takes for each load that a `pad` or a `cat` then masks.
+  int masked_load = 0;
+};
+
+/// What keeps compiling quick, and the passes linear in the size of a program.
+struct Budget {
+  /// In instructions.
+  int largest_statement, largest_kernel;
+  size_t most_statements;
+  /// Composing maps that divide multiplies the size of the index, so only this many are chained.
+  int deepest_division;
+  /// How many earlier groups a statement tries, and how many a search for cycles visits.
+  int recent_groups;
+  size_t longest_search;
+  /// Estimates within this ratio are a tie, which the plainer choice wins.
+  double tie;
+  /// In hope of the statements to come, those that share data first join at up to this ratio.
+  double apart_ratio;
+  /// A size class must save this ratio, and this much time, to be worth its kernels.
+  double class_ratio, class_ns;
+  /// Size classes are looked for up to tensors of this many elements.
+  double largest_elements;
+  /// A call with no tensor of this many elements is too small to say what matters. Its run-time
+  /// sizes are scaled up until it has one.
+  double telling_elements;
+  /// Fusion provides for this many rows on each core, whatever the first call had.
+  int rows_per_core;
+};
+
+/// How to find the first few keys of each row; see expand_selections.h.
+struct Selection {
+  bool by_reductions = false;
+  /// Unless 0, a row is cut into chunks of at most this many keys. Less than half may be left.
+  int64_t chunk = 0;
+};
+
 struct Target {
+  Machine machine;
   ir::ReductionTree tree;
-  /// How many elements one parallel iteration should work on, where rows are shorter than this.
-  int64_t tile_elements;
-  /// The side of a tile whose loads and stores run along different dims.
-  int64_t transpose_block;
-  /// How many neighbouring columns one iteration reduces.
-  int64_t column_block;
-  /// With fewer iterations than this, a long reduction is cut into chunks to fill the machine.
-  int64_t enough_iterations;
-  /// A reduction known to be no longer than this is not worth a second kernel.
-  int64_t short_reduction;
-  /// With fewer rows, a column reduction reads them again sooner than keep partial totals beside
-  /// the work on each row. No more than `tree.chunk`.
-  int64_t least_accumulated_rows = 0;
-  /// Whether a tile's extents may follow run-time sizes. They may not where it lives in registers.
-  bool has_run_time_tiles = false;
-  /// Whether an accumulating scatter is better shared out so that no two iterations meet.
-  bool has_slow_atomics = false;
-  /// The rows and columns that one iteration takes of a matmul. `sizes` are M, N, K and
-  /// the number of matrices.
-  ir::Shape (*matmul_tile)(const ir::Shape& sizes, DType operand);
+  Rates rates;
+  Budget budget;
+  /// Storing a value between kernels.
+  StoragePrices temporaries;
+  /// Whether a scatter is better written in order by one thread for each slice than by atomics.
+  bool orders_scatters = false;
+  /// Whether calls with few rows may get kernels of their own, as those with long columns do.
+  bool has_class_for_few_rows = false;
+  /// The legal schedules that are worth weighing, the plainest first; at least one.
+  std::vector<ir::Schedule> (*candidates)(const KernelFacts& kernel, const Target& target);
+  Selection (*selection)(double row_length, int64_t count);
+  /// For kernels that users write.
+  ir::Schedule written;
+
+  /// For the tuner: by kernel, the place in the ranking to take instead of the first.
+  std::vector<int> ranks = {};
+  /// For the fuzzer: makes every estimate, and every schedule, a matter of chance.
+  std::optional<uint64_t> seed = {};
 };
 
 }  // namespace tegula::passes

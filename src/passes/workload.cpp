@@ -22,7 +22,7 @@ Expr may_hold(const Expr& condition) {
 }
 
 Expr elements_reached(const Node& access) {
-  Expr count = access.op == Op::Accumulate ? access.condition : 1;
+  Expr count = 1;
   for (size_t dim = 0; dim < access.map.domain.size(); ++dim) {
     if (!access.indices().empty() || access.map.uses_axis(dim))
       count = count * at_most(access.map.domain[dim]);

@@ -57,9 +57,12 @@ Array Array::allocate(DType dtype, std::vector<int64_t> shape, Device device) {
   return as_packed(allocate_array(current_stream(device), uint8, shape), dtype, count);
 }
 
-Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape) {
+Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape,
+                     std::span<const int> order) {
   const std::shared_ptr<void> owner = allocate_shared(stream, byte_count(dtype, shape));
-  return {owner.get(), dtype, {shape.begin(), shape.end()}, {}, false, owner, stream.device};
+  std::vector<int64_t> strides(order.size());
+  if (!order.empty()) ir::fill_dense_strides(shape, order, strides.data());
+  return {owner.get(), dtype, {shape.begin(), shape.end()}, strides, false, owner, stream.device};
 }
 
 int64_t Array::numel() const {
@@ -101,9 +104,10 @@ DType dtype_for(ir::ScalarKind kind) {
   return kind == ir::ScalarKind::Bool ? bool_ : kind == ir::ScalarKind::Integer ? int64 : float64;
 }
 
-void* ArrayHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape) {
+void* ArrayHost::allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                                 std::span<const int> order) {
   outputs_.resize(std::max<size_t>(outputs_.size(), position + 1));
-  outputs_[position] = allocate_array(stream(), dtype, shape);
+  outputs_[position] = allocate_array(stream(), dtype, shape, order);
   return outputs_[position].data;
 }
 

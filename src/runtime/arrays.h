@@ -13,8 +13,9 @@ std::vector<int64_t> strides_of(const Array& array);
 /// The contiguous uint8 array as one of the 4-bit `dtype`.
 Array as_packed(Array bytes, DType dtype, int64_t last_size);
 
-/// New contiguous memory on the stream's device.
-Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape);
+/// New memory on the stream's device, dense in `order`.
+Array allocate_array(const Stream& stream, DType dtype, std::span<const int64_t> shape,
+                     std::span<const int> order = {});
 
 /// Of the 0-d array that a returned scalar becomes.
 DType dtype_for(ir::ScalarKind kind);
@@ -24,7 +25,8 @@ class ArrayHost : public Host {
  public:
   using Host::Host;
 
-  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) override;
+  void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                        std::span<const int> order) override;
 
   /// What the function returned, as arrays. A scalar becomes a 0-d array on the CPU.
   std::vector<Array> results(const ir::Traced& traced, const std::vector<Array>& arguments,

@@ -1,13 +1,14 @@
 #include "runtime/devices.h"
 
-#include <cstring>
 #include <utility>
 
 #include "cpu/backend.h"
+#include "cpu/engine.h"
+#include "cpu/target.h"
 #include "cuda/backend.h"
 #include "cuda/device.h"
-#include "cuda/target.h"
-#include "runtime/allocator.h"
+#include "cuda/engine.h"
+#include "cuda/thread_map.h"
 #include "support/text.h"
 #include "tegula/runtime.h"
 
@@ -29,22 +30,26 @@ CudaStreamScope::~CudaStreamScope() { chosen_stream = outer_; }
 
 Stream current_stream(Device device) { return {device, chosen_stream}; }
 
+const codegen::Engine& engine_for(Device device) {
+  return device.is_cuda() ? cuda::engine() : cpu::engine();
+}
+
 std::shared_ptr<const codegen::Backend> backend_for(Device device) {
   return device.is_cuda() ? cuda::make_backend(device) : cpu::make_backend();
 }
 
 ir::ReductionTree reduction_tree_for(Device device) {
-  return device.is_cuda() ? cuda::target().tree : cpu::reduction_tree();
+  return device.is_cuda() ? cuda::kTree : cpu::kTree;
 }
 
 std::shared_ptr<void> allocate_shared(const Stream& stream, size_t bytes) {
-  if (!stream.device.is_cuda()) return {allocate_host(bytes), release_host};
-  return {cuda::allocate(stream, bytes), [stream](void* block) { cuda::release(stream, block); }};
+  const codegen::Engine& engine = engine_for(stream.device);
+  return {engine.allocate(stream, bytes),
+          [&engine, stream](void* block) { engine.release(stream, block); }};
 }
 
 void copy_bytes(const Stream& stream, void* to, const void* from, size_t bytes) {
-  if (stream.device.is_cuda()) return cuda::copy(stream, to, from, bytes);
-  if (bytes > 0) std::memcpy(to, from, bytes);
+  engine_for(stream.device).copy(stream, to, from, bytes);
 }
 
 }  // namespace tegula

@@ -1,10 +1,11 @@
 // The choice between the CPU and a GPU, for the code that serves both.
 #pragma once
 
-#include "codegen/backend.h"
+#include "codegen/engine.h"
 
 namespace tegula {
 
+const codegen::Engine& engine_for(Device device);
 std::shared_ptr<const codegen::Backend> backend_for(Device device);
 
 /// Needs no compiler.

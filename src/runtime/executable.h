@@ -6,11 +6,14 @@
 #include "ir/signature.h"
 #include "runtime/host.h"
 #include "runtime/steps.h"
+#include "runtime/workspace.h"
 #include "support/small_buffer.h"
 
 namespace tegula {
 
-/// The size of a contiguous array. Throws if that overflows.
+/// The size of a contiguous array. If that overflows, the first gives nothing and the second
+/// throws.
+std::optional<size_t> checked_byte_count(DType dtype, std::span<const int64_t> shape);
 size_t byte_count(DType dtype, std::span<const int64_t> shape);
 
 class Executable {
@@ -26,6 +29,12 @@ class Executable {
   /// this only queues the work, unless the program binds one.
   void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const;
 
+  /// For a caller who lends each run its workspace: the plan, and a run in a block that is aligned
+  /// and as large as the plan says.
+  WorkspacePlan plan_workspace(const int64_t* symbols, const CallSettings& settings) const;
+  void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host,
+           const WorkspacePlan& plan, void* block) const;
+
   const Script& script() const { return script_; }
   const codegen::Kernel& kernel(size_t position) const { return *kernels_[position]; }
 
@@ -36,12 +45,13 @@ class Executable {
   codegen::Kernels kernels_;
   /// For each kernel: its parameters, and then its iterations, scratch and work.
   std::vector<ir::ExprTape> launch_values_;
+  std::unique_ptr<const WorkspacePlanner> planner_;
 };
 
-/// A kernel's buffers and expressions, evaluated for one call.
+/// A kernel's expressions, evaluated for one call. Its `buffers` are left for the caller to fill.
 struct EvaluatedLaunch {
-  EvaluatedLaunch(const Executable& executable, size_t kernel, void* const* slots,
-                  const int64_t* symbols, const Host& host);
+  EvaluatedLaunch(const Executable& executable, size_t kernel, const int64_t* symbols,
+                  const CallSettings& settings);
 
   SmallBuffer<void*, 64> buffers;
   SmallBuffer<int64_t, 256> parameters;

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/schedule.h"
 #include "support/text.h"
 
 namespace tegula {
@@ -38,26 +39,21 @@ std::string name_for(const Ops& ops) {
               " (", place_of(*ops.back()), ")");
 }
 
-/// A formula that is too long to read gives way to an example.
-std::string quantity(const ir::Expr& count, std::string_view unit) {
+/// The formula, unless it is too long to read, and its value in the call that was traced.
+std::string quantity(const ir::Expr& count, std::string_view unit, const ir::Sizes& sizes) {
   constexpr size_t kLongestFormula = 48;
-  constexpr int64_t kExampleSize = 1024;
-  const std::string formula = text(count);
-  if (formula.size() <= kLongestFormula) return text(formula, " ", unit);
-  std::set<int> symbols;
-  const ir::Expr example =
-      ir::substitute(count, [&](const ir::Atom& atom) -> std::optional<ir::Expr> {
-        if (!atom.is_symbol()) return std::nullopt;
-        symbols.insert(atom.id);
-        return kExampleSize;
-      });
-  return text(example, " ", unit, " if ",
-              join(symbols, "", [](int id) { return text("s", id, " = "); }), kExampleSize);
+  const std::string formula = text(count, " ", unit);
+  const bool depends_on_data = ir::contains(
+      count, [&](const ir::Atom& atom) { return atom.is_symbol() && !sizes.knows(atom.id); });
+  if (count.is_constant() || depends_on_data) return formula;
+  if (formula.size() > kLongestFormula) return text(sizes.of(count), " ", unit, " as traced");
+  return text(formula, " (", sizes.of(count), " as traced)");
 }
 
 class Explainer {
  public:
-  Explainer(const ir::Program& program, Script& script) : program_(program), script_(script) {}
+  Explainer(const ir::Program& program, Script& script)
+      : program_(program), script_(script), sizes_(program.hints) {}
 
   void add_block(const ir::Block& block) {
     for (const Node* node : block) {
@@ -66,7 +62,7 @@ class Explainer {
       if (node->op == Op::Require) line("check: ", node->fault.message);
       if (node->op == Op::Print) line(node->origin->op);
       if (node->op == Op::Loop) line("repeat ", node->shape[0], " times:");
-      if (node->op == Op::When) line("when ", node->condition, ":");
+      if (node->op == Op::When) line("when ", describe_condition(*node), ":");
       if (node->op == Op::Parallel) {
         add_kernel(*node);
       } else {
@@ -89,6 +85,14 @@ class Explainer {
             ? text("temporary ", id)
             : text(buffer.kind == Buffer::Kind::Output ? "output " : "argument ", buffer.position);
     return text(name, " (", buffer.dtype, ir::format_shape(buffer.shape), ")");
+  }
+
+  std::string describe_condition(const Node& when) const {
+    const ir::KernelNote* note = when.body.empty() ? nullptr : when.body[0]->note.get();
+    if (note == nullptr || note->size_class.condition != when.condition)
+      return text(when.condition);
+    return text(note->size_class.description,
+                note->size_class.is_spare(program_) ? " (not as traced)" : "");
   }
 
   /// Each element counts once, however often it is reached.
@@ -122,21 +126,27 @@ class Explainer {
     // It only moves data.
     if (summary.ops.empty() && last_write) summary.ops.push_back(last_write);
     summary.name = name_for(summary.ops);
-    if (parallel.note) summary.workload = parallel.note->workload;
+    summary.workload = parallel.note->workload;
+    summary.size_class = parallel.note->size_class.condition;
+    summary.choice = parallel.note->choice;
+    summary.candidates = parallel.note->candidates;
     summary.bytes =
         bytes_of(reads, summary.workload.read) + bytes_of(writes, summary.workload.written);
 
     const size_t number = script_.summaries.size();
     const codegen::KernelCode& code = script_.kernels[number];
     const auto named = [&](int id) { return describe(id); };
-    line("kernel ", number, ": ", quantity(code.iterations, "parallel iterations"));
-    if (number > 0 && parallel.note && !parallel.note->why_apart.empty())
+    line("kernel ", number, ": ", quantity(code.iterations, "parallel iterations", sizes_));
+    if (number > 0 && !parallel.note->why_apart.empty())
       line("  starts a new kernel because ", parallel.note->why_apart);
     if (code.plain_matmul) line("  cuBLASLt stands in for it when the matmul is large");
     if (!reads.empty()) line("  reads ", join(reads, ", ", named));
     add_lines(summary.ops);
     if (!writes.empty()) line("  writes ", join(writes, ", ", named));
-    line("  moves ", quantity(summary.bytes, "bytes"));
+    line("  moves ", quantity(summary.bytes, "bytes", sizes_));
+    const ir::KernelNote& note = *parallel.note;
+    line("  schedule: ", to_string(note.schedule.value(), code.is_spare ? nullptr : &sizes_));
+    for (const std::string& reason : note.why_chosen) line("    ", reason);
     script_.summaries.push_back(std::make_shared<const KernelSummary>(std::move(summary)));
   }
 
@@ -149,15 +159,18 @@ class Explainer {
 
   const ir::Program& program_;
   Script& script_;
+  ir::Sizes sizes_;
   size_t depth_ = 0;
 };
 
 }  // namespace
 
 void explain(const ir::Program& program, Script& script) {
-  const size_t count = script.kernels.size();
+  const auto spares = std::ranges::count_if(script.kernels, &codegen::KernelCode::is_spare);
+  const auto count = std::ssize(script.kernels) - spares;
   script.explanation =
       text(count, count == 1 ? " kernel" : " kernels", " for ", script.target, "\n");
+  if (spares > 0) script.explanation += text("and ", spares, " for calls of other sizes\n");
   Explainer(program, script).add_block(program.body);
 }
 

@@ -2,9 +2,21 @@
 
 #include <span>
 
-#include "support/stream.h"
+#include "codegen/engine.h"
 
 namespace tegula {
+
+/// What decides how a call runs, besides its sizes.
+struct CallSettings {
+  const codegen::Engine& engine;
+  Stream stream;
+  /// See codegen::Launch for these two.
+  int most_threads;
+  bool repeatable = false;
+
+  /// Null if none may stand in for a kernel.
+  const codegen::MatmulLibrary* library() const { return repeatable ? nullptr : engine.library(); }
+};
 
 /// The caller's side of a call. It owns the outputs, so each framework gets its own kind of array.
 /// All the memory that it gives is on the stream's device.
@@ -14,14 +26,16 @@ class Host {
   virtual ~Host() = default;
 
   const Stream& stream() const { return stream_; }
+  CallSettings settings() const;
 
-  /// Contiguous memory for output `position`.
-  virtual void* allocate_output(int position, DType dtype, std::span<const int64_t> shape) = 0;
+  /// Memory for output `position`, dense in `order`, which is an ir::DimOrder.
+  virtual void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
+                                std::span<const int> order) = 0;
   /// Never null. On a GPU it is aligned to 256 bytes, and is released while kernels that use it are
   /// still queued, so it may only be reused in the stream's order.
   virtual void* allocate_workspace(size_t bytes);
   virtual void release_workspace(void* block) noexcept;
-  /// Called before each kernel, and before waiting for a GPU. Python releases its lock here.
+  /// Called before any work or wait that may take long. Python releases its lock here.
   virtual void before_launch() {}
   /// See codegen::Launch for these two.
   virtual int most_threads() const;

@@ -7,7 +7,7 @@
 #include <future>
 
 #include "cpu/toolchain.h"
-#include "runtime/disk_cache.h"
+#include "resources/disk_cache.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/library.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "cuda/device.h"
 #include "support/float_environment.h"
 #include "support/lasting.h"
 
@@ -45,32 +44,22 @@ bool Recorder::is_any_on() {
   return shared_count.load(std::memory_order_relaxed) > 0 || own_recorder != nullptr;
 }
 
-codegen::Status Recorder::launch(const Script& script, size_t position,
-                                 const codegen::Kernel& kernel, codegen::Launch launch,
-                                 const int64_t* symbols) {
+void Recorder::record(const Script& script, int kernel, const CallSettings& settings,
+                      const int64_t* symbols, const std::function<bool(TimeSpan*)>& launch) {
   const DefaultFloatEnvironment environment;
-  LaunchRecord record{.device = launch.stream.device};
-  codegen::Status status;
-  if (record.device.is_cuda()) {
-    kernel.prepare(record.device);
-    const std::optional<double> seconds =
-        cuda::seconds_for(launch.stream, [&] { status = kernel.launch(launch); });
-    if (!seconds) return status;
-    record.whole.end();
-    record.whole.start_ns = record.whole.end_ns - static_cast<int64_t>(*seconds * 1e9);
-  } else {
-    record.threads.resize(launch.most_threads);
-    launch.thread_spans = record.threads.data();
-    record.whole.start();
-    status = kernel.launch(launch);
-    record.whole.end();
-    std::erase_if(record.threads, [](const TimeSpan& span) { return span.end_ns == 0; });
-  }
-  if (position < script.summaries.size()) {
+  bool is_done = false;
+  std::optional<codegen::Timing> timing =
+      settings.engine.time(settings.stream, settings.most_threads,
+                           [&](TimeSpan* thread_spans) { is_done = launch(thread_spans); });
+  if (!timing || !is_done) return;
+  LaunchRecord record{.device = settings.stream.device,
+                      .whole = timing->whole,
+                      .threads = std::move(timing->threads)};
+  if (kernel >= 0 && kernel < std::ssize(script.summaries)) {
     const auto count = [&](const ir::Expr& e) {
       return static_cast<double>(std::max<int64_t>(ir::evaluate(e, symbols), 0));
     };
-    record.summary = script.summaries[position];
+    record.summary = script.summaries[kernel];
     record.bytes = count(record.summary->bytes);
     record.product_operations = count(record.summary->workload.product_operations);
     record.operations = count(record.summary->workload.operations) + record.product_operations;
@@ -82,7 +71,6 @@ codegen::Status Recorder::launch(const Script& script, size_t position,
   } else {
     for (Recorder* recorder : shared->all) recorder->records_.push_back(record);
   }
-  return status;
 }
 
 double seconds_in_kernels(const std::function<void()>& call) {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "runtime/host.h"
 #include "runtime/steps.h"
 
 namespace tegula {
@@ -37,10 +38,9 @@ class Recorder {
   std::vector<LaunchRecord> records() const;
 
   static bool is_any_on();
-  /// Launches kernel `position` of the script, waits for it, and records it.
-  static codegen::Status launch(const Script& script, size_t position,
-                                const codegen::Kernel& kernel, codegen::Launch launch,
-                                const int64_t* symbols);
+  /// Times `launch` as the script's `kernel`, and records it if it says that it did the work.
+  static void record(const Script& script, int kernel, const CallSettings& settings,
+                     const int64_t* symbols, const std::function<bool(TimeSpan*)>& launch);
 
  private:
   std::vector<LaunchRecord> records_;

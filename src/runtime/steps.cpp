@@ -14,7 +14,7 @@ using ir::Op;
 
 namespace {
 
-/// Workspace lives from its first use to its last, and the allocator hands the block on. Outputs
+/// A temporary lives from its first use to its last, and then its memory is handed on. Outputs
 /// are allocated as early as their sizes are known, while the caller still holds its lock. A buffer
 /// may carry state through a loop, so it is allocated in a body only if its size is made there.
 class Planner {
@@ -49,8 +49,10 @@ class Planner {
   }
 
   Step allocation(int buffer) const {
-    return {step::Allocate{slots_[buffer], program_.buffers[buffer].dtype,
-                           program_.buffers[buffer].shape}};
+    const Buffer& memory = program_.buffers[buffer];
+    step::Allocate step{slots_[buffer], memory.dtype, memory.shape};
+    if (memory.kind == Buffer::Kind::Output) step.order = ir::canonical_order(memory.order);
+    return {std::move(step)};
   }
 
   /// Adds the buffers that `block` uses but does not own to `outer_buffers`.
@@ -100,11 +102,19 @@ class Planner {
     return steps;
   }
 
+  Step launch(int kernel, std::set<int>& used) {
+    codegen::KernelCode& code = script_.kernels[kernel];
+    for (int& buffer : code.buffers) buffer = use(buffer, used);
+    if (!code.plain_matmul) return {step::Launch{kernel}};
+    const int call = static_cast<int>(script_.library_calls.size());
+    for (int& buffer : script_.library_calls.emplace_back(*code.plain_matmul).buffers)
+      buffer = use(buffer, used);
+    return {step::Library{call, {{step::Launch{kernel}}}}};
+  }
+
   Step step_for(const Node& node, std::set<int>& used) {
     switch (node.op) {
-      case Op::Parallel:
-        for (int& buffer : script_.kernels[next_kernel_].buffers) buffer = use(buffer, used);
-        return {step::Launch{next_kernel_++}};
+      case Op::Parallel: return launch(next_kernel_++, used);
       case Op::Bind: {
         const Node& load = *node.operands[0];
         return {step::Bind{node.symbols[0].atom()->id, use(load.buffer, used),
@@ -143,6 +153,34 @@ void step::Require::enforce(const int64_t* symbols) const {
   std::vector<int64_t> shown;
   for (const ir::Expr& value : values) shown.push_back(ir::evaluate(value, symbols));
   check.raise(shown);
+}
+
+int step::Library::last_kernel() const {
+  int kernel = -1;
+  for (const Step& step : fallback) {
+    if (const auto* launch = std::get_if<Launch>(&step.action)) kernel = launch->kernel;
+  }
+  return kernel;
+}
+
+codegen::LibraryMatmul evaluate(const codegen::PlainMatmul& call, const int64_t* symbols) {
+  const auto at = [&](size_t position) { return ir::evaluate(call.sizes[position], symbols); };
+  const auto matrices = [&](size_t start) {
+    return codegen::Matrices{nullptr, at(start + 1), at(start + 2), at(start + 3)};
+  };
+  return {call.operand_dtype, call.result_dtype, call.allows_tf32, at(0), at(1), at(2), at(3),
+          matrices(4),        matrices(8),       matrices(12)};
+}
+
+void set_addresses(codegen::LibraryMatmul& matmul, const codegen::PlainMatmul& call,
+                   void* const* slots, const int64_t* symbols) {
+  const auto address = [&](size_t which, DType dtype) {
+    return static_cast<char*>(slots[call.buffers[which]]) +
+           ir::evaluate(call.sizes[4 * (which + 1)], symbols) * itemsize(dtype);
+  };
+  matmul.a.data = address(0, call.operand_dtype);
+  matmul.b.data = address(1, call.operand_dtype);
+  matmul.result.data = address(2, call.result_dtype);
 }
 
 Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,

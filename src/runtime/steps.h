@@ -4,7 +4,7 @@
 
 #include <variant>
 
-#include "codegen/backend.h"
+#include "codegen/engine.h"
 
 namespace tegula {
 
@@ -18,12 +18,23 @@ struct Allocate {
   int slot;
   DType dtype;
   ir::Shape shape;
+  /// Of an output. Empty if it is contiguous.
+  ir::DimOrder order = {};
 };
 struct Release {
   int slot;
 };
 struct Launch {
   int kernel;
+};
+/// Offers one of the script's `library_calls` to the device's library. If there is none, or it does
+/// not take the call, the fallback runs.
+struct Library {
+  int call;
+  StepList fallback;
+
+  /// The one that finishes the fallback's result, or -1.
+  int last_kernel() const;
 };
 /// Gives a symbol the value of the int64 element at `offset`.
 struct Bind {
@@ -58,8 +69,8 @@ struct When {
 }  // namespace step
 
 struct Step {
-  std::variant<step::Allocate, step::Release, step::Launch, step::Bind, step::Require, step::Print,
-               step::Loop, step::When>
+  std::variant<step::Allocate, step::Release, step::Launch, step::Library, step::Bind,
+               step::Require, step::Print, step::Loop, step::When>
       action;
 };
 
@@ -69,6 +80,9 @@ struct KernelSummary {
   std::vector<std::shared_ptr<const ir::Origin>> ops;
   ir::Workload workload;
   ir::Expr bytes;
+  /// As in ir::KernelNote.
+  int choice = 0, candidates = 1;
+  ir::Expr size_class = 1;
 };
 
 struct Script {
@@ -76,8 +90,11 @@ struct Script {
   int first_output = 0;
   int first_temporary = 0;
   int slot_count = 0;
-  /// Their `buffers` are slots.
+  /// How many symbols a call is given room for.
+  int symbol_count = 0;
+  /// The `buffers` of these two are slots.
   std::vector<codegen::KernelCode> kernels;
+  std::vector<codegen::PlainMatmul> library_calls;
   StepList steps;
   /// As "cpu (avx512)".
   std::string target;
@@ -86,6 +103,11 @@ struct Script {
   /// One for each kernel, but none in an export.
   std::vector<std::shared_ptr<const KernelSummary>> summaries;
 };
+
+/// All but the addresses, which the second gives it.
+codegen::LibraryMatmul evaluate(const codegen::PlainMatmul& call, const int64_t* symbols);
+void set_addresses(codegen::LibraryMatmul& matmul, const codegen::PlainMatmul& call,
+                   void* const* slots, const int64_t* symbols);
 
 /// `codes` are the program's kernels, in order.
 Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,

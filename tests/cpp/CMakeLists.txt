@@ -7,7 +7,7 @@ if(NOT GTest_FOUND)
   FetchContent_MakeAvailable(googletest)
 endif()
 
-file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp passes/*_test.cpp)
 add_executable(core_test ${tests})
 target_include_directories(core_test PRIVATE ${PROJECT_SOURCE_DIR}/src ..)
 target_link_libraries(core_test PRIVATE tegula simt GTest::gtest_main OpenMP::OpenMP_CXX)

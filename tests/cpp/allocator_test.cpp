@@ -1,4 +1,4 @@
-#include "runtime/allocator.h"
+#include "resources/allocator.h"
 
 #include <cstring>
 #include <set>

@@ -96,5 +96,17 @@ TEST(Api, ThreadsShareOneFunction) {
   for (std::thread& thread : threads) thread.join();
 }
 
+TEST(Api, ResultsHaveTheDimOrderThatWasAskedFor) {
+  Array columns = counting({2, 3});
+  columns.strides = {1, 2};
+  const auto body = [](const Tensor& x) { return std::pair(x + 1, with_dim_order(x.T(), {1, 0})); };
+  const std::vector<Tensor> kept = jit(body, {.order = ResultOrder::Keep})(columns);
+  EXPECT_EQ(kept[0].array().strides, (std::vector<int64_t>{1, 2}));
+  EXPECT_EQ(elements(kept[0]), (std::vector<float>{1, 2, 3, 4, 5, 6}));
+  EXPECT_EQ(kept[1].array().strides, (std::vector<int64_t>{1, 3}));
+  EXPECT_EQ(elements(kept[1]), (std::vector<float>{0, 2, 4, 1, 3, 5}));
+  EXPECT_EQ(jit(body).reference(columns)[0].array().strides, (std::vector<int64_t>{3, 1}));
+}
+
 }  // namespace
 }  // namespace tegula

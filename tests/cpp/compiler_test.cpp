@@ -34,11 +34,11 @@ class CompilerTest : public testing::Test {
   }
 
   /// Builds, runs and drops kernels, and returns how many were compiled.
-  int64_t build(const std::vector<int>& results, Isa isa = Isa::Generic) const {
+  int64_t build(const std::vector<int>& results, const Features& features = {}) const {
     std::vector<std::string> sources;
     for (const int result : results) sources.push_back(source(result));
     const int64_t before = stats().compiles;
-    const std::vector<LoadedKernel> kernels = build_kernels(sources, isa);
+    const std::vector<LoadedKernel> kernels = build_kernels(sources, features);
     for (size_t i = 0; i < results.size(); ++i) EXPECT_EQ(run(kernels[i]), results[i]);
     return stats().compiles - before;
   }
@@ -60,40 +60,52 @@ class CompilerTest : public testing::Test {
 };
 
 TEST(Isa, FollowsTheEnvironment) {
-  for (const Isa isa : supported_isas()) {
-    const Setting named("TEGULA_ISA", std::string(name(isa)));
-    EXPECT_EQ(resolve_isa(), isa);
+  for (const std::string_view isa : supported_isas()) {
+    const Setting named("TEGULA_ISA", std::string(isa));
+    EXPECT_EQ(isa_of(resolve_features()), isa);
   }
   const Setting empty("TEGULA_ISA", "");
-  EXPECT_EQ(resolve_isa(), supported_isas().back());
+  EXPECT_EQ(isa_of(resolve_features()), supported_isas().back());
   const Setting unknown("TEGULA_ISA", "sse");
-  expect_error(ErrorKind::Value, "'sse'", resolve_isa);
+  expect_error(ErrorKind::Value, "'sse'", resolve_features);
 }
 
-TEST_F(CompilerTest, BuildsForTheBestIsa) { EXPECT_EQ(build({1}, supported_isas().back()), 1); }
+TEST_F(CompilerTest, BuildsForTheBestIsa) { EXPECT_EQ(build({1}, host_features()), 1); }
+
+TEST_F(CompilerTest, SpareKernelsAddNothingToTheCounts) {
+  using Counts = std::pair<int64_t, int64_t>;
+  const auto compiles_and_hits = [&](int needed, int spare, int other_spare) {
+    const Stats before = stats();
+    build_kernels({source(spare), source(needed), source(other_spare)}, {}, {true, false, true});
+    return Counts(stats().compiles - before.compiles, stats().cache_hits - before.cache_hits);
+  };
+  EXPECT_EQ(compiles_and_hits(1, 2, 3), Counts(1, 0));
+  EXPECT_EQ(compiles_and_hits(2, 2, 3), Counts(0, 1));
+  EXPECT_EQ(compiles_and_hits(1, 4, 5), Counts(1, 1));
+}
 
 TEST_F(CompilerTest, CachesKernelsOneByOne) {
   in_child([&] { EXPECT_EQ(build({1, 2, 1, 3, 4, 5}), 5); });
   const int64_t hits = stats().cache_hits;
   EXPECT_EQ(build({5, 6, 2}), 1);
   EXPECT_EQ(stats().cache_hits, hits + 2);
-  const std::vector<LoadedKernel> held = build_kernels({source(2), source(6)}, Isa::Generic);
+  const std::vector<LoadedKernel> held = build_kernels({source(2), source(6)}, {});
   fs::remove_all(folder);
   EXPECT_EQ(build({2, 6}), 0);
   EXPECT_EQ(build({5}), 1);
 }
 
 TEST_F(CompilerTest, ALoadedKernelSurvivesWritesToTheCache) {
-  const LoadedKernel built = build_kernels({source(1)}, Isa::Generic)[0];
+  const LoadedKernel built = build_kernels({source(1)}, {})[0];
   build({2});
-  const LoadedKernel found = build_kernels({source(2)}, Isa::Generic)[0];
+  const LoadedKernel found = build_kernels({source(2)}, {})[0];
   for (const std::string& entry : files_ending(folder, ".bin")) fs::resize_file(entry, 0);
   EXPECT_EQ(run(built), 1);
   EXPECT_EQ(run(found), 2);
 }
 
 TEST_F(CompilerTest, AChildForkedWhileKernelsAreUnloadedCanLoadThem) {
-  const std::string bytes = build_library({source(1)}, Isa::Generic, {}).bytes;
+  const std::string bytes = build_library({source(1)}, {}).bytes;
   const std::jthread other([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) load_library("other", bytes);
   });
@@ -136,13 +148,13 @@ TEST_F(CompilerTest, FlagsInCxxChangeNoArithmetic) {
       "         8 * (__builtin_copysign(1, zero + 0.0) < 0) + 16 * (sizeof 0.1 != 8);\n"
       "}  // ",
       root.path);
-  const Isa isa = std::min(supported_isas().back(), Isa::Avx2);
+  const Features features = features_of(supported_isas().size() > 1 ? "avx2" : "generic");
   for (const char* compiler :
        {"g++ -Ofast -ffast-math -ffp-contract=fast -fsingle-precision-constant -march=native",
         "clang++ -Werror -Ofast -ffast-math -ffp-contract=fast"}) {
     if (find_program(compiler[0] == 'g' ? "g++" : "clang++").empty()) continue;
     const Setting named("CXX", compiler);
-    EXPECT_EQ(run(build_kernels({liberties}, isa)[0]), 0) << compiler;
+    EXPECT_EQ(run(build_kernels({liberties}, features)[0]), 0) << compiler;
   }
   const Setting appends("CXX", wrapper("set -- \"$@\" -ffast-math"));
   expect_error(ErrorKind::Compile, "the compiler adds fast-math", [&] { build({1}); });
@@ -162,7 +174,7 @@ TEST_F(CompilerTest, ANativeLibraryDoesNotFlushTheProcesssSubnormals) {
 }
 
 TEST_F(CompilerTest, UsesLibmvecThoughTheCompilerHasNone) {
-  if (!has_libmvec() || supported_isas().back() == Isa::Generic) GTEST_SKIP() << "no libmvec";
+  if (!has_libmvec() || supported_isas().back() == "generic") GTEST_SKIP() << "no libmvec";
   const Setting avx2("TEGULA_ISA", "avx2");
   const Setting named("CXX",
                       wrapper("case \"$*\" in *-lmvec*) echo cannot find it; exit 1;; esac"));
@@ -185,18 +197,18 @@ TEST_F(CompilerTest, UsesLibmvecThoughTheCompilerHasNone) {
 }
 
 TEST(Isa, OnlyMatmulsOfTheirDTypesNeedTheExtensions) {
-  const Extensions bytes = {std::string(kByteProducts)}, halves = {std::string(kBFloatProducts)};
+  const Features bytes = {std::string(kByteProducts)}, halves = {std::string(kBFloatProducts)};
   const auto used = [&](DType dtype, const Function& function) {
     std::vector<std::string> sources;
     for (const Kernel& kernel : function.compile(Array::allocate(dtype, {8, 8})).kernels())
       sources.push_back(kernel.source);
-    return extensions_used(sources, {bytes[0], halves[0]});
+    return features_used(sources, {*bytes.begin(), *halves.begin()});
   };
   const Function square = jit([](const Tensor& x) { return matmul(x, x); });
   EXPECT_EQ(used(int8, square), bytes);
   EXPECT_EQ(used(bfloat16, square), halves);
-  EXPECT_EQ(used(float32, square), Extensions());
-  EXPECT_EQ(used(bfloat16, jit([](const Tensor& x) { return x + x; })), Extensions());
+  EXPECT_EQ(used(float32, square), Features());
+  EXPECT_EQ(used(bfloat16, jit([](const Tensor& x) { return x + x; })), Features());
 }
 
 TEST_F(CompilerTest, NoCompileNestsAndStillLoads) {
@@ -252,7 +264,7 @@ TEST_F(CompilerTest, AChangedCompilerRebuilds) {
 
 TEST_F(CompilerTest, ExplainsFailuresAndLeavesNothingBehind) {
   expect_error(ErrorKind::Compile, "no_such_name",
-               [] { build_kernels({"TEGULA_KERNEL() { return no_such_name; }"}, Isa::Generic); });
+               [] { build_kernels({"TEGULA_KERNEL() { return no_such_name; }"}, {}); });
   const Setting killed("CXX", wrapper("touch \"$TMPDIR/half\"; kill -KILL $$"));
   expect_error(ErrorKind::Compile, "killed by signal 9", [&] { build({1}); });
   EXPECT_TRUE(fs::is_empty(folder + "/tegula-work") && files_ending(folder, ".bin").empty());

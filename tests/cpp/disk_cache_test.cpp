@@ -1,4 +1,4 @@
-#include "runtime/disk_cache.h"
+#include "resources/disk_cache.h"
 
 #include <chrono>
 #include <fstream>

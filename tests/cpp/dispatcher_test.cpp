@@ -11,7 +11,7 @@ namespace {
 /// Its variants differ in a guard on the one argument, an integer.
 class Numbered {
  public:
-  explicit Numbered(size_t capacity) : dispatcher_(std::nullopt, capacity) {}
+  explicit Numbered(size_t capacity) : dispatcher_({}, capacity) {}
 
   void trace(int64_t number) {
     const auto tracer = [](const std::vector<Tensor>& /*tensors*/,
@@ -47,7 +47,7 @@ TEST(Dispatcher, KeepsTheVariantsThatWereUsedLast) {
 
 TEST(Dispatcher, ARepeatedCallTriesFewVariants) {
   static int tried = 0;
-  Dispatcher dispatcher(std::nullopt);
+  Dispatcher dispatcher({});
   Symbols symbols;
   for (int number = 0; number < 200; ++number) {
     const auto tracer = [&](const auto& /*tensors*/, const auto& /*scalars*/) {

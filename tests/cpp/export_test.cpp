@@ -22,6 +22,10 @@ TEST(Export, ALoadedPlanTakesTheSameArgumentsAtOtherSizes) {
   const float* y = results.at(0).array().data_as<float>();
   EXPECT_EQ(std::vector(y, y + 6), (std::vector<float>{-3, -6, -9, -12, -15, -18}));
   EXPECT_EQ(*results.at(1).array().data_as<int64_t>(), 6);
+  ASSERT_EQ(plan.steps(3.0, x, true).size(), 1);
+  EXPECT_EQ(plan.steps(3.0, x, true)[0].kind, PlanStep::Kind::Kernel);
+  EXPECT_TRUE(plan.steps(3.0, Array{data.data(), float32, {0, 2}}, true).empty());
+  EXPECT_EQ(plan.argument_names(), std::vector<std::string>(3));
   sandbox::expect_error(ErrorKind::Value, "argument 2 must be a bool", [&] { plan(3.0, x, 1); });
   sandbox::expect_error(ErrorKind::File, "No such file", [&] { Plan::load(folder.path + "/no"); });
 }

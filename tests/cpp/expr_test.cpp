@@ -145,6 +145,12 @@ TEST(Expr, AReshapeLeavesNoDivisionInAContiguousAddress) {
   }
 }
 
+TEST(Expr, ASlidingWindowLeavesNoDivision) {
+  const Expr tap = axis(0, 3);
+  EXPECT_EQ(floor_div(58 * tap + 2 * axis(1, 28), 57), tap);
+  EXPECT_TRUE(contains(floor_div(58 * tap + 2 * axis(1, 29), 57), Atom::Kind::FloorDiv));
+}
+
 TEST(Expr, ARaggedTileStaysInBounds) {
   const Expr n = size_symbol(0);
   const Expr start = counter_symbol(1, ceil_div(n, 64)) * 64;

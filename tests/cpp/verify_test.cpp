@@ -37,8 +37,9 @@ passes::Pass swapping(Primitive from, Primitive to) {
 /// The CPU's back end, printing one function's name in place of another's.
 class MisprintingBackend final : public codegen::Backend {
  public:
+  MisprintingBackend() : Backend(cpu::make_backend()->target()) {}
+
   std::string name() const override { return "a faulty target"; }
-  const passes::Target& target() const override { return cpu_->target(); }
   ir::Program layout(const ir::Program& tiled) const override { return cpu_->layout(tiled); }
   codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel) const override {
     codegen::KernelCode code = cpu_->emit(program, parallel);
@@ -88,8 +89,9 @@ TEST_F(Verify, AcceptsTheRealPipeline) { EXPECT_NO_THROW(run(*cpu_, cpu_->pipeli
 TEST_F(Verify, NamesAFaultyPassWhereverItStands) {
   for (size_t position = 0; position <= cpu_->pipeline().size(); ++position) {
     std::vector<passes::Pass> passes = cpu_->pipeline();
-    passes.insert(passes.begin() + static_cast<ptrdiff_t>(position),
-                  swapping(Primitive::Sub, Primitive::Mul));
+    passes::Pass planted = swapping(Primitive::Sub, Primitive::Mul);
+    if (position > 0) planted.stage = passes[position - 1].stage;
+    passes.insert(passes.begin() + static_cast<ptrdiff_t>(position), planted);
     sandbox::expect_error(ErrorKind::Verify, "[sub] the pass 'planted' gives",
                           [&] { run(*cpu_, passes); });
     sandbox::expect_error(ErrorKind::Verify, text("verify_test.cpp:", sub_line_),

@@ -1,7 +1,9 @@
-"""The function that the folders beside this file hold, one for each version of the format.
+"""The functions that the folders beside this file hold, for each version of the format.
 
 They were written by the release that brought the version in, and must never be written again:
-    TEGULA_ISA=generic python -c "import functions; functions.write('version-1')"
+    TEGULA_ISA=generic python -c "import functions; functions.write('version-2')"
+    python -c "import cuda_device, functions; functions.write_cuda('version-2-cuda')"
+The second needs tests/python on the path, so that its cubins run on the mock driver too.
 """
 
 import numpy as np
@@ -32,3 +34,14 @@ def write(folder):
     # An export names the source file in its messages.
     every_step.__code__ = every_step.__code__.replace(co_filename="functions.py")
     tg.jit(every_step, dynamic=True).compile(*arguments()).export(folder)
+
+
+def product(a, b):
+    """A library may stand in for its kernel."""
+    return a[:, 1:] @ b
+
+
+def write_cuda(folder):
+    product.__code__ = product.__code__.replace(co_filename="functions.py")
+    a, b = np.ones((64, 65), np.float32), np.ones((64, 64), np.float32)
+    tg.jit(product, dynamic=True).compile(a, b, target="cuda:sm_90").export(folder)

@@ -12,6 +12,9 @@ from tegula._core import supported_isas
 # process of their own: `pytest tests/python/device`.
 collect_ignore = ["device"]
 
+# What is fused follows the cores and the caches, and many tests count kernels.
+os.environ.setdefault("TEGULA_SCHEDULE_FOR", "zen3x2")
+
 
 @pytest.fixture(params=supported_isas())
 def isa(request, monkeypatch):

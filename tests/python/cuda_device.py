@@ -191,7 +191,7 @@ def to_device(array, index=0):
     return GpuArray(memory, address, array.dtype, array.shape, array.strides, read_only)
 
 
-def to_host(array):
+def to_host(array, order="C"):
     """A NumPy copy of any DLPack producer on a GPU. Raises the faults of earlier kernels."""
     tg.synchronize()
     capsule = array.__dlpack__(stream=1, max_version=(1, 0))
@@ -207,4 +207,4 @@ def to_host(array):
     low, high = _byte_range(address, dtype.itemsize, shape, strides)
     staged = np.empty(high - low, np.uint8)
     _copy(tensor.device[1], staged.ctypes.data, low, high - low)
-    return np.ndarray(shape, dtype, staged, address - low, strides).copy()
+    return np.ndarray(shape, dtype, staged, address - low, strides).copy(order)

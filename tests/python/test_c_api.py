@@ -270,6 +270,26 @@ def test_an_export_describes_its_results_and_fills_them(every_step):
             plan.run(*tensors)
 
 
+def test_results_with_a_dim_order_have_strides(tmp_path):
+    x, count = np.asfortranarray(random(4, 3)), np.array(2)
+    function = tg.jit(lambda x, count: (x + 1, x[:count] * 2), order="keep")
+    function.compile(x, count).export(tmp_path)
+    plan, described = plan_export(tmp_path, x, count), Tensor()
+    call("plan_result", plan.handle, c_size_t(0), byref(described), byref(c_int64()))
+    assert described.strides[:2] == [1, 4]
+
+    whole, room = np.zeros_like(x), np.zeros((4, 3), np.float32)
+    counted = describe(room, strides=(c_int64 * 2)(2**62, -1))
+    plan.run(x, count, whole, counted)
+    np.testing.assert_array_equal(whole, x + 1)
+    assert (counted[0].shape[:2], counted[0].strides[:2]) == ([2, 3], [1, 2])
+    np.testing.assert_array_equal(room.ravel()[:6], (x[:2] * 2).ravel("F"))
+    with pytest.raises(CError, match=r"result 0 was planned as .* strides \[1, 4\]"):
+        plan.run(x, count, whole.copy("C"), counted)
+    with pytest.raises(CError, match="strides must be an array for the run to fill in"):
+        plan.run(x, count, whole, describe(room, strides=None))
+
+
 def test_a_temporary_whose_size_comes_from_data_needs_no_workspace(tmp_path):
     count, total = np.array([50_001]), np.array(0)
     middle = tg.jit(lambda count: tg.cumsum(tg.arange(count[0]), 0)[count[0] // 2])

@@ -53,7 +53,8 @@ def test_transposed_rows_are_turned_once_and_keep_their_bits():
     for shape in [(2, 17), (31, 600), (33, 4097), (70, 2), (2, 1_100_000)]:
         x = random(shape) / 50
         np.testing.assert_array_equal(softmax(np.asfortranarray(x)), softmax(x))
-    assert "load_strided" not in source_of(softmax, np.asfortranarray(x))
+    for kernel in softmax.compile(np.asfortranarray(random((640, 600)))).kernels:
+        assert "load_strided" not in kernel.source
 
 
 @pytest.mark.parametrize("columns", [40, 4100])
@@ -123,3 +124,76 @@ def test_streamed_products_verify_when_their_operands_are_computed():
     x, w = random((600, 2)).T / 50, random((600, 24)).T / 50
     tg.jit(lambda x, w: (tg.exp(x) @ (tg.exp(w) * 2).T, tg.tanh(x) @ w.T)).verify(x, w)
     tg.jit(lambda x, w: tg.tanh(x) @ w.T).verify(x, w.copy())
+
+
+def test_a_long_chain_goes_in_stages_with_the_bits_of_its_parts(isa):
+    def step(x):
+        return tg.sigmoid(x) * 0.7 + 1
+
+    def chain(x):
+        y = step(step(x))
+        return y, (y * x).sum(1)
+
+    whole, part = tg.jit(chain, dynamic=True), tg.jit(step, dynamic=True)
+    total = tg.jit(lambda x, y: (y * x).sum(1), dynamic=True)
+    for width in 1000, 1, 8, 127, 128, 129, 256, 273, 4100:
+        x = (random((33, width)) / 10).astype(ml_dtypes.bfloat16)
+        y = part(part(x))
+        for result, expected in zip(whole(x), (y, total(x, y)), strict=True):
+            np.testing.assert_array_equal(result, expected)
+    assert "batch_end" in source_of(whole, x)
+
+
+def test_no_nan_is_lost_in_rounding_to_bfloat16(isa):
+    payloads = np.array([0x7FFFFFFF, 0xFFFF8000, 0x7F800001, 0x7FFF0000, 0xFF810000], np.uint32)
+    wide = np.tile(payloads.view(np.float32), 8)
+    narrow = np.tile((payloads[3:] >> 16).astype(np.uint16), 20).view(ml_dtypes.bfloat16)
+    infinite = np.full(40, np.inf, ml_dtypes.bfloat16)
+
+    @tg.jit
+    def rounded(wide, narrow, infinite):
+        mixed = (wide * infinite.to(tg.float32)).to(tg.bfloat16)
+        return mixed, mixed * 3, tg.exp(narrow * 3) + 1, (infinite - infinite) * 3
+
+    for result in rounded(wide, narrow, infinite):
+        assert np.isnan(result.astype(np.float32)).all()
+
+
+def test_no_nan_is_lost_from_what_a_tile_keeps(isa):
+    wide = np.full((4, 40), 0x7FFFFFFF, np.uint32).view(np.float32)
+    narrow = np.ones((4, 40), ml_dtypes.bfloat16)
+
+    def normalized(wide, narrow):
+        e = tg.exp(narrow.to(tg.float32)) * wide.amax(-1, keepdim=True)
+        return (e / e.sum(-1, keepdim=True)).to(tg.bfloat16)
+
+    def carried(wide, narrow):
+        out = tg.empty_like(narrow)
+        for row in tg.parallel(4):
+            state = narrow[row].to(tg.float32)
+            for _ in tg.loop(2):
+                out[row] = (state * 3).to(tg.bfloat16)
+                state += wide[row]
+        return out
+
+    for function in (normalized, carried):
+        assert np.isnan(tg.jit(function)(wide, narrow).astype(np.float32)).all()
+
+
+def test_a_kernel_for_a_few_rows_sums_any_number_as_a_row_is_summed(isa):
+    columns, rows = tg.jit(lambda x: x.sum(0)), tg.jit(lambda x: x.sum(1), dynamic=True)
+    for count in (3, 0, 1, 2, 4, 5, 70):
+        x = random((count, 21))
+        x[:, 0] = -0.0
+        result = columns(x)
+        np.testing.assert_allclose(result, x.sum(0, np.float64), rtol=1e-5, atol=1e-5)
+        assert result.tobytes() == rows(x.T.copy()).tobytes()
+
+
+@pytest.mark.parametrize("rows", [7, 300])
+def test_a_scatter_adds_in_order_beside_a_column_sum(isa, rows):
+    x, ids = random((rows, 40)), np.arange(rows) % 3
+    both = tg.jit(lambda x, ids: (tg.zeros((3, 40)).index_add(0, ids, x), x.sum(0)))
+    expected = np.zeros((3, 40), np.float32)
+    np.add.at(expected, ids, x)
+    np.testing.assert_array_equal(both(x, ids)[0], expected)

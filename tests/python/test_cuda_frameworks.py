@@ -84,3 +84,13 @@ def test_cupy_with_torch(cupy, torch):
     with cupy.cuda.Stream(non_blocking=True):
         result = tg.add(cupy.ones(1 << 20, "float32"), torch.ones(1 << 20, device="cuda"))
     assert bool((result == 2).all())
+
+
+def test_results_keep_their_order_in_each_library(cupy, torch):
+    double = tg.jit(lambda x: x * 2, order="keep")
+    x = cupy.arange(24, dtype="float32").reshape(2, 3, 4).transpose(2, 0, 1)
+    cupy.testing.assert_array_equal(double(x), x * 2)
+    assert double(x).strides == x.strides
+    tensor = torch.from_dlpack(x)[::2]
+    assert torch.equal(double(tensor), tensor * 2)
+    assert double(tensor).stride() == (tensor * 2).stride()

@@ -19,6 +19,7 @@ import pytest
 
 import tegula as tg
 from cuda_device import ON_REAL_GPU, to_device, to_host
+from test_cuda_runtime import driver_calls, needs_mock
 
 EXPORTS = Path(__file__).parents[1] / "exports"
 FUNCTIONS = runpy.run_path(str(EXPORTS / "functions.py"))
@@ -52,7 +53,9 @@ def folder(tmp_path):
     return tmp_path / "double"
 
 
-@pytest.fixture(params=["fresh", "version-1", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(
+    params=["fresh", "version-1", "version-2", pytest.param("cuda", marks=pytest.mark.cuda)]
+)
 def run_every_step(request, tmp_path):
     """Calls an export of `every_step` on NumPy arrays."""
     move, back = (to_device, to_host) if request.param == "cuda" else (np.asarray, np.asarray)
@@ -109,6 +112,8 @@ def test_nested_arguments_and_results_flatten_and_static_ones_vanish(tmp_path):
     y, same_x, same_y = plan(x, 5.0, x + 1, X[1], 0.25)
     np.testing.assert_array_equal(y, x**2 * 5 * (x + 1) + X[1] + 0.25)
     assert same_x is x and same_y is y
+    assert plan.argument_names == ["x", "layer.weights.0", "layer.weights.1", "layer.bias", "shift"]
+    assert plan.result_names == ["y", "parts.1", "parts.2"]
     with pytest.raises(tg.InvalidTypeError, match="argument 1 is a dict.*flattened"):
         plan(x, {"weights": (2.0, X), "bias": X[0]}, 2)
     with pytest.raises(tg.InvalidTypeError, match="by position"):
@@ -150,6 +155,58 @@ def test_a_loaded_plan_describes_itself_and_exports_the_same_bytes(folder, tmp_p
     with tg.no_compile():
         loaded.export(tmp_path / "again")
     assert contents(tmp_path / "again") == contents(folder)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored exports are for x86-64")
+def test_an_earlier_version_is_exported_again_as_the_present_one(tmp_path):
+    tg.Plan.load(EXPORTS / "version-1").export(tmp_path)
+    assert (tmp_path / "plan.tegula").read_text().startswith("tegula-export 2\n")
+    plan = tg.Plan.load(tmp_path)
+    assert plan.argument_names == [""] * 5
+    np.testing.assert_array_equal(plan(*arguments())[0], [7.5, 1.5])
+
+
+@pytest.mark.cuda
+@needs_mock
+@pytest.mark.parametrize("sample", ["version-1-cuda", "version-2-cuda"])
+@pytest.mark.parametrize(
+    ("rows", "kind", "call"), [(5, "kernel", "cuLaunchKernel"), (200, "library", "cublasLtMatmul")]
+)
+def test_a_stored_matmul_goes_to_the_library_when_it_is_large(sample, rows, kind, call):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(rows, 151), (150, 180)])
+    plan = tg.Plan.load(EXPORTS / sample)
+    assert [step.kind for step in plan.steps(a, b)] == [kind]
+    with driver_calls() as calls:
+        (result,) = plan(to_device(a), to_device(b))
+    assert {each.name for each in calls} & {"cuLaunchKernel", "cublasLtMatmul"} == {call}
+    np.testing.assert_array_equal(to_host(result), a[:, 1:] @ b)
+
+
+def test_the_orders_of_arguments_and_results_are_kept(tmp_path):
+    def permuted(shape):
+        return np.arange(np.prod(shape), dtype=np.float32).reshape(shape).transpose(1, 2, 0)
+
+    function = tg.jit(lambda x: x + 1, dynamic=True, order="keep")
+    function.compile(permuted((2, 3, 4))).export(tmp_path)
+    plan, x = tg.Plan.load(tmp_path), permuted((5, 6, 7))
+    (y,) = plan(x)
+    np.testing.assert_array_equal(y, x + 1)
+    assert y.strides == x.strides
+    with pytest.raises(tg.InvalidValueError, match="argument 0 must"):
+        plan(np.ascontiguousarray(x))
+
+
+def test_spare_kernels_run_but_are_neither_listed_nor_counted(tmp_path):
+    tg.jit(every_step, dynamic=True).compile(*arguments()).export(tmp_path)
+    before = tg.stats().cache_hits
+    whole = tg.Plan.load(tmp_path)
+    hits = tg.stats().cache_hits - before
+    rewrite(tmp_path, lambda body: body.replace('" chosen)', '" spare)', 1))
+    plan = tg.Plan.load(tmp_path)
+    assert tg.stats().cache_hits - before == 2 * hits - 1
+    assert [each.source for each in plan.kernels] == [each.source for each in whole.kernels[1:]]
+    assert len(plan.steps(*arguments())) == len(whole.steps(*arguments()))
 
 
 def test_a_function_without_kernels_exports(tmp_path):
@@ -289,8 +346,8 @@ def test_a_loaded_plan_does_not_depend_on_its_files(tmp_path, fresh_process):
 
 
 def test_a_later_version_is_refused(folder):
-    (folder / "plan.tegula").write_text("tegula-export 2\nwhatever comes then")
-    with pytest.raises(tg.FileError, match="format version 2, .* only up to 1"):
+    (folder / "plan.tegula").write_text("tegula-export 3\nwhatever comes then")
+    with pytest.raises(tg.FileError, match="format version 3, .* only up to 2"):
         tg.Plan.load(folder)
 
 
@@ -301,6 +358,26 @@ def test_a_later_version_is_refused(folder):
         ("(features", "(features avx1024", tg.DeviceError, "need avx1024, which this machine"),
         ("(convention 1", "(convention 2", tg.DeviceError, "calling convention 2"),
         ("(launch 0", "(launch 1", tg.FileError, r"line \d+: expected a number from 0 to 0"),
+        ("(order)", "(order 1 1)", tg.FileError, "each dim once"),
+        ("(launch 0", "(library 0 (steps)", tg.FileError, "expected a number from 0 to -1"),
+        (
+            "(constants",
+            "(constants (constant 0 (shape 3 4) (stored))",
+            tg.FileError,
+            "state of its",
+        ),
+        (
+            "(weight_files",
+            '(weight_files (file "w.safetensors" 8 (crc32c 7))',
+            tg.FileError,
+            "has weig",
+        ),
+        (
+            "(weight_files",
+            '(weight_files (file "../w.safetensors" 8 (crc32c 7))',
+            tg.FileError,
+            "this folder",
+        ),
         ("(entry 0 ", "(entry 0 no_", tg.FileError, "could not load a kernel"),
         ("(files", "(files ../plan.tegula", tg.FileError, "expected a digest"),
         ("(guards", "(guards" + " (0 (1 (min" * 10**5, tg.FileError, "nest more than 1000 deep"),
@@ -313,8 +390,9 @@ def test_other_targets_and_senseless_manifests_are_refused(folder, old, new, err
         tg.Plan.load(folder)
 
 
-def test_the_reader_survives_mutations_behind_a_good_checksum(tmp_path):
-    folder = Path(shutil.copytree(EXPORTS / "version-1", tmp_path / "copy"))
+@pytest.mark.parametrize("sample", ["version-1", "version-1-cuda", "version-2", "version-2-cuda"])
+def test_the_reader_survives_mutations_behind_a_good_checksum(tmp_path, sample):
+    folder = Path(shutil.copytree(EXPORTS / sample, tmp_path / "copy"))
     body = (folder / "plan.tegula").read_text().split("\n", 2)[2]
     tokens = re.findall(r'"[^"]*"|[()]|[^\s()]+', re.sub(r'"[^"]{40,}"', '""', body))
     extras = ["-1", "2147483648", "9223372036854775808", '"', "\\", '"\\z"', "é"]

@@ -1,7 +1,7 @@
 import pytest
 
 from fuzz import indexing, tile_programs
-from fuzz.check import TARGETS, check_model, report, shrink
+from fuzz.check import TARGETS, check_model, report, shrink, with_random_choices
 from fuzz.programs import generate
 
 
@@ -17,7 +17,7 @@ def cases(plain, indexed):
 
 @pytest.mark.parametrize(("seed", "target"), cases(160, 8))
 def test_a_random_program_is_right(seed, target):
-    found = report(generate(seed), target)
+    found = report(with_random_choices(generate(seed), seed), target)
     assert found is None, found
 
 

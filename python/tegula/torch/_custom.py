@@ -65,9 +65,9 @@ def custom_op(
 
     backward_name = short_name + "_backward"
     library = _new_library(namespace, short_name, backward_name)
-    operator = Operator(library, short_name, parameters, fields, run_forward, _dynamic(forward))
+    operator = Operator(library, short_name, parameters, fields, run_forward, **_options(forward))
     gradient = Operator(
-        library, backward_name, [*wanted, MASK], gradients, run_backward, _dynamic(backward)
+        library, backward_name, [*wanted, MASK], gradients, run_backward, **_options(backward)
     )
     _autograd.differentiate_by(_autograd.Derivative(operator, gradient))
     _autograd.refuse_backward(gradient)
@@ -177,8 +177,13 @@ def _new_library(namespace: str, name: str, backward_name: str) -> torch.library
     return library
 
 
-def _dynamic(function: Callable[..., Any]) -> bool | None:
-    return getattr(function, "_dynamic", None)
+def _options(function: Callable[..., Any]) -> dict[str, Any]:
+    """Those that `tg.jit` was given. One of Tegula's own ops has none."""
+    return {
+        "dynamic": getattr(function, "_dynamic", None),
+        "order": getattr(function, "_order", "contiguous"),
+        "tune": getattr(function, "_tune", False),
+    }
 
 
 def _run(

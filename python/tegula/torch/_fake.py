@@ -32,6 +32,19 @@ class SymbolicSizes:
         return torch.library.get_ctx().new_dynamic_size()
 
 
+def _example_strides(tensor: torch.Tensor) -> list[int]:
+    """In the tensor's order, and with its broadcasts. Finding those guards a compiled graph."""
+    # It imports SymPy, which an eager call does not need.
+    from torch.fx.experimental.symbolic_shapes import guard_or_false
+
+    strides, dense = [0] * tensor.ndim, 1
+    for dim in reversed(tensor.dim_order()):
+        if not guard_or_false(tensor.stride()[dim] == 0):
+            strides[dim] = dense
+            dense *= max(SymbolicSizes.example(tensor.shape[dim]), 1)
+    return strides
+
+
 def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
     """`function` returns new tensors: one, a tuple of several, or None."""
     leaves, nesting = tree_flatten((args, kwargs))
@@ -59,14 +72,19 @@ def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
             return ()
         return returned if isinstance(returned, tuple) else (returned,)
 
+    keeps_order = function._order == "keep"
     described = _core.outline(
         function.__name__,
         body,
         [(tensor.dtype, list(tensor.shape)) for tensor in tensors],
         [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)],
         SymbolicSizes,
+        kept=(function._dynamic, list(map(_example_strides, tensors))) if keeps_order else None,
     )
     results = [
-        torch.empty(shape, dtype=storage_dtype(dtype), device=device) for dtype, shape in described
+        torch.empty_permuted(
+            shape, order or list(range(len(shape))), dtype=storage_dtype(dtype), device=device
+        )
+        for dtype, shape, order in described
     ]
     return results[0] if len(results) == 1 else tuple(results) or None

@@ -9,6 +9,7 @@ from torch._C import DispatchKey, DispatchKeySet
 
 import tegula as tg
 from tegula import _core
+from tegula._jit import Order
 from tegula.torch._fake import fake_results
 from tegula.torch._schema import Parameter, schema_of, signature_of
 
@@ -42,6 +43,8 @@ class Operator:
         fields: Sequence[str],
         body: Callable[[Arguments], Sequence[tg.Tensor | None]],
         dynamic: bool | None = None,
+        order: Order = "contiguous",
+        tune: bool = False,
     ) -> None:
         """`name` may end with an overload's, as in "softmax.out". `body` gives each field."""
         self.library, self.name = library, name
@@ -58,7 +61,7 @@ class Operator:
         self.short_name, _, overload = name.partition(".")
         kernel.__name__ = self.short_name
         kernel.__signature__ = signature_of(parameters)  # type: ignore[attr-defined]
-        self.function = tg.jit(kernel, dynamic=dynamic)
+        self.function = tg.jit(kernel, dynamic=dynamic, order=order, tune=tune)
 
         library.define(name + schema_of(parameters, fields), tags=(torch.Tag.pt2_compliant_tag,))
         packet = getattr(getattr(torch.ops, library.ns), self.short_name)

@@ -71,6 +71,13 @@ TEGULA_INLINE F64 widen(F32 x) {
 }
 TEGULA_INLINE F32 widen(F16 x) { return {_mm256_cvtph_ps(raw(x.bits))}; }
 
+// Both halves of the register get all the words, which a load does by itself.
+TEGULA_INLINE U32 widen_to_high_halves(U16 x) {
+  const __m256i order = _mm256_setr_epi32(0x0100ffff, 0x0302ffff, 0x0504ffff, 0x0706ffff,
+                                          0x0908ffff, 0x0b0affff, 0x0d0cffff, 0x0f0effff);
+  return {(U32::Native)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(raw(x)), order)};
+}
+
 // A byte shuffle stays within each 128-bit half, so narrowing packs the halves and then joins them.
 // `order` lists eight byte numbers, lowest first.
 TEGULA_INLINE U16 pack_words(U32 x, long long order) {
@@ -116,8 +123,43 @@ TEGULA_INLINE U64 read_part(const uint64_t* p, Mask mask) {
           {(Native<uint64_t>)_mm256_maskload_epi64(high, (__m256i)high_half(mask))}};
 }
 
-TEGULA_INLINE void write_part(void* p, U32 x, Mask mask) {
-  _mm256_maskstore_epi32((int*)p, (__m256i)mask.bits, raw(x));
+// Lanes first <= i < last. Masks select pairs of words, so the two at the ends come on their own.
+TEGULA_INLINE U16 read_words(const void* p, int first, int last) {
+  if (first >= last) return U16{};
+  using Words = Native<int16_t>;
+  const Words lane = lane_numbers<int16_t>();
+  const Words low = broadcast(int16_t(first)).v, high = broadcast(int16_t(last - 1)).v;
+  const Words pairs = ((lane & ~1) >= low) & ((lane | 1) <= high);
+  const auto word = [&](int at) {
+    return broadcast(read<int16_t>(lane_address<int16_t>(p, at))).v;
+  };
+  return {(U16::Native)((Words)_mm_maskload_epi32((const int*)p, (__m128i)pairs) |
+                        (word(first) & (lane == low)) | (word(last - 1) & (lane == high)))};
+}
+
+// The first `count` lanes, as a few plain stores: on Zen 3, a masked one takes as long as ten.
+template <class B>
+TEGULA_INLINE void write_first(void* p, Vector<B> x, int64_t count) {
+  if (count == kLanes) return write(p, x.v);
+  __m128i rest;
+  if constexpr (sizeof(B) == 4) {
+    rest = _mm256_castsi256_si128(raw(x));
+  } else {
+    rest = raw(x);
+  }
+  if (count & 4) {
+    __builtin_memcpy(p, &rest, 4 * sizeof(B));
+    if constexpr (sizeof(B) == 4) {
+      rest = _mm256_extracti128_si256(raw(x), 1);
+    } else {
+      rest = _mm_bsrli_si128(rest, 4 * sizeof(B));
+    }
+  }
+  if (count & 2) {
+    __builtin_memcpy(lane_address<B>(p, count & 4), &rest, 2 * sizeof(B));
+    rest = _mm_bsrli_si128(rest, 2 * sizeof(B));
+  }
+  if (count & 1) __builtin_memcpy(lane_address<B>(p, count & 6), &rest, sizeof(B));
 }
 TEGULA_INLINE void write_part(void* p, U64 x, Mask mask) {
   auto* high = (long long*)lane_address<uint64_t>(p, kLanes / 2);

@@ -139,9 +139,9 @@ TEGULA_INLINE F32 tanh(F32 x) {
   return copysign(divide(t, add(t, splat(2.0f))), x);
 }
 
-// Below 1, erf(x) = x + x P(x^2), fitted within 1.4e-9. From there on erf|x| = 1 - exp(Q(|x| - 1)),
-// where Q fits log(erfc) on [1, 4] to give erf within 1.7e-8. The result is within 1.11 ULP,
-// or 1.32 without FMA.
+// Below 1, erf(x) = x + x P(x^2), fitted within 1.4e-9. From there on erf|x| = 1 - Q(|x| - 1)^4,
+// where Q fits the fourth root of erfc on [1, 4] to give erf within 1.1e-8. That takes half as long
+// as an exponential would. The result is within 1.34 ULP, or 1.48 without FMA.
 TEGULA_INLINE F32 erf(F32 x) {
   using namespace detail;
   const F32 one = splat(1.0f);
@@ -150,10 +150,11 @@ TEGULA_INLINE F32 erf(F32 x) {
                                 -0.026853347f, 0.005187162f, -0.0007997853f, 7.806903e-05f);
   const F32 near_zero = multiply_add(size, series, size);
 
-  const F32 log_erfc = polynomial(sub(size, one), -1.8496056f, -2.6389604f, -0.84321296f,
-                                  -0.041062683f, 0.009063397f, -0.001162989f);
-  const Reduced parts = reduce_by_ln2(log_erfc, 127);
-  const F32 near_one = multiply_add(neg(exp_reduced(parts.r)), power_of_two(parts.biased), one);
+  const F32 root =
+      polynomial(sub(size, one), 0.6297695f, -0.41548547f, 0.004325293f, 0.050803535f,
+                 -0.0037111319f, -0.0055169747f, 0.001346616f, 1.494754e-05f, -2.4008597e-05f);
+  const F32 square = mul(root, root);
+  const F32 near_one = multiply_add(neg(square), square, one);
   return copysign(select(lt(size, one), near_zero, near_one), x);
 }
 

@@ -55,10 +55,10 @@ struct Storage<BFloat> {
   using Register = BF16;
   using Image = U16;
   TEGULA_INLINE static BF16 unpack(U16 image) {
-#ifdef TEGULA_AVX512
-    return {widen_to_high_halves(image)};
-#else
+#ifdef TEGULA_GENERIC
     return {{(U32::Native)widen(image).v << 16}};
+#else
+    return {widen_to_high_halves(image)};
 #endif
   }
   TEGULA_INLINE static U16 pack(BF16 x) { return narrow_high_halves(x.bits); }
@@ -143,6 +143,11 @@ TEGULA_INLINE Image<B> read_alternate(const void* p) {
 template <class B>
 TEGULA_OUTLINE Image<B> read_lanes(const void* p, int64_t stride, int64_t first, int64_t last) {
   if (first <= 0 && last >= kLanes) return stride == 1 ? read_all<B>(p) : read_spaced<B>(p, stride);
+#ifdef TEGULA_AVX2
+  if constexpr (sizeof(B) == 2) {
+    if (stride == 1) return read_words(p, clamp_lane(first), clamp_lane(last));
+  }
+#endif
   B lanes[kLanes] = {};
   const int end = clamp_lane(last);
 #pragma GCC unroll 1
@@ -155,6 +160,11 @@ template <class B>
 TEGULA_OUTLINE void write_lanes(void* p, int64_t stride, Image<B> image, int64_t count) {
   if (stride == 1 && count == kLanes) {
     write_all(p, image);
+  } else if (count == kLanes) {
+    B lanes[kLanes];
+    write_all(lanes, image);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) write(lane_address<B>(p, i, stride), lanes[i]);
   } else {
     B lanes[kLanes];
     write_all(lanes, image);
@@ -181,6 +191,10 @@ TEGULA_INLINE detail::Register<T> load(const T* p, int64_t first, int64_t last) 
   if constexpr (kHasMaskedAccess<T>) {
     const auto* bits = reinterpret_cast<const Bits<T>*>(p);
     return Storage<T>::unpack(read_part(bits, lanes_between(first, last)));
+#ifdef TEGULA_AVX2
+  } else if constexpr (sizeof(T) == 2) {
+    return Storage<T>::unpack(read_words(p, clamp_lane(first), clamp_lane(last)));
+#endif
   } else {
     return Storage<T>::unpack(read_lanes<Bits<T>>(p, 1, first, last));
   }
@@ -206,11 +220,19 @@ template <class T>
 TEGULA_INLINE detail::Register<T> load_strided(const T* p, int64_t stride, int64_t first,
                                                int64_t last) {
   using namespace detail;
-  if constexpr (sizeof(T) == 4 && kHasMaskedAccess<T>) {
+  if constexpr ((sizeof(T) == 2 || sizeof(T) == 4) && kHasMaskedAccess<uint32_t>) {
     if (__builtin_constant_p(stride) && stride == 2) {
+      using B = Bits<T>;
       const int begin = 2 * clamp_lane(first), end = 2 * clamp_lane(last) - 1;
-      const T* second = static_cast<const T*>(lane_address<T>(p, kLanes));
-      return pick<0, 2>(load(p, begin, end), load(second, begin - kLanes, end - kLanes));
+      const auto half = [&](int start) __attribute__((always_inline)) {
+        const auto* part = static_cast<const B*>(lane_address<B>(p, start));
+        if constexpr (kHasMaskedAccess<B>) {
+          return read_part(part, lanes_between(begin - start, end - start));
+        } else {
+          return read_lanes<B>(part, 1, begin - start, end - start);
+        }
+      };
+      return Storage<T>::unpack(pick<0, 2>(half(0), half(kLanes)));
     }
   }
   return Storage<T>::unpack(read_lanes<Bits<T>>(p, stride, first, last));
@@ -226,16 +248,24 @@ TEGULA_INLINE void store(T* p, detail::Register<T> x) {
 template <class T>
 TEGULA_INLINE void store(T* p, detail::Register<T> x, int64_t count) {
   using namespace detail;
-  if constexpr (kHasMaskedAccess<T>) {
+  if constexpr (requires { write_first(p, Storage<T>::pack(x), count); }) {
+    write_first(p, Storage<T>::pack(x), count);
+  } else if constexpr (kHasMaskedAccess<T>) {
     write_part(p, Storage<T>::pack(x), lanes_between(0, count));
   } else {
     write_lanes<Bits<T>>(p, 1, Storage<T>::pack(x), count);
   }
 }
 
-template <class T>
+// As a few plain stores: on Zen 3, a masked one takes as long as ten of those.
+template <int Count = 1, class T>
 TEGULA_INLINE void store_first(T* p, detail::Register<T> x) {
-  detail::write(p, first_lane(detail::Storage<T>::pack(x)));
+  const auto image = detail::Storage<T>::pack(x);
+#ifdef TEGULA_AVX512
+  if constexpr (Count > 1) return detail::write_part(p, image, lanes_between(0, Count));
+#endif
+  if constexpr (Count == 1) return detail::write(p, first_lane(image));
+  __builtin_memcpy(static_cast<void*>(p), &image, Count * sizeof(T));
 }
 
 template <class T>
@@ -252,38 +282,30 @@ TEGULA_INLINE void store_strided(T* p, int64_t stride, detail::Register<T> x) {
   write_lanes<Bits<T>>(p, stride, image, kLanes);
 }
 
-// The first `count` lanes, from address_of(lane). A null address skips its lane.
-template <class T, class AddressOf>
-TEGULA_INLINE detail::Register<T> gather(int64_t count, AddressOf address_of) {
-  using B = detail::Bits<T>;
-  B lanes[kLanes];
-  detail::write_all(lanes, detail::Image<B>{});
-#pragma GCC unroll 1
-  for (int64_t i = 0; i < count; ++i) {
-    if (const T* p = address_of(i)) lanes[i] = detail::read<B>(p);
+// Copies `count` elements to memory that they do not overlap, a whole register at a time whatever
+// their width, and at least one. The last store overlaps the one before, so it needs no mask.
+template <class T>
+TEGULA_INLINE void copy_run(T* to, const T* from, int64_t count) {
+  using namespace detail;
+  constexpr int64_t kStep = sizeof(U32) / sizeof(T);
+  const auto move = [&](int64_t at) {
+    write(lane_address<T>(to, at), read<U32::Native>(lane_address<T>(from, at)));
+  };
+  // memcpy writes lines without reading them first. But its call costs more than a short row does,
+  // and on Zen 3 it takes ten times as long if `to` lies a few bytes further into its page.
+  if (count * sizeof(T) >= 2048 && ((uintptr_t)to ^ (uintptr_t)from) % 64 == 0)
+    return (void)__builtin_memcpy(to, from, count * sizeof(T));
+  // A loop that only copied would become that call too.
+  for (int64_t at = 0; at < count - kStep; at += kStep) {
+    move(at);
+    asm("" : "+r"(at));
   }
-  return detail::Storage<T>::unpack(detail::read_all<B>(lanes));
+  move(count - kStep);
 }
 
-// The first `count` lanes, in order, to address_of(lane). A null address skips its lane.
-template <class T, class AddressOf>
-TEGULA_INLINE void scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
-  detail::Bits<T> lanes[kLanes];
-  detail::write_all(lanes, detail::Storage<T>::pack(x));
-#pragma GCC unroll 1
-  for (int64_t i = 0; i < count; ++i) {
-    if (T* p = address_of(i)) detail::write(p, lanes[i]);
-  }
-}
-
-// Lane i is value_of(i).
-template <class T, class ValueOf>
-TEGULA_INLINE detail::Register<T> generate(ValueOf value_of) {
-  T lanes[kLanes];
-#pragma GCC unroll 1
-  for (int64_t i = 0; i < kLanes; ++i) lanes[i] = value_of(i);
-  return load(lanes);
-}
+// For elements that are only moved.
+TEGULA_INLINE Half* as_halves(BFloat* p) { return reinterpret_cast<Half*>(p); }
+TEGULA_INLINE const Half* as_halves(const BFloat* p) { return reinterpret_cast<const Half*>(p); }
 
 // Into the L2 cache: in L1 the next row would push out the one being worked on. Never faults.
 TEGULA_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }

@@ -7,6 +7,13 @@
 
 namespace tegula::simd {
 
+// floor_div(a, b), without dividing if that is `guess` or the next number.
+TEGULA_INLINE int64_t floor_div_near(int64_t a, int64_t b, int64_t guess) {
+  const int64_t rest = a - guess * b;
+  if (__builtin_expect(rest < 0 || rest - b >= b || b <= 0, 0)) return floor_div(a, b);
+  return rest < b ? guess : guess + 1;
+}
+
 // A run of `length` lanes. Those from `first` to `last`, counted from its start, have a source.
 struct Piece {
   int64_t length, first, last;
@@ -31,6 +38,14 @@ TEGULA_INLINE Mask mask_of_pieces(int64_t count, PieceAt piece_at) {
     mask = bit_or(mask, lanes_between(first, last));
   });
   return mask;
+}
+
+// Lane i of the first `count` is before[i] if i < seam, and otherwise after[i].
+template <class T>
+TEGULA_INLINE detail::Register<T> load_two_pieces(const T* before, const T* after, int64_t seam,
+                                                  int64_t count) {
+  const int64_t first = min(seam, count);
+  return select(lanes_between(0, first), load(before, 0, first), load(after, first, count));
 }
 
 // A run starts at address_of(lane), and goes on by `step`.

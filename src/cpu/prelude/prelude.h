@@ -26,8 +26,11 @@
 // Last, since they build on all of the above.
 #include "atomic.h"
 #include "faults.h"
+#include "gather.h"
 #include "matmul.h"
+#include "patterns.h"
 #include "pieces.h"
 #include "reduce.h"
-#include "scan_sort.h"
+#include "scan.h"
+#include "sort.h"
 #include "transposed_copy.h"

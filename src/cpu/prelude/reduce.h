@@ -96,12 +96,29 @@ inline int64_t band_gap(int64_t length) {
   return length <= kBandTurns ? 1 : int64_t{1} << (62 - __builtin_clzll(length - 1));
 }
 
+/// The whole tree in registers, for 1 to kBandTurns elements.
+template <typename By, typename V>
+class FewLanes {
+ public:
+  explicit FewLanes(V identity) : even_(identity), odd_(identity) {}
+
+  /// The first needs no identity, since it meets `odd_` in the end.
+  void add(int turn, V elements) {
+    V& half = turn % 2 != 0 ? odd_ : even_;
+    half = turn == 0 ? elements : By::join(elements, half);
+  }
+  V total() const { return By::join(odd_, even_); }
+
+ private:
+  V even_, odd_;
+};
+
 /// The tree's lanes in memory, one V each. Its SIMD lanes are separate reductions: neighbouring
 /// columns, or just lane 0 for the results of a row's chunks.
 template <typename By, typename V>
 class StoredLanes {
  public:
-  /// `memory` holds kTreeLanes rows of `columns` elements, rounded up to whole vectors.
+  /// `memory` holds `columns` elements, rounded up to whole vectors, for each lane that is used.
   StoredLanes(V identity, void* memory, int64_t columns)
       : identity_(identity),
         slots_(static_cast<V*>(memory)),
@@ -132,17 +149,36 @@ class StoredLanes {
     slot(i, column) = band.is_short ? By::join(band.odd, band.even) : band.even;
   }
 
+  /// Takes the totals of `chunk` as element `i` of `count`. A lone one is left where it is.
+  void take(int64_t i, int64_t count, StoredLanes& chunk) {
+    if (count == 1) {
+      *this = chunk;
+      is_whole_chunk_ = true;
+    } else {
+      add_totals(*this, i, chunk);
+    }
+  }
+
   /// Ends all the reductions, after `length` elements. A lane that took nothing is skipped, since
   /// joining the identity changes no bit.
   void fold(int64_t length) {
-    if (length != 1) fold_slots(slots_, min(length, kTreeLanes), pitch_, identity_);
+    if (is_whole_chunk_) return;
+    has_two_left_ = length == 2 ||
+                    (length != 1 && fold_slots(slots_, min(length, kTreeLanes), pitch_, identity_));
   }
 
-  V total(int64_t column) { return slot(0, column); }
+  V total(int64_t column) {
+    return has_two_left_ ? By::join(slot(1, column), slot(0, column)) : slot(0, column);
+  }
 
  private:
-  /// Two levels of the tree at a time, since storing is the slow part.
-  [[gnu::noinline]] static void fold_slots(V* slots, int64_t lanes, int64_t pitch, V identity) {
+  [[gnu::noinline]] static void add_totals(StoredLanes to, int64_t i, StoredLanes from) {
+    for (int64_t column = 0; column < to.pitch_ * kLanes; column += kLanes)
+      to.add(i, column, from.total(column));
+  }
+
+  /// Two levels of the tree at a time, since storing is the slow part. True if that leaves two.
+  [[gnu::noinline]] static bool fold_slots(V* slots, int64_t lanes, int64_t pitch, V identity) {
     for (int64_t k = 0; lanes <= 0 && k < pitch; ++k) slots[k] = identity;
     while (lanes > 2) {
       const int64_t quarter = int64_t{1} << (62 - __builtin_clzll(lanes - 1));
@@ -153,8 +189,7 @@ class StoredLanes {
       for (int64_t k = 0; k < step; ++k) slots[k] = By::join(pair(k + step), pair(k));
       lanes = quarter;
     }
-    for (int64_t k = 0; lanes == 2 && k < pitch; ++k)
-      slots[k] = By::join(slots[pitch + k], slots[k]);
+    return lanes == 2;
   }
 
   V before(int64_t i, int64_t column) { return i < kTreeLanes ? identity_ : slot(i, column); }
@@ -168,6 +203,7 @@ class StoredLanes {
   V identity_;
   V* slots_;
   int64_t pitch_;
+  bool has_two_left_ = false, is_whole_chunk_ = false;
 };
 
 }  // namespace tegula::simd

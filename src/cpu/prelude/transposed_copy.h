@@ -4,6 +4,7 @@
 
 #include "load_store.h"
 #include "reduce.h"
+#include "thin_transpose.h"
 #include "transpose.h"
 
 namespace tegula::simd {
@@ -60,14 +61,21 @@ template <class B>
 TEGULA_OUTLINE void copy_transposed_bits(B* out, int64_t out_step, const B* in, int64_t in_step,
                                          int64_t rows, int64_t columns) {
   constexpr int kSide = kSquareSide<B>;
+  // A side as short as the three colours of a picture would leave most of each square empty.
+  constexpr int kShortest = kHasQuads<B> || kSide < 8 ? kSide : 8;
+  if (columns < kShortest && columns <= rows)
+    return join_lines(out, out_step, in, in_step, columns, rows);
+  if (rows < kShortest) return part_lines(out, out_step, in, in_step, rows, columns);
   // No hardware prefetcher follows so many rows. Past the end of this tile lies the next.
   constexpr int kAhead = 64;
   alignas(64) B square[kSide][kSide], turned[kSide][kSide];
-  for (int64_t j = 0; j < columns; j += kSide) {
-    for (int64_t i = 0; i < rows; i += kSide) {
+  // The last square along each side overlaps the one before, if there is one.
+  const int64_t height = min(rows, kSide), width = min(columns, kSide);
+  for (int64_t left = 0; left < columns; left += kSide) {
+    for (int64_t top = 0; top < rows; top += kSide) {
+      const int64_t i = min(top, rows - height), j = min(left, columns - width);
       const B* from = in + (j * in_step + i);
       B* to = out + (i * out_step + j);
-      const int64_t height = min(rows - i, kSide), width = min(columns - j, kSide);
       for (int64_t k = 0; k < width; ++k) prefetch(lane_address<B>(from, kAhead + k, in_step));
       for (int64_t k = 0; k < height; ++k) prefetch(lane_address<B>(to + k * out_step, kAhead));
       if (height == kSide && width == kSide) {

@@ -168,7 +168,13 @@ TEGULA_INLINE auto as(Pair<From> x) {
 
 // The low 32 bits of each lane.
 TEGULA_INLINE U32 narrow(U64 x) {
+#ifdef TEGULA_AVX2
+  // g++ 12 would take two slow permutations and a blend.
+  const __m256 halves = _mm256_shuffle_ps((__m256)x.low.v, (__m256)x.high.v, 0b10001000);
+  return {(U32::Native)_mm256_permute4x64_pd((__m256d)halves, 0b11011000)};
+#else
   return pick<0, 2>(U32{(U32::Native)x.low.v}, U32{(U32::Native)x.high.v});
+#endif
 }
 
 TEGULA_INLINE int clamp_lane(int64_t lane) {

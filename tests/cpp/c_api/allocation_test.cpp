@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "../sandbox.h"
-#include "runtime/allocator.h"
+#include "resources/allocator.h"
 #include "tegula/c_api.h"
 #include "tegula/tegula.h"
 

@@ -190,6 +190,59 @@ void check_extension() {
   for (T value : narrow) EXPECT_EQ(value, T(0x1234f6f8));
 }
 
+// Each access ends at the last element of a page, before one that faults.
+template <class T, int... I>
+void check_fixed_patterns(detail::Indices<I...> /*lanes*/) {
+  Reserved memory(2 * Reserved::page_bytes());
+  T* const end = reinterpret_cast<T*>(memory.open_page(0) + Reserved::page_bytes());
+  // The element that lies k before the end is k.
+  for (int k = 1; k <= 5 * kLanes; ++k) end[-k] = T(k);
+  const auto expect = [](auto value, auto wanted) {
+    T lanes[kLanes];
+    store(lanes, value);
+    for (int lane = 0; lane < kLanes; ++lane) EXPECT_EQ(lanes[lane], T(wanted(lane))) << lane;
+  };
+  expect(load_runs<T>(Run<3, (I % 3)...>{end - 3}), [](int i) { return 3 - i % 3; });
+  expect(load_runs<T>(Run<kLanes - 1, (I == 0 ? 0 : I - 1)...>{end - (kLanes - 1)}),
+         [](int i) { return kLanes - std::max(i, 1); });
+  expect(load_runs<T>(Run<kLanes, (I % 3 == 0 ? I : -1)...>{end - kLanes},
+                      Run<1, (I % 3 == 1 ? 0 : -1)...>{end - 1},
+                      Run<2, (I % 3 == 2 ? I % 2 : -1)...>{end - 2}),
+         [](int i) { return i % 3 == 0   ? kLanes - i
+                            : i % 3 == 1 ? 1
+                                         : 2 - i % 2; });
+  expect(select(mask_of<0b101>(), lanes_of<T, (I + 1)...>(), splat(T(0))),
+         [](int i) { return i == 0 || i == 2 ? i + 1 : 0; });
+  expect(gather_first<3, T>([&](int64_t i) { return end - 3 + i; }),
+         [](int i) { return i < 3 ? 3 - i : 3; });
+  for (int seam = 1; seam <= kLanes; ++seam) {
+    expect(load_two_pieces(end - seam, end - 2 * kLanes, seam, kLanes),
+           [&](int i) { return (i < seam ? seam : 2 * kLanes) - i; });
+    expect(load_strided(end - 2 * seam + 1, 2, 0, seam),
+           [&](int i) { return i < seam ? 2 * (seam - i) - 1 : 0; });
+  }
+
+  T copy[5 * kLanes] = {};
+  copy_run(copy, end - (4 * kLanes + 1), 4 * kLanes + 1);
+  for (int k = 0; k < 5 * kLanes; ++k) EXPECT_EQ(copy[k], T(std::max(4 * kLanes + 1 - k, 0)));
+  store_first<3>(end - 3, splat(T(0)));
+  for (int k = 1; k <= 4; ++k) EXPECT_EQ(end[-k], T(k == 4 ? 4 : 0));
+}
+
+TEST(LoadStore, FixedPatternsStayWithinTheirRuns) {
+  constexpr detail::IndicesOf<float> kAll;
+  check_fixed_patterns<uint8_t>(kAll);
+  check_fixed_patterns<int16_t>(kAll);
+  check_fixed_patterns<float>(kAll);
+  check_fixed_patterns<int64_t>(kAll);
+}
+
+TEST(LoadStore, OneNegativeIndexIsSeenInAnyLane) {
+  EXPECT_TRUE(none_negative(ramp(0, int64_t{1} << 31)));
+  for (int lane = 0; lane < kLanes; ++lane)
+    EXPECT_FALSE(none_negative(generate<int64_t>([&](int64_t i) { return i == lane ? -1 : 0; })));
+}
+
 TEST(LoadStore, NarrowIntegersExtendAndTruncate) {
   check_extension<int8_t>();
   check_extension<uint8_t>();

@@ -236,7 +236,7 @@ def test_what_eager_refuses_raises_with_the_line_of_the_model(function):
 @pytest.mark.parametrize(
     "settings, message",
     [
-        ({"options": {"stict": True}}, "no option 'stict'; it has strict and libraries"),
+        ({"options": {"stict": True}}, "no option 'stict'; it has strict, libraries, tune"),
         ({"options": {"strict": "yes"}}, "'strict' must be True or False"),
         ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
     ],

@@ -241,6 +241,14 @@ def test_a_custom_op_and_its_replacement():
         assert_same(define()(x.to("tegula")), x * factor)
 
 
+def test_a_custom_op_keeps_the_dim_order_if_its_function_does():
+    x = torch.randn(2, 3, 4).permute(2, 0, 1)
+    forward, backward = tg.jit(lambda x: x * 2, order="keep"), tg.jit(lambda dy: dy * 2)
+    result = tegula.torch.custom_op("device_tests::kept", forward, backward)(x.to("tegula"))
+    assert_same(result, x * 2)
+    assert result.stride() == x.stride()
+
+
 def test_a_custom_op_follows_python_state():
     x, factors = torch.randn(5), [2]
     forward, backward = tg.jit(lambda x: x * factors[0]), tg.jit(lambda dy: dy)

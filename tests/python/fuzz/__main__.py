@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from . import programs, tile_programs
-from .check import TARGETS, report
+from .check import TARGETS, report, with_random_choices
 
 KINDS = {"tensor": programs, "tile": tile_programs}
 
@@ -27,7 +27,7 @@ seeds, failures, refusals = range(options.first, options.first + options.count),
 kinds = [KINDS[options.only]] if options.only else KINDS.values()
 for done, (seed, kind) in enumerate(itertools.product(seeds, kinds), 1):
     target = options.targets[seed % len(options.targets)]
-    found = report(kind.generate(seed), target, not options.no_compile)
+    found = report(with_random_choices(kind.generate(seed), seed), target, not options.no_compile)
     # Tiles are ragged at random, so a few programs look like running results that lose data.
     if found and "hold successive tiles" in found:
         refusals += 1

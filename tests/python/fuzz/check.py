@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import re
 from unittest import mock
 
@@ -78,11 +79,23 @@ def check_reference(program, expected, arguments):
         assert_same(argument, arguments[name], f"the argument {name}")
 
 
+def with_random_choices(program, seed):
+    """Two programs in three get random schedules, and every other keeps its arguments' orders."""
+    draw = random.Random(seed)
+    return dataclasses.replace(
+        program,
+        order=draw.choice(["contiguous", "keep"]),
+        schedule_seed=draw.choice([None, seed, seed]),
+    )
+
+
 def verify(program, target):
-    if target == "cuda":
-        on_gpu(program.function().verify, *program.arguments().values())
-    else:
-        with mock.patch.dict(os.environ, TEGULA_ISA=target):
+    seed = "" if program.schedule_seed is None else str(program.schedule_seed)
+    isa = "" if target == "cuda" else target
+    with mock.patch.dict(os.environ, TEGULA_ISA=isa, TEGULA_SCHEDULE_SEED=seed):
+        if target == "cuda":
+            on_gpu(program.function().verify, *program.arguments().values())
+        else:
             program.function().verify(**program.arguments())
 
 

@@ -68,6 +68,9 @@ class Program:
     """Whether the whole of it runs on the NumPy model, so that its lines need no twins."""
     region: str | None = None
     """A statement that runs its body once, to put all lines in."""
+    order: str = "contiguous"
+    schedule_seed: int | None = None
+    """Makes the compiler's choices at random."""
 
     def function_source(self):
         lines = [*self.lines, Line(None, f"return [{', '.join(self.outputs)}]")]
@@ -94,7 +97,7 @@ class Program:
     def function(self):
         namespace = {"tg": tg}
         exec(compile(self.function_source(), "<fuzz>", "exec"), namespace)
-        return tg.jit(namespace["f"], dynamic=self.dynamic)
+        return tg.jit(namespace["f"], dynamic=self.dynamic, order=self.order)
 
     def arguments(self):
         made = {}
@@ -104,7 +107,11 @@ class Program:
 
     def __str__(self):
         inputs = "\n".join(f"{name} = {code}" for name, code in self.inputs.items())
-        return f"{inputs}\n@tg.jit(dynamic={self.dynamic})\n{self.function_source()}"
+        seed = (
+            "" if self.schedule_seed is None else f"# TEGULA_SCHEDULE_SEED={self.schedule_seed}\n"
+        )
+        decorator = f"@tg.jit(dynamic={self.dynamic}, order={self.order!r})"
+        return f"{seed}{inputs}\n{decorator}\n{self.function_source()}"
 
 
 class Generator:

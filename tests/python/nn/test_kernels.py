@@ -25,7 +25,7 @@ def test_a_row_operator_is_one_kernel(case):
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.name in SUMS_ACROSS_ROWS], ids=str)
 def test_one_kernel_of_a_backward_reads_dy_and_x(case):
-    call = case.call((256, *case.shape[1:]))
+    call = case.call((8192, *case.shape[1:]))
     plan = call.jitted(dynamic=False).compile(call.arguments)
     reads = re.findall(r" reads .*", plan.explain())
     # In training, dx needs sums over the whole batch first. dmask sums other dims than dbias does.

@@ -119,6 +119,7 @@ REDUCTIONS = {
 MOVES = {
     **each("arange", "2, 29, 3"),
     **each("permute", "x, (1, 0)"),
+    "with_dim_order": Row("x, (1, 0)", "x.T.contiguous().T"),
     **each("transpose", "x, 0, 1"),
     **each("unsqueeze", "x, 0"),
     **each("squeeze", "x[None]"),

@@ -151,3 +151,37 @@ def test_gathers_fuse_into_their_consumers():
 
     for function in (embed_and_normalize, cross_entropy):
         assert kernel_count(function, random("float32", (50, 64)), indices_below(50, 50)) == 1
+
+
+def test_a_gather_of_a_computed_tensor_sees_it_as_it_was_made(target):
+    def picked(x, bias, i, m):
+        probabilities, shifted, stale = tg.softmax(x, 1), tg.exp(x.T + bias[:, None]), x + 1
+        results = tg.gather(probabilities, 1, i), tg.index_select(shifted, 0, i[:, 0], mask=m)
+        x *= 2
+        return *results, tg.gather(stale, 1, i)
+
+    x, bias = random("float32", (20, 300)) / 8, random("float32", (300,)) / 8
+    i, m = indices_below(300, (20, 2)), np.arange(20) % 3 > 0
+    powers = np.exp(x.astype(np.float64))
+    expected = (
+        np.take_along_axis(powers / powers.sum(1, keepdims=True), i, 1),
+        (powers * np.exp(bias.astype(np.float64))).T[i[:, 0]] * m[:, None],
+        np.take_along_axis(x + 1, i, 1),
+    )
+    function = tg.jit(lambda given: picked(*(given[name] for name in "xbim")))
+    results = target.call(function, {"x": x, "b": bias, "i": i, "m": m})
+    for result, wanted in zip(results, expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-5)
+
+
+def test_gathers_of_a_blend_of_gathers(target):
+    def resampled(x, i, j, m):
+        blend = tg.index_select(x, 1, i, mask=m) * 2 + tg.index_select(x, 1, j) + 1
+        return tg.index_select(blend, 0, j, mask=m) - tg.index_select(blend, 0, i)
+
+    x, m = random("float32", (30, 30, 16)), np.arange(7) % 3 > 0
+    i, j = indices_below(30, (2, 7))
+    blend = x[:, i] * m[:, None] * np.float32(2) + x[:, j] + np.float32(1)
+    function = tg.jit(lambda given: resampled(*(given[name] for name in "xijm")))
+    result = target.call(function, {"x": x, "i": i, "j": j, "m": m})
+    np.testing.assert_array_equal(result, blend[j] * m[:, None, None] - blend[i])

@@ -57,6 +57,38 @@ def test_a_rows_bits_depend_on_nothing_else(target, threads):
         np.testing.assert_array_equal(y, results[0][: len(y)])
 
 
+def in_scan_order(x):
+    """The sums of each row, rounded in the order of docs/numerics.md."""
+    sums = np.empty_like(x)
+    for start in range(0, x.shape[-1], 32):
+        chunk = np.cumsum(x[..., start : start + 32], -1)
+        sums[..., start : start + 32] = chunk + sums[..., start - 1 : start] if start else chunk
+    return sums
+
+
+@pytest.mark.every_isa
+def test_the_order_holds_in_every_layout(target):
+    codes = [
+        "tg.cumsum(x, 2)",
+        "tg.cumsum(columns, 1).permute(0, 2, 1)",
+        "tg.cumsum(-wide, 2)",
+        "y = tg.clone(columns); y[...] = tg.cumsum(y, 1); y",
+        "tg.cumsum(columns, 1)",
+    ]
+    shapes = [(2, 19, 77)]
+    if not target.is_simulated:
+        shapes += [(3, 5, 3), (2, 9, 32), (1, 2, 1125), (1, 1100, 33)]
+    for shape in shapes:
+        x = random("float32", shape)
+        x[0, 0] = -0.0
+        wide = random("float64", shape)
+        sums = in_scan_order(x)
+        turned = sums.transpose(0, 2, 1)
+        expected = dict(zip(codes, [sums, sums, in_scan_order(-wide), turned, turned], strict=True))
+        arguments = {"x": x, "wide": wide, "columns": x.transpose(0, 2, 1).copy()}
+        check(Fenced(target), expected, arguments, dynamic=True)
+
+
 def test_a_ragged_tile_and_a_scan_in_place(target):
     x = random("int64", (9, 50))
     expected = {

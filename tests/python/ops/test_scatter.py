@@ -34,6 +34,53 @@ def test_many_duplicates_on_several_threads(target, threads):
     check_loops(target, cases, {"x": x, "rows": rows, "i": indices_below(45, 1500)}, dynamic=True)
 
 
+def test_duplicates_are_told_apart_in_a_target_far_larger_than_the_writes(target):
+    # A table has 65536 slots, so these differ only in their higher digits.
+    rng = np.random.default_rng(0)
+    size = 18 << 16
+    i = rng.integers(0, 3, 200) + (rng.integers(0, 18, 200) << 16)
+    keep = random("bool", 200)
+    last, totals = np.zeros(size, np.uint8), np.zeros(size, np.float16)
+    for position in np.flatnonzero(keep):
+        last[i[position]] = position
+        totals[i[position]] += 1
+
+    def write(x, y, i, keep):
+        tg.index_put_(x, [i], tg.arange(200).to(tg.uint8), mask=keep)
+        tg.index_add_(y, 0, i, tg.ones(200, dtype=tg.float16), mask=keep)
+
+    arguments = {"x": np.zeros_like(last), "y": np.zeros_like(totals), "i": i, "keep": keep}
+    target.call(tg.jit(lambda a: write(a["x"], a["y"], a["i"], a["keep"])), arguments)
+    np.testing.assert_array_equal(arguments["x"], last)
+    np.testing.assert_array_equal(arguments["y"], totals)
+
+
+def test_workspace_follows_the_writes_and_not_the_target(tmp_path):
+    @tg.jit(dynamic=True)
+    def add(x, i, terms):
+        tg.index_add_(x, 0, i, terms)
+
+    i, terms = np.arange(100) % 5, np.ones(100, np.float16)
+    add(np.zeros(5, np.float16), i, terms)
+    plan = add.compile(np.zeros(1000, np.float16), i, terms)
+    # The file is all holes. Anything else of its size would not fit in memory.
+    vast = np.asarray(np.memmap(tmp_path / "vast", np.float16, "w+", shape=1 << 38))
+    for run in (add, plan):
+        run(vast, i << 35, terms)
+    assert vast[:: 1 << 35].tolist() == [40] * 5 + [0] * 3
+    (tmp_path / "vast").unlink()
+
+
+def test_a_loop_whose_state_is_never_used_costs_no_kernel():
+    def unused(x):
+        state = tg.clone(x)
+        for _ in tg.loop(x.shape[0]):
+            state += tg.sum(state)
+        return x + 1
+
+    assert kernel_count(unused, np.ones((3, 4))) == 1
+
+
 def test_dims_joins_and_masks(target):
     cases = [
         "tg.scatter(x, 0, i, y)",

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -52,6 +54,57 @@ def test_dims_and_algorithms(target):
         ("tg.sort(x[0, 0, 0])", "x[0, 0, 0], np.int64(0)"),
     ]
     check_loops(target, cases, {"x": with_ties("float32", (2, 37, 3)), "offset": 2**40})
+
+
+def hard_rows(length):
+    """Rows that a bound on the best does not thin out as it does a random one."""
+    steps = np.arange(length)
+    noise = random("float32", length)
+    masked = np.where(steps % 997 == 3, noise, -np.inf)
+    periodic = [steps % period * 8 + noise for period in (2, 16)]
+    rows = [noise, steps, -steps, steps * 0, steps % 3, masked, *periodic]
+    return np.stack([*rows, with_ties("float32", length)]).astype(np.float32)
+
+
+@pytest.mark.every_isa
+def test_the_best_of_rows_that_rise_fall_or_repeat(target):
+    x = hard_rows(150 if target.is_simulated else 1501)
+    cases = ["tg.topk(x, 20)", "tg.topk(-x, 70, largest=False)", "tg.topk(wide, 1)"]
+    cases += ["tg.topk(wide, 20)", "tg.topk(whole, 9, largest=False)", "tg.topk(columns, 20, 0)"]
+    whole = np.clip(np.nan_to_num(x), -1e9, 1e9).astype(np.int64)
+    arguments = {"x": x, "wide": x.astype(np.float64), "whole": whole, "columns": x.T.copy()}
+    check_loops(target, cases, arguments)
+
+
+def test_a_long_row_is_cut_into_chunks(target, threads):
+    threads(2)
+    x = hard_rows(4099)[[1, 3, 8]] if target.is_simulated else hard_rows(70001)[[0, 1, 3, 8]]
+    check_loops(target, ["tg.topk(x, 50)"], {"x": x})
+
+
+def sorted_shapes(capfd, monkeypatch, function, x):
+    monkeypatch.setenv("TEGULA_DEBUG", "3")
+    tg.jit(function).compile(x)
+    chosen = capfd.readouterr().err.split("after expand_selections:")[1].split("after ")[0]
+    return re.findall(r"(\w+\[.*\]) = sort", chosen)
+
+
+def test_how_the_best_are_found(capfd, monkeypatch):
+    def shapes(length, k):
+        x = np.zeros(length, np.float32)
+        return sorted_shapes(capfd, monkeypatch, lambda x: tg.topk(x, k).indices, x)
+
+    assert shapes(64, 4) == []
+    assert shapes(1000, 50) == ["uint64[50]"]
+    assert shapes(151936, 50) == ["uint64[8, 50]", "uint64[50]"]
+
+
+def test_the_values_of_an_argument_keep_their_bits():
+    bits = np.uint32([0x7FC00001, 0x80000000, 0xFFC12345, 0, 0x3F800000])
+    f = tg.jit(lambda x: (tg.sort(x).values, tg.topk(x, 4).values))
+    rising, best = (values.view(np.uint32) for values in f(bits.view(np.float32)))
+    np.testing.assert_array_equal(rising, bits[[1, 3, 4, 0, 2]])
+    np.testing.assert_array_equal(best, bits[[0, 2, 4, 1]])
 
 
 def test_tiles_and_short_valid_extents(target):

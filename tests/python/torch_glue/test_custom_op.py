@@ -212,3 +212,26 @@ def test_functions_are_held_to_the_schema():
     y = custom_op("tests::broken", tg.jit(lambda a, b: a), passes_on)(x.requires_grad_(), x)
     with pytest.raises(tg.InvalidTypeError, match=r"or None for each of \(da, db\)"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_dim_orders_are_the_same_for_fake_and_real_tensors(batch):
+    @tg.jit(order="keep")
+    def forward(x, bias):
+        y = bias + x
+        return y, y.flatten(0, 1), tg.with_dim_order(x, (3, 2, 1, 0))
+
+    op = custom_op(
+        "tests::ordered", forward, tg.jit(lambda dy: (dy, None)), results=("y", "flat", "reversed")
+    )
+    x = random(batch, 3, 4, 5).detach().contiguous(memory_format=torch.channels_last)
+    bias = random(3, 1, 1).detach()
+    real = op(x, bias)
+    assert torch.equal(real[0], bias + x)
+    assert [each.dim_order() for each in real[::2]] == [(0, 2, 3, 1), (3, 2, 1, 0)]
+    for given in (x, x.contiguous(), x[:, :, ::2], x[:1].expand(2, -1, -1, -1)):
+        meta = torch.empty_strided(given.shape, given.stride(), dtype=x.dtype, device="meta")
+        fake = op(meta, bias.to("meta"))
+        assert [each.stride() for each in fake] == [each.stride() for each in op(given, bias)]
+    traced = compiled(lambda x, bias: op(x, bias)[0].stride())
+    assert traced(x, bias) == real[0].stride()

@@ -18,7 +18,7 @@ from tegula.torch.backend.eager import eager_on_overlap, eager_until_accepted, f
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.overlap import overlap_test, set_apart
 from tegula.torch.backend.partition import partition
-from tegula.torch.backend.plan import compile_together
+from tegula.torch.backend.plan import compile_together, compile_when_called
 from tegula.torch.backend.saving import split_joint
 from tegula.torch.backend.tracing import Tracing
 from tegula.torch.backend.whole_ops import restore_ops
@@ -79,7 +79,7 @@ def _compile(
     restore_ops(graph.graph)
     module, plans, library_calls, fallbacks = partition(graph, options)
     options.allow(fallbacks)
-    compiled = compile_together(plans)
+    compiled = compile_when_called(plans) if options.tune else compile_together(plans)
     seconds = time.perf_counter() - start
     _report.add(_report.Graph(role, compiled, library_calls, fallbacks, seconds))
     forward = module.forward

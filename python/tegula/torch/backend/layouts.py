@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 
+from tegula.torch._dim_order import dim_order_of, is_dense
 from tegula.torch.backend.sizes import SYMBOLIC
 
 
@@ -44,20 +45,13 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 def layout_of(tensor: torch.Tensor) -> Layout:
     """That of a dense tensor like it."""
-    shape, strides = hints(tensor.shape), hints(tensor.stride())
-    order = sorted(range(len(shape)), key=lambda dim: (-strides[dim], shape[dim] == 1))
-    return Layout(tensor.dtype, tuple(order))
+    return Layout(tensor.dtype, dim_order_of(hints(tensor.shape), hints(tensor.stride())))
 
 
 def has_layout(tensor: torch.Tensor, layout: Layout) -> bool:
     if tensor.dtype != layout.dtype or tensor.ndim != len(layout.order):
         return False
-    shape, strides, dense = hints(tensor.shape), hints(tensor.stride()), 1
-    for dim in reversed(layout.order):
-        if shape[dim] != 1 and strides[dim] != dense:
-            return 0 in shape
-        dense *= shape[dim]
-    return True
+    return is_dense(hints(tensor.shape), hints(tensor.stride()), layout.order)
 
 
 def laid_out(tensor: torch.Tensor, layout: Layout) -> torch.Tensor:

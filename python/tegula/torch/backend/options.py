@@ -11,6 +11,8 @@ class Options(NamedTuple):
     """A fallback is an error."""
     libraries: bool = True
     """An op goes to PyTorch's library where that is faster."""
+    tune: bool = False
+    """As in `tg.jit`."""
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None) -> "Options":
@@ -21,7 +23,7 @@ class Options(NamedTuple):
             if name not in Options._fields:
                 raise tg.InvalidValueError(
                     f"[torch.compile] Tegula has no option {name!r}; it has "
-                    f"{' and '.join(Options._fields)}"
+                    f"{', '.join(Options._fields)}"
                 )
             if not isinstance(value, bool):
                 raise tg.InvalidTypeError(

@@ -9,6 +9,7 @@ import sympy
 import torch
 from torch import fx
 
+from tegula.torch._dim_order import dim_order_of, is_dense
 from tegula.torch._report import Call
 from tegula.torch.backend.draws import KEY, draw_key, replay
 from tegula.torch.backend.options import Options
@@ -35,7 +36,7 @@ def partition(module: fx.GraphModule, options: Options) -> Partitioned:
         placer.place(node)
     while True:
         try:
-            return _Partitioner(module, placer.places).run(nodes)
+            return _Partitioner(module, placer.places, options.tune).run(nodes)
         except _HasGapsError as error:
             node = error.node
             if node.target is operator.getitem:
@@ -53,17 +54,12 @@ class _HasGapsError(Exception):
         self.node = node
 
 
-def restore_dims(tensor: torch.Tensor, places: Sequence[int]) -> torch.Tensor:
-    """Permutes in place, since autograd would forbid later writes to a view."""
-    shape, strides = tensor.shape, tensor.stride()
-    return tensor.as_strided_([shape[dim] for dim in places], [strides[dim] for dim in places])
-
-
 class _Partitioner:
     """Nodes join the open plan until PyTorch needs one of them. So a call that does not depend on
     the plan goes before it, and does not cut it."""
 
-    def __init__(self, module: fx.GraphModule, places: dict[fx.Node, Place]) -> None:
+    def __init__(self, module: fx.GraphModule, places: dict[fx.Node, Place], tune: bool) -> None:
+        self._tune = tune
         self._module, self._places = module, places
         self._sizes = Sizes(module.graph)
         self._graph = fx.Graph()
@@ -165,33 +161,22 @@ class _Partitioner:
             return [self._get_outside(user) for user in node.users]
         if value_of(node) is None:
             return None
-        order, needs_restoring = self._memory_order(node)
-        plan.outputs.append((node, order))
+        plan.outputs.append((node, self._dim_order(node)))
         # Straight after the call, so that the tuple does not keep the other results alive.
         with self._graph.inserting_after(self._calls[plan]):
             item = (self._calls[plan], len(plan.outputs) - 1)
-            output = self._graph.call_function(operator.getitem, item)
-        if not needs_restoring:
-            return output
-        places = [order.index(dim) for dim in range(len(order))]
-        return self._graph.call_function(restore_dims, (output, places))
+            return self._graph.call_function(operator.getitem, item)
 
-    def _memory_order(self, node: fx.Node) -> tuple[list[int], bool]:
-        """The dims from outermost to innermost, as eager has them, and whether that is a change."""
+    def _dim_order(self, node: fx.Node) -> tuple[int, ...]:
+        """As eager has it."""
         tensor = value_of(node)
         shape, strides = self._sizes.examples(tensor.shape), self._sizes.examples(tensor.stride())
-        in_order = list(range(len(shape)))
         if 0 in shape:
-            return in_order, False
-        order = sorted(in_order, key=lambda dim: (-strides[dim], shape[dim] == 1))
-        dense = 1
-        for dim in reversed(order):
-            if shape[dim] != 1 and strides[dim] != dense:
-                raise _HasGapsError(node)
-            dense *= shape[dim]
-        if self._sizes.example(tensor.storage_offset()) != 0:
+            return tuple(range(len(shape)))
+        order = dim_order_of(shape, strides)
+        if not is_dense(shape, strides, order) or self._sizes.example(tensor.storage_offset()) != 0:
             raise _HasGapsError(node)
-        return order, order != in_order
+        return order
 
     def _add_to_plan(self, node: fx.Node) -> None:
         if node.target is operator.getitem:
@@ -203,7 +188,7 @@ class _Partitioner:
             place = device_of(node), stream_of(node)
             if self._open is not None and (self._open.device, self._open.stream) != place:
                 self._close()
-            plan = self._open = self._open or Plan(*place, self._sizes)
+            plan = self._open = self._open or Plan(*place, self._sizes, self._tune)
         self._include(plan, node)
         self._owners[node] = plan
 
@@ -240,7 +225,7 @@ class _Partitioner:
                 arguments[-1] = self._call(plan.stream, _moved, arguments[-1], plan.device)
         arguments += map(self._get_outside, plan.numbers)
         arguments += map(self._get_symbol, plan.symbols())
-        function = self._attribute("plan", plan.function)
+        function = self._attribute("plan", plan.tune_and_call if self._tune else plan.function)
         self._calls[plan] = self._call(plan.stream, function, *arguments)
 
     def _key_for(self, plan: Plan) -> fx.Node:

@@ -31,15 +31,17 @@ class Plan:
     The key is an int64 on the plan's device, and seeds its random numbers if it has any.
     """
 
-    def __init__(self, device: torch.device, stream: int | None, sizes: Sizes) -> None:
+    def __init__(self, device: torch.device, stream: int | None, sizes: Sizes, tune: bool) -> None:
         self.device, self.stream = device, stream
         self.nodes: dict[fx.Node, None] = {}
         self.tensors: dict[fx.Node, None] = {}
         self.numbers: dict[fx.Node, None] = {}
-        self.outputs: list[tuple[fx.Node, list[int]]] = []
+        self.outputs: list[tuple[fx.Node, tuple[int, ...]]] = []
         """Each with the order in which its dims are to lie in memory."""
         self.is_random = False
         self.writes = False
+        self.listing: list[tg.Plan] | None = None
+        """Where `tune_and_call` is yet to put what it compiles."""
         self._sizes = sizes
         self._symbols: set[sympy.Symbol] = set()
 
@@ -47,7 +49,13 @@ class Plan:
             return self._trace(key, arguments)
 
         # Sizes are fixed or tied together just where PyTorch has them so.
-        self.function = tg.jit(graph, dynamic=True)
+        self.function = tg.jit(graph, dynamic=True, tune=tune)
+
+    def tune_and_call(self, *arguments: Any) -> Any:
+        if self.listing is not None:
+            self.listing.append(self.function.compile(*arguments))
+            self.listing = None
+        return self.function(*arguments)
 
     def add(self, node: fx.Node) -> None:
         self.nodes[node] = None
@@ -100,7 +108,7 @@ class Plan:
             args, kwargs = fx.map_arg((node.args, node.kwargs), value)
             with _core.blaming(*_origin_of(node)):
                 values[node] = self._lower(node, args, kwargs, randomness)
-        return _core.unaliased([tg.permute(values[node], order) for node, order in self.outputs])
+        return tuple(tg.with_dim_order(values[node], order) for node, order in self.outputs)
 
     def _tie_sizes(self, values: dict[fx.Node, Any], symbols: dict[sympy.Symbol, Any]) -> None:
         """Adds the symbols that are sizes of `tensors` to `symbols`."""
@@ -143,6 +151,14 @@ def _origin_of(node: fx.Node) -> tuple[str, str, int]:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     file, line = frames[-1] if frames else ("", 0)
     return str(node.target), file, int(line)
+
+
+def compile_when_called(plans: Sequence[Plan]) -> list[tg.Plan]:
+    """Tuning needs data, so the list is empty until then."""
+    listing: list[tg.Plan] = []
+    for plan in plans:
+        plan.listing = listing
+    return listing
 
 
 def compile_together(plans: Sequence[Plan]) -> list[tg.Plan]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import tegula as tg
-from tegula import Tensor
+from tegula import Tensor, _core
 from tegula.torch.lowering.operands import (
     convert,
     element_count,
@@ -17,11 +17,16 @@ from tegula.torch.lowering.operands import (
 _MOST_COLUMNS = 256
 
 
+def _adds_in_order(x: Tensor) -> bool:
+    """A CPU's scatters do. Those of halves would take more passes than sorting does."""
+    return _core.is_tracing_for_cpu() and x.dtype in (tg.float32, tg.float64)
+
+
 def added_at(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
     """A copy of `x` with `values` added at `x[tuple(indices)]`, in row-major order."""
     if x.dtype == tg.bool:
         return added_at(convert(x, tg.int64), indices, convert(values, tg.int64)) != 0
-    if not is_float(x):
+    if not is_float(x) or _adds_in_order(x):
         return tg.index_put(x, indices, values, accumulate=True)
     indexed, sliced = x.shape[: len(indices)], x.shape[len(indices) :]
     rows = tg.full((), 0)
@@ -53,4 +58,6 @@ def _add_rows(result: Tensor, rows: Tensor, terms: Tensor) -> None:
 
 def added_along(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     """A copy of `x` with the slices of `values` added to those of `dim` at the 1-D `index`."""
+    if _adds_in_order(x):
+        return tg.index_add(x, dim, index, values)
     return moved(added_at(moved(x, dim, 0), [index], moved(values, dim, 0)), 0, dim)

@@ -49,8 +49,8 @@ def _rows(x: tg.Tensor, start: Any) -> tg.Tensor:
 
 def _heads_inside(shape: Any, dtype: tg.DType, make: Any = tg.empty) -> tg.Tensor:
     """Laid out as PyTorch's results are, with each position's heads side by side."""
-    made: tg.Tensor = make((shape[0], shape[2], shape[1], *shape[3:]), dtype=dtype)
-    return made.transpose(1, 2)
+    made: tg.Tensor = make(shape, dtype=dtype)
+    return tg.with_dim_order(made, (0, 2, 1, 3))
 
 
 @lowers(aten._scaled_dot_product_flash_attention_for_cpu.default)

@@ -19,9 +19,15 @@ def group_norm(
 ) -> tuple[Tensor, ...]:
     """The decomposition needs `as_strided`."""
     rows = tg.reshape(widened(x), (batch, groups, channels // groups, area))
-    mean = tg.mean(rows, (2, 3), keepdim=True)
-    scale = tg.rsqrt(tg.var(rows, (2, 3), keepdim=True, correction=0) + eps)
-    y = (rows - mean) * scale
+
+    def average(terms: Tensor) -> Tensor:
+        """Each channel first: on channels-last data, those sums run side by side."""
+        return tg.sum(tg.sum(terms, 3, keepdim=True), 2, keepdim=True) / (rows.shape[2] * area)
+
+    mean = average(rows)
+    deviation = rows - mean
+    scale = tg.rsqrt(average(deviation * deviation) + eps)
+    y = deviation * scale
     if weight is not None:
         y = y * tg.reshape(weight, (groups, channels // groups, 1))
     if bias is not None:

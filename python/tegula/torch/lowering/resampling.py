@@ -1,4 +1,4 @@
-"""Upsampling and replication padding, a dim at a time, and their gradients."""
+"""Upsampling and replication padding, and their gradients."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -24,6 +24,7 @@ from tegula.torch.lowering.operands import (
 from tegula.torch.lowering.table import UnsupportedError, lowers
 
 Weights = Callable[[Tensor], list[Tensor]]
+Taps = list[tuple[Tensor, Tensor]]
 
 # The parameter of Keys' cubic convolution.
 _A = -0.75
@@ -31,15 +32,24 @@ _A = -0.75
 _SMALL_IMAGE = 128
 
 
-def _read(x: Tensor, dim: int, sources: Tensor) -> Tensor:
-    """The slices at `sources`, or at the nearest edge."""
-    return tg.index_select(x, dim, tg.clamp(sources, 0, x.shape[dim] - 1))
+def _within(sources: Tensor, size: Size) -> Tensor:
+    """`sources`, or the nearest edge."""
+    return tg.clamp(sources, 0, size - 1)
+
+
+def _read(x: Tensor, first: int, sources: Sequence[Tensor]) -> Tensor:
+    """The slices at `sources`, which has a vector for each dim from `first` on. One read for all
+    dims stores nothing on the way, so it is as fast in any layout."""
+    count = len(sources)
+    order = [*range(first, first + count), *range(first), *range(first + count, x.ndim)]
+    grid = [lying_along(at, dim, count) for dim, at in enumerate(sources)]
+    return tg.permute(tg.index(tg.permute(x, order), grid), [*map(order.index, range(x.ndim))])
 
 
 def _returned(grad: Tensor, dim: int, size: Size, sources: Tensor) -> Tensor:
-    """The transpose of `_read`."""
+    """The transpose of `_read` along one dim."""
     zeros = filled(resized(grad.shape, dim, size), 0, grad.dtype)
-    return added_along(zeros, dim, tg.clamp(sources, 0, size - 1), grad)
+    return added_along(zeros, dim, _within(sources, size), grad)
 
 
 def _step(size: Size, count: Size, scale: Sequence[float | None], dtype: tg.DType) -> Tensor:
@@ -62,10 +72,12 @@ def _nearest_sources(
 
 def nearest(offset: float, x: Tensor, counts: Sequence[Size], *scales: Any) -> Tensor:
     is_small = len(counts) == 2 and counts[0] + counts[1] <= _SMALL_IMAGE
-    for dim, count in enumerate(counts, 2):
-        sources = _nearest_sources(offset, x.shape[dim], count, scales[dim - 2 :], is_small)
-        x = _read(x, dim, sources)
-    return x
+    sources = [
+        _within(_nearest_sources(offset, size, count, scales[dim:], is_small), size)
+        for dim, (size, count) in enumerate(zip(x.shape[2:], counts, strict=True))
+    ]
+    tg.depend(sources)
+    return _read(x, 2, sources)
 
 
 def nearest_backward(
@@ -102,7 +114,7 @@ def _taps(
     align_corners: bool,
     scale: Sequence[Any],
     dtype: tg.DType,
-) -> list[tuple[Tensor, Tensor]]:
+) -> Taps:
     """The sources of the outputs along one dim, each with its weight."""
     place = convert(positions(count), dtype)
     if align_corners:
@@ -121,15 +133,26 @@ def _taps(
     return [(first + step * spacing, weight) for step, weight in enumerate(weights)]
 
 
+def _blended(x: Tensor, dim: int, taps: Taps) -> Tensor:
+    terms = [widened(_read(x, dim, [at])) * lying_along(weight, dim, x.ndim) for at, weight in taps]
+    return reduce(add, terms)
+
+
 def interpolation(
     weights_at: Weights, x: Tensor, counts: Sequence[Size], align_corners: bool, *scales: Any
 ) -> Tensor:
     if not is_float(x):
         raise UnsupportedError("PyTorch interpolates bytes in a fixed-point format of its own")
-    total = widened(x)
-    for dim, count in enumerate(counts, 2):
-        taps = _taps(weights_at, x.shape[dim], count, align_corners, scales[dim - 2 :], total.dtype)
-        total = reduce(add, [_read(total, dim, at) * lying_along(w, dim, x.ndim) for at, w in taps])
+    taps = []
+    for dim, (size, count) in enumerate(zip(x.shape[2:], counts, strict=True)):
+        along = _taps(weights_at, size, count, align_corners, scales[dim:], widened(x).dtype)
+        taps.append([(_within(at, size), weight) for at, weight in along])
+    tg.depend([table for along in taps for tap in along for table in tap])
+    # The last dim goes first: it is the costly one, and is then read for the fewest rows. The
+    # compiler joins the steps where that is faster.
+    total = x
+    for dim in reversed(range(len(taps))):
+        total = _blended(total, 2 + dim, taps[dim])
     return convert(total, x.dtype)
 
 
@@ -150,9 +173,10 @@ def interpolation_backward(
 
 
 def replication_pad(x: Tensor, amounts: Sequence[Size]) -> Tensor:
-    for pair, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
-        x = _read(x, -1 - pair, positions(x.shape[-1 - pair] + before + after) - before)
-    return x
+    first = x.ndim - len(amounts) // 2
+    sides = zip(x.shape[first:], amounts[-2::-2], amounts[::-2], strict=True)
+    sources = [_within(positions(n + before + after) - before, n) for n, before, after in sides]
+    return _read(x, first, sources)
 
 
 def replication_pad_backward(grad: Tensor, x: Tensor, amounts: Sequence[Size]) -> Tensor:

@@ -86,7 +86,7 @@ def _trace(recipe: _Recipe, arrays: Sequence[tg.Tensor], scalars: Sequence[Any])
                 results[place] = None
             else:
                 result = convert(results[place], wanted.dtype)
-                results[place] = tg.permute(result, wanted.order) if wanted.order else result
+                results[place] = tg.with_dim_order(result, wanted.order or [*range(result.ndim)])
         made = iter(_core.unaliased([each for each in results if each is not None]))
         return [each if each is None else next(made) for each in results]
 
@@ -111,7 +111,10 @@ def _function_for(recipe: _Recipe) -> _Traced:
             is_defined[:] = [each is not None for each in results]
             return results
 
-        _traced.setdefault(key, _Traced(tg.jit(plan, dynamic=recipe.dynamic), is_defined))
+        # A `custom_op` is inlined here, so its own option would count for nothing.
+        order: Any = getattr(recipe.lowering.function, "_order", "contiguous")
+        function = tg.jit(plan, dynamic=recipe.dynamic, order=order)
+        _traced.setdefault(key, _Traced(function, is_defined))
     return _traced[key]
 
 
@@ -125,7 +128,7 @@ def compile_plan(
     gpu: int,
     dynamic: bool,
 ) -> list[int]:
-    """The plan's handle, and then the orders of its results as `choose_route` in C++ reads them."""
+    """The plan's handle, and then whether each result is defined."""
     tensors: list[torch.Tensor] = []
     scalars: list[float] = [0] if lowering.is_random else []
     next_role = iter(roles)
@@ -157,8 +160,5 @@ def compile_plan(
     arrays = [
         _core.Placeholder(x.dtype, x.shape, x.stride(), gpu, address=x.data_ptr()) for x in tensors
     ]
-    numbers = [_core.device_plan(function.compile(arrays, *scalars))]
-    for result, is_there in zip(results or [None] * len(is_defined), is_defined, strict=True):
-        order = result.order if result else ()
-        numbers += [len(order), *order] if is_there else [-1]
-    return numbers
+    handle = _core.device_plan(function.compile(arrays, *scalars))
+    return [handle, *map(int, is_defined)]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tegula.torch._dim_order import dim_order_of
 from tegula.torch.lowering.table import Op
 
 TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -144,8 +145,4 @@ _ENUMS: dict[str, Callable[[int], object]] = {
 
 def memory_order(tensor: torch.Tensor) -> tuple[int, ...]:
     """Its dims from the outermost in memory, or nothing if it is contiguous."""
-    if tensor.is_contiguous():
-        return ()
-    return tuple(
-        sorted(range(tensor.ndim), key=lambda dim: (-tensor.stride()[dim], tensor.shape[dim] == 1))
-    )
+    return () if tensor.is_contiguous() else dim_order_of(tensor.shape, tensor.stride())

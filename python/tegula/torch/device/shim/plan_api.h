@@ -37,8 +37,8 @@ struct Call {
 /// the run then ends.
 class Caller {
  public:
-  virtual bool allocate_output(int position, int dtype, const int64_t* shape, int rank,
-                               void** data) noexcept = 0;
+  virtual bool allocate_output(int position, int dtype, const int64_t* shape,
+                               const int64_t* strides, int rank, void** data) noexcept = 0;
   virtual bool allocate_workspace(size_t bytes, void** data) noexcept = 0;
   virtual void release_workspace(void* data) noexcept = 0;
   virtual void report(bool is_index_error, const char* message) noexcept = 0;

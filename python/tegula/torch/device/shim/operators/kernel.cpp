@@ -91,15 +91,8 @@ Entry choose_route(const Call& call, const Entry* earlier, Arguments arguments,
 
   if (earlier != nullptr) entry.plans = earlier->plans;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  Plan& plan = entry.plans.emplace_back(Plan{reinterpret_cast<const void*>(*number++), {}});
-  // Each order comes after its length, which is negative for an undefined result.
-  while (number != answer.numbers.end()) {
-    const int64_t length = *number++;
-    std::optional<c10::DimVector>& order = plan.orders.emplace_back();
-    if (length < 0) continue;
-    order.emplace(number, number + length);
-    number += length;
-  }
+  const void* handle = reinterpret_cast<const void*>(*number++);
+  entry.plans.push_back({handle, std::vector<bool>(number, answer.numbers.end())});
   return entry;
 }
 

@@ -14,8 +14,8 @@ class Run : public api::Caller {  // NOLINT(cppcoreguidelines-virtual-class-dest
  public:
   explicit Run(const Stream& stream) : stream_(stream) {}
 
-  bool allocate_output(int position, int /*dtype*/, const int64_t* /*shape*/, int /*rank*/,
-                       void** data) noexcept override {
+  bool allocate_output(int position, int /*dtype*/, const int64_t* /*shape*/,
+                       const int64_t* /*strides*/, int /*rank*/, void** data) noexcept override {
     *data = outputs[position];
     return true;
   }
@@ -66,29 +66,19 @@ class Run : public api::Caller {  // NOLINT(cppcoreguidelines-virtual-class-dest
 class AllocatingRun final : public Run {
  public:
   AllocatingRun(const Stream& stream, const Plan& plan)
-      : Run(stream), results(plan.orders.size(), at::Tensor()), plan_(plan) {
-    outputs.resize(plan.orders.size());
+      : Run(stream), results(plan.is_defined.size(), at::Tensor()), plan_(plan) {
+    outputs.resize(plan.is_defined.size());
   }
 
-  bool allocate_output(int position, int dtype, const int64_t* shape, int rank,
-                       void** data) noexcept override {
+  bool allocate_output(int position, int dtype, const int64_t* shape, const int64_t* strides,
+                       int rank, void** data) noexcept override {
     return keeping_errors([&] {
       // Outputs are the results that are defined.
       size_t result = 0;
-      for (int skipped = 0; !plan_.orders[result] || skipped++ < position;) ++result;
-      const c10::DimVector& order = *plan_.orders[result];
-      c10::DimVector sizes(rank);
-      c10::DimVector strides(rank);
-      uint64_t stride = 1;
-      for (int place = rank - 1; place >= 0; --place) {
-        const int64_t dim = order.empty() ? place : order[place];
-        sizes[dim] = shape[place];
-        strides[dim] = static_cast<int64_t>(stride);
-        stride *= std::max<int64_t>(shape[place], 1);
-      }
+      for (int skipped = 0; !plan_.is_defined[result] || skipped++ < position;) ++result;
       at::Tensor made = at::detail::empty_strided_generic(
-          sizes, strides, device_allocator(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
-          scalar_type_of(dtype));
+          c10::IntArrayRef(shape, rank), c10::IntArrayRef(strides, rank), device_allocator(),
+          c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), scalar_type_of(dtype));
       *data = outputs[position] = made.mutable_data_ptr();
       results[result] = std::move(made);
     });

@@ -36,8 +36,8 @@ enum class Route : uint8_t {
 
 struct Plan {
   const void* handle;
-  /// For each result, its dims from the outermost in memory. Nothing for an undefined result.
-  std::vector<std::optional<c10::DimVector>> orders;
+  /// Of each result.
+  std::vector<bool> is_defined;
 };
 
 /// How to run the calls that have one key.

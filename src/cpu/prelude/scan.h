@@ -1,0 +1,168 @@
+// Running sums and products, in the order of the IR's kScanChunk: each chunk by itself, and then
+// each result joined to the last of the chunk before.
+//
+// Both routines take `rows` series of `length` elements from `in` to `out`, which are the same
+// memory or do not overlap.
+#pragma once
+
+#include "reduce.h"
+#include "transpose.h"
+
+namespace tegula::simd {
+
+// The IR's kScanChunk.
+constexpr int64_t kScanChunk = 32;
+
+namespace detail {
+
+template <class By, class T>
+TEGULA_INLINE T join_scanned(T newcomer, T total) {
+  return __is_same(By, by_add) ? newcomer + total : newcomer * total;
+}
+
+// What leaves every element as it is, even -0.
+template <class By, class T>
+constexpr T kScanStart = __is_same(By, by_add) ? -T(0) : T(1);
+
+template <class By, class T>
+TEGULA_INLINE void scan_one_by_one(T* out, const T* in, int64_t length, T total) {
+#pragma GCC unroll 2
+  for (int64_t i = 0; i < length; ++i)
+    write(out + i, total = join_scanned<By>(read<T>(in + i), total));
+}
+
+// Runs through each of `pieces`, no more than a register has lanes. They are transposed a square at
+// a time, so that each has a lane. Lanes to spare repeat the last piece.
+template <class By, class T, int... I>
+TEGULA_OUTLINE void scan_pieces(T* out, int64_t out_step, const T* in, int64_t in_step,
+                                int64_t pieces, int64_t length, Indices<I...> lanes) {
+  constexpr int kSide = sizeof...(I);
+  const T* const from[] = {in + min(I, pieces - 1) * in_step...};
+  T* const to[] = {out + min(I, pieces - 1) * out_step...};
+  Native<T> totals = broadcast(kScanStart<By, T>).v;
+  int64_t done = 0;
+  for (; done + kSide <= length; done += kSide) {
+    Vector<T> square[] = {{read<Native<T>>(from[I] + done)}...};
+    transpose(square, lanes);
+    ((square[I].v = totals = join_scanned<By>(square[I].v, totals)), ...);
+    transpose(square, lanes);
+    (write(to[I] + done, square[I].v), ...);
+  }
+  for (int64_t piece = 0; piece < pieces && done < length; ++piece)
+    scan_one_by_one<By>(to[piece] + done, from[piece] + done, length - done, T(totals[piece]));
+}
+
+// Joins each chunk of a row from `start` on, which is not the first, to the one before.
+template <class By, class T>
+TEGULA_OUTLINE void carry_chunks(T* row, int64_t start, int64_t end) {
+  constexpr int kSize = Vector<T>::kSize;
+  T carry = read<T>(row + start - 1);
+  for (; start + kScanChunk <= end; start += kScanChunk) {
+    const Native<T> before = broadcast(carry).v;
+    carry = join_scanned<By>(read<T>(row + start + kScanChunk - 1), carry);
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kScanChunk; i += kSize)
+      write(row + start + i, join_scanned<By>(read<Native<T>>(row + start + i), before));
+  }
+  for (; start + kSize <= end; start += kSize)
+    write(row + start, join_scanned<By>(read<Native<T>>(row + start), broadcast(carry).v));
+  for (; start < end; ++start) write(row + start, join_scanned<By>(read<T>(row + start), carry));
+}
+
+// The lanes take the chunks of one row.
+template <class By, class T>
+TEGULA_INLINE void scan_long_row(T* out, const T* in, int64_t length) {
+  constexpr int64_t kBlock = Vector<T>::kSize * kScanChunk;
+  for (int64_t start = 0; start < length; start += kBlock) {
+    const int64_t end = min(start + kBlock, length), rest = (end - start) % kScanChunk;
+    if (end - start > rest) {
+      scan_pieces<By>(out + start, kScanChunk, in + start, kScanChunk, (end - start) / kScanChunk,
+                      kScanChunk, IndicesOf<T>{});
+    }
+    scan_one_by_one<By>(out + end - rest, in + end - rest, rest, kScanStart<By, T>);
+    if (end > kScanChunk) carry_chunks<By>(out, max(start, kScanChunk), end);
+  }
+}
+
+// The lanes take a row each.
+template <class By, class T>
+TEGULA_INLINE void scan_short_rows(T* out, int64_t out_pitch, const T* in, int64_t in_pitch,
+                                   int64_t rows, int64_t length) {
+  for (int64_t start = 0; start < length; start += kScanChunk) {
+    scan_pieces<By>(out + start, out_pitch, in + start, in_pitch, rows,
+                    min(kScanChunk, length - start), IndicesOf<T>{});
+  }
+  for (int64_t row = 0; row < rows && length > kScanChunk; ++row)
+    carry_chunks<By>(out + row * out_pitch, kScanChunk, length);
+}
+
+}  // namespace detail
+
+// Each series is contiguous, and they lie a pitch apart.
+template <class By, class T>
+TEGULA_OUTLINE void scan_rows(T* out, int64_t out_pitch, const T* in, int64_t in_pitch,
+                              int64_t rows, int64_t length) {
+  using namespace detail;
+  constexpr int kSize = Vector<T>::kSize;
+  for (int64_t row = 0, taken; row < rows; row += taken) {
+    T* const to = out + row * out_pitch;
+    const T* const from = in + row * in_pitch;
+    taken = 1;
+    if (!kIsFloat<T> || length < kSize) {
+      // Integers come out the same in any order, and an addition takes one cycle.
+      scan_one_by_one<By>(to, from, length, kScanStart<By, T>);
+    } else if constexpr (kIsFloat<T>) {
+      if (length < min(rows - row, kSize) * kScanChunk) {
+        taken = min(rows - row, kSize);
+        scan_short_rows<By>(to, out_pitch, from, in_pitch, taken, length);
+      } else {
+        scan_long_row<By>(to, from, length);
+      }
+    }
+  }
+}
+
+// The series lie side by side, and the elements of each a step apart.
+template <class By, class T>
+TEGULA_OUTLINE void scan_columns(T* out, int64_t out_step, const T* in, int64_t in_step,
+                                 int64_t rows, int64_t length) {
+  using namespace detail;
+  constexpr int kSize = Vector<T>::kSize;
+  // The totals and carries of this many take 8 KB of the first cache.
+  constexpr int64_t kBand = 4096 / sizeof(T);
+  // A band's lines lie apart, where the hardware's prefetcher loses them.
+  constexpr int64_t kStepsAhead = 8;
+  alignas(64) T totals[kBand], carries[kBand];
+  for (int64_t first = 0; first < rows; first += kBand) {
+    const int64_t width = min(kBand, rows - first);
+    for (int64_t j = 0; j < width; ++j) carries[j] = kScanStart<By, T>;
+    const int64_t whole = width - width % kSize;
+    for (int64_t start = 0; start < length; start += kScanChunk) {
+      const int64_t end = min(start + kScanChunk, length);
+      for (int64_t j = 0; j < whole; j += kSize) write(totals + j, broadcast(kScanStart<By, T>).v);
+      for (int64_t i = start; i < end && whole > 0; ++i) {
+        T* const to = out + (i * out_step + first);
+        const T* const from = in + (i * in_step + first);
+        for (int64_t j = 0; j < whole; j += kSize) {
+          prefetch(lane_address<T>(from + j, kStepsAhead, in_step));
+          prefetch(lane_address<T>(to + j, kStepsAhead, out_step));
+          const auto total =
+              join_scanned<By>(read<Native<T>>(from + j), read<Native<T>>(totals + j));
+          write(totals + j, total);
+          write(to + j, join_scanned<By>(total, read<Native<T>>(carries + j)));
+        }
+      }
+      for (int64_t j = whole; j < width; ++j) {
+        T total = kScanStart<By, T>;
+        const T carry = carries[j];
+        for (int64_t i = start; i < end; ++i) {
+          total = join_scanned<By>(read<T>(in + (i * in_step + first + j)), total);
+          write(out + (i * out_step + first + j), join_scanned<By>(total, carry));
+        }
+      }
+      __builtin_memcpy(carries, out + ((end - 1) * out_step + first), width * sizeof(T));
+    }
+  }
+}
+
+}  // namespace tegula::simd

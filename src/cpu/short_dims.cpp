@@ -1,0 +1,111 @@
+#include "cpu/short_dims.h"
+
+#include <algorithm>
+
+#include "cpu/vector_loop.h"
+#include "ir/builder.h"
+
+namespace tegula::cpu {
+
+using namespace ir;
+
+namespace {
+
+bool is_plain_map(const Node& sweep) {
+  return std::ranges::all_of(sweep.body, [](const Node* node) {
+    return (node->is_value() || node->op == Op::Store) && !node->mixes_elements() &&
+           node->indices().empty();
+  });
+}
+
+/// The dims along which all stores are contiguous, the innermost first. All but the last have
+/// constant extents.
+std::vector<int> contiguous_dims(const Program& program, const Node& sweep) {
+  std::vector<Expr> offsets;
+  for (const Node* node : sweep.body) {
+    if (node->writes())
+      offsets.push_back(dot(node->map.index, program.buffers[node->buffer].strides));
+  }
+  const std::vector<Expr> axes = axes_of(sweep.shape);
+  std::vector<int> dims;
+  for (Expr stride = 1; stride.constant().value_or(0) > 0 && !offsets.empty();) {
+    const auto next = std::ranges::find_if(axes, [&](const Expr& coordinate) {
+      return std::ranges::all_of(offsets,
+                                 [&](const Expr& e) { return slope(e, coordinate) == stride; });
+    });
+    if (next == axes.end()) break;
+    dims.push_back(static_cast<int>(next - axes.begin()));
+    stride = stride * sweep.shape[dims.back()];
+  }
+  return dims;
+}
+
+/// How many of `dims` are worth joining: all up to the last that leaves lanes idle, or that picks
+/// between the sides of a Select in short turns, and the one after it.
+size_t dims_to_join(const Node& sweep, const std::vector<int>& dims, int lanes) {
+  size_t count = 0;
+  int64_t block = 1;
+  for (size_t k = 0; k + 1 < dims.size(); ++k) {
+    const Expr coordinate = axis(dims[k], sweep.shape[dims[k]]);
+    const auto tests_it = [&](const Node* node) {
+      return std::ranges::any_of(node->map.conditions,
+                                 [&](const Expr& e) { return depends_on(e, coordinate); });
+    };
+    const bool has_short_turns = k > 0 && block <= 4 * lanes;
+    block *= sweep.shape[dims[k]].constant_term();
+    if ((block < 2 * lanes && block % lanes != 0) ||
+        (has_short_turns && std::ranges::any_of(sweep.body, tests_it)))
+      count = k + 2;
+  }
+  return count;
+}
+
+/// From a domain that has `dims` as its last dim, to the sweep's own.
+IndexMap joining(const Shape& shape, std::span<const int> dims) {
+  IndexMap map{{}, std::vector<Expr>(shape.size())};
+  const auto add_dim = [&](const Expr& extent) {
+    map.domain.push_back(extent);
+    return axes_of(map.domain).back();
+  };
+  for (int dim = 0; dim < std::ssize(shape); ++dim) {
+    if (std::ranges::count(dims, dim) == 0) map.index[dim] = add_dim(shape[dim]);
+  }
+  Shape parts;
+  for (const int dim : dims) parts.insert(parts.begin(), shape[dim]);
+  const std::vector<Expr> index = unflatten_index(add_dim(element_count(parts)), parts);
+  for (size_t k = 0; k < dims.size(); ++k) map.index[dims[k]] = index[dims.size() - 1 - k];
+  return map;
+}
+
+Node restated(Builder& builder, Node sweep, const IndexMap& map) {
+  sweep.shape = map.domain;
+  sweep.vector_axis = static_cast<int>(map.domain.size()) - 1;
+  sweep.body = builder.build_block([&] {
+    rewrite_block(builder, sweep.body, [&](const Node& /*original*/, Node node) {
+      if (node.op == Op::Mask) return builder.mask(compose(map, node.map));
+      node.shape = map.domain;
+      if (node.op == Op::Index || node.buffer >= 0) node.map = compose(map, node.map);
+      return builder.add(std::move(node));
+    });
+  });
+  return sweep;
+}
+
+}  // namespace
+
+Program join_short_dims(const Program& program, int lanes) {
+  Builder builder(program.empty_copy());
+  rewrite_nested(builder, program.body, [&](const Node& /*original*/, Node node) {
+    if (node.op != Op::Sweep || node.shape.size() < 2 || !is_plain_map(node))
+      return builder.add(std::move(node));
+    const std::vector<int> dims = contiguous_dims(program, node);
+    for (size_t count = dims_to_join(node, dims, lanes); count > 1; --count) {
+      Node joined = restated(builder, node, joining(node.shape, std::span(dims).first(count)));
+      if (follows_patterns(program, joined, lanes)) return builder.add(std::move(joined));
+    }
+    return builder.add(std::move(node));
+  });
+  return builder.finish();
+}
+
+}  // namespace tegula::cpu

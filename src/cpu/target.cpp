@@ -1,0 +1,80 @@
+#include "cpu/target.h"
+
+#include "codegen/budget.h"
+#include "cpu/candidates.h"
+#include "support/float_environment.h"
+
+namespace tegula::cpu {
+namespace {
+
+/// Fitted to kernels on Zen 3, and to earlier measurements on Zen 4. Only their ratios matter.
+passes::Rates rates_for(const passes::Machine& machine) {
+  const double lanes = machine.lanes;
+  return {
+      // Cores issue about three vector instructions in a cycle, or two of 512 bits.
+      .instruction_ns = machine.lanes == 16 ? 0.18 : 0.12,
+      .byte_ns = {0.012, 0.03, 0.075},
+      .jump_ns = {0.5, 6, 20},
+      // Waking a spinning team of threads and joining it.
+      .launch_ns = 1000,
+      .iteration_ns = 10,
+      .exposed_share = 0.7,
+      // A page: above that, the system chooses the sets.
+      .set_span_bytes = 4096,
+      .loop = 6,
+      // AVX2 has masks for few kinds of access.
+      .tail = machine.lanes == 16 ? 6.0 : 12.0,
+      .fold = 24,
+      .call = 150,
+      .by_lane = 3 * lanes,
+      .shuffle = 3,
+      .division = 30,
+      .transpose = 7,
+      .band = 4,
+      .scan = 2,
+      .sort = 8,
+      .shortest_side = 2,
+  };
+}
+
+passes::Selection selection(double row_length, int64_t count) {
+  // On Zen 3, each further reduction takes 0.16 ns for each key, and the routine 300 ns more for a
+  // row than the first does. Short rows tie at 16.
+  constexpr int64_t kMostReductions = 16;
+  constexpr double kMostKeysReducedAgain = 2048;
+  // These keys take 256 KB, which leaves room in the second cache.
+  constexpr int64_t kChunk = 1 << 15;
+  if (count <= kMostReductions &&
+      static_cast<double>(count - 1) * row_length <= kMostKeysReducedAgain)
+    return {.by_reductions = true};
+  return {.chunk = row_length > 2 * kChunk && count <= kChunk / 64 ? kChunk : 0};
+}
+
+}  // namespace
+
+double round_trip_instructions(const passes::Target& target, size_t level) {
+  return 2.0 * itemsize(float32) * target.machine.lanes * target.rates.byte_ns.at(level) /
+         target.rates.instruction_ns;
+}
+
+passes::Target target_for(const passes::Machine& machine) {
+  const DefaultFloatEnvironment environment;
+  passes::Target target{
+      .machine = machine,
+      .tree = kTree,
+      .rates = rates_for(machine),
+      .budget = codegen::budget_for(4000),
+      // A compare-and-swap for each element made index_add 13 times as slow as PyTorch's.
+      .orders_scatters = true,
+      .has_class_for_few_rows = true,
+      .candidates = candidates,
+      .selection = selection,
+      .written = {.kept_bytes = most_kept_bytes(machine)}};
+  // The users of a shared value mostly land in its own kernel, and find it in a cache. A broadcast
+  // one needs a kernel of its own.
+  const double near = 2 * round_trip_instructions(target, 0);
+  target.temporaries = {near, round_trip_instructions(target, 2), near};
+  return target;
+}
+
+}  // namespace tegula::cpu

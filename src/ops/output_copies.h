@@ -1,0 +1,15 @@
+// An output that was given a dim order is a copy. If it copies all of a temporary that is finished,
+// with the dims in any order, the temporary's writers can write the output instead:
+//
+//   b1: temporary [s0, 8]                         b2: output [8, s0], in the order [1, 0]
+//   parallel i in [s0]: b1[i, a0] = ...    ->     parallel i in [s0]: b2[a0, i] = ...
+//   b2[a0, a1] = b1[a1, a0]
+#pragma once
+
+#include "ir/program.h"
+
+namespace tegula::ops {
+
+ir::Program drop_output_copies(ir::Program program);
+
+}  // namespace tegula::ops

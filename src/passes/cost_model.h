@@ -1,0 +1,49 @@
+// The one estimate of time behind every choice: instructions, bytes by level of memory, and how
+// many of the cores have work.
+#pragma once
+
+#include <random>
+
+#include "passes/kernel_facts.h"
+#include "passes/target.h"
+
+namespace tegula::passes {
+
+struct Estimate {
+  double ns;
+  /// Summed over all iterations.
+  double compute_ns, memory_ns;
+  double iterations;
+};
+
+/// One line, for `explain`.
+std::string to_string(const Estimate& estimate, const Machine& machine);
+
+/// The instructions that a vector takes to reach memory along a dim with this stride, beyond the
+/// load or store itself. The loop along that dim takes `length` elements.
+double access_instructions(const Stride& stride, double length, const Target& target);
+
+/// The instructions that a run of `length` elements takes, at `per_vector` for each vector.
+double run_instructions(double length, double per_vector, const Target& target);
+
+class CostModel {
+ public:
+  explicit CostModel(const Target& target) : target_(target), random_(target.seed.value_or(0)) {}
+
+  const Target& target() const { return target_; }
+
+  /// `facts` are arranged as `schedule` has its dims.
+  Estimate estimate(const KernelFacts& facts, const ir::Schedule& schedule, const ir::Sizes& sizes);
+  /// The time of the best of the target's candidates for `members` as one kernel.
+  double best_ns(Surveyor& surveyor, std::span<const Member> members);
+
+  /// 1, unless the target has a seed.
+  double noise();
+  std::mt19937_64& random() { return random_; }
+
+ private:
+  const Target& target_;
+  std::mt19937_64 random_;
+};
+
+}  // namespace tegula::passes

@@ -1,0 +1,273 @@
+#include "passes/size_classes.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "support/text.h"
+
+namespace tegula::passes {
+
+using namespace ir;
+
+namespace {
+
+std::set<int> symbols_of(std::span<const Expr> exprs) {
+  std::set<int> symbols;
+  for (const Expr& e : exprs) {
+    contains(e, [&](const Atom& atom) {
+      if (atom.is_symbol()) symbols.insert(atom.id);
+      return false;
+    });
+  }
+  return symbols;
+}
+
+double largest_buffer(const Program& program, const Sizes& sizes) {
+  double most = 0;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.kind != Buffer::Kind::Local) most = std::max(most, sizes.count(buffer.shape));
+  }
+  return most;
+}
+
+/// For each run-time stride, how many run-time extents it steps over.
+std::map<int, int> stride_degrees(const Program& program, const Sizes& sizes) {
+  std::map<int, int> degrees;
+  for (const Buffer& buffer : program.buffers) {
+    const auto span = [&](const Expr& stride) { return std::abs(sizes.of(stride)); };
+    for (const Expr& stride : buffer.strides) {
+      const Atom* symbol = stride.atom();
+      if (symbol == nullptr || !symbol->is_symbol() || !sizes.knows(symbol->id)) continue;
+      int& degree = degrees[symbol->id] = 0;
+      for (size_t dim = 0; dim < buffer.shape.size(); ++dim)
+        degree +=
+            !buffer.shape[dim].is_constant() && span(buffer.strides[dim]) < span(stride) ? 1 : 0;
+    }
+  }
+  return degrees;
+}
+
+/// Neighbouring groups between which no statement is shared.
+struct Unit {
+  std::vector<Group> groups;
+  std::set<int> sources;
+};
+
+std::vector<Unit> units_of(std::vector<Group> groups) {
+  std::map<int, size_t> last_group;
+  for (size_t k = 0; k < groups.size(); ++k) {
+    for (const int source : groups[k].sources) last_group[source] = k;
+  }
+  std::vector<Unit> units;
+  for (size_t k = 0, end = 0; k < groups.size(); ++k) {
+    if (k == end) units.emplace_back();
+    for (const int source : groups[k].sources) end = std::max(end, last_group[source] + 1);
+    units.back().sources.insert(groups[k].sources.begin(), groups[k].sources.end());
+    units.back().groups.push_back(std::move(groups[k]));
+  }
+  return units;
+}
+
+/// The sizes of calls that differ from the ample one in `measure` alone.
+struct Ladder {
+  Expr measure;
+  /// From the nearest outwards.
+  std::vector<Sizes> below = {}, above = {};
+};
+
+class Classifier {
+ public:
+  Classifier(Builder& scratch, CostModel& model, const std::map<int, int>& readers)
+      : scratch_(scratch),
+        model_(model),
+        budget_(model.target().budget),
+        readers_(readers),
+        real_(scratch.program().hints),
+        ample_(ample_sizes(scratch.program(), model.target())),
+        is_telling_(largest_buffer(scratch.program(), real_) >= budget_.telling_elements) {}
+
+  std::vector<Choice> run(std::span<const Statement> statements) {
+    std::vector<Choice> choices;
+    for (Unit& unit : units_of(group(statements, ample_, budget_.apart_ratio))) {
+      std::vector<Statement> own;
+      for (const int source : unit.sources) own.push_back(statements[source]);
+      Choice choice = {{1, or_stricter(std::move(unit.groups), own, ample_), {ample_}}};
+      if (const std::optional<Ladder> ladder = ladder_for(own)) {
+        if (model_.target().has_class_for_few_rows)
+          add_variant(choice, own, ladder->measure, ladder->below);
+        add_variant(choice, own, ladder->measure, ladder->above);
+      }
+      for (Variant& variant : choice) {
+        if (is_telling_ && real_.of(variant.condition) != 0 && variant.sizes[0] != real_)
+          variant.sizes.insert(variant.sizes.begin(), real_);
+      }
+      choices.push_back(std::move(choice));
+    }
+    return choices;
+  }
+
+ private:
+  std::vector<Group> group(std::span<const Statement> statements, const Sizes& sizes,
+                           double ratio) {
+    Surveyor surveyor(scratch_.program(), sizes, readers_);
+    return group_statements(scratch_, model_, surveyor, statements, ratio);
+  }
+
+  /// `hopeful`, unless the statements are faster in the end if none joins at a loss.
+  std::vector<Group> or_stricter(std::vector<Group> hopeful, std::span<const Statement> statements,
+                                 const Sizes& sizes) {
+    // At sizes that were made up, the estimates are no ground for more kernels.
+    if (statements.size() < 2 || !is_telling_) return hopeful;
+    std::vector<Group> strict = group(statements, sizes, budget_.tie);
+    strict[0].why_apart = hopeful[0].why_apart;
+    return ns_of(strict, sizes) * budget_.tie < ns_of(hopeful, sizes) ? strict : hopeful;
+  }
+
+  double ns_of(std::span<const Group> groups, const Sizes& sizes) {
+    Surveyor surveyor(scratch_.program(), sizes, readers_);
+    double ns = 0;
+    for (const Group& each : groups) {
+      if (each.members[0].statement.matmul == nullptr) ns += model_.best_ns(surveyor, each.members);
+    }
+    return ns;
+  }
+
+  bool is_known(const Expr& e) const {
+    const std::set<int> symbols = symbols_of({&e, 1});
+    return !symbols.empty() &&
+           std::ranges::all_of(symbols, [&](int id) { return real_.knows(id); });
+  }
+
+  /// What varies from call to call is the batch of the largest reduction: the number of its rows,
+  /// or the length of its columns.
+  std::optional<Ladder> ladder_for(std::span<const Statement> statements) const {
+    const Statement* largest = nullptr;
+    for (const Statement& statement : statements) {
+      if (statement.reduce != nullptr &&
+          (largest == nullptr ||
+           ample_.count(statement.domain()) > ample_.count(largest->domain())))
+        largest = &statement;
+    }
+    if (largest == nullptr) return std::nullopt;
+    const bool takes_columns = reduces_columns(scratch_.program(), *largest, ample_);
+    const Expr& length = largest->domain().back();
+    const Expr results = element_count(largest->kept());
+    const bool by_length = takes_columns ? is_known(length) : !is_known(results);
+    Ladder ladder{by_length ? length : results};
+    if (!is_known(ladder.measure)) return std::nullopt;
+
+    const std::set<int> symbols = symbols_of({&ladder.measure, 1});
+    const auto halve = [](Sizes& sizes, const std::set<int>& ids, int64_t least) {
+      for (const int id : ids) {
+        if (!sizes.knows(id) || sizes[id] < 2 * least) continue;
+        sizes[id] /= 2;
+        return true;
+      }
+      return false;
+    };
+    for (Sizes sizes = ample_; halve(sizes, symbols, 1);) ladder.below.push_back(sizes);
+    // Longer columns tend to be fewer, and it is then that threads need them cut.
+    std::set<int> others = by_length ? symbols_of(largest->kept()) : std::set<int>();
+    std::erase_if(others, [&](int id) { return symbols.contains(id); });
+    Sizes sizes = ample_;
+    const double count = ample_.count(largest->domain());
+    for (int rung = 0; std::ldexp(count, rung) < budget_.largest_elements; ++rung) {
+      sizes[*symbols.begin()] *= 2;
+      halve(sizes, others, model_.target().machine.lanes);
+      ladder.above.push_back(sizes);
+    }
+    // More rows only help a reduction along them.
+    if (!by_length && !takes_columns) ladder.above.clear();
+    return ladder;
+  }
+
+  /// Gives the far end of `rungs` to kernels of its own, if they are worth it.
+  void add_variant(Choice& choice, std::span<const Statement> statements, const Expr& measure,
+                   std::span<const Sizes> rungs) {
+    if (rungs.empty()) return;
+    std::vector<Group> groups =
+        or_stricter(group(statements, rungs.back(), budget_.apart_ratio), statements, rungs.back());
+    const auto alike = [](const Group& a, const Group& b) {
+      return std::ranges::equal(a.members, b.members, [](const Member& x, const Member& y) {
+        return x.row_axes == y.row_axes && x.statement.domain() == y.statement.domain();
+      });
+    };
+    if (std::ranges::equal(groups, choice[0].groups, alike)) return;
+    bool is_worth_it = false;
+    size_t first = rungs.size();
+    for (; first > 0; --first) {
+      const double usual_ns = ns_of(choice[0].groups, rungs[first - 1]);
+      const double own_ns = ns_of(groups, rungs[first - 1]);
+      if (own_ns >= usual_ns) break;
+      is_worth_it |=
+          usual_ns >= std::max(own_ns * budget_.class_ratio, own_ns + budget_.class_ns) ||
+          model_.target().seed.has_value();
+    }
+    if (!is_worth_it) return;
+
+    const int64_t edge = rungs[first].of(measure);
+    const int64_t usual = ample_.of(measure);
+    if (edge == usual) return;
+    const Expr condition = edge < usual ? at_least(edge, measure) : at_least(measure, edge);
+    // A measure such as `n - m` need not grow with its symbols.
+    if (choice.size() > 1 && rungs[first].of(choice[1].condition) != 0) return;
+    groups[0].why_apart = choice[0].groups[0].why_apart;
+    const Expr own = choice[0].condition * condition;
+    choice[0].condition = choice[0].condition - own;
+    choice.push_back({own,
+                      std::move(groups),
+                      {edge < usual ? rungs[first] : rungs[(first + rungs.size()) / 2]}});
+    choice.back().description = text(measure, edge < usual ? " <= " : " >= ", edge);
+    choice[0].description +=
+        text(choice.size() > 2 ? " and " : "", measure, edge < usual ? " > " : " < ", edge);
+  }
+
+  Builder& scratch_;
+  CostModel& model_;
+  const Budget& budget_;
+  const std::map<int, int>& readers_;
+  const Sizes real_, ample_;
+  bool is_telling_;
+};
+
+}  // namespace
+
+Sizes ample_sizes(const Program& program, const Target& target) {
+  Sizes sizes(program.hints);
+  const auto known = [&](std::span<const Expr> exprs, std::set<int>& ids) {
+    for (const int id : symbols_of(exprs)) {
+      if (sizes.knows(id)) ids.insert(id);
+    }
+  };
+  std::set<int> extents, batches;
+  for (const Buffer& buffer : program.buffers) {
+    known(buffer.shape, extents);
+    if (buffer.kind == Buffer::Kind::Argument && !buffer.shape.empty())
+      known({buffer.shape.data(), 1}, batches);
+  }
+  const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;
+  const int64_t rows = int64_t{target.budget.rows_per_core} * target.machine.cores;
+  // A dim of one element, such as a decoder's one token, says nothing of the next call.
+  for (const int id : extents) {
+    if (sizes[id] <= 1) sizes[id] = target.machine.lanes;
+  }
+  std::map<int, int> degrees = stride_degrees(program, sizes);
+  for (const int id : extents) degrees[id] = 1;
+  for (double count = 0; !is_telling;) {
+    const double before = std::exchange(count, largest_buffer(program, sizes));
+    if (count >= target.budget.telling_elements * target.budget.rows_per_core || count <= before)
+      break;
+    for (const auto& [id, degree] : degrees) sizes[id] <<= degree;
+  }
+  for (const int id : batches) sizes[id] = std::max(sizes[id], rows);
+  return sizes;
+}
+
+std::vector<Choice> group_by_size_class(Builder& scratch, CostModel& model,
+                                        std::span<const Statement> statements,
+                                        const std::map<int, int>& readers) {
+  return Classifier(scratch, model, readers).run(statements);
+}
+
+}  // namespace tegula::passes
