@@ -15,7 +15,7 @@ SHIM := python/tegula/torch/device/shim
 FORMATTED_FILES = $(CXX_FILES) $(shell find $(SHIM) -type f)
 PACKAGE_FILES = CMakeLists.txt pyproject.toml $(shell find cmake include src python -type f ! -name '*.so' ! -name '*.pyc')
 
-.PHONY: demo build test test-package conformance fuzz fuzz-backend sanitize bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
+.PHONY: demo build test test-package conformance replay fuzz fuzz-backend sanitize bench test-gpu sanitize-gpu bench-gpu lint format stubs clean
 
 demo: $(VENV)/.installed
 	"$(BIN)/python" examples/01_add_rms_quant.py
@@ -44,6 +44,10 @@ COUNT ?= 5000
 fuzz: build
 	TEGULA_FUZZ_EXPRESSIONS=1000000 $(BUILD)/tests/cpp/core_test --gtest_filter='Expr.Simplifying*'
 	cd tests/python && $(TEST) python -m fuzz $(FIRST) $(COUNT) $(OPTIONS)
+
+replay: COUNT = 200
+replay: build
+	cd tests/python && $(TEST) python -m replay $(COUNT) > ../../build/replay.txt
 
 fuzz-backend: COUNT = 2000
 fuzz-backend: build

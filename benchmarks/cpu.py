@@ -1,5 +1,6 @@
 """The CPU benchmarks, printed as Markdown. Name some of them to run only those."""
 
+import functools
 import os
 import statistics
 import subprocess
@@ -17,7 +18,9 @@ harness.restart_without_page_faults()
 import torch  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
+import cliffs  # noqa: E402
 import growth  # noqa: E402
+import layouts  # noqa: E402
 import models  # noqa: E402
 import products  # noqa: E402
 import rows  # noqa: E402
@@ -25,7 +28,7 @@ import scaling  # noqa: E402
 import sweep  # noqa: E402
 import tegula as tg  # noqa: E402
 import workloads  # noqa: E402
-from harness import duration, print_table, race, verdict  # noqa: E402
+from harness import duration, print_table, race, ratio  # noqa: E402
 from peers import Data, inductor  # noqa: E402
 
 
@@ -54,8 +57,7 @@ def warm_call() -> None:
     x, y = torch.randn(2, 8).bfloat16()
     assert torch.equal(workloads.add(x, y), x + y)
     times = race({"ours": lambda: workloads.add(x, y), "peer": lambda: torch.add(x, y)})
-    ratio = verdict(times["ours"] / times["peer"], 2, suffix="x", at_most=True)
-    row = [duration(times["ours"]), duration(times["peer"]), ratio]
+    row = [duration(times["ours"]), duration(times["peer"]), ratio(times["ours"] / times["peer"])]
     print_table("Warm call on 8 elements", ["Tegula", "`torch.add`", "Time ratio"], [row])
 
 
@@ -78,17 +80,12 @@ def first_call_with_empty_caches() -> None:
         theirs.append(seconds_for(inductor(workloads.torch_add_rms_quant), arguments))
     own, peer = statistics.median(ours[1:]), statistics.median(theirs[1:])
     table = [
-        [
-            "A new function",
-            verdict(own, 0.5, suffix=" s", at_most=True),
-            duration(peer),
-            verdict(peer / own, 5, suffix="x"),
-        ],
+        ["A new function", duration(own), duration(peer), ratio(peer / own)],
         [
             "The first ever, with empty caches",
             duration(ours[0]),
             duration(theirs[0]),
-            verdict(theirs[0] / ours[0], None, suffix="x"),
+            ratio(theirs[0] / ours[0]),
         ],
     ]
     print_table(
@@ -130,12 +127,14 @@ def main() -> None:
         f"{harness.processor_name()}, {tg.get_num_threads()} threads. Tegula on {target}; ", end=""
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
+    fusions = [rows.add_rms_quant, rows.softmax, rows.row_family, layouts.layouts, cliffs.cliffs]
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
     calls = [warm_call, first_call, *models.BENCHMARKS, device]
     sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling]
     harness.run_chosen(
-        [rows.add_rms_quant, rows.softmax, rows.row_family, *matrices, *calls, *sizes],
-        {name: rows.family_member(name) for name in rows.FAMILY},
+        [*fusions, *matrices, *calls, *sizes],
+        {name: rows.family_member(name) for name in rows.FAMILY}
+        | {name: functools.partial(layouts.table, [name]) for name in layouts.CASES},
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import statistics
 import sys
 import time
@@ -58,8 +59,10 @@ def race(
             1 if seconds > LONG_CALL_SECONDS else max(3, round(SECONDS_PER_SAMPLE / seconds))
         )
     samples: dict[str, list[float]] = {name: [] for name in contenders}
+    # A cache takes several calls to settle, which favours whoever follows a user of the same data.
+    chance = random.Random(0)
     for _ in range(rounds):
-        for name, contender in contenders.items():
+        for name, contender in chance.sample(list(contenders.items()), len(contenders)):
             if calls[name] > 1:
                 contender()  # refills the caches that the last contender took over
             samples[name].append(_seconds_per_call(contender, calls[name], wait))
@@ -79,6 +82,10 @@ def verdict(value: float, target: float | None, *, suffix: str = "", at_most: bo
         return f"{value:.2f}{suffix}"
     met = value <= target if at_most else value >= target
     return f"{value:.2f}{suffix} ({'meets' if met else 'MISSES'} {target:g}{suffix})"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}x"
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

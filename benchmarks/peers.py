@@ -66,7 +66,8 @@ def check_all(workload: Workload, arguments: list[Tensor], results: dict[str, An
         for result in results.values():
             workload.check(arguments, result)
         return
-    expected = as_tuple(workload.formulations[0](*(argument.double() for argument in arguments)))
+    exact = (x.double() if x.is_floating_point() else x for x in arguments)
+    expected = as_tuple(workload.formulations[0](*exact))
     error = 2e-2 if arguments[0].itemsize == 2 else 1e-4
     for name, result in results.items():
         count = None if name == "ours" else workload.sound_peer_results

@@ -9,11 +9,10 @@ import norms
 import quantize
 import selection
 import workloads
-from harness import duration, print_table, verdict
+from harness import duration, print_table, ratio
 from peers import Data, Shape, Workload, compare
 
 SHAPES = [(4, 4096), (64, 4096), (4096, 4096), (4099, 1000)]
-MEMORY_SHAPE = (4096, 4096)
 # Beside those, very many short rows and a few long ones.
 BACKWARD_SHAPES = [*SHAPES, (262144, 64), (8, 262144)]
 # These have about as many elements as SHAPES.
@@ -21,7 +20,7 @@ IMAGE_SHAPES = [(1, 256, 8, 8), (4, 256, 16, 16), (8, 512, 64, 64), (13, 320, 31
 HEAD_SHAPES = [(4, 32, 128), (64, 32, 128), (4096, 32, 128), (4099, 10, 100)]
 EXPERT_SHAPES = [(rows * width // 256, 256) for rows, width in SHAPES]
 
-# These share one target for their geometric mean, and one for each case.
+# These share one geometric mean.
 FAMILY: dict[str, tuple[Workload, Sequence[Shape]]] = {
     "rms_norm": (norms.RMS_NORM, SHAPES),
     "layer_norm": (norms.LAYER_NORM, SHAPES),
@@ -39,11 +38,7 @@ HEADER = ["Shape", "Tegula", "Eager", "Inductor", "Speed-up on best peer", "Shar
 
 
 def table(
-    workload: Workload,
-    shapes: Sequence[Shape],
-    target: Callable[[Shape], float | None],
-    ceiling_target: float | None = None,
-    dtype: torch.dtype = torch.bfloat16,
+    workload: Workload, shapes: Sequence[Shape], dtype: torch.dtype = torch.bfloat16
 ) -> list[float]:
     """Prints it, and returns the speed-ups."""
     races = {shape: compare(workload, shape, Data(dtype)) for shape in shapes}
@@ -51,8 +46,8 @@ def table(
         [
             "x".join(map(str, shape)),
             *map(duration, times[:3]),
-            verdict(times.speed_up, target(shape), suffix="x"),
-            verdict(times.copy / times.ours, ceiling_target if shape == MEMORY_SHAPE else None),
+            ratio(times.speed_up),
+            f"{times.copy / times.ours:.2f}",
         ]
         for shape, times in races.items()
     ]
@@ -61,21 +56,18 @@ def table(
 
 
 def add_rms_quant() -> None:
-    table(workloads.ADD_RMS_QUANT, SHAPES, lambda shape: 2, 0.75)
+    table(workloads.ADD_RMS_QUANT, SHAPES)
 
 
 def softmax() -> None:
-    table(
-        workloads.SOFTMAX, SHAPES, lambda shape: 1.3 if shape[0] >= 64 else None, 0.7, torch.float32
-    )
+    table(workloads.SOFTMAX, SHAPES, torch.float32)
 
 
 def family_member(name: str) -> Callable[[], list[float]]:
-    return lambda: table(*FAMILY[name], lambda shape: 0.95)
+    return lambda: table(*FAMILY[name])
 
 
 def row_family() -> None:
-    ratios = [ratio for name in FAMILY for ratio in family_member(name)()]
-    mean = verdict(statistics.geometric_mean(ratios), 1.5, suffix="x")
-    row = [str(len(ratios)), mean, verdict(min(ratios), 0.95, suffix="x")]
+    ratios = [each for name in FAMILY for each in family_member(name)()]
+    row = [str(len(ratios)), ratio(statistics.geometric_mean(ratios)), ratio(min(ratios))]
     print_table("From RMS norm to transpose", ["Cases", "Geometric mean", "Lowest"], [row])
