@@ -92,11 +92,16 @@ void print(const Node& node, const std::vector<const Elements*>& operands) {
 }
 
 void scan_row(const Node& node, std::span<const Bits> row, Bits* out) {
+  const DType wide = node.dtype == float32 ? float64 : node.dtype;
+  const auto join = ir::info(node.primitive).meaning[static_cast<size_t>(wide)];
   Bits total = 0;
+  Bits carry = 0;
   for (size_t i = 0; i < row.size(); ++i) {
-    const size_t start = i - i % ir::kScanChunk;
-    total = i == start ? row[i] : combine(node, row[i], total);
-    out[i] = start == 0 ? total : combine(node, total, out[start - 1]);
+    total = i % ir::kScanChunk == 0 ? row[i] : combine(node, row[i], total);
+    Bits result = ir::cast_bits(total, node.dtype, wide, Rounding::NearestEven, false);
+    if (i >= ir::kScanChunk) result = join(result, carry, 0);
+    out[i] = ir::cast_bits(result, wide, node.dtype, Rounding::NearestEven, false);
+    if ((i + 1) % ir::kScanChunk == 0) carry = result;
   }
 }
 

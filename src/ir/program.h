@@ -80,7 +80,8 @@ struct ReductionTree {
 };
 
 /// On every target, a Scan runs through each chunk of this many elements by itself, and then joins
-/// each result to the last of the chunk before.
+/// each result to the carry: the running total of the chunks before. For f32 that is kept, and
+/// joined, in f64, since a long row's total would drift otherwise.
 inline constexpr int64_t kScanChunk = 32;
 
 /// A bad index that no test of limits would try; that one is reported as the next.

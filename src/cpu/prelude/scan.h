@@ -1,5 +1,5 @@
 // Running sums and products, in the order of the IR's kScanChunk: each chunk by itself, and then
-// each result joined to the last of the chunk before.
+// each result joined to the carry of the chunks before.
 //
 // Both routines take `rows` series of `length` elements from `in` to `out`, which are the same
 // memory or do not overlap.
@@ -23,6 +23,39 @@ TEGULA_INLINE T join_scanned(T newcomer, T total) {
 // What leaves every element as it is, even -0.
 template <class By, class T>
 constexpr T kScanStart = __is_same(By, by_add) ? -T(0) : T(1);
+
+// The carries of one register of totals.
+template <class T>
+struct Carries {
+  using Element = T;
+  Native<T> lanes;
+
+  TEGULA_INLINE static Carries all(T carry) { return {broadcast(carry).v}; }
+  TEGULA_INLINE static Carries at(const T* carries) { return {read<Native<T>>(carries)}; }
+  template <class By>
+  TEGULA_INLINE Native<T> joined(Native<T> totals) const {
+    return join_scanned<By>(totals, lanes);
+  }
+};
+template <>
+struct Carries<float> {
+  using Element = double;
+  F64 lanes;
+
+  TEGULA_INLINE static Carries all(double carry) { return {splat(carry)}; }
+  TEGULA_INLINE static Carries at(const double* carries) { return {load(carries)}; }
+  template <class By>
+  TEGULA_INLINE F32::Native joined(F32::Native totals) const {
+    return narrow(By::join(widen(F32{totals}), lanes)).v;
+  }
+};
+template <class T>
+using Carry = typename Carries<T>::Element;
+
+template <class By, class T>
+TEGULA_INLINE Carry<T> carried(T total, Carry<T> carry) {
+  return join_scanned<By>(Carry<T>(total), carry);
+}
 
 template <class By, class T>
 TEGULA_INLINE void scan_one_by_one(T* out, const T* in, int64_t length, T total) {
@@ -52,27 +85,30 @@ TEGULA_OUTLINE void scan_pieces(T* out, int64_t out_step, const T* in, int64_t i
     scan_one_by_one<By>(to[piece] + done, from[piece] + done, length - done, T(totals[piece]));
 }
 
-// Joins each chunk of a row from `start` on, which is not the first, to the one before.
+// Joins the chunks of a row from `start` on, which is not the first, to their carries. Gives the
+// next carry.
 template <class By, class T>
-TEGULA_OUTLINE void carry_chunks(T* row, int64_t start, int64_t end) {
+TEGULA_OUTLINE Carry<T> carry_chunks(T* row, int64_t start, int64_t end, Carry<T> carry) {
   constexpr int kSize = Vector<T>::kSize;
-  T carry = read<T>(row + start - 1);
+  const auto join_register = [&](int64_t at, Carries<T> before) __attribute__((always_inline)) {
+    write(row + at, before.template joined<By>(read<Native<T>>(row + at)));
+  };
   for (; start + kScanChunk <= end; start += kScanChunk) {
-    const Native<T> before = broadcast(carry).v;
-    carry = join_scanned<By>(read<T>(row + start + kScanChunk - 1), carry);
+    const auto before = Carries<T>::all(carry);
+    carry = carried<By>(read<T>(row + start + kScanChunk - 1), carry);
 #pragma GCC unroll 8
-    for (int64_t i = 0; i < kScanChunk; i += kSize)
-      write(row + start + i, join_scanned<By>(read<Native<T>>(row + start + i), before));
+    for (int64_t i = 0; i < kScanChunk; i += kSize) join_register(start + i, before);
   }
-  for (; start + kSize <= end; start += kSize)
-    write(row + start, join_scanned<By>(read<Native<T>>(row + start), broadcast(carry).v));
-  for (; start < end; ++start) write(row + start, join_scanned<By>(read<T>(row + start), carry));
+  for (; start + kSize <= end; start += kSize) join_register(start, Carries<T>::all(carry));
+  for (; start < end; ++start) write(row + start, T(carried<By>(read<T>(row + start), carry)));
+  return carry;
 }
 
 // The lanes take the chunks of one row.
 template <class By, class T>
 TEGULA_INLINE void scan_long_row(T* out, const T* in, int64_t length) {
   constexpr int64_t kBlock = Vector<T>::kSize * kScanChunk;
+  Carry<T> carry{};
   for (int64_t start = 0; start < length; start += kBlock) {
     const int64_t end = min(start + kBlock, length), rest = (end - start) % kScanChunk;
     if (end - start > rest) {
@@ -80,7 +116,9 @@ TEGULA_INLINE void scan_long_row(T* out, const T* in, int64_t length) {
                       kScanChunk, IndicesOf<T>{});
     }
     scan_one_by_one<By>(out + end - rest, in + end - rest, rest, kScanStart<By, T>);
-    if (end > kScanChunk) carry_chunks<By>(out, max(start, kScanChunk), end);
+    if (end <= kScanChunk) return;
+    if (start == 0) carry = read<T>(out + kScanChunk - 1);
+    carry = carry_chunks<By>(out, max(start, kScanChunk), end, carry);
   }
 }
 
@@ -92,8 +130,8 @@ TEGULA_INLINE void scan_short_rows(T* out, int64_t out_pitch, const T* in, int64
     scan_pieces<By>(out + start, out_pitch, in + start, in_pitch, rows,
                     min(kScanChunk, length - start), IndicesOf<T>{});
   }
-  for (int64_t row = 0; row < rows && length > kScanChunk; ++row)
-    carry_chunks<By>(out + row * out_pitch, kScanChunk, length);
+  for (int64_t row = 0; row < rows && length > kScanChunk; ++row, out += out_pitch)
+    carry_chunks<By>(out, kScanChunk, length, read<T>(out + kScanChunk - 1));
 }
 
 }  // namespace detail
@@ -128,11 +166,12 @@ TEGULA_OUTLINE void scan_columns(T* out, int64_t out_step, const T* in, int64_t 
                                  int64_t rows, int64_t length) {
   using namespace detail;
   constexpr int kSize = Vector<T>::kSize;
-  // The totals and carries of this many take 8 KB of the first cache.
+  // The totals and carries of this many take up to 12 KB of the first cache.
   constexpr int64_t kBand = 4096 / sizeof(T);
   // A band's lines lie apart, where the hardware's prefetcher loses them.
   constexpr int64_t kStepsAhead = 8;
-  alignas(64) T totals[kBand], carries[kBand];
+  alignas(64) T totals[kBand];
+  alignas(64) Carry<T> carries[kBand];
   for (int64_t first = 0; first < rows; first += kBand) {
     const int64_t width = min(kBand, rows - first);
     for (int64_t j = 0; j < width; ++j) carries[j] = kScanStart<By, T>;
@@ -149,18 +188,20 @@ TEGULA_OUTLINE void scan_columns(T* out, int64_t out_step, const T* in, int64_t 
           const auto total =
               join_scanned<By>(read<Native<T>>(from + j), read<Native<T>>(totals + j));
           write(totals + j, total);
-          write(to + j, join_scanned<By>(total, read<Native<T>>(carries + j)));
+          write(to + j, Carries<T>::at(carries + j).template joined<By>(total));
         }
       }
+      for (int64_t j = 0; j < whole && end < length; ++j)
+        carries[j] = carried<By>(totals[j], carries[j]);
       for (int64_t j = whole; j < width; ++j) {
         T total = kScanStart<By, T>;
-        const T carry = carries[j];
+        const Carry<T> carry = carries[j];
         for (int64_t i = start; i < end; ++i) {
           total = join_scanned<By>(read<T>(in + (i * in_step + first + j)), total);
-          write(out + (i * out_step + first + j), join_scanned<By>(total, carry));
+          write(out + (i * out_step + first + j), T(carried<By>(total, carry)));
         }
+        carries[j] = carried<By>(total, carry);
       }
-      __builtin_memcpy(carries, out + ((end - 1) * out_step + first), width * sizeof(T));
     }
   }
 }

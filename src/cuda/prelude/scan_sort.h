@@ -9,7 +9,13 @@ namespace tegula::simt {
 // The IR's kScanChunk.
 constexpr int64_t kScanChunk = 32;
 
-// Each chunk by itself, then the chunks' last elements in order, then all the others.
+TEGULA_DEVICE double as_carry(float total) { return total; }
+template <class T>
+TEGULA_DEVICE T as_carry(T total) {
+  return total;
+}
+
+// Each chunk by itself. Then in rounds, each thread totals the chunks before one, and joins that in.
 template <class By, int Threads, class T>
 TEGULA_DEVICE void scan_rows(T* data, int64_t pitch, const T* in, int64_t in_pitch, int64_t rows,
                              int64_t length) {
@@ -23,19 +29,32 @@ TEGULA_DEVICE void scan_rows(T* data, int64_t pitch, const T* in, int64_t in_pit
       chunk[i] = total = By::join(terms[i], total);
   }
   if (chunks <= 1) return;
-  sync_block();
-  for (int64_t row = thread_index(); row < rows; row += Threads) {
-    T* const lasts = data + row * pitch - 1;
-    T carry = lasts[kScanChunk];
-    for (int64_t end = 2 * kScanChunk; end <= length; end += kScanChunk)
-      lasts[end] = carry = By::join(lasts[end], carry);
-  }
-  sync_block();
-  for (int64_t task = thread_index(); task < rows * length; task += Threads) {
-    const int64_t row = floor_div(task, length), i = task - row * length, within = i % kScanChunk;
-    T* const element = data + row * pitch + i;
-    if (i >= kScanChunk && within != kScanChunk - 1)
-      *element = By::join(*element, element[-within - 1]);
+  using Carry = decltype(as_carry(T{}));
+  const auto chunk_of = [&](int64_t row, int64_t task) {
+    return data + row * pitch + (task - row * chunks) * kScanChunk;
+  };
+  // Of the row that the last round left unfinished.
+  Carry left_over{};
+  for (int64_t first = 0; first < rows * chunks; first += Threads) {
+    const auto carry_into = [&](int64_t row, int64_t task) {
+      Carry carry = left_over;
+      for (int64_t before = max(first, row * chunks); before < task; ++before) {
+        const Carry last = chunk_of(row, before)[kScanChunk - 1];
+        carry = before == row * chunks ? last : By::join(last, carry);
+      }
+      return carry;
+    };
+    const int64_t task = first + thread_index(), row = floor_div(task, chunks);
+    const int64_t next = first + Threads, next_row = floor_div(next, chunks);
+    sync_block();
+    const Carry carry = row < rows ? carry_into(row, task) : Carry{};
+    if (next_row < rows) left_over = carry_into(next_row, next);
+    sync_block();
+    const int64_t start = (task - row * chunks) * kScanChunk;
+    if (row >= rows || start == 0) continue;
+    T* const chunk = chunk_of(row, task);
+    for (int i = 0; i < min(kScanChunk, length - start); ++i)
+      chunk[i] = T(By::join(Carry(chunk[i]), carry));
   }
 }
 

@@ -60,9 +60,10 @@ def test_a_rows_bits_depend_on_nothing_else(target, threads):
 def in_scan_order(x):
     """The sums of each row, rounded in the order of docs/numerics.md."""
     sums = np.empty_like(x)
+    carry = -0.0
     for start in range(0, x.shape[-1], 32):
-        chunk = np.cumsum(x[..., start : start + 32], -1)
-        sums[..., start : start + 32] = chunk + sums[..., start - 1 : start] if start else chunk
+        chunk = np.cumsum(x[..., start : start + 32], -1).astype(np.float64) + carry
+        sums[..., start : start + 32], carry = chunk, chunk[..., -1:]
     return sums
 
 
@@ -87,6 +88,14 @@ def test_the_order_holds_in_every_layout(target):
         expected = dict(zip(codes, [sums, sums, in_scan_order(-wide), turned, turned], strict=True))
         arguments = {"x": x, "wide": wide, "columns": x.transpose(0, 2, 1).copy()}
         check(Fenced(target), expected, arguments, dynamic=True)
+
+
+def test_a_long_sum_does_not_drift(target):
+    x = np.full((3, 20_001), 0.1, np.float32)
+    sums = np.cumsum(x, 1, dtype=np.float64)
+    near = Near(sums, "float32", 1, 4 * float(finfo("float32").eps) * sums)
+    expected = {"tg.cumsum(x, 1)": near, "tg.cumsum(columns, 0).T": near}
+    check(target, expected, {"x": x, "columns": x.T.copy()})
 
 
 def test_a_ragged_tile_and_a_scan_in_place(target):
