@@ -15,19 +15,19 @@ VectorAccess LoopPrinter::tail_of(const Expr& extent) const {
   return any_vector(rest.is_constant() ? rest : extent - coordinate_);
 }
 
-void LoopPrinter::print_prefetches() {
+void LoopPrinter::print_prefetches(const SweepBody& body) {
   for (const Prefetch& ahead : c_.hints.prefetches[&sweep_]) {
     std::vector<std::string> conditions;
     if (ahead.condition != 1) conditions.push_back(c_.print(ahead.condition));
     if (!c_.streams(ahead.buffer).empty()) conditions.push_back("!" + c_.streams(ahead.buffer));
     c_.out.line(conditions.empty() ? "" : text("if (", join(conditions, " && "), ") "), "prefetch(",
-                c_.pointer(ahead.buffer), " + (", c_.print(ahead.offset), "));");
+                c_.pointer(ahead.buffer), " + (", c_.print(body.restated(ahead.offset)), "));");
   }
 }
 
 void LoopPrinter::print_vector(const SweepBody& body, const VectorAccess& access,
                                const Step& step) {
-  if (access.is_whole()) print_prefetches();
+  if (access.is_whole()) print_prefetches(body);
   nodes_.print(body.inside(), body, access);
   step(body, access);
 }
@@ -56,7 +56,7 @@ void LoopPrinter::in_stages(const std::string& end, const SweepBody& body,
         c_.out.line(nodes_.type_of(*value), " ", waiting(value), "[", kBatchVectors, "];");
       c_.out.line(j, " = batch, place = 0;");
       count_vectors("batch_end", [&] {
-        if (&stage == stages.data()) print_prefetches();
+        if (&stage == stages.data()) print_prefetches(body);
         for (const Value value : stage.taken)
           c_.out.line("auto ", nodes_.name(value), " = ", waiting(value), "[place];");
         nodes_.print(stage.nodes, body, any_vector());

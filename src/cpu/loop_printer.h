@@ -39,7 +39,7 @@ class LoopPrinter {
 
  private:
   VectorAccess tail_of(const ir::Expr& extent) const;
-  void print_prefetches();
+  void print_prefetches(const SweepBody& body);
   void print_vector(const SweepBody& body, const VectorAccess& access, const Step& step);
   /// Starts the coordinate, and gives the end of `span`.
   std::string start_loop(const Span& span);

@@ -5,6 +5,7 @@
 #include "codegen/source.h"
 #include "cpu/loop_nest.h"
 #include "cpu/sweep_facts.h"
+#include "passes/direction.h"
 #include "passes/extents.h"
 
 namespace tegula::cpu {
@@ -90,6 +91,32 @@ void plan_row_prefetches(const Program& program, const Block& block, MemoryHints
   }
 }
 
+/// For rows that lie in many short pieces, as the channels of a batch of small images do. The
+/// pieces of the next rows lie beside them.
+void plan_piece_prefetches(const Program& program, const Node& parallel, MemoryHints& hints) {
+  constexpr int64_t kRowsAhead = 2;
+  constexpr double kLongestPieceBytes = 1024;
+  for_each_node(parallel.body, [&](const Node& sweep) {
+    if (sweep.op != Op::Sweep || sweep.vector_axis == 0 || !takes_prefetches(program, sweep))
+      return;
+    const Expr row = axes_of(sweep.shape)[sweep.vector_axis - 1];
+    for (const Node* node : sweep.body) {
+      if (node->op != Op::Load || row.is_constant() || !node->indices().empty() ||
+          program.buffers[node->buffer].kind == Buffer::Kind::Local)
+        continue;
+      const passes::Access access{node->buffer, node->map};
+      const Expr offset = offset_of(program, access);
+      const std::optional<Expr> step = slope(offset, row);
+      const passes::Stride along =
+          passes::strides_of(program, access, parallel.note->sizes[0]).at(sweep.vector_axis);
+      const double size = itemsize(node->dtype);
+      if (step && *step != 0 && along.divides() && along.step == 1 &&
+          along.run * size <= kLongestPieceBytes && along.jump * size > kLongestPieceBytes)
+        hints.prefetches[&sweep].push_back({node->buffer, offset + *step * kRowsAhead, 1});
+    }
+  });
+}
+
 void plan_streams(const Program& program, const Node& parallel, int lanes, MemoryHints& hints) {
   std::vector<const Buffer*> outputs;
   for_each_node(parallel.body, [&](const Node& node) {
@@ -133,6 +160,7 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int 
   } else {
     plan_prefetches(program, parallel.body, LoopNest().inside(parallel), false, hints);
   }
+  plan_piece_prefetches(program, parallel, hints);
   plan_streams(program, parallel, lanes, hints);
   return hints;
 }

@@ -39,7 +39,8 @@ class SweepBody {
   std::optional<std::vector<ir::Expr>> conditions_of(const ir::Node& node) const;
   /// Of a load or a write, unless it reaches nothing.
   std::optional<Place> place_of(const ir::Node& node) const;
-  ir::Expr value_of(const ir::Node& index) const { return knowledge_.restated(index.map.index[0]); }
+  ir::Expr restated(const ir::Expr& e) const { return knowledge_.restated(e); }
+  ir::Expr value_of(const ir::Node& index) const { return restated(index.map.index[0]); }
 
   /// Roughly the instructions for each vector, with each access as one.
   int cost() const;

@@ -4,6 +4,7 @@
 
 #include "codegen/spelling.h"
 #include "cpu/loop_printer.h"
+#include "cpu/picked_boxes.h"
 #include "cpu/sweep_facts.h"
 #include "passes/extents.h"
 
@@ -23,6 +24,7 @@ class SweepEmitter {
         axes_(axes_of(sweep.shape)),
         body_(context.program, sweep),
         totals_(body_.totals()),
+        boxes_(picked_boxes(context.program, sweep, body_)),
         nodes_(context, sweep),
         loops_(context, sweep, body_, nodes_) {}
 
@@ -48,7 +50,22 @@ class SweepEmitter {
   }
 
  private:
+  void prefetch_box(const PickedBox& box, size_t leg, const Expr& start) {
+    if (leg == box.legs.size()) {
+      return c_.out.line("prefetch_run(", c_.pointer(box.buffer), ", ", c_.print(start), ", ",
+                         c_.print(box.run), ");");
+    }
+    const Expr counter = c_.new_symbol();
+    c_.count_up(counter, box.legs[leg].count,
+                [&] { prefetch_box(box, leg + 1, start + counter * box.legs[leg].step); });
+  }
+
   void outer_loops(int dim) {
+    for (const PickedBox& box : boxes_) {
+      if (box.depth != dim) continue;
+      c_.out.block(text("if (", c_.print(box.condition), " != 0)"),
+                   [&] { prefetch_box(box, 0, box.start); });
+    }
     if (!totals_.empty() && reduces_columns(sweep_)) return reduce_columns();
     if (dim + 1 == sweep_.vector_axis && print_transposed_copy()) return;
     if (dim < sweep_.vector_axis)
@@ -312,6 +329,7 @@ class SweepEmitter {
   /// With nothing known of any vector.
   SweepBody body_;
   Block totals_;
+  std::vector<PickedBox> boxes_;
   /// What is printed before each loop over vectors.
   Block before_row_;
   NodePrinter nodes_;

@@ -44,7 +44,7 @@ bool is_covered(const KernelFacts& facts, const Flow& flow) {
 
 bool Flow::picks_elements() const {
   return std::ranges::any_of(
-      strides, [](const Stride& stride) { return stride.is_scattered && stride.step == 1; });
+      strides, [](const Stride& stride) { return stride.is_indexed && stride.step == 1; });
 }
 
 std::vector<const Flow*> KernelFacts::main_flows() const {

@@ -104,6 +104,7 @@ class Simplifier {
         return reindex(node.operands[0], IndexMap::identity(node.shape));
       case Op::Reduce: simpler = largest_magnitude(node); break;
       case Op::Load:
+        note_broadcasts(node);
         simpler = stored_value(node);
         if (simpler == nullptr && node.operands.empty() && formulas_.contains(node.buffer))
           simpler = reindex(recompute(formulas_.at(node.buffer)), node.map);
@@ -134,6 +135,19 @@ class Simplifier {
   }
 
   const Buffer& buffer(const Node& access) { return builder_.program().buffers[access.buffer]; }
+
+  /// An argument that came expanded is read as one that is expanded here.
+  void note_broadcasts(Node& load) {
+    const Buffer& source = buffer(load);
+    if (source.kind != Buffer::Kind::Argument || write_counts_[source.alias_class] > 0 ||
+        !load.indices().empty())
+      return;
+    for (size_t dim = 0; dim < source.strides.size(); ++dim) {
+      if (source.strides[dim] != 0 || load.map.index[dim] == 0) continue;
+      load.map.index[dim] = 0;
+      load.map.is_reshape = false;
+    }
+  }
 
   /// What the last store put at the place that `access` names, if that is known.
   Value stored_value(const Node& access) {

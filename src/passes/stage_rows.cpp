@@ -54,8 +54,13 @@ class Flattening {
 
 class RowStager {
  public:
-  RowStager(Builder& builder, const Block& block, const std::set<int>& own, bool takes_any_matrix)
-      : builder_(builder), block_(block), own_(own), takes_any_matrix_(takes_any_matrix) {}
+  RowStager(Builder& builder, const Block& block, const std::set<int>& own,
+            const Crossings& crossings, bool takes_any_matrix)
+      : builder_(builder),
+        block_(block),
+        own_(own),
+        crossings_(crossings),
+        takes_any_matrix_(takes_any_matrix) {}
 
   void run() {
     rewrite_block(builder_, block_, [&](const Node& original, Node node) -> Value {
@@ -79,8 +84,8 @@ class RowStager {
            program().buffers[node.buffer].kind != Buffer::Kind::Local;
   }
 
-  /// The leading dim along which all such accesses are contiguous. Where they differ, the tile is
-  /// worked on along its rows; see crossings.h.
+  /// The leading dim along which all such accesses are contiguous. Where they differ, it is the one
+  /// that the others are turned to.
   std::optional<int> side_by_side_dim(const Shape& shape) const {
     if (!takes_any_matrix_) return std::nullopt;
     std::set<int> dims;
@@ -89,7 +94,9 @@ class RowStager {
       if (const std::optional<int> dim = contiguous_dim(program(), {node->buffer, node->map}))
         dims.insert(*dim);
     }
-    if (dims.size() != 1 || *dims.begin() + 1 == std::ssize(shape)) return std::nullopt;
+    if (dims.size() > 1) dims = {crossings_.working_dim_of(shape.size())};
+    if (dims.empty() || *dims.begin() < 0 || *dims.begin() + 1 >= std::ssize(shape))
+      return std::nullopt;
     return *dims.begin();
   }
 
@@ -210,6 +217,7 @@ class RowStager {
   Builder& builder_;
   const Block& block_;
   const std::set<int>& own_;
+  const Crossings& crossings_;
   bool takes_any_matrix_;
   /// The copies of results that a routine writes in their places itself.
   std::set<const Node*> needless_;
@@ -220,8 +228,8 @@ class RowStager {
 }  // namespace
 
 void stage_rows(Builder& builder, const Block& block, const std::set<int>& own,
-                bool takes_any_matrix) {
-  RowStager(builder, block, own, takes_any_matrix).run();
+                const Crossings& crossings, bool takes_any_matrix) {
+  RowStager(builder, block, own, crossings, takes_any_matrix).run();
 }
 
 }  // namespace tegula::passes

@@ -13,11 +13,12 @@
 #include <set>
 
 #include "ir/builder.h"
+#include "passes/crossings.h"
 
 namespace tegula::passes {
 
 /// Adds the rewritten `block` to `builder`. `own` has the buffers that materialize made.
 void stage_rows(ir::Builder& builder, const ir::Block& block, const std::set<int>& own,
-                bool takes_any_matrix);
+                const Crossings& crossings, bool takes_any_matrix);
 
 }  // namespace tegula::passes

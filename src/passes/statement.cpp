@@ -10,23 +10,6 @@ using namespace ir;
 
 namespace {
 
-/// The dims of the domain of `map` along which `value`, read through it, can differ.
-unsigned dims_used(Value value, const IndexMap& map) {
-  const bool has_map = value->op == Op::Reindex || (value->op == Op::Load && !value->computes());
-  IndexMap source = has_map ? compose(map, value->map) : map;
-  source.conditions.clear();
-  unsigned dims = 0;
-  for (size_t dim = 0; dim < map.domain.size(); ++dim)
-    dims |= unsigned{source.uses_axis(dim)} << dim;
-  return dims;
-}
-
-Access access_of(const Node& node, const IndexMap& map) {
-  Access access{node.buffer, compose(map, node.map)};
-  for (const Value index : node.indices()) access.index_dims.push_back(dims_used(index, map));
-  return access;
-}
-
 /// Finds each value behind a statement once for each map that it is read through.
 class Collector {
  public:
@@ -34,28 +17,12 @@ class Collector {
   std::vector<Expr> index_values;
   int cost = 1;
 
-  void visit(Value value, const IndexMap& map) {
-    std::vector<IndexMap>& maps = seen_[value];
-    if (std::ranges::find(maps, map) != maps.end()) return;
-    maps.push_back(map);
-
-    if (value->op == Op::Elementwise) {
-      cost += info(value->primitive).cost;
-      for (const Value operand : value->operands) visit(operand, map);
-      return;
-    }
-    if (value->op == Op::Constant) return;
-    ensure(!value->mixes_elements(), "a reduction was not materialized");
-    const IndexMap composed = compose(map, value->map);
-    if (value->op == Op::Reindex) return visit(value->operands[0], composed);
-
-    ++cost;
-    index_values.insert(index_values.end(), composed.conditions.begin(), composed.conditions.end());
-    if (value->op == Op::Index) index_values.push_back(composed.index[0]);
-    if (value->op == Op::Load)
-      reads.push_back(value->operands.empty() ? Access{value->buffer, composed}
-                                              : access_of(*value, map));
-    for (const Value index : value->indices()) visit(index, map);
+  /// Gives the dims of the domain of `map` along which `value` can differ, as bits.
+  unsigned visit(Value value, const IndexMap& map) {
+    std::vector<Visit>& visits = seen_[value];
+    const auto earlier = std::ranges::find(visits, map, &Visit::map);
+    if (earlier != visits.end()) return earlier->dims;
+    return visits.emplace_back(Visit{map, collect(value, map)}).dims;
   }
 
   /// `domain` is [..., M, N, K].
@@ -73,7 +40,39 @@ class Collector {
   }
 
  private:
-  std::unordered_map<Value, std::vector<IndexMap>> seen_;
+  struct Visit {
+    IndexMap map;
+    unsigned dims;
+  };
+
+  unsigned collect(Value value, const IndexMap& map) {
+    unsigned dims = 0;
+    if (value->op == Op::Elementwise) {
+      cost += info(value->primitive).cost;
+      for (const Value operand : value->operands) dims |= visit(operand, map);
+      return dims;
+    }
+    if (value->op == Op::Constant) return dims;
+    ensure(!value->mixes_elements(), "a reduction was not materialized");
+    const IndexMap composed = compose(map, value->map);
+    if (value->op == Op::Reindex) return visit(value->operands[0], composed);
+
+    ++cost;
+    index_values.insert(index_values.end(), composed.conditions.begin(), composed.conditions.end());
+    if (value->op == Op::Index) index_values.push_back(composed.index[0]);
+    const size_t place = reads.size();
+    if (value->op == Op::Load) reads.push_back({value->buffer, composed});
+    for (const Value index : value->indices()) {
+      const unsigned own = visit(index, map);
+      reads[place].index_dims.push_back(own);
+      dims |= own;
+    }
+    for (size_t dim = 0; dim < map.domain.size(); ++dim)
+      dims |= unsigned{composed.uses_axis(dim)} << dim;
+    return dims;
+  }
+
+  std::unordered_map<Value, std::vector<Visit>> seen_;
 };
 
 }  // namespace
@@ -93,10 +92,8 @@ Statement::Statement(const Node& root_node) : root(&root_node), source(root_node
     collector.visit_factors(*matmul, domain_);
   } else {
     collector.visit(elements, IndexMap::identity(domain_));
-    for (const Value index : root->indices()) {
-      collector.visit(index, IndexMap::identity(domain_));
-      write->index_dims.push_back(dims_used(index, IndexMap::identity(domain_)));
-    }
+    for (const Value index : root->indices())
+      write->index_dims.push_back(collector.visit(index, IndexMap::identity(domain_)));
   }
   reads = std::move(collector.reads);
   index_values = std::move(collector.index_values);

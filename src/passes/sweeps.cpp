@@ -66,8 +66,8 @@ class BlockLayout {
     for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
 
     if (std::ranges::any_of(steps, &Node::takes_whole_rows))
-      steps =
-          builder_.build_block([&] { stage_rows(builder_, steps, own_, rules_.takes_any_matrix); });
+      steps = builder_.build_block(
+          [&] { stage_rows(builder_, steps, own_, crossings_, rules_.takes_any_matrix); });
     std::set<const Node*> cut_loops;
     if (std::ranges::count(steps, Op::Matmul, &Node::op) > 0) {
       // A product's matrices stay as they are laid out now.

@@ -193,3 +193,35 @@ def test_thin_transposes_touch_only_their_elements(isa, dtype):
             assert np.all(frame[:, :gap] == 77)
             assign(frame[:, gap:], x[::-1])
             np.testing.assert_array_equal(frame[:, gap:], x[::-1].T)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_what_scattered_indices_pick_from_is_prefetched(dim):
+    x = walled(small_numbers((130, 1500)), at_end=True)
+    ids = np.random.default_rng(0).integers(x.shape[dim], size=x.shape)
+    gather = tg.jit(lambda x, ids: tg.gather(x, dim, ids))
+    np.testing.assert_array_equal(gather(x, ids), np.take_along_axis(x, ids, dim))
+    assert "prefetch_run" in gather.compile(x, ids).kernels[-1].source
+
+
+def test_a_table_is_not_prefetched_again_and_again():
+    look_up = tg.jit(lambda table, ids: tg.index_select(table, 0, ids))
+    for table in small_numbers(200_000), small_numbers((1000, 256)):
+        for kernel in look_up.compile(table, np.zeros(5000, np.int64)).kernels:
+            assert "prefetch_run" not in kernel.source
+
+
+def test_rows_in_short_pieces_prefetch_their_neighbours():
+    x = walled(small_numbers((64, 200, 7, 7)), at_end=True)
+    totals = tg.jit(lambda x: tg.sum(x, (0, 2, 3)))
+    np.testing.assert_array_equal(totals(x), x.sum((0, 2, 3)))
+    assert "prefetch(" in totals.compile(x).kernels[0].source
+
+
+def test_an_index_that_came_expanded_scatters_whole_runs():
+    x, ids = small_numbers((2048, 1024)), np.random.default_rng(0).integers(2048, size=2048)
+    expanded, expected = np.broadcast_to(ids[:, None], x.shape), np.zeros_like(x)
+    np.add.at(expected, ids, x)
+    summed = tg.jit(lambda x, ids: tg.scatter(tg.zeros_like(x), 0, ids, x, reduce="add"))
+    np.testing.assert_array_equal(summed(x, expanded), expected)
+    assert "atomic_scatter" not in summed.compile(x, expanded).kernels[-1].source

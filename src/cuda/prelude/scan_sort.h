@@ -15,7 +15,8 @@ TEGULA_DEVICE T as_carry(T total) {
   return total;
 }
 
-// Each chunk by itself. Then in rounds, each thread totals the chunks before one, and joins that in.
+// Each chunk by itself. Then in rounds, each thread totals the chunks before one, and joins that
+// in.
 template <class By, int Threads, class T>
 TEGULA_DEVICE void scan_rows(T* data, int64_t pitch, const T* in, int64_t in_pitch, int64_t rows,
                              int64_t length) {

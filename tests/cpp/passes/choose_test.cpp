@@ -57,6 +57,27 @@ TEST(Choose, ATileTakesAllThatGathersFromItsLinesIfThoseFitTheCache) {
   EXPECT_LT(block(100'000, 80), 1000);
 }
 
+TEST(Choose, ATileTakesAllThatIsSelectedFromARow) {
+  const Body picked = [](const Tensors& x) {
+    return std::vector<Operand>{index_select(x[0], 1, x[1])};
+  };
+  const ir::Program program =
+      after("choose", traced({{{1024, 10'000}}, {{6000}, {}, int64}}, picked));
+  EXPECT_EQ(kernels_of(program).back()->note->schedule.value().blocks.back(), 6000);
+}
+
+TEST(Choose, AnExpandedIndexScattersWholeRuns) {
+  const Body summed = [](const Tensors& x) {
+    return std::vector<Operand>{
+        scatter(zeros_like(x[0]), 0, expand(x[1], x[0].shape()), x[0], Join::Add)};
+  };
+  const ir::Program program =
+      after("choose", traced({{{4096, 1024}}, {{4096, 1}, {}, int64}}, summed));
+  const Schedule schedule = kernels_of(program).back()->note->schedule.value();
+  EXPECT_EQ(schedule.lanes, 0);
+  EXPECT_FALSE(schedule.transposes);
+}
+
 TEST(Choose, PartialTotalsLieAsTheirDataDo) {
   const Body last = [](const Tensors& x) { return std::vector<Operand>{sum(x[0], 2)}; };
   const ir::Program program = after("fuse", traced({{{3, 12, 30'000}, {2, 1, 0}}}, last));

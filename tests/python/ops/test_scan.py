@@ -90,6 +90,13 @@ def test_the_order_holds_in_every_layout(target):
         check(Fenced(target), expected, arguments, dynamic=True)
 
 
+def test_a_scan_of_arguments_that_lie_across_each_other(target):
+    x, y = random("float32", (2, 70, 90))
+    arguments = {"x": np.asfortranarray(x), "y": y}
+    sums = in_scan_order((x - y).T).T
+    check(target, {"tg.cumsum(x - y, 0)": sums, "tg.cumsum((x - y).T, 1)": sums.T}, arguments)
+
+
 def test_a_long_sum_does_not_drift(target):
     x = np.full((3, 20_001), 0.1, np.float32)
     sums = np.cumsum(x, 1, dtype=np.float64)
