@@ -131,7 +131,7 @@ class CpuBackend final : public codegen::Backend {
   }
 
   codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel) const override {
-    return cpu::emit(program, parallel, target().machine.lanes, kTree);
+    return cpu::emit(program, parallel, target());
   }
 
   codegen::Kernels build(const std::vector<codegen::KernelCode>& codes) const override {

@@ -5,6 +5,7 @@
 
 #include "cpu/matmul.h"
 #include "passes/blocks.h"
+#include "passes/crossings.h"
 #include "passes/extents.h"
 
 namespace tegula::cpu {
@@ -75,7 +76,8 @@ class Lister {
     Expr fitting = 1;
     for (int64_t half = 1; half < target_.tree.lanes; half *= 2)
       fitting = fitting + half * at_least(kRevisitedElements, 2 * half * longest_row(kernel_));
-    add({positive(fitting)}, {}, true);
+    add({positive(fitting)}, Schedule::kAlongRows, true);
+    if (kernel_.row_elements() < 4.0 * target_.machine.lanes) add({positive(fitting)}, 0, true);
   }
 
   /// Those along which some data are contiguous, and the longest for when those are short.
@@ -109,6 +111,7 @@ class Lister {
     if (lanes != Schedule::kAlongRows) return flow.strides[lanes].step > 1;
     if (flow.strides.size() == kernel_.rows.size()) return false;
     const Stride& last = flow.strides.back();
+    if (has_odd_pieces(last, target_.machine.lanes)) return true;
     return last.moves() && (contiguous_row_dim(kernel_, flow) || (last.jump == 1 && last.step > 1));
   }
 

@@ -82,13 +82,14 @@ Needs emit_block(Context& c, const Block& block, const LoopNest& loops, bool is_
 
 }  // namespace
 
-codegen::KernelCode emit(const Program& program, const Node& parallel, int lanes,
-                         ReductionTree tree) {
+codegen::KernelCode emit(const Program& program, const Node& parallel,
+                         const passes::Target& target) {
   codegen::KernelCode code;
   Context c{{program, parallel, code},
-            lanes,
-            tree,
-            plan_memory_hints(program, parallel, lanes),
+            target.machine,
+            target.machine.lanes,
+            target.tree,
+            plan_memory_hints(program, parallel, target.machine),
             values_with_short_nans(program, parallel)};
   for (const auto& [buffer, condition] : c.hints.streamed) {
     c.out.line("const bool ", c.streams(buffer), " = ", c.print(condition),

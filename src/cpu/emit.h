@@ -6,7 +6,7 @@
 
 namespace tegula::cpu {
 
-codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel, int lanes,
-                         ir::ReductionTree tree);
+codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel,
+                         const passes::Target& target);
 
 }  // namespace tegula::cpu

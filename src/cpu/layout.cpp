@@ -12,12 +12,9 @@ using namespace passes;
 
 namespace {
 
-/// Reloading a value from the nearest cache costs about as much as a load and a widening.
-constexpr StoragePrices kKeep = {2, 2, 2};
-
 /// Instructions for each element, with lanes along `dim`.
-double cost_along(const Sweep& sweep, size_t dim, double extent, std::span<const Stride> strides,
-                  const Target& target) {
+double cost_along(const Sweep& sweep, size_t dim, double runs, double extent,
+                  std::span<const Stride> strides, const Target& target) {
   const bool is_reduced = reduces(sweep) && dim + 1 == sweep.front().domain().size();
   double per_vector = 0;
   double folds = 0;
@@ -26,7 +23,9 @@ double cost_along(const Sweep& sweep, size_t dim, double extent, std::span<const
     if (statement.reduce != nullptr) (is_reduced ? folds : per_vector) += is_reduced ? 1 : 2;
   }
   for (const Stride& stride : strides) per_vector += access_instructions(stride, extent, target);
-  return (run_instructions(extent, per_vector, target) + folds * target.rates.fold) / extent;
+  const double fold =
+      fold_instructions(sweep.front().domain().back().is_constant() ? runs : 1, target);
+  return (run_instructions(extent, per_vector, target) + folds * fold) / extent;
 }
 
 Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
@@ -35,8 +34,11 @@ Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
                             .staging_padding = 32,
                             .matmul = matmul_rules(),
                             .copies_transpose = true,
-                            .takes_any_matrix = true};
-  const Block keep = make_sweeps(builder, kernel, kKeep, rules, model);
+                            .takes_any_matrix = true,
+                            .parts_sweeps = true};
+  // Reloading a value from the nearest cache costs about as much as a load and a widening.
+  const StoragePrices near = {.shared = 2, .broadcast = 2, .row_value = 2, .keeps_strided = true};
+  const Block keep = make_sweeps(builder, kernel, near, rules, model);
   const Expr bytes = local_bytes(builder.program(), keep);
   const Expr fits = at_least(kernel.note->schedule.value().kept_bytes, bytes);
   // A product is cut to fit the cache already.
@@ -55,10 +57,10 @@ Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
 
 Program layout(const Program& program, const Target& target) {
   CostModel model(target);
-  const Program swept = rewrite_kernels(program, [&](Builder& builder, const Node& kernel) {
-    return lay_out(builder, kernel, model);
+  return rewrite_kernels(program, [&](Builder& builder, const Node& kernel) {
+    return join_short_dims(builder, lay_out(builder, kernel, model), kernel.note->sizes[0],
+                           target.machine.lanes);
   });
-  return join_short_dims(swept, target.machine.lanes);
 }
 
 }  // namespace tegula::cpu

@@ -1,6 +1,7 @@
 #include "cpu/memory_hints.h"
 
 #include <algorithm>
+#include <set>
 
 #include "codegen/source.h"
 #include "cpu/loop_nest.h"
@@ -117,31 +118,46 @@ void plan_piece_prefetches(const Program& program, const Node& parallel, MemoryH
   });
 }
 
-void plan_streams(const Program& program, const Node& parallel, int lanes, MemoryHints& hints) {
-  std::vector<const Buffer*> outputs;
+/// Whether the start of `output` has left the cache by the time that the kernel ends.
+Expr is_pushed_out(const Program& program, const Node& parallel, const Buffer& output,
+                   const passes::Machine& machine) {
+  std::set<int> alike;
+  int64_t widest = itemsize(output.dtype);
+  int64_t together = 0;
   for_each_node(parallel.body, [&](const Node& node) {
-    if (node.op == Op::Store && program.buffers[node.buffer].kind != Buffer::Kind::Local)
-      outputs.push_back(&program.buffers[node.buffer]);
+    if (node.buffer < 0 || !node.indices().empty()) return;
+    const Buffer& other = program.buffers[node.buffer];
+    if (other.kind == Buffer::Kind::Local || other.shape != output.shape ||
+        std::ranges::count(other.strides, 0) > 0)
+      return;
+    // For int8 beside bf16, counting the wider output saved 5%.
+    if (node.op == Op::Store) widest = std::max<int64_t>(widest, itemsize(other.dtype));
+    if (alike.insert(node.buffer).second) together += itemsize(other.dtype);
   });
+  // Some caches keep a part of a stream that is only a little too long for them.
+  const int64_t overflowing = std::max(machine.shared_cache_bytes, kStreamedBytes) * 3 / 2;
+  return at_least(element_count(output.shape),
+                  std::min(kStreamedBytes / widest, overflowing / std::max(together, widest)));
+}
+
+void plan_streams(const Program& program, const Node& parallel, const passes::Machine& machine,
+                  MemoryHints& hints) {
   for_each_node(parallel.body, [&](const Node& sweep) {
     for (const Node* node : sweep.op == Op::Sweep ? sweep.body : Block()) {
       if (node->buffer < 0) continue;
       const Buffer& buffer = program.buffers[node->buffer];
-      // A wider output of the same shape pushes this one out too. For int8 beside bf16, that saved
-      // 5%.
-      int widest = itemsize(buffer.dtype);
-      for (const Buffer* other : outputs) {
-        if (other->shape == buffer.shape) widest = std::max(widest, itemsize(other->dtype));
-      }
-      const Expr is_large = at_least(element_count(buffer.shape) * widest, kStreamedBytes);
-      Expr& condition = hints.streamed.try_emplace(node->buffer, is_large).first->second;
+      const auto [entry, is_new] = hints.streamed.try_emplace(node->buffer);
+      Expr& condition = entry->second;
+      if (is_new && node->op == Op::Store && buffer.kind != Buffer::Kind::Local)
+        condition = is_pushed_out(program, parallel, buffer, machine);
       const std::optional<Expr> offset = contiguous_offset(program, sweep, *node);
       // A buffer that the kernel reads is in the cache anyway, and so, often, is an argument.
       const bool is_fresh = node->op == Op::Store && buffer.kind != Buffer::Kind::Argument;
-      condition = is_fresh && offset
-                      ? min(condition, codegen::alignment_condition(
-                                           *offset, axes_of(sweep.shape)[sweep.vector_axis], lanes))
-                      : 0;
+      condition =
+          is_fresh && offset
+              ? min(condition, codegen::alignment_condition(
+                                   *offset, axes_of(sweep.shape)[sweep.vector_axis], machine.lanes))
+              : 0;
     }
   });
   std::erase_if(hints.streamed, [](const auto& entry) { return entry.second == 0; });
@@ -149,7 +165,8 @@ void plan_streams(const Program& program, const Node& parallel, int lanes, Memor
 
 }  // namespace
 
-MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int lanes) {
+MemoryHints plan_memory_hints(const Program& program, const Node& parallel,
+                              const passes::Machine& machine) {
   MemoryHints hints;
   // These prefetch their own operands, and their tiles are blocks of columns.
   const auto takes_columns = [](const Node& node) {
@@ -161,7 +178,7 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel, int 
     plan_prefetches(program, parallel.body, LoopNest().inside(parallel), false, hints);
   }
   plan_piece_prefetches(program, parallel, hints);
-  plan_streams(program, parallel, lanes, hints);
+  plan_streams(program, parallel, machine, hints);
   return hints;
 }
 

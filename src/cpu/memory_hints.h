@@ -9,6 +9,7 @@
 #include <map>
 
 #include "ir/program.h"
+#include "passes/machine.h"
 
 namespace tegula::cpu {
 
@@ -27,6 +28,7 @@ struct MemoryHints {
   std::map<int, ir::Expr> streamed;
 };
 
-MemoryHints plan_memory_hints(const ir::Program& program, const ir::Node& parallel, int lanes);
+MemoryHints plan_memory_hints(const ir::Program& program, const ir::Node& parallel,
+                              const passes::Machine& machine);
 
 }  // namespace tegula::cpu

@@ -10,14 +10,12 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kLineBytes = 64;
-/// A smaller buffer is likely to be in a core's own cache, and a larger box would not stay there.
-constexpr int64_t kCachedBytes = int64_t{512} << 10;
 /// The hardware follows shorter boxes, which come one after another.
 constexpr int64_t kFewestLines = 4;
 
 /// What `access` may reach, from the outermost loop on in which only its indices move.
-std::optional<PickedBox> box_of(const Program& program, const Node& sweep, const Node& access) {
+std::optional<PickedBox> box_of(const Program& program, const Node& sweep, const Node& access,
+                                const passes::Machine& machine) {
   const Buffer& buffer = program.buffers[access.buffer];
   const Expr offset = dot(access.map.index, buffer.strides);
   const std::vector<Expr> axes = axes_of(sweep.shape);
@@ -47,9 +45,14 @@ std::optional<PickedBox> box_of(const Program& program, const Node& sweep, const
         !add_leg(*dim, buffer.shape[dim - access.map.index.begin()]))
       return std::nullopt;
   }
+  const Expr choices = box.run;
   for (auto dim = std::ssize(axes); dim-- > depth;) {
     if (!axes[dim].is_constant() && !add_leg(axes[dim], sweep.shape[dim])) return std::nullopt;
   }
+  // Each index picks from one line or two, and those are taken in order.
+  if (box.legs.empty() && choices != 1 &&
+      proves_nonnegative(machine.line_bytes - choices * itemsize(buffer.dtype)))
+    return std::nullopt;
   // One that stays in place is a table, which the first iterations bring in.
   if (!varies_in_kernel(box.start) && !contains(box.start, Atom::Kind::Axis)) return std::nullopt;
   // A row is prefetched while the one before is in use.
@@ -57,11 +60,13 @@ std::optional<PickedBox> box_of(const Program& program, const Node& sweep, const
     box.start = box.start + slope(box.start, axes[depth - 1]).value_or(0);
 
   const int64_t bytes = itemsize(buffer.dtype);
-  Expr lines = ceil_div(box.run * bytes, kLineBytes);
+  Expr lines = ceil_div(box.run * bytes, machine.line_bytes);
   for (const PickedBox::Leg& leg : box.legs) lines = lines * leg.count;
   const Expr picks = element_count(std::span(sweep.shape).subspan(depth));
-  box.condition = at_least(element_count(buffer.shape) * bytes, kCachedBytes) *
-                  at_least(kCachedBytes, lines * kLineBytes) * at_least(lines, kFewestLines) *
+  // A smaller buffer is likely to be in a core's own cache, and a larger box would not stay there.
+  const int64_t cached = machine.own_cache_bytes / 2;
+  box.condition = at_least(element_count(buffer.shape) * bytes, cached) *
+                  at_least(cached, lines * machine.line_bytes) * at_least(lines, kFewestLines) *
                   at_least(picks, 2 * lines);
   return box;
 }
@@ -69,14 +74,14 @@ std::optional<PickedBox> box_of(const Program& program, const Node& sweep, const
 }  // namespace
 
 std::vector<PickedBox> picked_boxes(const Program& program, const Node& sweep,
-                                    const SweepBody& body) {
+                                    const SweepBody& body, const passes::Machine& machine) {
   std::vector<PickedBox> boxes;
   for (const Node* node : body.inside()) {
     if (node->buffer < 0 || node->indices().empty() ||
         program.buffers[node->buffer].kind == Buffer::Kind::Local ||
         !std::ranges::all_of(node->indices(), [&](Value index) { return body.varies(index); }))
       continue;
-    const std::optional<PickedBox> box = box_of(program, sweep, *node);
+    const std::optional<PickedBox> box = box_of(program, sweep, *node, machine);
     if (box && box->condition != 0 && std::ranges::count(boxes, *box) == 0) boxes.push_back(*box);
   }
   return boxes;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cpu/sweep_body.h"
+#include "passes/machine.h"
 
 namespace tegula::cpu {
 
@@ -28,6 +29,6 @@ struct PickedBox {
 };
 
 std::vector<PickedBox> picked_boxes(const ir::Program& program, const ir::Node& sweep,
-                                    const SweepBody& body);
+                                    const SweepBody& body, const passes::Machine& machine);
 
 }  // namespace tegula::cpu

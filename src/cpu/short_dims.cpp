@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "cpu/vector_loop.h"
-#include "ir/builder.h"
-#include "ir/schedule.h"
+#include "passes/cost_model.h"
 
 namespace tegula::cpu {
 
@@ -92,38 +91,28 @@ Node restated(Builder& builder, Node sweep, const IndexMap& map) {
   return sweep;
 }
 
-/// A tail whose length is known only at run time follows no pattern, so its lanes go one by one.
-/// Each takes about as long as two of the short rows would by themselves.
-bool has_costly_tail(const Expr& length, const Expr& row, const Sizes& sizes, int lanes) {
-  return !length.is_constant() && 2 * (sizes.of(length) % lanes) * sizes.of(row) > sizes.of(length);
-}
-
 Node with_dims_joined(Builder& builder, Node node, const Sizes& sizes, int lanes) {
   if (node.op != Op::Sweep || node.shape.size() < 2 || !is_plain_map(node)) return node;
   const std::vector<int> dims = contiguous_dims(builder.program(), node);
   for (size_t count = dims_to_join(node, dims, lanes); count > 1; --count) {
     Node joined = restated(builder, node, joining(node.shape, std::span(dims).first(count)));
-    if (!has_costly_tail(joined.shape.back(), node.shape[dims[0]], sizes, lanes) &&
-        follows_patterns(builder.program(), joined, lanes))
-      return joined;
+    const Expr& length = joined.shape.back();
+    if (!length.is_constant() &&
+        passes::has_costly_tail(sizes.extent(length), sizes.extent(node.shape[dims[0]]), lanes))
+      continue;
+    if (follows_patterns(builder.program(), joined, lanes)) return joined;
   }
   return node;
 }
 
 }  // namespace
 
-Program join_short_dims(const Program& program, int lanes) {
-  Builder builder(program.empty_copy());
-  rewrite_steps(builder, program.body, [&](const Node& /*original*/, Node step) {
-    if (step.op != Op::Parallel) return builder.add(std::move(step));
-    step.body = builder.build_block([&] {
-      rewrite_nested(builder, step.body, [&](const Node& /*original*/, Node node) {
-        return builder.add(with_dims_joined(builder, std::move(node), step.note->sizes[0], lanes));
-      });
+Block join_short_dims(Builder& builder, const Block& sweeps, const Sizes& sizes, int lanes) {
+  return builder.build_block([&] {
+    rewrite_nested(builder, sweeps, [&](const Node& /*original*/, Node node) {
+      return builder.add(with_dims_joined(builder, std::move(node), sizes, lanes));
     });
-    return builder.add(std::move(step));
   });
-  return builder.finish();
 }
 
 }  // namespace tegula::cpu

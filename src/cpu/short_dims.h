@@ -9,10 +9,12 @@
 // lane_patterns.h.
 #pragma once
 
-#include "ir/program.h"
+#include "ir/builder.h"
+#include "ir/sizes.h"
 
 namespace tegula::cpu {
 
-ir::Program join_short_dims(const ir::Program& program, int lanes);
+ir::Block join_short_dims(ir::Builder& builder, const ir::Block& sweeps, const ir::Sizes& sizes,
+                          int lanes);
 
 }  // namespace tegula::cpu

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "codegen/spelling.h"
+#include "cpu/column_reduction.h"
 #include "cpu/loop_printer.h"
 #include "cpu/picked_boxes.h"
 #include "cpu/sweep_facts.h"
-#include "passes/extents.h"
+#include "cpu/totals.h"
+#include "passes/cost_model.h"
 
 namespace tegula::cpu {
 
 using namespace codegen;
 using namespace ir;
-using passes::capacity_of;
 
 namespace {
 
@@ -23,15 +23,12 @@ class SweepEmitter {
         sweep_(sweep),
         axes_(axes_of(sweep.shape)),
         body_(context.program, sweep),
-        totals_(body_.totals()),
-        boxes_(picked_boxes(context.program, sweep, body_)),
+        totals_(context, sweep, body_.totals()),
+        boxes_(picked_boxes(context.program, sweep, body_, context.machine)),
         nodes_(context, sweep),
         loops_(context, sweep, body_, nodes_) {}
 
   void run() {
-    const Expr& length = sweep_.shape.back();
-    is_chunked_ = !totals_.empty() && totals_[0]->operands[0]->order == Order::Tree &&
-                  !proves_nonnegative(c_.tree.chunk - length);
     before_row_ = body_.outside();
     if (!totals_.empty() || sweep_.vector_axis == 0)
       return c_.out.block("", [&] { outer_loops(0); });
@@ -60,18 +57,23 @@ class SweepEmitter {
                 [&] { prefetch_box(box, leg + 1, start + counter * box.legs[leg].step); });
   }
 
-  void outer_loops(int dim) {
+  void prefetch_boxes(int depth) {
     for (const PickedBox& box : boxes_) {
-      if (box.depth != dim) continue;
+      if (box.depth != depth) continue;
       c_.out.block(text("if (", c_.print(box.condition), " != 0)"),
                    [&] { prefetch_box(box, 0, box.start); });
     }
-    if (!totals_.empty() && reduces_columns(sweep_)) return reduce_columns();
+  }
+
+  void outer_loops(int dim) {
+    prefetch_boxes(dim);
+    if (!totals_.empty() && reduces_columns(sweep_)) return reduce_columns(c_, sweep_);
     if (dim + 1 == sweep_.vector_axis && print_transposed_copy()) return;
+    if (dim + 1 == sweep_.vector_axis && folds_rows_together()) return reduce_batches_of_rows();
     if (dim < sweep_.vector_axis)
       return c_.count_up(axes_[dim], sweep_.shape[dim], [&] { outer_loops(dim + 1); });
     if (totals_.empty()) return pass_over({sweep_.shape.back()}, [](const auto&...) {});
-    reduce_rows();
+    reduce_row();
   }
 
   /// Prints the last two dims as one call, if the sweep only transposes them.
@@ -83,8 +85,8 @@ class SweepEmitter {
       arguments.push_back(text(c_.pointer(side.buffer), " + (", c_.print(side.start), ")"));
       arguments.push_back(c_.print(side.step));
     }
-    c_.out.line("copy_transposed(", join(arguments), ", ", c_.print(sweep_.shape.rbegin()[1]), ", ",
-                c_.print(sweep_.shape.back()), ");");
+    c_.out.line("copy_transposed(", join(arguments), ", ", c_.print(copy->rows), ", ",
+                c_.print(copy->columns), ");");
     return true;
   }
 
@@ -107,218 +109,68 @@ class SweepEmitter {
     c_.out.block(text("if (", c_.print(span.extent), " > 0)"), all_vectors);
   }
 
-  /// Calls `visit(number, store, reduce)` for each reduction of the sweep.
-  void for_each_total(const std::function<void(size_t, const Node&, const Node&)>& visit) {
-    for (size_t k = 0; k < totals_.size(); ++k) visit(k, *totals_[k], *totals_[k]->operands[0]);
-  }
-
-  static std::string identity(const Node& reduce) {
-    return spell_constant(identity_of(reduce.primitive, reduce.dtype), reduce.dtype);
-  }
-
-  static std::string tree_type(std::string_view kind, const Node& reduce) {
-    return text(kind, "<by_", info(reduce.primitive).name, ", ", register_type(reduce.dtype), ">");
-  }
-
-  /// For `columns`, of which each row is rounded up to whole vectors. At most `used` lanes of the
-  /// tree take anything.
-  void declare_stored_lanes(std::string_view prefix, const Shape& columns, const Expr& used) {
-    const Expr slots = min(max(used, 1), c_.tree.lanes);
-    const auto padded = [&](Shape shape) {
-      shape.back() = ceil_div(shape.back(), c_.lanes) * c_.lanes;
-      return element_count(shape);
-    };
-    for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-      const std::string memory =
-          c_.take_scratch(padded(capacity_of(columns)) * slots * itemsize(reduce.dtype));
-      c_.out.line(tree_type("StoredLanes", reduce), " ", prefix, k, "(", identity(reduce), ", ",
-                  memory, ", ", c_.print(padded(columns)), ");");
+  /// Leaves a row, or a chunk of one, in the lanes of the tree.
+  void add_to_lanes() {
+    totals_.declare("RowLanes", "lanes");
+    const Span span{sweep_.shape.back(), totals_.is_chunked()};
+    pass_over(span, [&](const SweepBody& body, const VectorAccess& access) {
+      totals_.each([&](size_t k, const Node& /*store*/, const Node& reduce) {
+        const std::string elements = nodes_.name(body.chosen(reduce.operands[0]));
+        c_.out.line("lanes", k, ".add(", access.inside_or(elements, Totals::identity(reduce)),
+                    ");");
+      });
     });
   }
 
-  /// Runs `body` for each chunk of the reduced dim, with `chunk` and `chunk_end` defined.
-  void chunk_loop(const std::function<void()>& body) {
-    const std::string length = c_.print(sweep_.shape.back());
-    c_.out.block(
-        text("for (int64_t chunk = 0; chunk < ", length, "; chunk += ", c_.tree.chunk, ")"), [&] {
-          c_.out.line("const int64_t chunk_end = min(chunk + ", c_.tree.chunk, ", ", length, ");");
-          body();
-        });
-  }
-
-  void fold(std::string_view prefix, const std::string& length) {
-    for (size_t k = 0; k < totals_.size(); ++k) c_.out.line(prefix, k, ".fold(", length, ");");
-  }
-
-  std::string chunk_number() const { return text("chunk / ", c_.tree.chunk); }
-  std::string chunk_count() { return c_.print(ceil_div(sweep_.shape.back(), c_.tree.chunk)); }
-
-  void reduce_rows() {
-    const Expr& length = sweep_.shape.back();
-    const auto reduce_span = [&] {
-      for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-        c_.out.line(tree_type("RowLanes", reduce), " lanes", k, "(", identity(reduce), ");");
+  void reduce_row() {
+    if (totals_.is_chunked()) {
+      totals_.declare_stored("chunks", {1}, c_.tree.lanes);
+      totals_.each_chunk([&] {
+        add_to_lanes();
+        totals_.line("chunks#.add(", totals_.chunk_number(),
+                     ", 0, lanes#.total(chunk_end - chunk));");
       });
-      pass_over({length, is_chunked_}, [&](const SweepBody& body, const VectorAccess& access) {
-        for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-          c_.out.line(
-              "lanes", k, ".add(",
-              access.inside_or(nodes_.name(body.chosen(reduce.operands[0])), identity(reduce)),
-              ");");
-        });
-      });
-    };
-    if (is_chunked_) {
-      declare_stored_lanes("chunks", {1}, c_.tree.lanes);
-      chunk_loop([&] {
-        reduce_span();
-        for (size_t k = 0; k < totals_.size(); ++k) {
-          c_.out.line("chunks", k, ".add(", chunk_number(), ", 0, lanes", k,
-                      ".total(chunk_end - chunk));");
-        }
-      });
-      fold("chunks", chunk_count());
+      totals_.line("chunks#.fold(", totals_.chunk_count(), ");");
     } else {
-      reduce_span();
+      add_to_lanes();
     }
-    for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
+    totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
       nodes_.store(root, body_, VectorAccess(c_.names, Vector::any(0, c_.lanes, 1)),
-                   is_chunked_ ? text("chunks", k, ".total(0)")
-                               : text("lanes", k, ".total(", c_.print(length), ")"));
+                   totals_.is_chunked()
+                       ? text("chunks", k, ".total(0)")
+                       : text("lanes", k, ".total(", c_.print(sweep_.shape.back()), ")"));
     });
   }
 
-  /// Rows that are a block of columns lie apart, where the hardware's prefetcher loses them.
-  void prefetch_rows(const Expr& row) {
-    // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
-    constexpr int64_t kRowsAhead = 2;
-    constexpr int64_t kFewRows = 16;
-    for (const Node* node : body_.inside()) {
-      const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
-      if (!offset || node->op != Op::Load || row.is_constant()) continue;
-      const std::optional<Expr> step = slope(*offset, row);
-      if (!step || *step == 0 || *step == sweep_.shape[sweep_.vector_axis]) continue;
-      // Past a few rows comes the next block of columns.
-      const Expr ahead = choose(at_least(kFewRows, sweep_.shape.back()),
-                                capacity_of(sweep_.shape[sweep_.vector_axis]), *step * kRowsAhead);
-      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ", c_.print(*offset + ahead),
-                  ");");
-    }
-  }
-
-  /// Calls `step` for each vector of the kept dims, whose place among those is `column`.
-  void each_column(const std::function<void(const VectorAccess&)>& step, int dim = 0) {
-    const Expr& extent = sweep_.shape[dim];
-    if (dim == 0) c_.out.line("column = 0;");
-    if (dim < sweep_.vector_axis)
-      return c_.count_up(axes_[dim], extent, [&] { each_column(step, dim + 1); });
-    c_.out.block("", [&] {
-      loops_.each_vector([&](const VectorAccess& access) {
-        step(access);
-        c_.out.line("column += ", c_.lanes, ";");
-      });
-    });
-  }
-
-  /// Gives a vector of one row to each of the bands with that prefix.
-  void add_turn(std::string_view prefix, const VectorAccess& access) {
-    if (access.is_whole()) prefetch_rows(axes_.back());
-    nodes_.print(before_row_, body_, loops_.any_vector());
-    nodes_.print(body_.inside(), body_, access);
-    for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-      c_.out.line(prefix, k, ".add(turn, ", nodes_.name(body_.chosen(reduce.operands[0])), ");");
-    });
-  }
-
-  /// Reduces the rows from `first` to `end`, in the prelude's bands.
-  void add_rows(const std::string& first, const std::string& end) {
-    const std::string row = axes_.back().is_constant() ? "row" : c_.print(axes_.back());
-    const std::string place = text("top - ", first, ", column");
-    const bool is_short = vector_cost(sweep_) <= kShortBody / 2;
-    const auto add_bands = [&](bool are_full) {
-      each_column([&](const VectorAccess& access) {
-        for (size_t k = 0; k < totals_.size(); ++k)
-          c_.out.line("auto band", k, " = lanes", k, ".begin_band(", place, ", gap);");
-        c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
-        c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
-          c_.out.line("const int64_t ", row, " = top + gap * turn;");
-          add_turn("band", access);
-          if (!are_full) c_.out.line("if (", row, " + gap >= stop) break;");
-        });
-        for (size_t k = 0; k < totals_.size(); ++k)
-          c_.out.line("lanes", k, ".end_band(", place, ", band", k, ");");
-      });
+  /// Whether there are rows enough for a vector of totals, which are stored side by side.
+  bool folds_rows_together() const {
+    const int dim = sweep_.vector_axis - 1;
+    const auto suits = [&](const Node* store) {
+      return itemsize(store->dtype) == itemsize(float32) && store->indices().empty() &&
+             store->map.conditions.empty() && slope(c_.offset_of(*store), axes_[dim]) == 1;
     };
-    c_.out.line("const int64_t gap = band_gap(", end, " - ", first, ");");
-    const std::string head = text("for (int64_t start = ", first, "; start < ", end);
-    c_.out.block(head + "; start += kBandTurns * gap)", [&] {
-      c_.out.line("const int64_t stop = min(start + kBandTurns * gap, ", end, ");");
-      c_.out.block("for (int64_t top = start; top < min(start + gap, stop); ++top)", [&] {
-        // A copy for the usual band has no choices left in its loop: a sum takes half the time.
-        if (is_short) {
-          c_.out.block("if (gap == kTreeLanes && top + (kBandTurns - 1) * gap < stop)",
-                       [&] { add_bands(true); });
-        }
-        c_.out.block(is_short ? "else" : "", [&] { add_bands(false); });
-      });
-    });
-    fold("lanes", text("min(gap, ", end, " - ", first, ")"));
+    return !totals_.empty() && !axes_[dim].is_constant() &&
+           passes::folds_together(c_.sizes().extent(sweep_.shape[dim]), c_.lanes) &&
+           !totals_.is_chunked() && std::ranges::all_of(body_.totals(), suits);
   }
 
-  /// One band is the whole reduction, so nothing waits in memory.
-  void reduce_few_rows() {
-    const std::string row = axes_.back().is_constant() ? "row" : c_.print(axes_.back());
-    each_column([&](const VectorAccess& access) {
-      for_each_total([&](size_t k, const Node& /*store*/, const Node& reduce) {
-        c_.out.line(tree_type("FewLanes", reduce), " few", k, "(", identity(reduce), ");");
-      });
-      c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 4 : 1);
-      c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
-        c_.out.line("const int64_t ", row, " = turn;");
-        add_turn("few", access);
-        c_.out.line("if (turn + 1 >= ", c_.print(sweep_.shape.back()), ") break;");
-      });
-      for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
-        nodes_.store(root, body_, access, text("few", k, ".total()"));
-      });
-    });
-  }
-
-  void reduce_columns() {
-    constexpr int64_t kBandTurns = 4;  // The prelude's.
-    const Expr& length = sweep_.shape.back();
-    const Expr is_few = at_least(length, 1) * at_least(kBandTurns, length);
-    c_.out.line("int64_t column;");
-    if (is_few == 1) return reduce_few_rows();
-    if (is_few == 0 || Sizes(c_.program.hints).extent(length) > kBandTurns)
-      return reduce_in_bands();
-    c_.out.block(text("if (", c_.print(is_few), ")"), [&] { reduce_few_rows(); });
-    c_.out.block("else", [&] { reduce_in_bands(); });
-  }
-
-  /// The kept dims are the inner loops, so that a few columns share the work of setting up.
-  void reduce_in_bands() {
-    const std::string length = c_.print(sweep_.shape.back());
-    const Shape columns(sweep_.shape.begin(), sweep_.shape.end() - 1);
-    // The prelude's band_gap is no more than half the length.
-    const Expr longest = capacity_of(sweep_.shape.back());
-    declare_stored_lanes("lanes", columns, floor_div(longest, 2));
-    if (is_chunked_) {
-      declare_stored_lanes("chunks", columns, ceil_div(longest, c_.tree.chunk));
-      chunk_loop([&] {
-        add_rows("chunk", "chunk_end");
-        for (size_t k = 0; k < totals_.size(); ++k)
-          c_.out.line("chunks", k, ".take(", chunk_number(), ", ", chunk_count(), ", lanes", k,
-                      ");");
-      });
-      fold("chunks", chunk_count());
-    } else {
-      c_.out.block("", [&] { add_rows("0", length); });
-    }
-    each_column([&](const VectorAccess& access) {
-      for_each_total([&](size_t k, const Node& root, const Node& /*reduce*/) {
-        nodes_.store(root, body_, access,
-                     text(is_chunked_ ? "chunks" : "lanes", k, ".total(column)"));
+  void reduce_batches_of_rows() {
+    const Expr& row = axes_[sweep_.vector_axis - 1];
+    const std::string rows = c_.print(sweep_.shape[sweep_.vector_axis - 1]);
+    const std::string name = c_.print(row);
+    totals_.declare("RowBatch", "batch");
+    c_.out.block(text("for (int64_t first = 0; first < ", rows, "; first += kLanes)"), [&] {
+      c_.out.line("const int64_t count = min(kLanes, ", rows, " - first);");
+      c_.out.block(
+          text("for (int64_t ", name, " = first; ", name, " < first + count; ++", name, ")"), [&] {
+            prefetch_boxes(sweep_.vector_axis);
+            add_to_lanes();
+            totals_.line("batch#.set(", name, " - first, lanes#.halves(",
+                         c_.print(sweep_.shape.back()), "));");
+          });
+      totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
+        c_.out.line("batch", k, ".store_totals(", c_.pointer(root.buffer), " + (",
+                    c_.print(c_.offset_of(root) - row), ") + first, count);");
       });
     });
   }
@@ -328,13 +180,12 @@ class SweepEmitter {
   std::vector<Expr> axes_;
   /// With nothing known of any vector.
   SweepBody body_;
-  Block totals_;
+  Totals totals_;
   std::vector<PickedBox> boxes_;
   /// What is printed before each loop over vectors.
   Block before_row_;
   NodePrinter nodes_;
   LoopPrinter loops_;
-  bool is_chunked_ = false;
 };
 
 }  // namespace

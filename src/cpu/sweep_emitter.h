@@ -5,11 +5,13 @@
 
 #include "codegen/source.h"
 #include "cpu/memory_hints.h"
+#include "ir/schedule.h"
 
 namespace tegula::cpu {
 
 /// What the sweeps of one kernel share.
 struct Context : codegen::KernelWriter {
+  const passes::Machine& machine;
   int lanes;
   ir::ReductionTree tree;
   MemoryHints hints;
@@ -19,6 +21,9 @@ struct Context : codegen::KernelWriter {
   bool shows_values = false;
   /// How many symbols the emitter has made for indices. Their ids are below any program's.
   int index_symbols = 0;
+
+  /// Those that the kernel was scheduled for.
+  const ir::Sizes& sizes() const { return parallel.note->sizes[0]; }
 
   ir::Expr new_symbol() { return ir::loaded_symbol(INT32_MIN + index_symbols++); }
 

@@ -69,10 +69,13 @@ std::optional<TransposedCopy> transposed_copy(const Program& program, const Node
     if (!step || *step == 0) return std::nullopt;
     return TransposedCopy::Side{access.buffer, offset - along - *step * across, *step};
   };
-  const auto in = side(*body[0], axes[rank - 2], axes[rank - 1]);
-  const auto out = side(*body[1], axes[rank - 1], axes[rank - 2]);
-  if (!in || !out) return std::nullopt;
-  return TransposedCopy{*in, *out};
+  for (const auto& [rows, columns] :
+       {std::pair(rank - 2, rank - 1), std::pair(rank - 1, rank - 2)}) {
+    const auto in = side(*body[0], axes[rows], axes[columns]);
+    const auto out = side(*body[1], axes[columns], axes[rows]);
+    if (in && out) return TransposedCopy{*in, *out, sweep.shape[rows], sweep.shape[columns]};
+  }
+  return std::nullopt;
 }
 
 std::optional<Expr> contiguous_offset(const Program& program, const Node& sweep, const Node& node) {

@@ -28,6 +28,8 @@ struct TransposedCopy {
     ir::Expr step;
   };
   Side in, out;
+  /// Of `out`.
+  ir::Expr rows, columns;
 };
 std::optional<TransposedCopy> transposed_copy(const ir::Program& program, const ir::Node& sweep);
 

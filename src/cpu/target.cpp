@@ -67,6 +67,8 @@ passes::Target target_for(const passes::Machine& machine) {
       // A compare-and-swap for each element made index_add 13 times as slow as PyTorch's.
       .orders_scatters = true,
       .has_class_for_few_rows = true,
+      // Beyond a few vectors, a run-time length costs little.
+      .longest_fixed_size = 64,
       .candidates = candidates,
       .selection = selection,
       .written = {.kept_bytes = most_kept_bytes(machine)}};

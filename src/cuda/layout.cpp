@@ -24,7 +24,7 @@ constexpr StoragePrices kStream = {100, 100, 100, 100};
 
 /// The accesses that would not be coalesced, with a little extra for threads that a short dim
 /// idles.
-double cost_along(const Sweep& /*sweep*/, size_t /*dim*/, double extent,
+double cost_along(const Sweep& /*sweep*/, size_t /*dim*/, double /*runs*/, double extent,
                   std::span<const Stride> strides, const Target& /*target*/) {
   const auto apart = std::ranges::count_if(strides, [](const Stride& stride) {
     return stride.step > 1 && !stride.divides() && !stride.is_indexed;

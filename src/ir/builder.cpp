@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "ir/fixed_sizes.h"
 #include "support/hash.h"
 
 namespace tegula::ir {
@@ -204,9 +205,12 @@ void rewrite_nested(Builder& builder, const Block& block, const Rewrite& rewrite
 
 void rewrite_steps(Builder& builder, const Block& block, const Rewrite& rewrite) {
   rewrite_block(builder, block, [&](const Node& original, Node node) {
-    if (node.op != Op::Loop && node.op != Op::When) return rewrite(original, std::move(node));
-    return builder.add_region(std::move(node),
-                              [&] { rewrite_steps(builder, original.body, rewrite); });
+    if (node.op == Op::Loop || node.op == Op::When) {
+      return builder.add_region(std::move(node),
+                                [&] { rewrite_steps(builder, original.body, rewrite); });
+    }
+    const FixedBuffers as_seen(builder.program(), original);
+    return rewrite(original, std::move(node));
   });
 }
 

@@ -75,7 +75,8 @@ using Rewrite = std::function<Value(const Node& original, Node node)>;
 void rewrite_block(Builder& builder, const Block& block, const Rewrite& rewrite);
 /// The same at every depth: a region reaches `rewrite` after its body.
 void rewrite_nested(Builder& builder, const Block& block, const Rewrite& rewrite);
-/// The same for what the host runs: Loops and Whens are copied, and kernels are not entered.
+/// The same for what the host runs: Loops and Whens are copied, and kernels are not entered. For
+/// each of those, the builder's buffers are as it sees them; see fixed_sizes.h.
 void rewrite_steps(Builder& builder, const Block& block, const Rewrite& rewrite);
 
 }  // namespace tegula::ir

@@ -2,6 +2,7 @@
 // bits as any other.
 #pragma once
 
+#include "ir/fixed_sizes.h"
 #include "ir/sizes.h"
 
 namespace tegula::ir {
@@ -46,6 +47,8 @@ struct SizeClass {
   Expr condition = 1;
   /// The same in words.
   std::string description = {};
+  /// What the condition says of single sizes.
+  FixedSizes fixed = {};
 
   bool excludes(const SizeClass& other) const {
     return family == other.family && variant != other.variant;

@@ -26,9 +26,14 @@ void Blocks::lengthen_runs(const Flow& flow, double elements) {
   for (double run = last.jump == 1 && last.step > 1 ? inner.back() / last.run : 1;
        run < elements;) {
     size_t dim = 0;
-    while (dim < is_used.size() && (is_used[dim] || flow.strides[dim].step != run)) ++dim;
+    // Rows that were cut from slightly wider ones still share their cache lines.
+    const auto goes_on = [&](double step) {
+      return step >= run && (step == run || (run > 1 && step < std::min(elements, 4 * run)));
+    };
+    while (dim < is_used.size() && (is_used[dim] || !goes_on(flow.strides[dim].step))) ++dim;
     if (dim == is_used.size() || flow.strides[dim].is_indexed) return;
     is_used[dim] = true;
+    run = flow.strides[dim].step;
     if (dim < rank) widen(dim, std::min(elements / run, kernel_.rows[dim]));
     run *= std::min(dim < rank ? kernel_.rows[dim] : inner[dim - rank], flow.strides[dim].run);
   }

@@ -23,9 +23,9 @@ struct Candidate {
 
 class Chooser {
  public:
-  Chooser(const Program& program, const Target& target)
+  Chooser(const Program& program, const Block& steps, const Target& target)
       : program_(program), target_(target), model_(target), ample_(ample_sizes(program, target)) {
-    for_each_node(program.body, [&](const Node& node) {
+    for_each_node(steps, [&](const Node& node) {
       if (node.op != Op::Group && node.op != Op::Parallel) return;
       std::set<int> read;
       for_each_node(node.body, [&](const Node& load) {
@@ -187,8 +187,8 @@ class Chooser {
 }  // namespace
 
 Program choose_schedules(const Program& program, const Target& target) {
-  Chooser chooser(program, target);
   Builder builder(program.empty_copy());
+  Chooser chooser(builder.program(), program.body, target);
   rewrite_steps(builder, program.body, [&](const Node& original, Node node) {
     if (node.op == Op::Group || node.op == Op::Parallel)
       node.note = std::make_shared<KernelNote>(chooser.note_for(original));

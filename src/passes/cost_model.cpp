@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "passes/crossings.h"
 #include "support/small_buffer.h"
 #include "support/text.h"
 
@@ -164,6 +165,12 @@ class Estimator {
     double shuffled = 0;
   };
 
+  /// Whether a whole tile has the same extent along that dim in every call.
+  bool is_constant(const Part& part, size_t dim) const {
+    if (dim >= box_.size()) return part.is_constant[dim - box_.size()];
+    return facts_.shape[dim].is_constant() || box_[dim] < facts_.rows[dim];
+  }
+
   Run run_along(const Part& part, const std::vector<double>& tile, size_t lanes) const {
     const size_t kept = tile.size() - (part.reduces ? 1 : 0);
     Run run{tile[lanes]};
@@ -184,6 +191,9 @@ class Estimator {
       }
       const auto is_fixed = [&](const Flow& flow) { return flow.strides[dim].is_constant; };
       if (shuffled > 0 && !std::ranges::all_of(part.flows, is_fixed)) return run;
+      if (shuffled > 0 && !is_constant(part, dim) &&
+          has_costly_tail(run.length * tile[dim], tile[lanes], target_.machine.lanes))
+        return run;
       run.shuffled = std::max(run.shuffled, shuffled);
     }
     return run;
@@ -225,6 +235,12 @@ class Estimator {
     return flow.is_repeat ? 0 : turning + trip_ns / rates_.instruction_ns;
   }
 
+  /// For a vector of a reduction, whose chunks follow no pattern of such pieces.
+  double joining_pieces(const Stride& stride) const {
+    if (!schedule_.transposes) return rates_.by_lane + rates_.division;
+    return target_.machine.lanes / stride.run * run_instructions(stride.run, 2, target_);
+  }
+
   double instructions_along(const Part& part, const std::vector<double>& tile, size_t lanes) const {
     const double points = product_of(tile);
     const bool is_along = part.reduces && lanes + 1 == tile.size();
@@ -232,7 +248,11 @@ class Estimator {
     double per_vector = part.instructions;
     for (const Flow& flow : part.flows) {
       const double share = flow.writes ? results / points : 1;
-      if (!is_along || !flow.writes) per_vector += reaching(flow, tile, lanes) * share;
+      if (is_along && !flow.writes && has_odd_pieces(flow.strides[lanes], target_.machine.lanes)) {
+        per_vector += joining_pieces(flow.strides[lanes]);
+      } else if (!is_along || !flow.writes) {
+        per_vector += reaching(flow, tile, lanes) * share;
+      }
     }
     const auto [run, shuffled] = run_along(part, tile, lanes);
     per_vector += shuffled * rates_.shuffle;
@@ -241,7 +261,8 @@ class Estimator {
     double instructions = points / band / run * run_instructions(run, per_vector * band, target_);
     // But each needs a mask, which shows where no vector is whole.
     if (run < target_.machine.lanes) instructions += points / run * (1 - 1 / band) * rates_.tail;
-    if (is_along) instructions += results * rates_.fold;
+    if (is_along)
+      instructions += results * fold_instructions(part.is_constant.back() ? results : 1, target_);
     if (part.reduces && !is_along) {
       // Each lane of the tree is a vector in memory: loaded, joined and stored.
       const double totals =
@@ -314,6 +335,18 @@ double run_instructions(double length, double per_vector, const Target& target) 
   const double vectors = length / target.machine.lanes;
   const bool has_tail = vectors != std::floor(vectors) && length > 1;
   return std::ceil(vectors) * per_vector + target.rates.loop + (has_tail ? target.rates.tail : 0);
+}
+
+bool folds_together(double rows, int lanes) { return 2 * rows >= lanes; }
+
+double fold_instructions(double rows, const Target& target) {
+  const int lanes = target.machine.lanes;
+  if (!folds_together(rows, lanes)) return target.rates.fold;
+  return target.rates.shuffle * (1 + std::ceil(rows / lanes) * lanes / rows);
+}
+
+bool has_costly_tail(double length, double row, int lanes) {
+  return 2 * std::fmod(length, lanes) * row > length;
 }
 
 Estimate CostModel::estimate(const KernelFacts& facts, const Schedule& schedule,

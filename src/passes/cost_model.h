@@ -26,6 +26,14 @@ double access_instructions(const Stride& stride, double length, const Target& ta
 /// The instructions that a run of `length` elements takes, at `per_vector` for each vector.
 double run_instructions(double length, double per_vector, const Target& target);
 
+/// Whether that many rows of a tile have their lanes folded in batches, and what each then takes.
+bool folds_together(double rows, int lanes);
+double fold_instructions(double rows, const Target& target);
+
+/// For short rows that are joined into a run whose `length` is known only at run time. Its tail
+/// follows no pattern, so those lanes go one by one, and each takes as long as two of the rows.
+bool has_costly_tail(double length, double row, int lanes);
+
 class CostModel {
  public:
   explicit CostModel(const Target& target) : target_(target), random_(target.seed.value_or(0)) {}

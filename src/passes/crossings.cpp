@@ -1,6 +1,7 @@
 #include "passes/crossings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/extents.h"
 
@@ -47,6 +48,35 @@ Shape parts_of_last_dim(const Program& program, const Node& load, const Sizes& s
     parts.push_back(divisor);
   }
   return parts;
+}
+
+/// Splits the last dim of the loads for which `is_better(whole, split)`, and returns the new ones.
+std::set<Value> unflatten(Builder& builder, const Block& block, const Sizes& sizes,
+                          const std::function<bool(const Node&, const Node&)>& is_better) {
+  std::set<Value> loads;
+  rewrite_block(builder, block, [&](const Node& /*original*/, Node node) {
+    if (node.op != Op::Load || node.shape.empty() || !node.map.conditions.empty() ||
+        !node.map.divides() || node.map.broadcasts())
+      return builder.add(std::move(node));
+    const Shape parts = parts_of_last_dim(builder.program(), node, sizes);
+    const auto kept = std::ssize(node.shape) - 1;
+    IndexMap joining = IndexMap::identity(node.shape);
+    joining.domain.pop_back();
+    joining.domain.insert(joining.domain.end(), parts.begin(), parts.end());
+    const std::vector<Expr> axes = axes_of(joining.domain);
+    joining.index.back() = flatten_index(std::span(axes).subspan(kept), parts);
+    Node split = node;
+    split.map = compose(joining, node.map);
+    split.shape = joining.domain;
+    if (!is_better(node, split)) return builder.add(std::move(node));
+
+    IndexMap parting = IndexMap::identity(node.shape);
+    const std::vector<Expr> within = unflatten_index(parting.index.back(), parts);
+    parting.index.pop_back();
+    parting.index.insert(parting.index.end(), within.begin(), within.end());
+    return builder.reindex(*loads.insert(builder.add(std::move(split))).first, parting);
+  });
+  return loads;
 }
 
 std::vector<Directed> directed_accesses(const Program& program, const Block& block,
@@ -107,37 +137,29 @@ Crossings crossing_loads(const Program& program, const Block& block, int64_t sho
 std::set<Value> unflatten_loads(Builder& builder, const Block& block, const Sizes& sizes,
                                 int64_t shortest_side) {
   const Program& program = builder.program();
-  std::set<Value> loads;
-  rewrite_block(builder, block, [&](const Node& /*original*/, Node node) {
-    if (node.op != Op::Load || node.shape.empty() || !node.map.conditions.empty() ||
-        !node.map.divides() || node.map.broadcasts() ||
-        contiguous_dim(program, {node.buffer, node.map}))
-      return builder.add(std::move(node));
-    const Shape parts = parts_of_last_dim(program, node, sizes);
-    const auto kept = std::ssize(node.shape) - 1;
-    IndexMap joining = IndexMap::identity(node.shape);
-    joining.domain.pop_back();
-    joining.domain.insert(joining.domain.end(), parts.begin(), parts.end());
-    const std::vector<Expr> axes = axes_of(joining.domain);
-    joining.index.back() = flatten_index(std::span(axes).subspan(kept), parts);
-    Node split = node;
-    split.map = compose(joining, node.map);
-    split.shape = joining.domain;
+  const auto is_long = [&](const Expr& e) {
+    return sizes.extent(e) >= static_cast<double>(shortest_side);
+  };
+  return unflatten(builder, block, sizes, [&](const Node& whole, const Node& split) {
     const std::optional<int> dim = contiguous_dim(program, {split.buffer, split.map});
-    const auto is_long = [&](const Expr& e) {
-      return sizes.extent(e) >= static_cast<double>(shortest_side);
-    };
-    if (!dim || *dim + 1 == std::ssize(split.shape) || !is_long(side_of(program, split, *dim)) ||
-        !is_long(parts.back()))
-      return builder.add(std::move(node));
-
-    IndexMap parting = IndexMap::identity(node.shape);
-    const std::vector<Expr> within = unflatten_index(parting.index.back(), parts);
-    parting.index.pop_back();
-    parting.index.insert(parting.index.end(), within.begin(), within.end());
-    return builder.reindex(*loads.insert(builder.add(std::move(split))).first, parting);
+    return !contiguous_dim(program, {whole.buffer, whole.map}) && dim &&
+           *dim + 1 != std::ssize(split.shape) && is_long(side_of(program, split, *dim)) &&
+           is_long(split.shape.back());
   });
-  return loads;
+}
+
+bool has_odd_pieces(const Stride& stride, int lanes) {
+  return stride.step <= 1 && stride.run > 1 && stride.run < 2 * lanes && !stride.is_indexed &&
+         !(stride.is_constant && std::fmod(lanes, stride.run) == 0);
+}
+
+std::set<Value> unflatten_pieces(Builder& builder, const Block& block, const Sizes& sizes,
+                                 int lanes) {
+  return unflatten(builder, block, sizes, [&](const Node& whole, const Node& split) {
+    return split.shape != whole.shape && whole.indices().empty() &&
+           has_odd_pieces(strides_of(builder.program(), {whole.buffer, whole.map}, sizes).back(),
+                          lanes);
+  });
 }
 
 Crossings crossing_accesses(const Program& program, const Block& block, const TileDims& dims,

@@ -48,6 +48,14 @@ Crossings crossing_loads(const ir::Program& program, const ir::Block& block, int
 std::set<ir::Value> unflatten_loads(ir::Builder& builder, const ir::Block& block,
                                     const ir::Sizes& sizes, int64_t shortest_side);
 
+/// Whether an access runs in pieces that are shorter than two vectors, and do not divide one.
+bool has_odd_pieces(const Stride& stride, int lanes);
+
+/// As `unflatten_loads`, for the loads with such pieces along their last dim, as in a sum over the
+/// batch and the positions of tiny images. Copied piece by piece, they become plain rows.
+std::set<ir::Value> unflatten_pieces(ir::Builder& builder, const ir::Block& block,
+                                     const ir::Sizes& sizes, int lanes);
+
 /// For a target that transposes fast: loads and stores, in a tile of any size. Where `dims` leaves
 /// it open, a tile that reduces is worked on along its rows, and any other along its main
 /// direction.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "passes/materialize.h"
@@ -13,6 +14,24 @@ namespace tegula::passes {
 using namespace ir;
 
 namespace {
+
+/// For each dim of `write`, its dim in the buffer; if it writes all, or scatters along one dim.
+std::optional<std::vector<int>> dims_written(const Node& write, const Buffer& buffer) {
+  std::vector<int> places(buffer.shape.size());
+  std::iota(places.begin(), places.end(), 0);
+  if (write.map.is_identity_of(buffer.shape)) return places;
+  if (write.indices().size() != 1 || write.shape.size() != places.size()) return std::nullopt;
+  const auto indexed = std::ranges::find(write.map.index, indexed_axis(0));
+  if (indexed == write.map.index.end()) return std::nullopt;
+  const std::vector<Expr> axes = axes_of(write.shape);
+  std::vector<int> found;
+  for (const Expr& coordinate : axes) {
+    const auto own = std::ranges::find(write.map.index, coordinate);
+    found.push_back(
+        static_cast<int>((own != write.map.index.end() ? own : indexed) - write.map.index.begin()));
+  }
+  return std::ranges::is_permutation(found, places) ? std::optional(found) : std::nullopt;
+}
 
 class Fuser {
  public:
@@ -47,7 +66,9 @@ class Fuser {
       });
     }
     for (const Statement& statement : statements) {
-      if (statement.root->buffer >= first_own && fixed.insert(statement.root->buffer).second)
+      // A fill, as before a scatter, suits any order.
+      if (statement.root->buffer >= first_own && !statement.reads.empty() &&
+          fixed.insert(statement.root->buffer).second)
         lay_out_as_its_source(statement);
     }
 
@@ -72,10 +93,12 @@ class Fuser {
   void lay_out_as_its_source(const Statement& statement) {
     Program& program = builder_.program();
     Buffer& buffer = program.buffers[statement.root->buffer];
-    if (buffer.kind != Buffer::Kind::Temporary || !statement.root->map.is_identity_of(buffer.shape))
-      return;
-    buffer.lay_out(
-        canonical_order(memory_order(program, statement.reads, buffer.shape.size(), ample_)));
+    if (buffer.kind != Buffer::Kind::Temporary) return;
+    const std::optional<std::vector<int>> places = dims_written(*statement.root, buffer);
+    if (!places) return;
+    std::vector<int> order = memory_order(program, statement.reads, places->size(), ample_);
+    for (int& dim : order) dim = (*places)[dim];
+    buffer.lay_out(canonical_order(order));
   }
 
   void add_groups(std::span<const Statement> statements, const std::map<int, int>& readers) {
@@ -98,6 +121,7 @@ class Fuser {
       for (const Variant& variant : choice) {
         size_class.condition = variant.condition;
         size_class.description = variant.description;
+        size_class.fixed = variant.fixed;
         builder_.add_region({.op = Op::When, .condition = variant.condition},
                             [&] { add_variant(variant, size_class); });
         ++size_class.variant;

@@ -96,6 +96,7 @@ Part Surveyor::part_of(const Member& member, const std::vector<double>& rows) {
   if (statement.source->takes_whole_rows()) part.routine = statement.source->op;
   for (const int dim : inner) {
     part.inner.push_back(sizes_.extent(statement.domain()[dim]));
+    part.is_constant.push_back(statement.domain()[dim].is_constant());
     part.row_elements = part.row_elements * statement.domain()[dim];
   }
 

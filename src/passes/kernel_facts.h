@@ -39,6 +39,8 @@ struct Part {
   /// The elements of one row.
   ir::Expr row_elements;
   std::vector<Flow> flows;
+  /// For each of `inner`, whether it is the same in every call.
+  std::vector<bool> is_constant = {};
 };
 
 struct KernelFacts {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/direction.h"
 #include "passes/extents.h"
 #include "support/fail.h"
 
@@ -140,6 +141,13 @@ class Materializer {
 
   bool exceeds(double instructions, double price) { return instructions > price * model_.noise(); }
 
+  /// Whether each reader would fetch the same few elements one by one.
+  bool is_strided_operand(const Node& node, const Facts& facts) {
+    return storage_.prices.keeps_strided && node.op == Op::Load && facts.feeds_broadcast &&
+           node.indices().empty() && !proves_nonnegative(1 - element_count(node.shape)) &&
+           !contiguous_dim(builder_.program(), {node.buffer, node.map});
+  }
+
   bool is_worth_storing(const Node& node, const Facts& facts) {
     const StoragePrices& prices = storage_.prices;
     if (node.op == Op::Matmul) return !sums_in_place(node, facts);
@@ -149,6 +157,7 @@ class Materializer {
     if (facts.feeds_product && is_narrow(node) && !facts.decodes_bytes)
       return node.op == Op::Elementwise && exceeds(facts.cost, prices.shared);
     if (facts.decodes_bytes && !facts.feeds_other) return false;
+    if (is_strided_operand(node, facts)) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
     // anew from all its terms; the second spares each tile of a product the norm before it.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "passes/short_sizes.h"
 #include "support/text.h"
 
 namespace tegula::passes {
@@ -46,6 +47,19 @@ std::map<int, int> stride_degrees(const Program& program, const Sizes& sizes) {
     }
   }
   return degrees;
+}
+
+/// The sizes of 1 that follow a larger dim of an argument, as those that `keepdim` leaves do.
+std::set<int> inner_ones(const Program& program, const Sizes& sizes) {
+  std::set<int> ones;
+  for (const Buffer& buffer : program.buffers) {
+    bool follows = false;
+    for (const Expr& size : buffer.kind == Buffer::Kind::Argument ? buffer.shape : Shape()) {
+      if (sizes.of(size) == 1 && follows) ones.merge(symbols_of({&size, 1}));
+      follows |= sizes.of(size) > 1;
+    }
+  }
+  return ones;
 }
 
 /// Neighbouring groups between which no statement is shared.
@@ -92,12 +106,8 @@ class Classifier {
     for (Unit& unit : units_of(group(statements, ample_, budget_.apart_ratio))) {
       std::vector<Statement> own;
       for (const int source : unit.sources) own.push_back(statements[source]);
-      Choice choice = {{1, or_stricter(std::move(unit.groups), own, ample_), {ample_}}};
-      if (const std::optional<Ladder> ladder = ladder_for(own)) {
-        if (model_.target().has_class_for_few_rows)
-          add_variant(choice, own, ladder->measure, ladder->below);
-        add_variant(choice, own, ladder->measure, ladder->above);
-      }
+      Choice choice = classes_of(own, std::move(unit.groups));
+      add_fixed_variants(choice, own);
       for (Variant& variant : choice) {
         if (is_telling_ && real_.of(variant.condition) != 0 && variant.sizes[0] != real_)
           variant.sizes.insert(variant.sizes.begin(), real_);
@@ -108,6 +118,53 @@ class Classifier {
   }
 
  private:
+  /// `groups` are those of `statements` at the ample sizes.
+  Choice classes_of(std::span<const Statement> statements, std::vector<Group> groups) {
+    Choice choice = {{1, or_stricter(std::move(groups), statements, ample_), {ample_}}};
+    if (const std::optional<Ladder> ladder = ladder_for(statements)) {
+      if (model_.target().has_class_for_few_rows)
+        add_variant(choice, statements, ladder->measure, ladder->below);
+      add_variant(choice, statements, ladder->measure, ladder->above);
+    }
+    return choice;
+  }
+
+  double traced_ns(const Choice& choice) {
+    const auto holds = [&](const Variant& variant) { return real_.of(variant.condition) != 0; };
+    return ns_of(std::ranges::find_if(choice, holds)->groups, real_);
+  }
+
+  bool is_worth_a_class(double own_ns, double usual_ns) const {
+    return usual_ns >= std::max(own_ns * budget_.class_ratio, own_ns + budget_.class_ns);
+  }
+
+  /// Gives calls with the traced one's short sizes to kernels of their own, if they are worth it.
+  void add_fixed_variants(Choice& choice, std::span<const Statement> statements) {
+    const bool is_random = model_.target().seed.has_value();
+    if (is_random ? model_.random()() % 3 > 0 : !is_telling_) return;
+    const FixedSizes fixed = short_sizes(statements, real_, model_.target().longest_fixed_size);
+    if (fixed.values.empty()) return;
+    const double usual_ns = traced_ns(choice);
+    const FixedBuffers as_seen(scratch_.program(), fixed, buffers_of(statements));
+    const std::vector<Statement> restated = with_fixed_sizes(scratch_, statements, fixed);
+    if (restated.empty()) return;
+    Choice own = classes_of(restated, group(restated, ample_, budget_.apart_ratio));
+    if (!is_random && !is_worth_a_class(traced_ns(own), usual_ns)) return;
+
+    const auto narrow = [](Variant& variant, const Expr& condition, const std::string& words) {
+      variant.description += text(variant.condition == 1 ? "" : ", ", words);
+      variant.condition = variant.condition * condition;
+    };
+    for (Variant& variant : own) {
+      narrow(variant, fixed.condition(), fixed.description());
+      variant.fixed = fixed;
+      variant.groups[0].why_apart = choice[0].groups[0].why_apart;
+    }
+    for (Variant& variant : choice)
+      narrow(variant, 1 - fixed.condition(), text("not ", fixed.description()));
+    choice.insert(choice.begin(), own.begin(), own.end());
+  }
+
   std::vector<Group> group(std::span<const Statement> statements, const Sizes& sizes,
                            double ratio) {
     Surveyor surveyor(scratch_.program(), sizes, readers_);
@@ -200,9 +257,7 @@ class Classifier {
       const double usual_ns = ns_of(choice[0].groups, rungs[first - 1]);
       const double own_ns = ns_of(groups, rungs[first - 1]);
       if (own_ns >= usual_ns) break;
-      is_worth_it |=
-          usual_ns >= std::max(own_ns * budget_.class_ratio, own_ns + budget_.class_ns) ||
-          model_.target().seed.has_value();
+      is_worth_it |= is_worth_a_class(own_ns, usual_ns) || model_.target().seed.has_value();
     }
     if (!is_worth_it) return;
 
@@ -249,8 +304,9 @@ Sizes ample_sizes(const Program& program, const Target& target) {
   const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;
   const int64_t rows = int64_t{target.budget.rows_per_core} * target.machine.cores;
   // A dim of one element, such as a decoder's one token, says nothing of the next call.
+  const std::set<int> staying = is_telling ? inner_ones(program, sizes) : std::set<int>();
   for (const int id : extents) {
-    if (sizes[id] <= 1) sizes[id] = target.machine.lanes;
+    if (sizes[id] <= 1 && !staying.contains(id)) sizes[id] = target.machine.lanes;
   }
   std::map<int, int> degrees = stride_degrees(program, sizes);
   for (const int id : extents) degrees[id] = 1;

@@ -2,9 +2,11 @@
 //
 // A program serves calls of any size, so it is first fused for a call with plenty of rows. Groups
 // with a reduction are then fused again for far fewer and far more. Where that gives kernels which
-// are much faster there, both are kept, behind conditions that the host evaluates.
+// are much faster there, both are kept, behind conditions that the host evaluates. The same goes
+// for kernels that take the call's short sizes for constants; see short_sizes.h.
 #pragma once
 
+#include "ir/fixed_sizes.h"
 #include "passes/grouper.h"
 
 namespace tegula::passes {
@@ -19,6 +21,7 @@ struct Variant {
   /// See ir::KernelNote.
   std::vector<ir::Sizes> sizes;
   std::string description = {};
+  ir::FixedSizes fixed = {};
 };
 
 /// The conditions of these exclude each other, and one holds.

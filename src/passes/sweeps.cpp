@@ -1,8 +1,8 @@
 #include "passes/sweeps.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
-#include <ranges>
 #include <set>
 #include <utility>
 
@@ -36,6 +36,11 @@ bool only_share_a_buffer(const Program& program, const Statement& a, const State
          conflicts(program, a, b).size() == 1;
 }
 
+bool is_among(const Access& access, const std::set<const Node*>& nodes) {
+  return std::ranges::any_of(
+      nodes, [&](const Node* node) { return access == Access{node->buffer, node->map}; });
+}
+
 class BlockLayout {
  public:
   BlockLayout(Builder& builder, const KernelNote& note, const Storage& storage,
@@ -55,14 +60,21 @@ class BlockLayout {
           std::ranges::count(block, Op::Reduce, &Node::op) > 0) {
         block = builder_.build_block(
             [&] { dims_.unflattened = unflatten_loads(builder_, block, sizes_, side); });
+        if (dims_.unflattened.empty()) {
+          block = builder_.build_block([&] {
+            pieces_ = unflatten_pieces(builder_, block, sizes_, model_.target().machine.lanes);
+          });
+        }
       }
       crossings_ = rules_.copies_transpose
                        ? crossing_accesses(program(), block, dims_, sizes_, side)
                        : crossing_loads(program(), block, side, rules_.largest_staged);
     }
     const int first_new = static_cast<int>(program().buffers.size());
-    Block steps = builder_.build_block(
-        [&] { materialize(builder_, block, storage_, model_, crossings_.staged_values()); });
+    std::set<Value> staged = crossings_.staged_values();
+    staged.insert(pieces_.begin(), pieces_.end());
+    Block steps =
+        builder_.build_block([&] { materialize(builder_, block, storage_, model_, staged); });
     for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
 
     if (std::ranges::any_of(steps, &Node::takes_whole_rows))
@@ -135,10 +147,6 @@ class BlockLayout {
         statement.root->op != Op::Store)
       return false;
     if (crossings_.is_plain_copy) return true;
-    const auto is_among = [](const Access& access, const std::set<const Node*>& nodes) {
-      return std::ranges::any_of(
-          nodes, [&](const Node* node) { return access == Access{node->buffer, node->map}; });
-    };
     const Access write{statement.root->buffer, statement.root->map};
     return (own_.contains(write.buffer) && is_among(statement.reads[0], crossings_.loads)) ||
            (builder_.program().buffers[statement.reads[0].buffer].kind == Buffer::Kind::Local &&
@@ -147,6 +155,23 @@ class BlockLayout {
 
   bool transposes(const Statement& statement) const {
     return rules_.copies_transpose && is_staging(statement);
+  }
+
+  /// A reduction cannot run over several short rows at once, as what it reduces can.
+  bool is_faster_apart(const Sweep& sweep, const Statement& statement) {
+    if (!rules_.parts_sweeps || dims_.lanes || statement.domain().size() < 2 ||
+        reduces(sweep) == (statement.reduce != nullptr))
+      return false;
+    const auto cost_of = [&](const Sweep& each) {
+      std::vector<Access> accesses;
+      for (const Statement& member : each)
+        std::ranges::copy(member.accesses(), std::back_inserter(accesses));
+      return cheapest_axis(each, accesses).second;
+    };
+    Sweep both = sweep;
+    both.push_back(statement);
+    return (cost_of(sweep) + cost_of({statement})) * model_.target().budget.class_ratio <
+           cost_of(both);
   }
 
   /// Puts the statement in the earliest sweep that its dependences allow.
@@ -173,7 +198,7 @@ class BlockLayout {
           joins = joins && first == second;
         }
       }
-      if (joins) earliest = &*sweep;
+      if (joins && !is_faster_apart(*sweep, statement)) earliest = &*sweep;
       if (depends) break;
     }
     (earliest != nullptr ? *earliest : sweeps.emplace_back()).push_back(std::move(statement));
@@ -215,12 +240,19 @@ class BlockLayout {
   int vector_axis_of(const Sweep& sweep, std::span<const Access> accesses) {
     const Shape& domain = sweep.front().domain();
     const int rank = static_cast<int>(domain.size());
-    const auto is_long = [&](const Expr& extent) { return sizes_.extent(extent) > 1; };
-    const bool is_free = is_staging(sweep.front());
     if (rules_.keeps_dims || rank < 2) return rank - 1;
-    if (!is_free && dims_.lanes && *dims_.lanes < rank && is_long(domain[*dims_.lanes]))
+    if (!is_staging(sweep.front()) && dims_.lanes && *dims_.lanes < rank &&
+        sizes_.extent(domain[*dims_.lanes]) > 1)
       return *dims_.lanes;
-    int first = is_free ? 0 : std::min(dims_.first_free, rank);
+    return cheapest_axis(sweep, accesses).first;
+  }
+
+  /// Of those that the schedule leaves open, with its cost.
+  std::pair<int, double> cheapest_axis(const Sweep& sweep, std::span<const Access> accesses) {
+    const Shape& domain = sweep.front().domain();
+    const int rank = static_cast<int>(domain.size());
+    const auto is_long = [&](const Expr& extent) { return sizes_.extent(extent) > 1; };
+    int first = is_staging(sweep.front()) ? 0 : std::min(dims_.first_free, rank);
     if (std::none_of(domain.begin() + first, domain.end(), is_long)) first = 0;
 
     std::vector<std::vector<Stride>> by_dim(rank);
@@ -229,10 +261,14 @@ class BlockLayout {
       strides.resize(rank);
       for (int dim = 0; dim < rank; ++dim) by_dim[dim].push_back(strides[dim]);
     }
-    return std::ranges::min(std::views::iota(first, rank) | std::views::reverse, {}, [&](int dim) {
-      return rules_.cost_along(sweep, dim, merged_extent(sweep, by_dim, dim), by_dim[dim],
-                               model_.target());
-    });
+    std::pair<int, double> best = {rank - 1, INFINITY};
+    for (int dim = rank; dim-- > first;) {
+      const double extent = merged_extent(sweep, by_dim, dim);
+      const double cost = rules_.cost_along(sweep, dim, sizes_.count(domain) / extent, extent,
+                                            by_dim[dim], model_.target());
+      if (cost < best.second) best = {dim, cost};
+    }
+    return best;
   }
 
   /// Moves the dims that continue the last of a transposing copy next to it.
@@ -250,6 +286,9 @@ class BlockLayout {
     const int rank = static_cast<int>(sweep.front().domain().size());
     std::vector<int> order(rank);
     std::iota(order.begin(), order.end(), 0);
+    if (const Statement& copy = sweep.front();
+        copy.reduce == nullptr && copy.source->op == Op::Load && is_among(copy.reads[0], pieces_))
+      return {order, rank - 1};
     if (const Statement& copy = sweep.front(); transposes(copy)) {
       const std::optional<int> written =
           own_.contains(copy.root->buffer)
@@ -379,6 +418,8 @@ class BlockLayout {
   /// The Local buffers that pass one value from sweep to sweep, laid out as this class sees fit.
   std::set<int> own_;
   Crossings crossings_;
+  /// The loads that are copied piece by piece, in the order of their dims.
+  std::set<Value> pieces_;
   std::vector<Stretch> stretches_{1};
   std::set<int> read_across_sweeps_;
 };

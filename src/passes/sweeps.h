@@ -28,7 +28,8 @@ bool reduces(const Sweep& sweep);
 
 struct SweepRules {
   /// What `dim` would cost as the vector axis of a sweep, whose accesses have `strides` along it.
-  double (*cost_along)(const Sweep& sweep, size_t dim, double extent,
+  /// The sweep has that many `runs` of that `extent`.
+  double (*cost_along)(const Sweep& sweep, size_t dim, double runs, double extent,
                        std::span<const Stride> strides, const Target& target);
   /// Added to each row of a tile that is staged in local memory to be transposed. With
   /// `copies_transpose`, a row that is shorter than this stays as it is.
@@ -43,6 +44,8 @@ struct SweepRules {
   int64_t largest_staged = 0;
   /// See stage_rows.h.
   bool takes_any_matrix = false;
+  /// A reduction gets a sweep of its own where `cost_along` finds that much cheaper.
+  bool parts_sweeps = false;
 };
 
 /// The body of `kernel`, as its schedule says.

@@ -50,6 +50,8 @@ struct StoragePrices {
   double row_value;
   /// What computing one again takes for each load that a `pad` or a `cat` then masks.
   int masked_load = 0;
+  /// Whether a load that is broadcast, and contiguous along no dim, is copied first.
+  bool keeps_strided = false;
 };
 
 /// What keeps compiling quick, and the passes linear in the size of a program.
@@ -95,6 +97,8 @@ struct Target {
   bool orders_scatters = false;
   /// Whether calls with few rows may get kernels of their own, as those with long columns do.
   bool has_class_for_few_rows = false;
+  /// A run-time size up to this may get kernels that are for its traced value alone.
+  int64_t longest_fixed_size = 0;
   /// The legal schedules that are worth weighing, the plainest first; at least one.
   std::vector<ir::Schedule> (*candidates)(const KernelFacts& kernel, const Target& target);
   Selection (*selection)(double row_length, int64_t count);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/fixed_sizes.h"
 #include "runtime/runner.h"
 #include "support/debug.h"
 #include "support/fail.h"
@@ -60,12 +61,13 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
 Executable::Executable(const ir::Program& traced, const codegen::Backend& backend,
                        std::span<const passes::Pass> passes) {
   const DefaultFloatEnvironment environment;
-  const ir::Program program = passes::run_passes(traced.fork(), passes);
+  ir::Program program = passes::run_passes(traced.fork(), passes);
   std::vector<codegen::KernelCode> codes;
   {
     const DebugTimer timer("emit");
     ir::for_each_node(program.body, [&](const ir::Node& node) {
       if (node.op != ir::Op::Parallel) return;
+      const ir::FixedBuffers as_seen(program, node);
       codes.push_back(backend.emit(program, node));
       if (debug_enabled(DebugLevel::Source))
         debug_print(text("kernel ", codes.size() - 1, ":\n", codes.back().source));

@@ -197,3 +197,10 @@ def test_a_scatter_adds_in_order_beside_a_column_sum(isa, rows):
     expected = np.zeros((3, 40), np.float32)
     np.add.at(expected, ids, x)
     np.testing.assert_array_equal(both(x, ids)[0], expected)
+
+
+def test_a_few_columns_of_indices_are_parted_exactly(isa):
+    turned = tg.jit(lambda x: x.T + 1, dynamic=True)
+    for rows, columns in itertools.product([5000, 7, 8, 16, 23], [3, *range(2, 10)]):
+        x = random((rows, columns), np.int64)
+        np.testing.assert_array_equal(turned(x), x.T + 1)

@@ -30,6 +30,20 @@ def test_one_long_row_and_many_get_their_own_kernels_from_one_compile():
     np.testing.assert_allclose(plan(one), expected, rtol=1e-6)
 
 
+def test_a_short_leading_size_gets_kernels_of_its_own_and_others_compile_nothing():
+    def colours_last(colours):
+        return random(4096, 13, colours).transpose(0, 2, 1)
+
+    total = tg.jit(lambda x: x.sum((0, 1)))
+    assert "s1 = 8" in total.compile(colours_last(8), target="cpu:zen3").explain()
+    plan = total.compile(colours_last(8))
+    for x in map(colours_last, (8, 7, 1, 9)):
+        with tg.no_compile():
+            result = plan(x)
+        np.testing.assert_array_equal(result, total(np.ascontiguousarray(x)))
+        np.testing.assert_allclose(result, x.sum((0, 1), np.float64), atol=1e-3)
+
+
 def test_explain_gives_each_schedule_its_estimate_and_the_runner_up():
     x = random(700, 600).T
     plan = tg.jit(lambda x: x * 2).compile(x, target="cpu:genericx4")

@@ -139,6 +139,46 @@ TEGULA_INLINE F32 tanh(F32 x) {
   return copysign(divide(t, add(t, splat(2.0f))), x);
 }
 
+#ifdef TEGULA_AVX512
+// A quintic around each of 16 points, whose coefficients are picked from registers. That takes a
+// third of the multiplications of the other way. Each point was chosen so that its erf is all but
+// an f32. Around 0 the polynomial is for erf(x) - x. Within 1.38 ULP.
+TEGULA_INLINE F32 erf(F32 x) {
+  using namespace detail;
+  // The points, and then the coefficients from the constant one up.
+  constexpr Native<float> kTable[7] = {
+      {0.0f, 0.26695347f, 0.5324566f, 0.8011304f, 1.0684274f, 1.3325001f, 1.5982633f, 1.8646036f,
+       2.1289413f, 2.4031475f, 2.662082f, 2.9367719f, 3.195762f, 3.4655051f, 3.7381015f, 4.0f},
+      {0.0f, 0.29421964f, 0.5485545f, 0.74277294f, 0.8692076f, 0.9404945f, 0.97619647f, 0.9916344f,
+       0.9973942f, 0.9993226f, 0.9998333f, 0.9999672f, 0.9999938f, 0.99999905f, 0.9999999f, 1.0f},
+      {0.12837917f, 1.0507647f, 0.8498226f, 0.5939099f, 0.3603228f, 0.1911352f, 0.087714925f,
+       0.034875713f, 0.012135635f, 0.0035023026f, 0.0009435132f, 0.00020268843f, 4.140465e-05f,
+       6.8659256e-06f, 9.635703e-07f, 5.8448786e-06f},
+      {3.20599e-07f, -0.28049985f, -0.4524871f, -0.47579664f, -0.38498023f, -0.25469068f,
+       -0.14019366f, -0.065029986f, -0.025835816f, -0.008416129f, -0.002511438f, -0.0005951204f,
+       -0.00013227468f, -2.3780864e-05f, -6.0628327e-06f, 0.00034177606f},
+      {-0.37614378f, -0.30035815f, -0.122668654f, 0.056134455f, 0.15410626f, 0.16253453f,
+       0.12013667f, 0.06921182f, 0.032625154f, 0.0123156505f, 0.0041437866f, 0.0010973627f,
+       0.00026817757f, 5.2670515e-05f, 7.3418746e-06f, 0.007181989f},
+      {0.00031733813f, 0.13256727f, 0.18229404f, 0.13561822f, 0.046271205f, -0.022843568f,
+       -0.04889038f, -0.04273869f, -0.026160268f, -0.012069394f, -0.004728013f, -0.0014365007f,
+       -0.00039256125f, -8.5681946e-05f, 0.00012435543f, 0.061510857f},
+      {0.11083057f, 0.0768076f, -0.0014499997f, -0.059458803f, -0.065650515f, -0.036207765f,
+       -0.004597097f, 0.011070003f, 0.012341594f, 0.007900733f, 0.0037045442f, 0.0013664238f,
+       0.0004094202f, 0.00010144544f, 0.0001683837f, 0.18447553f},
+  };
+  const F32 size = smaller(splat(4.0f), abs(x));  // The result is already 1; NaN passes through.
+  const F32 rounded = multiply_add(size, splat(3.75f), splat(0x1p23f));
+  const auto pick = [&](int row) {
+    return F32{_mm512_permutexvar_ps((__m512i)rounded.v, kTable[row])};
+  };
+  const F32 r = sub(size, pick(0));
+  F32 series = pick(6);
+#pragma GCC unroll 4
+  for (int row = 5; row > 1; --row) series = multiply_add(series, r, pick(row));
+  return copysign(multiply_add(series, r, select(eq(r, size), size, pick(1))), x);
+}
+#else
 // Below 1, erf(x) = x + x P(x^2), fitted within 1.4e-9. From there on erf|x| = 1 - Q(|x| - 1)^4,
 // where Q fits the fourth root of erfc on [1, 4] to give erf within 1.1e-8. That takes half as long
 // as an exponential would. The result is within 1.34 ULP, or 1.48 without FMA.
@@ -157,5 +197,6 @@ TEGULA_INLINE F32 erf(F32 x) {
   const F32 near_one = multiply_add(neg(square), square, one);
   return copysign(select(lt(size, one), near_zero, near_one), x);
 }
+#endif
 
 }  // namespace tegula::simd

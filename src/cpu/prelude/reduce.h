@@ -54,10 +54,13 @@ class RowLanes {
   void add(V elements) { rotate(By::join(elements, parts_[0])); }
 
   /// The total of `length` elements, in lane 0.
-  V total(int64_t length) {
+  V total(int64_t length) { return fold_lanes<kLanes / 2>(halves(length)); }
+
+  /// The tree, folded until it fills one vector.
+  V halves(int64_t length) {
     for (int64_t turns = (length + kLanes - 1) / kLanes; turns % kParts != 0; ++turns)
       rotate(parts_[0]);
-    return fold_lanes<kLanes / 2>(fold_parts<kParts / 2>());
+    return fold_parts<kParts / 2>();
   }
 
  private:
@@ -87,6 +90,45 @@ class RowLanes {
   V parts_[kParts];
 };
 
+/// Folds the lanes of up to kLanes rows at once, for 32-bit elements. Each step joins the halves of
+/// all the rows in two vectors, so a row takes three instructions.
+template <typename By, typename V>
+class RowBatch {
+ public:
+  explicit RowBatch(V identity) {
+    for (V& row : rows_) row = identity;
+  }
+
+  void set(int64_t row, V halves) { rows_[row] = halves; }
+
+  template <typename T>
+  void store_totals(T* out, int64_t count) const {
+    const V totals = folded<kLanes>(0);
+    count == kLanes ? store(out, totals) : store(out, totals, count);
+  }
+
+ private:
+  /// `Count` rows side by side, each in kLanes / Count lanes.
+  template <int Count>
+  [[gnu::always_inline]] V folded(int first) const {
+    if constexpr (Count == 1) {
+      return rows_[first];
+    } else {
+      return join_halves<kLanes / Count>(folded<Count / 2>(first),
+                                         folded<Count / 2>(first + Count / 2),
+                                         detail::IndicesOf<uint32_t>{});
+    }
+  }
+
+  template <int Half, int... I>
+  static V join_halves(V a, V b, detail::Indices<I...>) {
+    return By::join(V{__builtin_shufflevector(a.v, b.v, (I + I / Half * Half + Half)...)},
+                    V{__builtin_shufflevector(a.v, b.v, (I + I / Half * Half)...)});
+  }
+
+  V rows_[kLanes];
+};
+
 constexpr int kBandTurns = 4;
 
 /// The elements of a band are those of one lane. In a reduction of 64 or fewer they are the four
@@ -111,6 +153,23 @@ class FewLanes {
 
  private:
   V even_, odd_;
+};
+
+/// The same for 1, 2 or 4 totals of such bands, in a loop that need not be unrolled.
+template <typename By, typename V>
+class EvenLanes {
+ public:
+  explicit EvenLanes(V identity) : next_(identity), last_(identity) {}
+
+  void add(V elements) {
+    const V joined = By::join(elements, next_);
+    next_ = last_;
+    last_ = joined;
+  }
+  V total() const { return By::join(last_, next_); }
+
+ private:
+  V next_, last_;
 };
 
 /// The tree's lanes in memory, one V each. Its SIMD lanes are separate reductions: neighbouring

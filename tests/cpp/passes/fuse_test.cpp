@@ -86,6 +86,32 @@ TEST(Fuse, ExactlyOneSizeClassServesEachCall) {
   EXPECT_GT(kernels_of(program, 1 << 20).size(), 1U);
 }
 
+TEST(Fuse, AShortRunTimeSizeIsFixedOnlyWhereThatPays) {
+  const auto fixed_in = [](const ir::Block& kernels) {
+    return kernels.at(0)->note->size_class.fixed.description();
+  };
+  const ir::Program program = fused({{{4096, 8, 13}, {0, 2, 1}}}, [](const Tensors& x) {
+    return std::vector<Operand>{sum(x[0], {0, 1})};
+  });
+  EXPECT_EQ(fixed_in(kernels_of(program)), "s1 = 8");
+  EXPECT_EQ(fixed_in(kernels_of(program, 100)), "s1 = 8");
+  ir::Sizes other(program.hints);
+  other[1] = 9;
+  EXPECT_EQ(fixed_in(kernels_at(program.body, other)), "");
+  EXPECT_EQ(fixed_in(kernels_of(fused({{{512, 8, 1024}}}, row_softmax))), "");
+}
+
+TEST(Fuse, WhatIsScatteredIntoLiesAsItsSourceDoes) {
+  const ir::Program program =
+      fused({{{64, 256, 32}, {2, 1, 0}}, {{32}, {}, int64}}, [](const Tensors& x) {
+        return std::vector<Operand>{exp(index_add(zeros_like(x[0]), 2, x[1], x[0]))};
+      });
+  const auto lies_reversed = [&](const ir::Node& node) {
+    return node.op == Op::Atomic && program.buffers[node.buffer].order == ir::DimOrder{2, 1, 0};
+  };
+  EXPECT_EQ(count_of(kernels_of(program), lies_reversed), 1);
+}
+
 TEST(Fuse, AColumnSumRidesOnTheRowsThatMakeItsTerms) {
   const ir::Program program = fused({{{4096, 1024}}}, [](const Tensors& x) -> std::vector<Operand> {
     const Tensor y = softmax(x[0], -1);

@@ -1,0 +1,234 @@
+#include "cpu/column_reduction.h"
+
+#include "cpu/loop_printer.h"
+#include "cpu/sweep_facts.h"
+#include "cpu/totals.h"
+#include "passes/extents.h"
+
+namespace tegula::cpu {
+
+using namespace ir;
+using passes::capacity_of;
+
+namespace {
+
+/// The prelude's, and the rows of three levels of such bands.
+constexpr int64_t kBandTurns = 4, kShortColumn = 64;
+/// The hardware's prefetcher follows this many rows at once.
+constexpr int64_t kFewRows = 16;
+
+/// Where several dims are reduced, the run-time divisions that find a row.
+Knowledge row_quotients(Context& c, const Node& sweep) {
+  Knowledge knowledge;
+  const auto is_other = [&](const Atom& atom) {
+    return atom.kind == Atom::Kind::Axis && atom.id + 1 != std::ssize(sweep.shape);
+  };
+  const auto note = [&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::FloorDiv && !atom.operands[1].is_constant() &&
+        contains(atom.operands[0], Atom::Kind::Axis) && !contains(Expr(atom), is_other) &&
+        !knowledge.quotients.contains(Expr(atom)))
+      knowledge.quotients.emplace(Expr(atom), c.new_symbol());
+    return false;
+  };
+  for (const Node* node : sweep.body) {
+    if (node->op == Op::Load) contains(c.offset_of(*node), note);
+  }
+  return knowledge;
+}
+
+class ColumnReduction {
+ public:
+  ColumnReduction(Context& context, const Node& sweep)
+      : c_(context),
+        sweep_(sweep),
+        axes_(axes_of(sweep.shape)),
+        length_(sweep.shape.back()),
+        row_(axes_.back().is_constant() ? "row" : c_.print(axes_.back())),
+        rows_(row_quotients(context, sweep)),
+        body_(context.program, sweep, rows_),
+        totals_(context, sweep, body_.totals()),
+        nodes_(context, sweep),
+        loops_(context, sweep, body_, nodes_) {}
+
+  void run() {
+    const int64_t usual = c_.sizes().of(length_);
+    const bool is_narrow = c_.sizes().of(sweep_.shape[sweep_.vector_axis]) <= 4 * c_.lanes;
+    const int64_t most = usual <= kBandTurns ? kBandTurns : is_narrow ? kShortColumn : kFewRows;
+    const Expr is_short = at_least(length_, 1) * at_least(most, length_);
+    c_.out.line("int64_t column;");
+    if (is_short == 1) return reduce_in_registers(most);
+    if (is_short == 0 || usual > most) return reduce_in_bands();
+    c_.out.block(text("if (", c_.print(is_short), ")"), [&] { reduce_in_registers(most); });
+    c_.out.block("else", [&] { reduce_in_bands(); });
+  }
+
+ private:
+  /// Rows that are a block of columns lie apart, where the hardware's prefetcher loses them. Nor
+  /// does it follow dense ones that are taken `out_of_order`.
+  void prefetch_rows(bool out_of_order) {
+    // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
+    constexpr int64_t kRowsAhead = 2;
+    const Expr& width = sweep_.shape[sweep_.vector_axis];
+    for (const Node* node : body_.inside()) {
+      const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
+      if (!offset || node->op != Op::Load || axes_.back().is_constant()) continue;
+      const std::optional<Expr> step = slope(*offset, axes_.back());
+      if (!step || *step == 0 || (*step == width && !out_of_order)) continue;
+      // Past a few rows comes the next block of columns.
+      const Expr is_few = out_of_order ? 1 : at_least(kFewRows, length_);
+      const Expr ahead =
+          *step == width ? width * length_ : choose(is_few, capacity_of(width), *step * kRowsAhead);
+      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ", c_.print(*offset + ahead),
+                  ");");
+    }
+  }
+
+  /// Calls `step` for each vector of the kept dims, whose place among those is `column`.
+  void each_column(const std::function<void(const VectorAccess&)>& step, int dim = 0) {
+    const Expr& extent = sweep_.shape[dim];
+    if (dim == 0) c_.out.line("column = 0;");
+    if (dim < sweep_.vector_axis)
+      return c_.count_up(axes_[dim], extent, [&] { each_column(step, dim + 1); });
+    c_.out.block("", [&] {
+      loops_.each_vector([&](const VectorAccess& access) {
+        step(access);
+        c_.out.line("column += ", c_.lanes, ";");
+      });
+    });
+  }
+
+  /// Divides once for each of up to `most` rows, which are `row` at each `turn`. The compiler would
+  /// leave a division in the loop over the columns.
+  void find_rows(int64_t most, const Expr& count, std::string_view row) {
+    for (const auto& [quotient, symbol] : rows_.quotients) {
+      c_.out.line("int64_t ", c_.print(symbol), "_at[", most, "];");
+      c_.out.block(text("for (int turn = 0; turn < ", c_.print(count), "; ++turn)"), [&] {
+        c_.out.line("const int64_t ", row_, " = ", row, ";");
+        c_.out.line(c_.print(symbol), "_at[turn] = ", c_.print(quotient), ";");
+      });
+    }
+  }
+
+  /// Gives a vector of one row to each of the bands of that name. `find_rows` has it at `place`.
+  void add_turn(std::string_view name, std::string_view place, const VectorAccess& access) {
+    for (const auto& [quotient, symbol] : rows_.quotients)
+      c_.out.line("const int64_t ", c_.print(symbol), " = ", c_.print(symbol), "_at[", place, "];");
+    nodes_.print(body_.outside(), body_, loops_.any_vector());
+    nodes_.print(body_.inside(), body_, access);
+    totals_.each([&](size_t k, const Node& /*store*/, const Node& reduce) {
+      c_.out.line(name, k, ".add(turn, ", nodes_.name(body_.chosen(reduce.operands[0])), ");");
+    });
+  }
+
+  /// Up to `most` rows, as one band or as a band of bands of bands, so nothing waits in memory.
+  void reduce_in_registers(int64_t most) {
+    const bool is_nested = most > kBandTurns;
+    const std::string length = c_.print(length_);
+    find_rows(most, length_, "turn");
+    c_.out.line("const int64_t gap = ", is_nested ? text("band_gap(", length, ")") : "1", ";");
+    const auto add_band = [&](std::string_view top, const VectorAccess& access) {
+      totals_.declare("FewLanes", "few");
+      c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 4 : 1);
+      c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
+        c_.out.line("const int64_t ", row_, " = ", top, " + gap * turn;");
+        if (access.is_whole()) prefetch_rows(is_nested);
+        add_turn("few", row_, access);
+        c_.out.line("if (", row_, " + gap >= ", length, ") break;");
+      });
+    };
+    const auto add_all_bands = [&](const VectorAccess& access) {
+      totals_.declare("EvenLanes", "all");
+      c_.out.block("for (int64_t first = 0; first < max(gap / kBandTurns, 1); ++first)", [&] {
+        totals_.declare("EvenLanes", "some");
+        c_.out.block("for (int64_t top = first; top < gap; top += max(gap / kBandTurns, 1))", [&] {
+          add_band("top", access);
+          totals_.line("some#.add(few#.total());");
+        });
+        totals_.line("all#.add(some#.total());");
+      });
+    };
+    each_column([&](const VectorAccess& access) {
+      is_nested ? add_all_bands(access) : add_band("0", access);
+      totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
+        nodes_.store(root, body_, access, text(is_nested ? "all" : "few", k, ".total()"));
+      });
+    });
+  }
+
+  /// Reduces the rows from `first` to `end`, in the prelude's bands.
+  void add_rows(const std::string& first, const std::string& end) {
+    const std::string place = text("top - ", first, ", column");
+    const bool is_short = vector_cost(sweep_) <= kShortBody / 2;
+    const auto add_bands = [&](bool are_full) {
+      each_column([&](const VectorAccess& access) {
+        totals_.line("auto band# = lanes#.begin_band(", place, ", gap);");
+        c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
+        c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
+          c_.out.line("const int64_t ", row_, " = top + gap * turn;");
+          if (access.is_whole()) prefetch_rows(false);
+          add_turn("band", "turn", access);
+          if (!are_full) c_.out.line("if (", row_, " + gap >= stop) break;");
+        });
+        totals_.line("lanes#.end_band(", place, ", band#);");
+      });
+    };
+    c_.out.line("const int64_t gap = band_gap(", end, " - ", first, ");");
+    const std::string head = text("for (int64_t start = ", first, "; start < ", end);
+    c_.out.block(head + "; start += kBandTurns * gap)", [&] {
+      c_.out.line("const int64_t stop = min(start + kBandTurns * gap, ", end, ");");
+      c_.out.block("for (int64_t top = start; top < min(start + gap, stop); ++top)", [&] {
+        find_rows(kBandTurns, kBandTurns, "top + gap * turn");
+        // A copy for the usual band has no choices left in its loop: a sum takes half the time.
+        if (is_short) {
+          c_.out.block("if (gap == kTreeLanes && top + (kBandTurns - 1) * gap < stop)",
+                       [&] { add_bands(true); });
+        }
+        c_.out.block(is_short ? "else" : "", [&] { add_bands(false); });
+      });
+    });
+    totals_.line("lanes#.fold(min(gap, ", end, " - ", first, "));");
+  }
+
+  /// The kept dims are the inner loops, so that a few columns share the work of setting up.
+  void reduce_in_bands() {
+    const Shape columns(sweep_.shape.begin(), sweep_.shape.end() - 1);
+    // The prelude's band_gap is no more than half the length.
+    const Expr longest = capacity_of(length_);
+    totals_.declare_stored("lanes", columns, floor_div(longest, 2));
+    if (totals_.is_chunked()) {
+      totals_.declare_stored("chunks", columns, ceil_div(longest, c_.tree.chunk));
+      totals_.each_chunk([&] {
+        add_rows("chunk", "chunk_end");
+        totals_.line("chunks#.take(", totals_.chunk_number(), ", ", totals_.chunk_count(),
+                     ", lanes#);");
+      });
+      totals_.line("chunks#.fold(", totals_.chunk_count(), ");");
+    } else {
+      c_.out.block("", [&] { add_rows("0", c_.print(length_)); });
+    }
+    each_column([&](const VectorAccess& access) {
+      totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
+        nodes_.store(root, body_, access,
+                     text(totals_.is_chunked() ? "chunks" : "lanes", k, ".total(column)"));
+      });
+    });
+  }
+
+  Context& c_;
+  const Node& sweep_;
+  std::vector<Expr> axes_;
+  Expr length_;
+  /// The name of the coordinate along the reduced dim.
+  std::string row_;
+  Knowledge rows_;
+  SweepBody body_;
+  Totals totals_;
+  NodePrinter nodes_;
+  LoopPrinter loops_;
+};
+
+}  // namespace
+
+void reduce_columns(Context& context, const Node& sweep) { ColumnReduction(context, sweep).run(); }
+
+}  // namespace tegula::cpu

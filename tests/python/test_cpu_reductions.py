@@ -1,0 +1,63 @@
+"""The CPU's ways through short rows, short columns and rows in pieces follow the one tree."""
+
+import numpy as np
+import pytest
+
+import tegula as tg
+
+
+def random(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32) * 50
+
+
+def by_the_tree(rows):
+    """The sums of rows of up to 4096 elements, in the order that the manual gives."""
+    lanes = np.zeros((*rows.shape[:-1], 32), rows.dtype)
+    for place in range(rows.shape[-1]):
+        lanes[..., place % 32] += rows[..., place]
+    while (half := lanes.shape[-1] // 2) > 0:
+        lanes = lanes[..., half:] + lanes[..., :half]
+    return lanes[..., 0]
+
+
+@pytest.mark.parametrize("width", [16, 46])
+def test_short_rows_are_folded_in_batches(isa, width):
+    totals = tg.jit(lambda x, n: (x.sum(1), x.amax(1), n.amin(1)))
+    for rows in (4000, 1, 7, 16, 17, 259):
+        x = random(rows, width)
+        x[0], x[-1, 3] = -0.0, np.nan
+        whole = np.nan_to_num(x).astype(np.int32)
+        sums, largest, least = totals(x, whole)
+        assert sums[:-1].tobytes() == by_the_tree(x[:-1]).tobytes() and np.isnan(sums[-1])
+        np.testing.assert_array_equal(largest, x.max(1))
+        np.testing.assert_array_equal(least, whole.min(1))
+
+
+@pytest.mark.parametrize(("first", "columns"), [(12, 1030), (40, 18)])
+def test_columns_of_any_length_pass_through_a_kernel_for_short_ones(isa, first, columns):
+    totals = tg.jit(lambda x: (x.sum(1), (x > 100).any(1)))
+    for length in (first, *range(67)):
+        x = random(200, length, columns)
+        x[..., 0] = -0.0
+        sums, found = totals(x)
+        assert sums.tobytes() == by_the_tree(x.transpose(0, 2, 1)).tobytes()
+        np.testing.assert_array_equal(found, (x > 100).any(1))
+
+
+@pytest.mark.parametrize("first", [(2, 2), (3, 4), (20, 9)])
+def test_columns_that_span_two_dims_of_run_time_sizes(first):
+    total = tg.jit(lambda x: x.sum((0, 2)), dynamic=True)
+    for outer, inner in (first, (1, 3), (5, 3), (7, 11), (2, 0)):
+        x = random(outer, 3, inner, 700)
+        rows = x.transpose(1, 3, 0, 2).reshape(3, 700, outer * inner)
+        np.testing.assert_array_equal(total(x), by_the_tree(rows))
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize("piece", [6, 25])
+def test_rows_in_short_pieces(piece, dynamic):
+    total = tg.jit(lambda x, scale: (x * scale).sum((0, 2)), dynamic=dynamic)
+    for batch, channels in ((150, 300), (1, 5), (31, 2)):
+        x, scale = random(batch, channels, piece + 3)[..., :piece], random(batch, channels, 1)
+        rows = (x * scale).transpose(1, 0, 2).reshape(channels, -1)
+        np.testing.assert_array_equal(total(x, scale), by_the_tree(rows))
