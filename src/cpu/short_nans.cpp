@@ -17,7 +17,7 @@ bool computes_short_nans(const Node& node, const std::set<Value>& known) {
   if (node.is(Cast))
     return node.operands[0]->dtype == bfloat16 || !is_float(node.operands[0]->dtype);
   constexpr std::array kPlain = {Add, Sub,     Mul,     Divide, Sqrt, Neg,
-                                 Abs, Maximum, Minimum, Select, Exp};
+                                 Abs, Maximum, Minimum, Select, Exp,  Erf};
   return (node.op == Op::Elementwise || node.op == Op::Reduce) &&
          std::ranges::count(kPlain, node.primitive) > 0 &&
          std::ranges::all_of(node.operands, [&](Value operand) {

@@ -153,7 +153,7 @@ def test_no_nan_is_lost_in_rounding_to_bfloat16(isa):
     @tg.jit
     def rounded(wide, narrow, infinite):
         mixed = (wide * infinite.to(tg.float32)).to(tg.bfloat16)
-        return mixed, mixed * 3, tg.exp(narrow * 3) + 1, (infinite - infinite) * 3
+        return mixed, mixed * 3, tg.exp(narrow * 3) + 1, tg.erf(narrow), (infinite - infinite) * 3
 
     for result in rounded(wide, narrow, infinite):
         assert np.isnan(result.astype(np.float32)).all()

@@ -110,31 +110,26 @@ TEGULA_INLINE F32 convert(To<F32>, F16 x) { return widen(x); }
 TEGULA_INLINE F16 convert(To<F16>, F32 x) { return narrow(x); }
 TEGULA_INLINE F32 convert(To<F32>, BF16 x) { return as<float>(x.bits); }
 
-#ifndef TEGULA_AVX512
-template <bool HasShortNans = false>
-TEGULA_INLINE U32 rounded_in_high_halves(F32 x) {
-  const U32::Native bits = as<uint32_t>(x).v;
-  const U32::Native rounded = bits + 0x7fff + ((bits >> 16) & 1);
-  if constexpr (HasShortNans) return {rounded};
-  return {rounded | (U32::Native)ne(x, x).bits};  // All ones is a NaN.
-}
-#endif
-
 // Adding just under half of the last kept bit, or exactly half if that bit is odd, rounds to
 // nearest even. The carry could turn a NaN into infinity or zero, so NaN is replaced.
 // vcvtneps2bf16 is no use here: it flushes subnormals.
-TEGULA_INLINE BF16 convert(To<BF16>, F32 x) {
-#ifdef TEGULA_AVX512
+template <bool HasShortNans = false>
+TEGULA_INLINE U32 rounded_in_high_halves(F32 x) {
   const U32 bits = as<uint32_t>(x);
+#ifdef TEGULA_AVX512
   const __mmask16 odd = _mm512_test_epi32_mask(raw(bits), raw(splat(0x10000u)));
-  const __m512i rounded =
-      _mm512_mask_add_epi32(raw(U32{bits.v + 0x7fff}), odd, raw(bits), raw(splat(0x8000u)));
-  return {{(U32::Native)_mm512_mask_and_epi32(raw(splat(0x7fc00000u)), eq(x, x).bits, rounded,
-                                              raw(splat(0xffff0000u)))}};
+  const __m512i even = HasShortNans ? raw(U32{bits.v + 0x7fff})
+                                    : _mm512_mask_add_epi32(raw(splat(0x7fc00000u)), eq(x, x).bits,
+                                                            raw(bits), raw(splat(0x7fffu)));
+  return {(U32::Native)_mm512_mask_add_epi32(even, odd, even, raw(splat(1u)))};
 #else
-  return {{rounded_in_high_halves(x).v & 0xffff0000}};
+  const U32::Native rounded = bits.v + 0x7fff + ((bits.v >> 16) & 1);
+  if constexpr (HasShortNans) return {rounded};
+  return {rounded | (U32::Native)ne(x, x).bits};  // All ones is a NaN.
 #endif
 }
+
+TEGULA_INLINE BF16 convert(To<BF16>, F32 x) { return {{rounded_in_high_halves(x).v & 0xffff0000}}; }
 
 template <template <class> class V, class Target, class E>
 TEGULA_INLINE auto bitcast(To<V<Target>>, V<E> x) {
@@ -159,12 +154,8 @@ TEGULA_INLINE auto convert(V x) {
 // IsStored may have any low half itself, since a store takes only the high one.
 template <bool HasShortNans, bool IsStored>
 TEGULA_INLINE BF16 to_bfloat(F32 x) {
-#ifdef TEGULA_AVX512
-  return convert<BF16>(x);
-#else
   const U32 rounded = detail::rounded_in_high_halves<HasShortNans>(x);
   return {{IsStored ? rounded.v : rounded.v & 0xffff0000}};
-#endif
 }
 
 // Between types of one width, and I32 to or from F16 and BF16, whose bits are the I32's low half.
