@@ -29,7 +29,8 @@ passes::Rates rates_for(const passes::Machine& machine) {
       .by_lane = 3 * lanes,
       .shuffle = 3,
       .division = 30,
-      .transpose = 7,
+      // Some of that is waiting, since a copy does not hide behind arithmetic.
+      .transpose = 11,
       .band = 4,
       .scan = 2,
       .sort = 8,

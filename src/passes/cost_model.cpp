@@ -235,9 +235,9 @@ class Estimator {
     return flow.is_repeat ? 0 : turning + trip_ns / rates_.instruction_ns;
   }
 
-  /// For a vector of a reduction, whose chunks follow no pattern of such pieces.
-  double joining_pieces(const Stride& stride) const {
-    if (!schedule_.transposes) return rates_.by_lane + rates_.division;
+  /// For a vector of a reduction, whose chunks follow no pattern of such runs.
+  double joining_runs(const Stride& stride) const {
+    if (!schedule_.transposes || stride.step > 1) return rates_.by_lane + rates_.division;
     return target_.machine.lanes / stride.run * run_instructions(stride.run, 2, target_);
   }
 
@@ -248,8 +248,9 @@ class Estimator {
     double per_vector = part.instructions;
     for (const Flow& flow : part.flows) {
       const double share = flow.writes ? results / points : 1;
-      if (is_along && !flow.writes && has_odd_pieces(flow.strides[lanes], target_.machine.lanes)) {
-        per_vector += joining_pieces(flow.strides[lanes]);
+      if (is_along && !flow.writes && has_odd_runs(flow.strides[lanes], target_.machine.lanes) &&
+          turned_side(flow, tile, lanes) == 0) {
+        per_vector += joining_runs(flow.strides[lanes]);
       } else if (!is_along || !flow.writes) {
         per_vector += reaching(flow, tile, lanes) * share;
       }
@@ -267,7 +268,10 @@ class Estimator {
       // Each lane of the tree is a vector in memory: loaded, joined and stored.
       const double totals =
           std::min(std::ceil(tile.back() / rates_.band), static_cast<double>(target_.tree.lanes));
-      instructions += results / run * totals * run_instructions(run, 3, target_);
+      // Those of a short column stay in registers, and so need no loop of their own.
+      const double each = totals <= rates_.band ? 2 * std::ceil(run / target_.machine.lanes)
+                                                : run_instructions(run, 3, target_);
+      instructions += results / run * totals * each;
     }
     if (part.routine)
       instructions += points * (part.routine == Op::Sort ? rates_.sort : rates_.scan);

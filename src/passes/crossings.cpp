@@ -148,9 +148,13 @@ std::set<Value> unflatten_loads(Builder& builder, const Block& block, const Size
   });
 }
 
-bool has_odd_pieces(const Stride& stride, int lanes) {
-  return stride.step <= 1 && stride.run > 1 && stride.run < 2 * lanes && !stride.is_indexed &&
+bool has_odd_runs(const Stride& stride, int lanes) {
+  return stride.run > 1 && stride.run < 2 * lanes && !stride.is_indexed &&
          !(stride.is_constant && std::fmod(lanes, stride.run) == 0);
+}
+
+bool has_odd_pieces(const Stride& stride, int lanes) {
+  return stride.step <= 1 && has_odd_runs(stride, lanes);
 }
 
 std::set<Value> unflatten_pieces(Builder& builder, const Block& block, const Sizes& sizes,

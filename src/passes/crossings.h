@@ -48,7 +48,9 @@ Crossings crossing_loads(const ir::Program& program, const ir::Block& block, int
 std::set<ir::Value> unflatten_loads(ir::Builder& builder, const ir::Block& block,
                                     const ir::Sizes& sizes, int64_t shortest_side);
 
-/// Whether an access runs in pieces that are shorter than two vectors, and do not divide one.
+/// Whether an access starts anew in runs that are shorter than two vectors, and do not divide one.
+bool has_odd_runs(const Stride& stride, int lanes);
+/// Whether it does, and each run is one piece of memory.
 bool has_odd_pieces(const Stride& stride, int lanes);
 
 /// As `unflatten_loads`, for the loads with such pieces along their last dim, as in a sum over the

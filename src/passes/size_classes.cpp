@@ -161,7 +161,7 @@ class Classifier {
       variant.groups[0].why_apart = choice[0].groups[0].why_apart;
     }
     for (Variant& variant : choice)
-      narrow(variant, 1 - fixed.condition(), text("not ", fixed.description()));
+      narrow(variant, 1 - fixed.condition(), text("not (", fixed.description(), ")"));
     choice.insert(choice.begin(), own.begin(), own.end());
   }
 
@@ -295,13 +295,19 @@ Sizes ample_sizes(const Program& program, const Target& target) {
       if (sizes.knows(id)) ids.insert(id);
     }
   };
+  const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;
   std::set<int> extents, batches;
   for (const Buffer& buffer : program.buffers) {
     known(buffer.shape, extents);
-    if (buffer.kind == Buffer::Kind::Argument && !buffer.shape.empty())
+    if (buffer.kind != Buffer::Kind::Argument || buffer.shape.empty()) continue;
+    // A first dim that lies within others, in a large call, is more likely channels than a batch.
+    const auto lies_outside = [&](const Expr& stride) {
+      return std::abs(sizes.of(stride)) >= sizes.of(buffer.shape[0] * buffer.strides[0]);
+    };
+    if (!is_telling || sizes.of(buffer.shape[0]) < 2 ||
+        std::none_of(buffer.strides.begin() + 1, buffer.strides.end(), lies_outside))
       known({buffer.shape.data(), 1}, batches);
   }
-  const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;
   const int64_t rows = int64_t{target.budget.rows_per_core} * target.machine.cores;
   // A dim of one element, such as a decoder's one token, says nothing of the next call.
   const std::set<int> staying = is_telling ? inner_ones(program, sizes) : std::set<int>();
