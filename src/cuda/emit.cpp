@@ -149,10 +149,12 @@ std::string head_of(const KernelContext& c, const KernelCode& code) {
 void emit_sweeps(KernelContext& c, const Block& sweeps) {
   c.packing = {};
   const std::string name = text("sweeps", c.runs_of_sweeps++);
+  // Inlining gives each value of the flag its own code. A generic lambda would too, but within a
+  // template NVRTC takes time exponential in the depth of an integer formula.
   c.out.block(
-      text("const auto ", name, " = [&](auto packed)"),
+      text("const auto ", name,
+           " = [&]([[maybe_unused]] const bool kPacked) __attribute__((always_inline))"),
       [&] {
-        c.out.line("[[maybe_unused]] constexpr bool kPacked = decltype(packed)::value;");
         for (const Node* sweep : sweeps) {
           c.wait_before(*sweep);
           (c.schedule.fragments.sweeps.contains(sweep) ? emit_fragment_sweep : emit_ordinary_sweep)(
@@ -164,8 +166,8 @@ void emit_sweeps(KernelContext& c, const Block& sweeps) {
   for (const Expr& condition : c.packing.conditions) conditions.push_back(c.print(condition));
   for (const auto& [buffer, bytes] : c.packing.alignments)
     conditions.push_back(text("is_aligned(", c.pointer(buffer), ", ", bytes, ")"));
-  if (conditions.empty()) return c.out.line(name, "(Flag<true>());");
-  c.out.line(join(conditions, " && "), " ? ", name, "(Flag<true>()) : ", name, "(Flag<false>());");
+  if (conditions.empty()) return c.out.line(name, "(true);");
+  c.out.line(join(conditions, " && "), " ? ", name, "(true) : ", name, "(false);");
 }
 
 KernelCode emit(const Program& program, const Node& parallel, int architecture) {

@@ -1,5 +1,5 @@
 // What the emitters of one kernel share. Their code may use `thread`, `warps`, `shared` and
-// `exchange`, and within a run of sweeps the constant `kPacked`.
+// `exchange`, and within a run of sweeps the flag `kPacked`.
 #pragma once
 
 #include <algorithm>

@@ -1,8 +1,10 @@
 """Programs in which the fuzzer found faults, reduced, with their right results."""
 
 import numpy as np
+import pytest
 
 import tegula as tg
+from gpu_calls import on_gpu
 
 X = np.arange(35.0).reshape(7, 5)
 
@@ -41,3 +43,18 @@ def test_a_slice_from_a_remainder_to_tensor_data_has_a_bound():
         return out
 
     assert list(function(X, np.array([0, 6]))) == [X[:6].sum() + X[1:6].sum()] * 2
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("length", [34, 100_000])
+def test_a_long_integer_formula_builds_for_a_gpu(length):
+    @tg.jit(dynamic=False)
+    def function(edges, x):
+        out = tg.empty(x.shape, dtype=tg.int32)
+        for _ in tg.parallel(1):
+            is_high = tg.searchsorted(edges, x) > length // 2
+            out[...] = tg.cast(is_high, tg.int32) % 70 % 3
+        return out
+
+    edges, x = np.arange(float(length)), np.linspace(0, length, 70)
+    assert np.array_equal(on_gpu(function, edges, x), np.searchsorted(edges, x) > length // 2)

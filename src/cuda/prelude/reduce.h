@@ -31,12 +31,6 @@ TEGULA_COMBINER(by_maximum, maximum);
 TEGULA_COMBINER(by_minimum, minimum);
 #undef TEGULA_COMBINER
 
-// Lets a generic lambda be compiled once for each value.
-template <bool Value>
-struct Flag {
-  static constexpr bool value = Value;
-};
-
 // N neighbouring lanes, in one thread's registers.
 template <class By, class V, int N>
 struct Lanes {

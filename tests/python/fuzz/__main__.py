@@ -1,6 +1,7 @@
 """Checks a whole-tensor program and a tile program for each seed, taking the targets in turn."""
 
 import argparse
+import faulthandler
 import itertools
 import os
 import sys
@@ -18,6 +19,7 @@ parser.add_argument("targets", nargs="*", default=TARGETS)
 parser.add_argument("--no-compile", action="store_true", help="stop each check after the passes")
 parser.add_argument("--only", choices=KINDS, help="one kind of program")
 parser.add_argument("--quick", action="store_true", help="build CPU kernels at -O0: half the time")
+parser.add_argument("--timeout", type=float, default=600, help="seconds until a program has hung")
 options = parser.parse_args()
 if options.quick:
     script = Path(__file__).with_name("quick_compiler.sh")
@@ -27,6 +29,8 @@ seeds, failures, refusals = range(options.first, options.first + options.count),
 kinds = [KINDS[options.only]] if options.only else KINDS.values()
 for done, (seed, kind) in enumerate(itertools.product(seeds, kinds), 1):
     target = options.targets[seed % len(options.targets)]
+    print(f"seed {seed}", end="\r", file=sys.stderr)
+    faulthandler.dump_traceback_later(options.timeout, exit=True)
     found = report(with_random_choices(kind.generate(seed), seed), target, not options.no_compile)
     # Tiles are ragged at random, so a few programs look like running results that lose data.
     if found and "hold successive tiles" in found:
