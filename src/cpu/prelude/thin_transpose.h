@@ -61,35 +61,6 @@ struct Quads {
 template <class B>
 constexpr bool kHasQuads = sizeof(B) == 2 || sizeof(B) == 4;
 
-// Whole registers of 8-byte elements, such as indices, from 2 to 8 lines with nothing between them.
-// Returns how many elements of each line that made.
-template <class B>
-TEGULA_INLINE int64_t part_wide_lines(B* out, int64_t out_gap, const B* in, int64_t lines,
-                                      int64_t length) {
-#ifdef TEGULA_AVX512
-  // An odd number of lines reads a register too many.
-  const int64_t end = (length - (lines % 2) * 8) / 8 * 8;
-  for (int64_t line = 0; line < lines; ++line) {
-    const __m512i places = (__m512i)(Native<int64_t>{0, 1, 2, 3, 4, 5, 6, 7} * lines + line);
-    for (int64_t done = 0; done < end; done += 8) {
-      __m512i picked = _mm512_setzero_si512();
-#pragma GCC unroll 4
-      for (int pair = 0; pair < 4; ++pair) {
-        if (2 * pair >= lines) break;
-        const B* const from = in + (done * lines + 16 * pair);
-        picked = _mm512_mask_mov_epi64(
-            picked, _mm512_cmpge_epi64_mask(places, _mm512_set1_epi64(16 * pair)),
-            _mm512_permutex2var_epi64(read<__m512i>(from), places, read<__m512i>(from + 8)));
-      }
-      write(out + (line * out_gap + done), picked);
-    }
-  }
-  return max(end, 0);
-#else
-  return 0;
-#endif
-}
-
 // The lines lie side by side in `in`. Fewer than four also read, and ignore, what lies between.
 template <class B>
 TEGULA_OUTLINE void part_lines(B* out, int64_t out_gap, const B* in, int64_t in_step, int64_t lines,
@@ -113,8 +84,6 @@ TEGULA_OUTLINE void part_lines(B* out, int64_t out_gap, const B* in, int64_t in_
         }
       }
     }
-  } else if constexpr (sizeof(B) == 8) {
-    if (in_step == lines && lines <= 8) done = part_wide_lines(out, out_gap, in, lines, length);
   }
   copy_lines(out + done, 1, out_gap, in + done * in_step, in_step, 1, lines, length - done);
 }

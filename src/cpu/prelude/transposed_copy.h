@@ -6,6 +6,9 @@
 #include "reduce.h"
 #include "thin_transpose.h"
 #include "transpose.h"
+#ifdef TEGULA_AVX512
+#include "masked_transpose.h"
+#endif
 
 namespace tegula::simd {
 
@@ -19,6 +22,10 @@ constexpr int kPerWord = sizeof(Word<B>) / sizeof(B);
 template <class B>
 constexpr int kSquareSide = Vector<Word<B>>::kSize * kPerWord<B>;
 
+// A side as short as the three colours of a picture would leave most of each square empty.
+template <class B>
+constexpr int kShortestSide = kHasQuads<B> || kSquareSide<B> < 8 ? kSquareSide<B> : 8;
+
 // Element `member` of each word of kPerWord rows, side by side.
 template <class B>
 TEGULA_INLINE auto members_of_rows(const B* first, int64_t step, int member) {
@@ -31,15 +38,23 @@ TEGULA_INLINE auto members_of_rows(const B* first, int64_t step, int member) {
   return Vector<Word<B>>{words};
 }
 
+// No hardware prefetcher follows so many rows. Past the end of this tile lies the next.
+constexpr int kElementsAhead = 64;
+
 template <class B, int... I>
 TEGULA_OUTLINE void transpose_square(B* out, int64_t out_step, const B* in, int64_t in_step,
                                      Indices<I...> indices) {
   constexpr int kGroup = kPerWord<B>;
 #pragma GCC unroll 1
   for (int member = 0; member < kGroup; ++member) {
+    const B* const later = static_cast<B*>(lane_address<B>(in, kElementsAhead + member, in_step));
+    (prefetch(lane_address<B>(later, I * kGroup, in_step)), ...);
     Vector<Word<B>> rows[] = {members_of_rows(in + I * kGroup * in_step, in_step, member)...};
     transpose(rows, indices);
-    (write(out + (I * kGroup + member) * out_step, rows[I].v), ...);
+    B* const to = out + member * out_step;
+    ((write(to + I * kGroup * out_step, rows[I].v),
+      prefetch(lane_address<B>(to + I * kGroup * out_step, kElementsAhead))),
+     ...);
   }
 }
 
@@ -58,16 +73,9 @@ TEGULA_INLINE void copy_rows(B* out, int64_t out_step, const B* in, int64_t in_s
 }
 
 template <class B>
-TEGULA_OUTLINE void copy_transposed_bits(B* out, int64_t out_step, const B* in, int64_t in_step,
-                                         int64_t rows, int64_t columns) {
+TEGULA_OUTLINE void copy_squares(B* out, int64_t out_step, const B* in, int64_t in_step,
+                                 int64_t rows, int64_t columns) {
   constexpr int kSide = kSquareSide<B>;
-  // A side as short as the three colours of a picture would leave most of each square empty.
-  constexpr int kShortest = kHasQuads<B> || kSide < 8 ? kSide : 8;
-  if (columns < kShortest && columns <= rows)
-    return join_lines(out, out_step, in, in_step, columns, rows);
-  if (rows < kShortest) return part_lines(out, out_step, in, in_step, rows, columns);
-  // No hardware prefetcher follows so many rows. Past the end of this tile lies the next.
-  constexpr int kAhead = 64;
   alignas(64) B square[kSide][kSide], turned[kSide][kSide];
   // The last square along each side overlaps the one before, if there is one.
   const int64_t height = min(rows, kSide), width = min(columns, kSide);
@@ -76,9 +84,7 @@ TEGULA_OUTLINE void copy_transposed_bits(B* out, int64_t out_step, const B* in, 
       const int64_t i = min(top, rows - height), j = min(left, columns - width);
       const B* from = in + (j * in_step + i);
       B* to = out + (i * out_step + j);
-      for (int64_t k = 0; k < width; ++k) prefetch(lane_address<B>(from, kAhead + k, in_step));
-      for (int64_t k = 0; k < height; ++k) prefetch(lane_address<B>(to + k * out_step, kAhead));
-      if (height == kSide && width == kSide) {
+      if (kShortestSide<B> == kSide || (height == kSide && width == kSide)) {
         transpose_square(to, out_step, from, in_step, IndicesOf<Word<B>>{});
       } else {
         copy_rows(square[0], kSide, from, in_step, width, height);
@@ -96,9 +102,15 @@ TEGULA_OUTLINE void copy_transposed_bits(B* out, int64_t out_step, const B* in, 
 template <class T>
 TEGULA_INLINE void copy_transposed(T* out, int64_t out_step, const T* in, int64_t in_step,
                                    int64_t rows, int64_t columns) {
-  using B = detail::Bits<T>;
-  detail::copy_transposed_bits(reinterpret_cast<B*>(out), out_step, reinterpret_cast<const B*>(in),
-                               in_step, rows, columns);
+  using namespace detail;
+  using B = Bits<T>;
+  B* const to = reinterpret_cast<B*>(out);
+  const B* const from = reinterpret_cast<const B*>(in);
+  if (rows <= 0 || columns <= 0) return;
+  if (columns < kShortestSide<B> && columns <= rows)
+    return join_lines(to, out_step, from, in_step, columns, rows);
+  if (rows < kShortestSide<B>) return part_lines(to, out_step, from, in_step, rows, columns);
+  copy_squares(to, out_step, from, in_step, rows, columns);
 }
 
 }  // namespace tegula::simd
