@@ -29,7 +29,8 @@ seeds, failures, refusals = range(options.first, options.first + options.count),
 kinds = [KINDS[options.only]] if options.only else KINDS.values()
 for done, (seed, kind) in enumerate(itertools.product(seeds, kinds), 1):
     target = options.targets[seed % len(options.targets)]
-    print(f"seed {seed}", end="\r", file=sys.stderr)
+    if sys.stderr.isatty():
+        print(f"seed {seed}", end="\r", file=sys.stderr)
     faulthandler.dump_traceback_later(options.timeout, exit=True)
     found = report(with_random_choices(kind.generate(seed), seed), target, not options.no_compile)
     # Tiles are ragged at random, so a few programs look like running results that lose data.
