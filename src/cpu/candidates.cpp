@@ -111,7 +111,7 @@ class Lister {
     if (lanes != Schedule::kAlongRows) return flow.strides[lanes].step > 1;
     if (flow.strides.size() == kernel_.rows.size()) return false;
     const Stride& last = flow.strides.back();
-    if (has_odd_pieces(last, target_.machine.lanes)) return true;
+    if (has_odd_pieces(last, target_)) return true;
     return last.moves() && (contiguous_row_dim(kernel_, flow) || (last.jump == 1 && last.step > 1));
   }
 
@@ -125,7 +125,8 @@ class Lister {
         Blocks blocks(kernel_);
         if (!is_along) blocks.widen(lanes, std::min(lane_run, kernel_.rows[lanes]));
         for (const Flow* flow : flows_)
-          blocks.lengthen_runs(*flow, crosses(*flow, lanes) ? crossing_run : lane_run);
+          blocks.lengthen_runs(*flow, crosses(*flow, lanes) ? crossing_run : lane_run,
+                               target_.rates.widest_source);
         add_whole_gathers(blocks, lanes, transposes);
         blocks.fill(static_cast<double>(tile_elements()));
         Shape shape = blocks.shape();

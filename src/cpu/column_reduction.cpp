@@ -1,5 +1,7 @@
 #include "cpu/column_reduction.h"
 
+#include <algorithm>
+
 #include "cpu/loop_printer.h"
 #include "cpu/sweep_facts.h"
 #include "cpu/totals.h"
@@ -14,8 +16,12 @@ namespace {
 
 /// The prelude's, and the rows of three levels of such bands.
 constexpr int64_t kBandTurns = 4, kShortColumn = 64;
-/// The hardware's prefetcher follows this many rows at once.
-constexpr int64_t kFewRows = 16;
+/// Rows that are a multiple of this many bytes apart share few sets of a cache, in which only
+/// `kFewRows` of them fit.
+constexpr int64_t kCrowdingBytes = 1024, kFewRows = 16;
+/// How far along itself a row is prefetched. On Zen 5, a sum of 12 rows took 1.4 times as long with
+/// 4 KB, for which the first cache has no room. A row up to this long prefetches the next instead.
+constexpr int64_t kBytesAhead = 512, kShortRowBytes = 4096;
 
 /// Where several dims are reduced, the run-time divisions that find a row.
 Knowledge row_quotients(Context& c, const Node& sweep) {
@@ -36,6 +42,9 @@ Knowledge row_quotients(Context& c, const Node& sweep) {
   return knowledge;
 }
 
+/// How the rows are gone through.
+enum class Walk : uint8_t { BandByBand, AllInOrder, AllOutOfOrder };
+
 class ColumnReduction {
  public:
   ColumnReduction(Context& context, const Node& sweep)
@@ -52,8 +61,7 @@ class ColumnReduction {
 
   void run() {
     const int64_t usual = c_.sizes().of(length_);
-    const bool is_narrow = c_.sizes().of(sweep_.shape[sweep_.vector_axis]) <= 4 * c_.lanes;
-    const int64_t most = usual <= kBandTurns ? kBandTurns : is_narrow ? kShortColumn : kFewRows;
+    const int64_t most = usual <= kBandTurns ? kBandTurns : rows_crowd() ? kFewRows : kShortColumn;
     const Expr is_short = at_least(length_, 1) * at_least(most, length_);
     c_.out.line("int64_t column;");
     if (is_short == 1) return reduce_in_registers(most);
@@ -63,9 +71,31 @@ class ColumnReduction {
   }
 
  private:
+  /// Whether rows of more than a few vectors would push each other out of the cache.
+  bool rows_crowd() const {
+    const auto crowds = [&](const Node* node) {
+      const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
+      if (!offset || axes_.back().is_constant()) return false;
+      const int64_t step = c_.sizes().of(slope(*offset, axes_.back()).value_or(0));
+      return step != 0 && step * itemsize(node->dtype) % kCrowdingBytes == 0;
+    };
+    return c_.sizes().of(sweep_.shape[sweep_.vector_axis]) > 4 * c_.lanes() &&
+           std::ranges::any_of(body_.inside(), crowds);
+  }
+
+  /// How far on the load at `offset` will soon be, when all the rows advance together.
+  Expr onward(const Expr& offset, int64_t element_bytes) const {
+    const int dim = sweep_.vector_axis;
+    const int64_t bytes = c_.sizes().of(sweep_.shape[dim]) * element_bytes;
+    if (dim > 0 && !axes_[dim - 1].is_constant() && bytes <= kShortRowBytes) {
+      if (const Expr next = slope(offset, axes_[dim - 1]).value_or(0); next != 0) return next;
+    }
+    return kBytesAhead / element_bytes;
+  }
+
   /// Rows that are a block of columns lie apart, where the hardware's prefetcher loses them. Nor
-  /// does it follow dense ones that are taken `out_of_order`.
-  void prefetch_rows(bool out_of_order) {
+  /// does it follow dense ones that are taken out of order.
+  void prefetch_rows(Walk walk) {
     // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
     constexpr int64_t kRowsAhead = 2;
     const Expr& width = sweep_.shape[sweep_.vector_axis];
@@ -73,11 +103,11 @@ class ColumnReduction {
       const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
       if (!offset || node->op != Op::Load || axes_.back().is_constant()) continue;
       const std::optional<Expr> step = slope(*offset, axes_.back());
-      if (!step || *step == 0 || (*step == width && !out_of_order)) continue;
-      // Past a few rows comes the next block of columns.
-      const Expr is_few = out_of_order ? 1 : at_least(kFewRows, length_);
-      const Expr ahead =
-          *step == width ? width * length_ : choose(is_few, capacity_of(width), *step * kRowsAhead);
+      if (!step || *step == 0 || (*step == width && walk != Walk::AllOutOfOrder)) continue;
+      const bool is_small = c_.sizes().of(width) * itemsize(node->dtype) <= kShortRowBytes;
+      const Expr ahead = *step == width && is_small ? width * length_
+                         : walk == Walk::BandByBand ? *step * kRowsAhead
+                                                    : onward(*offset, itemsize(node->dtype));
       c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ", c_.print(*offset + ahead),
                   ");");
     }
@@ -92,7 +122,7 @@ class ColumnReduction {
     c_.out.block("", [&] {
       loops_.each_vector([&](const VectorAccess& access) {
         step(access);
-        c_.out.line("column += ", c_.lanes, ";");
+        c_.out.line("column += ", c_.lanes(), ";");
       });
     });
   }
@@ -131,7 +161,7 @@ class ColumnReduction {
       c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 4 : 1);
       c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
         c_.out.line("const int64_t ", row_, " = ", top, " + gap * turn;");
-        if (access.is_whole()) prefetch_rows(is_nested);
+        if (access.is_whole()) prefetch_rows(is_nested ? Walk::AllOutOfOrder : Walk::AllInOrder);
         add_turn("few", row_, access);
         c_.out.line("if (", row_, " + gap >= ", length, ") break;");
       });
@@ -165,7 +195,7 @@ class ColumnReduction {
         c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
         c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
           c_.out.line("const int64_t ", row_, " = top + gap * turn;");
-          if (access.is_whole()) prefetch_rows(false);
+          if (access.is_whole()) prefetch_rows(Walk::BandByBand);
           add_turn("band", "turn", access);
           if (!are_full) c_.out.line("if (", row_, " + gap >= stop) break;");
         });
@@ -196,7 +226,7 @@ class ColumnReduction {
     const Expr longest = capacity_of(length_);
     totals_.declare_stored("lanes", columns, floor_div(longest, 2));
     if (totals_.is_chunked()) {
-      totals_.declare_stored("chunks", columns, ceil_div(longest, c_.tree.chunk));
+      totals_.declare_stored("chunks", columns, ceil_div(longest, c_.target.tree.chunk));
       totals_.each_chunk([&] {
         add_rows("chunk", "chunk_end");
         totals_.line("chunks#.take(", totals_.chunk_number(), ", ", totals_.chunk_count(),

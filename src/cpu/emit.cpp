@@ -53,11 +53,11 @@ Needs emit_block(Context& c, const Block& block, const LoopNest& loops, bool is_
       // A scan moves each vector a few times. A sort moves each key that it keeps many times.
       inner.work = element_count(capacity_of(routine->operands[0]->shape)) * 16;
       if (routine->op == Op::Sort)
-        inner.work = inner.work + element_count(capacity_of(node->shape)) * c.lanes * 20;
+        inner.work = inner.work + element_count(capacity_of(node->shape)) * c.lanes() * 20;
     } else if (node->op == Op::Sweep) {
       emit_sweep(c, *node);
       inner = {c.scratch_top - top,
-               element_count(capacity_of(node->shape)) * vector_work(c.program, *node, c.lanes)};
+               element_count(capacity_of(node->shape)) * vector_work(c.program, *node, c.lanes())};
     } else if (node->op == Op::Bind) {
       const Node& load = *node->operands[0];
       c.bind(*node, text("first_lane(load_splat(", c.pointer(load.buffer), " + (",
@@ -86,9 +86,7 @@ codegen::KernelCode emit(const Program& program, const Node& parallel,
                          const passes::Target& target) {
   codegen::KernelCode code;
   Context c{{program, parallel, code},
-            target.machine,
-            target.machine.lanes,
-            target.tree,
+            target,
             plan_memory_hints(program, parallel, target.machine),
             values_with_short_nans(program, parallel)};
   for (const auto& [buffer, condition] : c.hints.streamed) {

@@ -58,8 +58,7 @@ Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
 Program layout(const Program& program, const Target& target) {
   CostModel model(target);
   return rewrite_kernels(program, [&](Builder& builder, const Node& kernel) {
-    return join_short_dims(builder, lay_out(builder, kernel, model), kernel.note->sizes[0],
-                           target.machine.lanes);
+    return join_short_dims(builder, lay_out(builder, kernel, model), kernel.note->sizes[0], target);
   });
 }
 

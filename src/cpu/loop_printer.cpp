@@ -7,11 +7,11 @@ namespace tegula::cpu {
 using namespace ir;
 
 VectorAccess LoopPrinter::any_vector(std::optional<Expr> count) const {
-  return {c_.names, Vector::any(coordinate_, c_.lanes, std::move(count))};
+  return {c_.names, Vector::any(coordinate_, c_.lanes(), std::move(count))};
 }
 
 VectorAccess LoopPrinter::tail_of(const Expr& extent) const {
-  const Expr rest = mod(extent, c_.lanes);
+  const Expr rest = mod(extent, c_.lanes());
   return any_vector(rest.is_constant() ? rest : extent - coordinate_);
 }
 
@@ -39,7 +39,7 @@ std::string LoopPrinter::start_loop(const Span& span) {
 
 void LoopPrinter::count_vectors(const std::string& end, const std::function<void()>& each) {
   const std::string j = c_.print(coordinate_);
-  c_.out.block(text("for (; ", j, " + ", c_.lanes, " <= ", end, "; ", j, " += ", c_.lanes, ")"),
+  c_.out.block(text("for (; ", j, " + ", c_.lanes(), " <= ", end, "; ", j, " += ", c_.lanes(), ")"),
                each);
 }
 
@@ -47,9 +47,9 @@ void LoopPrinter::in_stages(const std::string& end, const SweepBody& body,
                             std::span<const Stage> stages, const Step& step) {
   const std::string j = c_.print(coordinate_);
   const auto waiting = [&](Value value) { return text(nodes_.name(value), "s"); };
-  c_.out.block(text("while (", j, " + ", c_.lanes, " <= ", end, ")"), [&] {
-    c_.out.line("const int64_t batch = ", j, ", batch_end = min(batch + ", kBatchVectors * c_.lanes,
-                ", ", end, ");");
+  c_.out.block(text("while (", j, " + ", c_.lanes(), " <= ", end, ")"), [&] {
+    c_.out.line("const int64_t batch = ", j, ", batch_end = min(batch + ",
+                kBatchVectors * c_.lanes(), ", ", end, ");");
     c_.out.line("int place;");
     for (const Stage& stage : stages) {
       for (const Value value : stage.left)
@@ -71,7 +71,7 @@ void LoopPrinter::in_stages(const std::string& end, const SweepBody& body,
 
 void LoopPrinter::whole_vectors(const std::string& end, const SweepBody& body, const Step& step) {
   const std::vector<Stage> stages = stages_of(body);
-  if (stages.size() > 1 && !proves_nonnegative(2 * c_.lanes - 1 - sweep_.shape.back()))
+  if (stages.size() > 1 && !proves_nonnegative(2 * c_.lanes() - 1 - sweep_.shape.back()))
     return in_stages(end, body, stages, step);
   if (body.cost() + std::ssize(body.outside()) < kShortBody) c_.out.line("#pragma GCC unroll 2");
   count_vectors(end, [&] { print_vector(body, any_vector(), step); });
@@ -90,15 +90,15 @@ void LoopPrinter::in_phases(const Span& span, const std::string& end,
   const auto turn = [&] {
     for (const VectorLoop::Phase& phase : phases) {
       if (may_end_early && phase.vector.phase != 0)
-        c_.out.line("if (", j, " + ", c_.lanes, " > ", end, ") break;");
+        c_.out.line("if (", j, " + ", c_.lanes(), " > ", end, ") break;");
       c_.out.block("", [&] { print_phase(phase, step); });
-      c_.out.line(j, " += ", c_.lanes, ";");
+      c_.out.line(j, " += ", c_.lanes(), ";");
     }
   };
   if (first.period == 0) return turn();
   const std::string count = c_.print(first.turn);
-  c_.out.block(text("for (int64_t ", count, " = ", j, " / ", first.period, "; ", j, " + ", c_.lanes,
-                    " <= ", end, "; ++", count, ")"),
+  c_.out.block(text("for (int64_t ", count, " = ", j, " / ", first.period, "; ", j, " + ",
+                    c_.lanes(), " <= ", end, "; ++", count, ")"),
                turn);
 }
 
@@ -113,7 +113,7 @@ void LoopPrinter::print_version(const VectorLoop::Version& version, const Step& 
       stop = text("min(", stop, ", ", c_.print(last + 1), ")");
     }
   }
-  tests.push_back(text(c_.print(coordinate_), " + ", c_.lanes, " <= stop"));
+  tests.push_back(text(c_.print(coordinate_), " + ", c_.lanes(), " <= stop"));
   c_.out.block(text("if (const int64_t stop = ", stop, "; ", join(tests, " && "), ")"), [&] {
     nodes_.print_newly_fixed(version.body, body_, any_vector());
     whole_vectors("stop", version.body, step);
@@ -145,9 +145,9 @@ void LoopPrinter::in_stretches(const Span& span, const std::string& end, const V
     for (const VectorLoop::Version& version : loop.versions) print_version(version, step);
     std::optional<Expr> count;
     // Chunks are whole vectors, so only the last has a tail.
-    if (mod(span.extent, c_.lanes) != 0) count = min(span.extent - coordinate_, c_.lanes);
+    if (mod(span.extent, c_.lanes()) != 0) count = min(span.extent - coordinate_, c_.lanes());
     print_vector(body_, any_vector(count).between_stretches(symbols), step);
-    c_.out.line(j, " += ", c_.lanes, ";");
+    c_.out.line(j, " += ", c_.lanes(), ";");
   });
 }
 
@@ -157,10 +157,10 @@ void LoopPrinter::vector_loop(const Span& span, const VectorLoop& loop, const St
   if (!loop.versions.empty()) return in_stretches(span, end, loop, step);
   if (!loop.phases.empty()) {
     in_phases(span, end, loop.phases, step);
-  } else if (!proves_nonnegative(c_.lanes - 1 - span.extent)) {
+  } else if (!proves_nonnegative(c_.lanes() - 1 - span.extent)) {
     whole_vectors(end, body_, step);
   }
-  const Expr rest = mod(span.extent, c_.lanes);
+  const Expr rest = mod(span.extent, c_.lanes());
   if (rest == 0) return;
   c_.out.block(text("if (", c_.print(coordinate_), " < ", end, ")"), [&] {
     if (loop.tail) return print_phase(*loop.tail, step);
@@ -172,8 +172,8 @@ void LoopPrinter::each_vector(const std::function<void(const VectorAccess&)>& st
   if (coordinate_.is_constant()) return step(any_vector(1));
   const Expr& extent = sweep_.shape[sweep_.vector_axis];
   const std::string end = start_loop({extent});
-  if (!proves_nonnegative(c_.lanes - 1 - extent)) count_vectors(end, [&] { step(any_vector()); });
-  if (mod(extent, c_.lanes) != 0)
+  if (!proves_nonnegative(c_.lanes() - 1 - extent)) count_vectors(end, [&] { step(any_vector()); });
+  if (mod(extent, c_.lanes()) != 0)
     c_.out.block(text("if (", c_.print(coordinate_), " < ", end, ")"),
                  [&] { step(tail_of(extent)); });
 }

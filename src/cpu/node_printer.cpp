@@ -215,7 +215,7 @@ std::optional<std::string> NodePrinter::copy_of_row(const SweepBody& body,
     return std::nullopt;
   Place from = body.place_of(load).value();
   const Place to = body.place_of(store).value();
-  const Expr is_long = at_least(length * itemsize(load.dtype), 4 * c_.lanes);
+  const Expr is_long = at_least(length * itemsize(load.dtype), 4 * c_.lanes());
   const auto moves = [&](const Expr& e) { return depends_on(e, coordinate); };
   if (is_long == 0 || slope(from.offset, coordinate) != 1 || slope(to.offset, coordinate) != 1 ||
       std::ranges::any_of(from.conditions, moves) || !to.conditions.empty() ||

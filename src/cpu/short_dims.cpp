@@ -1,6 +1,7 @@
 #include "cpu/short_dims.h"
 
 #include <algorithm>
+#include <set>
 
 #include "cpu/vector_loop.h"
 #include "passes/cost_model.h"
@@ -11,21 +12,42 @@ using namespace ir;
 
 namespace {
 
-bool is_plain_map(const Node& sweep) {
-  return std::ranges::all_of(sweep.body, [](const Node* node) {
-    return (node->is_value() || node->op == Op::Store) && !node->mixes_elements() &&
-           node->indices().empty();
-  });
+bool is_pointwise(const Node* node) {
+  return node->is_value() ? !node->mixes_elements()
+                          : node->op != Op::Atomic || !node->indices().empty();
 }
 
-/// The dims along which all stores are contiguous, the innermost first. All but the last have
-/// constant extents.
+/// How many of the sweep's index operands differ along one of `dims`. Those go lane by lane.
+int varying_indices(const Node& sweep, std::span<const int> dims) {
+  std::set<Value> varying;
+  const auto varies = [&](Value value) { return varying.contains(value); };
+  int count = 0;
+  for (const Node* node : sweep.body) {
+    const auto moves = [&](int dim) {
+      return !node->map.domain.empty() && node->map.uses_axis(dim);
+    };
+    if (std::ranges::any_of(dims, moves) || std::ranges::any_of(node->operands, varies))
+      varying.insert(node);
+    count += static_cast<int>(std::ranges::count_if(node->indices(), varies));
+  }
+  return count;
+}
+
+/// The dims along which all plain stores are contiguous, or else all loads of indices; the
+/// innermost first. All but the last have constant extents.
 std::vector<int> contiguous_dims(const Program& program, const Node& sweep) {
   std::vector<Expr> offsets;
-  for (const Node* node : sweep.body) {
-    if (node->writes())
-      offsets.push_back(dot(node->map.index, program.buffers[node->buffer].strides));
-  }
+  const auto add_where = [&](const auto& counts) {
+    for (const Node* node : sweep.body) {
+      if (counts(*node) && node->indices().empty())
+        offsets.push_back(dot(node->map.index, program.buffers[node->buffer].strides));
+    }
+  };
+  add_where([](const Node& node) { return node.writes(); });
+  if (offsets.empty())
+    add_where([](const Node& node) {
+      return node.op == Op::Load && is_integer(node.dtype) && !node.map.broadcasts();
+    });
   const std::vector<Expr> axes = axes_of(sweep.shape);
   std::vector<int> dims;
   for (Expr stride = 1; stride.constant().value_or(0) > 0 && !offsets.empty();) {
@@ -91,14 +113,20 @@ Node restated(Builder& builder, Node sweep, const IndexMap& map) {
   return sweep;
 }
 
-Node with_dims_joined(Builder& builder, Node node, const Sizes& sizes, int lanes) {
-  if (node.op != Op::Sweep || node.shape.size() < 2 || !is_plain_map(node)) return node;
+Node with_dims_joined(Builder& builder, Node node, const Sizes& sizes,
+                      const passes::Target& target) {
+  const int lanes = target.machine.lanes;
+  if (node.op != Op::Sweep || node.shape.size() < 2 ||
+      !std::ranges::all_of(node.body, is_pointwise))
+    return node;
   const std::vector<int> dims = contiguous_dims(builder.program(), node);
   for (size_t count = dims_to_join(node, dims, lanes); count > 1; --count) {
-    Node joined = restated(builder, node, joining(node.shape, std::span(dims).first(count)));
+    const std::span<const int> taken = std::span(dims).first(count);
+    if (varying_indices(node, taken) > varying_indices(node, taken.first(1))) continue;
+    Node joined = restated(builder, node, joining(node.shape, taken));
     const Expr& length = joined.shape.back();
     if (!length.is_constant() &&
-        passes::has_costly_tail(sizes.extent(length), sizes.extent(node.shape[dims[0]]), lanes))
+        passes::has_costly_tail(sizes.extent(length), sizes.extent(node.shape[dims[0]]), target))
       continue;
     if (follows_patterns(builder.program(), joined, lanes)) return joined;
   }
@@ -107,10 +135,11 @@ Node with_dims_joined(Builder& builder, Node node, const Sizes& sizes, int lanes
 
 }  // namespace
 
-Block join_short_dims(Builder& builder, const Block& sweeps, const Sizes& sizes, int lanes) {
+Block join_short_dims(Builder& builder, const Block& sweeps, const Sizes& sizes,
+                      const passes::Target& target) {
   return builder.build_block([&] {
     rewrite_nested(builder, sweeps, [&](const Node& /*original*/, Node node) {
-      return builder.add(with_dims_joined(builder, std::move(node), sizes, lanes));
+      return builder.add(with_dims_joined(builder, std::move(node), sizes, target));
     });
   });
 }

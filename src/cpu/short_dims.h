@@ -4,17 +4,17 @@
 // becomes
 //   sweep [3 * n]: y[a0] = x[a0] + bias[a0 - 3 * (a0 / 3)]
 //
-// Needs: the result of make_sweeps. Guarantees: the same, with a sweep changed only if it is a
-// plain map whose stores become contiguous and whose loads follow fixed patterns; see
-// lane_patterns.h.
+// Needs: the result of make_sweeps. Guarantees: the same, with a sweep changed only if it is a map
+// whose stores become contiguous and whose loads follow fixed patterns (see lane_patterns.h), but
+// for those that went lane by lane before. Writes to one place keep their order.
 #pragma once
 
 #include "ir/builder.h"
-#include "ir/sizes.h"
+#include "passes/target.h"
 
 namespace tegula::cpu {
 
 ir::Block join_short_dims(ir::Builder& builder, const ir::Block& sweeps, const ir::Sizes& sizes,
-                          int lanes);
+                          const passes::Target& target);
 
 }  // namespace tegula::cpu

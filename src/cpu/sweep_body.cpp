@@ -106,9 +106,14 @@ std::optional<Place> SweepBody::place_of(const Node& node) const {
 }
 
 int SweepBody::cost() const {
+  // An access that goes lane by lane is unrolled.
+  constexpr int kLaneByLane = 40;
   int total = 0;
-  for (const Node* node : inside_)
+  for (const Node* node : inside_) {
     total += node->op == Op::Elementwise ? info(node->primitive).cost : 1;
+    if (std::ranges::any_of(node->indices(), [&](Value index) { return varies(index); }))
+      total += kLaneByLane;
+  }
   return total;
 }
 

@@ -7,7 +7,6 @@
 #include "cpu/picked_boxes.h"
 #include "cpu/sweep_facts.h"
 #include "cpu/totals.h"
-#include "passes/cost_model.h"
 
 namespace tegula::cpu {
 
@@ -24,7 +23,7 @@ class SweepEmitter {
         axes_(axes_of(sweep.shape)),
         body_(context.program, sweep),
         totals_(context, sweep, body_.totals()),
-        boxes_(picked_boxes(context.program, sweep, body_, context.machine)),
+        boxes_(picked_boxes(context.program, sweep, body_, context.target.machine)),
         nodes_(context, sweep),
         loops_(context, sweep, body_, nodes_) {}
 
@@ -93,7 +92,7 @@ class SweepEmitter {
   /// The body of the sweep for each vector of `span`, followed by `then`.
   void pass_over(const Span& span, const LoopPrinter::Step& then) {
     const VectorLoop loop =
-        plan_vector_loop(c_.program, sweep_, c_.lanes, span.is_chunk ? c_.tree.chunk : 0,
+        plan_vector_loop(c_.program, sweep_, c_.lanes(), span.is_chunk ? c_.target.tree.chunk : 0,
                          [&] { return c_.new_symbol(); });
     const auto each_vector = [&] { loops_.vector_loop(span, loop, then); };
     const auto all_vectors = [&] {
@@ -124,7 +123,7 @@ class SweepEmitter {
 
   void reduce_row() {
     if (totals_.is_chunked()) {
-      totals_.declare_stored("chunks", {1}, c_.tree.lanes);
+      totals_.declare_stored("chunks", {1}, c_.target.tree.lanes);
       totals_.each_chunk([&] {
         add_to_lanes();
         totals_.line("chunks#.add(", totals_.chunk_number(),
@@ -135,7 +134,7 @@ class SweepEmitter {
       add_to_lanes();
     }
     totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
-      nodes_.store(root, body_, VectorAccess(c_.names, Vector::any(0, c_.lanes, 1)),
+      nodes_.store(root, body_, VectorAccess(c_.names, Vector::any(0, c_.lanes(), 1)),
                    totals_.is_chunked()
                        ? text("chunks", k, ".total(0)")
                        : text("lanes", k, ".total(", c_.print(sweep_.shape.back()), ")"));
@@ -150,7 +149,7 @@ class SweepEmitter {
              store->map.conditions.empty() && slope(c_.offset_of(*store), axes_[dim]) == 1;
     };
     return !totals_.empty() && !axes_[dim].is_constant() &&
-           passes::folds_together(c_.sizes().extent(sweep_.shape[dim]), c_.lanes) &&
+           c_.sizes().extent(sweep_.shape[dim]) >= c_.target.rates.fewest_folded &&
            !totals_.is_chunked() && std::ranges::all_of(body_.totals(), suits);
   }
 

@@ -6,14 +6,13 @@
 #include "codegen/source.h"
 #include "cpu/memory_hints.h"
 #include "ir/schedule.h"
+#include "passes/target.h"
 
 namespace tegula::cpu {
 
 /// What the sweeps of one kernel share.
 struct Context : codegen::KernelWriter {
-  const passes::Machine& machine;
-  int lanes;
-  ir::ReductionTree tree;
+  const passes::Target& target;
   MemoryHints hints;
   std::set<ir::Value> short_nans;
   /// The scratch that is in use at this point of the kernel.
@@ -22,6 +21,7 @@ struct Context : codegen::KernelWriter {
   /// How many symbols the emitter has made for indices. Their ids are below any program's.
   int index_symbols = 0;
 
+  int lanes() const { return target.machine.lanes; }
   /// Those that the kernel was scheduled for.
   const ir::Sizes& sizes() const { return parallel.note->sizes[0]; }
 

@@ -15,6 +15,8 @@ passes::Rates rates_for(const passes::Machine& machine) {
       .instruction_ns = machine.lanes == 16 ? 0.18 : 0.12,
       .byte_ns = {0.012, 0.03, 0.075},
       .jump_ns = {0.5, 6, 20},
+      .picks_at_once = 3,
+      .usable_cache = 0.5,
       // Waking a spinning team of threads and joining it.
       .launch_ns = 1000,
       .iteration_ns = 10,
@@ -31,10 +33,17 @@ passes::Rates rates_for(const passes::Machine& machine) {
       .division = 30,
       // Some of that is waiting, since a copy does not hide behind arithmetic.
       .transpose = 11,
+      // Lanes that each have a cache line to themselves seldom find it in the nearest cache.
+      .by_far_lane = 6 * lanes,
       .band = 4,
       .scan = 2,
       .sort = 8,
       .shortest_side = 2,
+      .short_run = 2 * lanes,
+      .near_runs = 2,
+      .tail_lane_runs = 2,
+      .fewest_folded = lanes / 2,
+      .widest_source = 4,
   };
 }
 

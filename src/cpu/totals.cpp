@@ -21,7 +21,7 @@ Totals::Totals(Context& context, const Node& sweep, Block stores)
       length_(sweep.shape.back()),
       stores_(std::move(stores)),
       is_chunked_(!empty() && stores_[0]->operands[0]->order == Order::Tree &&
-                  !proves_nonnegative(c_.tree.chunk - length_)) {}
+                  !proves_nonnegative(c_.target.tree.chunk - length_)) {}
 
 std::string Totals::identity(const Node& reduce) {
   return spell_constant(identity_of(reduce.primitive, reduce.dtype), reduce.dtype);
@@ -46,9 +46,9 @@ void Totals::declare(std::string_view type, std::string_view name) const {
 }
 
 void Totals::declare_stored(std::string_view name, const Shape& columns, const Expr& used) const {
-  const Expr slots = min(max(used, 1), c_.tree.lanes);
+  const Expr slots = min(max(used, 1), c_.target.tree.lanes);
   const auto padded = [&](Shape shape) {
-    shape.back() = ceil_div(shape.back(), c_.lanes) * c_.lanes;
+    shape.back() = ceil_div(shape.back(), c_.lanes()) * c_.lanes();
     return element_count(shape);
   };
   each([&](size_t k, const Node& /*store*/, const Node& reduce) {
@@ -62,8 +62,10 @@ void Totals::declare_stored(std::string_view name, const Shape& columns, const E
 void Totals::each_chunk(const std::function<void()>& body) const {
   const std::string length = c_.print(length_);
   c_.out.block(
-      text("for (int64_t chunk = 0; chunk < ", length, "; chunk += ", c_.tree.chunk, ")"), [&] {
-        c_.out.line("const int64_t chunk_end = min(chunk + ", c_.tree.chunk, ", ", length, ");");
+      text("for (int64_t chunk = 0; chunk < ", length, "; chunk += ", c_.target.tree.chunk, ")"),
+      [&] {
+        c_.out.line("const int64_t chunk_end = min(chunk + ", c_.target.tree.chunk, ", ", length,
+                    ");");
         body();
       });
 }

@@ -28,8 +28,8 @@ class Totals {
 
   /// Runs `body` for each chunk of the reduced dim, with `chunk` and `chunk_end` defined.
   void each_chunk(const std::function<void()>& body) const;
-  std::string chunk_number() const { return text("chunk / ", c_.tree.chunk); }
-  std::string chunk_count() const { return c_.print(ceil_div(length_, c_.tree.chunk)); }
+  std::string chunk_number() const { return text("chunk / ", c_.target.tree.chunk); }
+  std::string chunk_count() const { return c_.print(ceil_div(length_, c_.target.tree.chunk)); }
 
  private:
   void numbered_lines(std::string_view pattern) const;

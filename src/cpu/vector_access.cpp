@@ -111,7 +111,16 @@ std::string VectorAccess::address_in_lane(const std::string& pointer, const Expr
     return depends_on(part, coordinate_) || contains(part, &Atom::is_indexed_axis);
   });
   const Expr shared(std::move(terms), 0);
-  const std::string place = text(address(pointer, shared), " + (", in_lane(offset - shared), ")");
+  std::string place = text(address(pointer, shared), " + (", in_lane(offset - shared), ")");
+  // Quotients that follow a pattern need no division.
+  const Expr unindexed = substitute(offset, [](const Atom& atom) {
+    return atom.is_indexed_axis() ? std::optional<Expr>(0) : std::nullopt;
+  });
+  if (const auto pattern =
+          slope(unindexed, coordinate_) ? std::nullopt : patterns_.steps_of(unindexed)) {
+    place = text(address(pointer, pattern->base), " + (step_of<", join(pattern->steps),
+                 ">(lane) + ", in_lane(offset - unindexed), ")");
+  }
   return conditions.empty() ? place
                             : text(all_hold_in_lane(conditions), " ? ", place, " : nullptr");
 }
@@ -163,14 +172,16 @@ std::optional<VectorAccess::Pattern> VectorAccess::pattern_of(
   return runs ? std::optional(Pattern{*runs, holding->uniform}) : std::nullopt;
 }
 
-std::string VectorAccess::load_by_lane(const std::string& pointer, DType dtype,
+std::string VectorAccess::lane_by_lane(const std::string& function, const std::string& types,
+                                       const std::string& value, const std::string& pointer,
                                        const Place& place) const {
   const std::string count = print(count_.value_or(lanes_));
+  const std::string head = value.empty() ? ">(" : text(">(", value, ", ");
   const std::string some_lanes =
-      text("gather<", storage_type(dtype), ">(", count, ", ",
+      text(function, "<", types, head, count, ", ",
            for_lane(address_in_lane(pointer, place.offset, place.conditions)), ")");
   if (count_ && !count_->is_constant()) return some_lanes;
-  // Nearly always every lane has a source, which one test for the whole vector can show.
+  // Nearly always every lane has a place, which one test for the whole vector can show.
   std::vector<std::string> tests;
   for (const Expr& condition : place.conditions) {
     const auto index = std::ranges::find(indices_, condition, &LaneIndices::axis);
@@ -182,7 +193,7 @@ std::string VectorAccess::load_by_lane(const std::string& pointer, DType dtype,
       tests.push_back(text(print(condition), " >= 0"));
     }
   }
-  const std::string all_lanes = text("gather_first<", count, ", ", storage_type(dtype), ">(",
+  const std::string all_lanes = text(function, "_first<", count, ", ", types, head,
                                      for_lane(address_in_lane(pointer, place.offset)), ")");
   if (tests.empty()) return all_lanes;
   return text("(__builtin_expect(", join(tests, " && "), ", 1) ? ", all_lanes, " : ", some_lanes,
@@ -223,7 +234,9 @@ std::string VectorAccess::load(const std::string& pointer, DType dtype, const Pl
   }
   const Expr& offset = place.offset;
   const std::vector<Expr>& conditions = place.conditions;
-  const auto by_lane = [&] { return load_by_lane(pointer, dtype, place); };
+  const auto by_lane = [&] {
+    return lane_by_lane("gather", storage_type(dtype), "", pointer, place);
+  };
   const std::optional<Linear> form = linear(offset);
   const std::optional<LaneRange> range = lanes_where(conditions);
   if (!form || !range || has_short_pieces(place, coordinate_, lanes_)) return by_lane();
@@ -255,8 +268,7 @@ std::string VectorAccess::store(const std::string& pointer, DType dtype, const E
                                 const std::vector<Expr>& conditions, const std::string& value,
                                 const std::string& streams) const {
   const auto by_lane = [&] {
-    return text("scatter<", storage_type(dtype), ">(", value, ", ", print(count_.value_or(lanes_)),
-                ", ", for_lane(address_in_lane(pointer, offset, conditions)), ")");
+    return lane_by_lane("scatter", storage_type(dtype), value, pointer, {offset, conditions});
   };
   if (!indices_.empty()) return by_lane();
   // Only an indexed store has conditions, and these are the same in all lanes.
@@ -295,8 +307,9 @@ std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const 
     return store(pointer, dtype, offset, conditions,
                  text("joined<", combiner, ">(", value, ", ", old, ")"), "");
   }
-  return text("atomic_scatter<", combiner, ", ", storage_type(dtype),
-              is_private ? ", true>(" : ">(", value, ", ", print(count_.value_or(lanes_)), ", ",
+  const std::string types = text(combiner, ", ", storage_type(dtype));
+  if (is_private) return lane_by_lane("join_into", types, value, pointer, {offset, conditions});
+  return text("atomic_scatter<", types, ">(", value, ", ", print(count_.value_or(lanes_)), ", ",
               for_lane(address_in_lane(pointer, offset, conditions)), ")");
 }
 

@@ -73,7 +73,10 @@ class VectorAccess {
 
   /// Nothing if there is none, or a plain load does as well.
   std::optional<Pattern> pattern_of(const Place& place, std::span<const Place> companions) const;
-  std::string load_by_lane(const std::string& pointer, DType dtype, const Place& place) const;
+  /// Calls the prelude's `function`, on `value` if there is one, or its unrolled form.
+  std::string lane_by_lane(const std::string& function, const std::string& types,
+                           const std::string& value, const std::string& pointer,
+                           const Place& place) const;
   /// A vector between two stretches that are no shorter than itself has only two pieces.
   std::string or_two_pieces(const std::string& pointer, const Place& place,
                             const std::string& any_pieces) const;

@@ -269,8 +269,9 @@ bool follows_patterns(const Program& program, const Node& sweep, int lanes) {
   return !phases.empty() && std::ranges::all_of(phases, [](const VectorLoop::Phase& phase) {
     const LanePatterns patterns(phase.vector);
     return std::ranges::all_of(phase.body.inside(), [&](const Node* node) {
-      const std::optional<Place> place =
-          node->op == Op::Load ? phase.body.place_of(*node) : std::nullopt;
+      const std::optional<Place> place = node->op == Op::Load && node->indices().empty()
+                                             ? phase.body.place_of(*node)
+                                             : std::nullopt;
       if (!place) return true;
       const std::optional<LanePatterns::Holding> holding = patterns.where(place->conditions);
       return holding && patterns.runs_of(place->offset, holding->lanes);

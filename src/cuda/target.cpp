@@ -27,6 +27,8 @@ constexpr double kTransposedSide = 64;
 constexpr Rates kRates = {.instruction_ns = 0.14,
                           .byte_ns = {0.005, 0.025, 0.044},
                           .jump_ns = {0, 0, 0},
+                          .picks_at_once = 1,
+                          .usable_cache = 0.5,
                           .launch_ns = 3000,
                           .iteration_ns = 20,
                           .exposed_share = 0.2,
@@ -39,10 +41,16 @@ constexpr Rates kRates = {.instruction_ns = 0.14,
                           .shuffle = 4,
                           .division = 10,
                           .transpose = 4,
+                          .by_far_lane = 8,
                           .band = 1,
                           .scan = 1,
                           .sort = 10,
-                          .shortest_side = 16};
+                          .shortest_side = 16,
+                          .short_run = 2 * kWarpThreads,
+                          .near_runs = 2,
+                          .tail_lane_runs = 2,
+                          .fewest_folded = kWarpThreads / 2.0,
+                          .widest_source = 4};
 
 /// A tile lives in registers, so its extents are constants, and a row of a run-time width is a
 /// whole one.

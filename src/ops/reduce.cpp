@@ -29,12 +29,37 @@ PerRow total(Primitive primitive, OptionalDType asked) {
   };
 }
 
+bool is_magnitude(Value value) {
+  while (value->op == ir::Op::Reindex || value->is(Primitive::Cast)) value = value->operands[0];
+  return value->is(Primitive::Abs);
+}
+
+/// The same through integers that are ordered as the floats are. A tie of +0 and -0 then has the
+/// same winner in any order, so that the dims may be taken as they lie in memory.
+Formula extreme_in_any_order(const Reduction& rows, Primitive primitive, const Formula& x) {
+  const DType key = x.dtype() == float64 ? int64 : int32;
+  const auto flipped = [&](const Formula& bits) {
+    return bits ^
+           (bits.apply(Primitive::ShiftRight, 8 * itemsize(key) - 1) & ir::highest_value(key));
+  };
+  const bool is_maximum = primitive == Primitive::Maximum;
+  const Formula keys = flipped(x.bits_as(key));
+  const Formula winning = keys.like(is_maximum ? ir::highest_value(key) : ir::lowest_value(key));
+  const Formula best = rows.reduce(primitive, x.is_nan().select(winning, keys));
+  const Formula if_empty =
+      formula(builder().constant(key, best.value()->shape, ir::identity_of(primitive, x.dtype())));
+  return flipped(best.apply(primitive, flipped(if_empty))).bits_as(x.dtype());
+}
+
 PerRow extreme(Primitive primitive) {
   return [=](const Reduction& rows) {
     rows.require_not_empty();
-    // Saturating turns the identity of an empty valid box into the narrow dtype's own limit.
-    const Formula wide = rows.reduce(primitive, rows.input(rows.dtype()));
+    const Formula x = rows.input(rows.dtype());
+    const Formula wide = is_float(x.dtype()) && rows.has_several_dims() && !is_magnitude(x.value())
+                             ? extreme_in_any_order(rows, primitive, x)
+                             : rows.reduce(primitive, x);
     if (rows.dtype() == bool_) return wide > 0;
+    // Saturating turns the identity of an empty valid box into the narrow dtype's own limit.
     return wide.to(rows.dtype(), Rounding::NearestEven, is_integer(rows.dtype()));
   };
 }

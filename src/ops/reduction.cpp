@@ -1,5 +1,7 @@
 #include "ops/reduction.h"
 
+#include <algorithm>
+
 namespace tegula::ops {
 namespace {
 
@@ -49,6 +51,8 @@ void Reduction::require_not_empty() const {
   trace().expect(has_elements, ErrorKind::Value,
                  text("cannot reduce over a dim of size 0, got ", describe(tensor_)));
 }
+
+bool Reduction::has_several_dims() const { return std::ranges::count(reduced_, true) > 1; }
 
 Formula Reduction::reduce(Primitive primitive, const Formula& elements) const {
   return formula(builder().reduce(primitive, builder().reindex(elements.value(), rows_)));

@@ -19,6 +19,7 @@ class Reduction {
   /// The number of valid elements in a row.
   Expr length() const { return rows_.domain.back(); }
   void require_not_empty() const;
+  bool has_several_dims() const;
 
   /// From the tensor's shape to one value per row, and back.
   Formula reduce(Primitive primitive, const Formula& elements) const;

@@ -17,7 +17,7 @@ void Blocks::widen(size_t dim, double rows) {
   blocks_[dim] = std::max(blocks_[dim], std::min(block, whole));
 }
 
-void Blocks::lengthen_runs(const Flow& flow, double elements) {
+void Blocks::lengthen_runs(const Flow& flow, double elements, double widest_source) {
   const size_t rank = blocks_.size();
   const std::vector<double>& inner = kernel_.parts[flow.part].inner;
   std::vector<bool> is_used(flow.strides.size());
@@ -26,9 +26,9 @@ void Blocks::lengthen_runs(const Flow& flow, double elements) {
   for (double run = last.jump == 1 && last.step > 1 ? inner.back() / last.run : 1;
        run < elements;) {
     size_t dim = 0;
-    // Rows that were cut from slightly wider ones still share their cache lines.
     const auto goes_on = [&](double step) {
-      return step >= run && (step == run || (run > 1 && step < std::min(elements, 4 * run)));
+      return step >= run &&
+             (step == run || (run > 1 && step < std::min(elements, widest_source * run)));
     };
     while (dim < is_used.size() && (is_used[dim] || !goes_on(flow.strides[dim].step))) ++dim;
     if (dim == is_used.size() || flow.strides[dim].is_indexed) return;

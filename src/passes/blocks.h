@@ -12,8 +12,9 @@ class Blocks {
 
   /// To at least `rows` along `dim`, or all of it.
   void widen(size_t dim, double rows);
-  /// Until `flow` is contiguous for this many elements, or for as many as it can be.
-  void lengthen_runs(const Flow& flow, double elements);
+  /// Until `flow` is contiguous for this many elements, or for as many as it can be. See Rates for
+  /// `widest_source`.
+  void lengthen_runs(const Flow& flow, double elements, double widest_source);
   /// From the last dim outwards, until the tile has about this many elements.
   void fill(double elements);
 

@@ -128,7 +128,7 @@ class Estimator {
   /// `by_level` for data of which one core has `bytes` in use. A cache fills up gradually.
   double at_level(const ByLevel& by_level, double bytes) const {
     const auto beyond = [&](double capacity) {
-      return std::clamp(1 - capacity / 2 / bytes, 0.0, 1.0);
+      return std::clamp(1 - capacity * rates_.usable_cache / bytes, 0.0, 1.0);
     };
     const Machine& machine = target_.machine;
     return by_level[0] +
@@ -151,7 +151,7 @@ class Estimator {
       ns += reach.runs * reach.run_bytes * trips * at_level(rates_.byte_ns, in_use);
       if (reach.runs > 1 && !flow.is_internal) ns += reach.runs * at_level(rates_.jump_ns, in_use);
       if (flow.picks_elements()) {
-        ns += product_of(tile) *
+        ns += product_of(tile) / rates_.picks_at_once *
               (at_level(rates_.jump_ns, reach.runs * reach.run_bytes) - rates_.jump_ns[0]);
       }
     }
@@ -175,24 +175,27 @@ class Estimator {
     const size_t kept = tile.size() - (part.reduces ? 1 : 0);
     Run run{tile[lanes]};
     for (size_t dim = lanes; lanes < kept && dim-- > 0; run.length *= tile[dim]) {
-      const bool is_short =
-          !part.reduces && !part.routine && run.length < 2.0 * target_.machine.lanes;
+      const bool is_short = !part.reduces && !part.routine && run.length < rates_.short_run;
       double shuffled = 0;
       for (const Flow& flow : tile[dim] == 1 ? std::span<const Flow>() : part.flows) {
         const Stride& outer = flow.strides[dim];
         const Stride& inner = flow.strides[lanes];
-        if (outer.divides() || outer.is_indexed || (is_short && inner.is_indexed)) return run;
+        if (is_short && inner.is_indexed && !outer.divides()) {
+          ++shuffled;
+          continue;
+        }
+        if (outer.divides() || outer.is_indexed) return run;
         const bool follows = outer.step == run.length * inner.step ||
                              (flow.is_internal && outer.moves() == inner.moves());
         const bool is_near = !flow.writes && outer.is_constant && inner.is_constant &&
-                             std::max(outer.step, inner.step) <= 2 * run.length;
+                             std::max(outer.step, inner.step) <= rates_.near_runs * run.length;
         if (!follows && !(is_short && is_near)) return run;
         shuffled += follows ? 0 : 1;
       }
       const auto is_fixed = [&](const Flow& flow) { return flow.strides[dim].is_constant; };
       if (shuffled > 0 && !std::ranges::all_of(part.flows, is_fixed)) return run;
       if (shuffled > 0 && !is_constant(part, dim) &&
-          has_costly_tail(run.length * tile[dim], tile[lanes], target_.machine.lanes))
+          has_costly_tail(run.length * tile[dim], tile[lanes], target_))
         return run;
       run.shuffled = std::max(run.shuffled, shuffled);
     }
@@ -248,7 +251,7 @@ class Estimator {
     double per_vector = part.instructions;
     for (const Flow& flow : part.flows) {
       const double share = flow.writes ? results / points : 1;
-      if (is_along && !flow.writes && has_odd_runs(flow.strides[lanes], target_.machine.lanes) &&
+      if (is_along && !flow.writes && has_odd_runs(flow.strides[lanes], target_) &&
           turned_side(flow, tile, lanes) == 0) {
         per_vector += joining_runs(flow.strides[lanes]);
       } else if (!is_along || !flow.writes) {
@@ -330,8 +333,7 @@ double access_instructions(const Stride& stride, double length, const Target& ta
   if (stride.divides() && runs > 1)
     return runs * (stride.is_constant ? rates.shuffle : rates.division);
   if (stride.step <= 1) return stride.divides() ? rates.shuffle : 0;
-  // Lanes that each have a cache line to themselves seldom find it in the nearest cache.
-  const double by_lane = rates.by_lane * (stride.step >= lanes * 2 ? 2 : 1);
+  const double by_lane = stride.step >= rates.short_run ? rates.by_far_lane : rates.by_lane;
   return std::min(stride.is_constant ? rates.shuffle * stride.step : INFINITY, by_lane) + wasted;
 }
 
@@ -341,16 +343,14 @@ double run_instructions(double length, double per_vector, const Target& target) 
   return std::ceil(vectors) * per_vector + target.rates.loop + (has_tail ? target.rates.tail : 0);
 }
 
-bool folds_together(double rows, int lanes) { return 2 * rows >= lanes; }
-
 double fold_instructions(double rows, const Target& target) {
   const int lanes = target.machine.lanes;
-  if (!folds_together(rows, lanes)) return target.rates.fold;
+  if (rows < target.rates.fewest_folded) return target.rates.fold;
   return target.rates.shuffle * (1 + std::ceil(rows / lanes) * lanes / rows);
 }
 
-bool has_costly_tail(double length, double row, int lanes) {
-  return 2 * std::fmod(length, lanes) * row > length;
+bool has_costly_tail(double length, double row, const Target& target) {
+  return target.rates.tail_lane_runs * std::fmod(length, target.machine.lanes) * row > length;
 }
 
 Estimate CostModel::estimate(const KernelFacts& facts, const Schedule& schedule,
@@ -369,6 +369,27 @@ double CostModel::best_ns(Surveyor& surveyor, std::span<const Member> members) {
       least = std::min(least, Estimator(kernel, schedule, surveyor.sizes(), target_).run().ns);
   }
   return least * noise();
+}
+
+std::vector<Statement> CostModel::fastest_form(Surveyor& surveyor, const Statement& statement,
+                                               std::vector<std::vector<Statement>> forms) {
+  const auto ns_of = [&](const Statement& each) {
+    const Member member = sole_member(each);
+    return best_ns(surveyor, {&member, 1});
+  };
+  std::vector<Statement> fastest = {statement};
+  if (forms.empty()) return fastest;
+  double least_ns = (ns_of(statement) - target_.budget.class_ns) / target_.budget.tie;
+  // At random, even where a launch outweighs all else.
+  if (target_.seed) least_ns = ns_of(statement);
+  for (std::vector<Statement>& form : forms) {
+    double ns = 0;
+    for (const Statement& step : form) ns += ns_of(step);
+    if (ns >= least_ns) continue;
+    least_ns = ns;
+    fastest = std::move(form);
+  }
+  return fastest;
 }
 
 double CostModel::noise() {

@@ -26,13 +26,12 @@ double access_instructions(const Stride& stride, double length, const Target& ta
 /// The instructions that a run of `length` elements takes, at `per_vector` for each vector.
 double run_instructions(double length, double per_vector, const Target& target);
 
-/// Whether that many rows of a tile have their lanes folded in batches, and what each then takes.
-bool folds_together(double rows, int lanes);
+/// The instructions that each of that many rows of a tile takes to have its lanes folded.
 double fold_instructions(double rows, const Target& target);
 
 /// For short rows that are joined into a run whose `length` is known only at run time. Its tail
-/// follows no pattern, so those lanes go one by one, and each takes as long as two of the rows.
-bool has_costly_tail(double length, double row, int lanes);
+/// follows no pattern, so those lanes go one by one.
+bool has_costly_tail(double length, double row, const Target& target);
 
 class CostModel {
  public:
@@ -44,6 +43,9 @@ class CostModel {
   Estimate estimate(const KernelFacts& facts, const ir::Schedule& schedule, const ir::Sizes& sizes);
   /// The time of the best of the target's candidates for `members` as one kernel.
   double best_ns(Surveyor& surveyor, std::span<const Member> members);
+  /// `statement`, or the best of `forms` that do the same, if that is clearly faster.
+  std::vector<Statement> fastest_form(Surveyor& surveyor, const Statement& statement,
+                                      std::vector<std::vector<Statement>> forms);
 
   /// 1, unless the target has a seed.
   double noise();

@@ -28,28 +28,6 @@ Expr side_of(const Program& program, const Node& access, int dim) {
   return side;
 }
 
-/// The last dim of `load`, cut wherever its index divides the coordinate exactly.
-Shape parts_of_last_dim(const Program& program, const Node& load, const Sizes& sizes) {
-  const Expr coordinate = axes_of(load.shape).back();
-  std::set<Expr, ExprOrder> found;
-  contains(offset_of(program, {load.buffer, load.map}), [&](const Atom& atom) {
-    if (atom.kind == Atom::Kind::FloorDiv && atom.operands[0] == coordinate)
-      found.insert(atom.operands[1]);
-    return false;
-  });
-  Shape divisors(found.begin(), found.end());
-  std::ranges::stable_sort(divisors, std::greater(),
-                           [&](const Expr& e) { return sizes.extent(e); });
-  Shape parts = {load.shape.back()};
-  for (const Expr& divisor : divisors) {
-    const Expr outer = floor_div(parts.back(), divisor);
-    if (outer * divisor != parts.back()) continue;
-    parts.back() = outer;
-    parts.push_back(divisor);
-  }
-  return parts;
-}
-
 /// Splits the last dim of the loads for which `is_better(whole, split)`, and returns the new ones.
 std::set<Value> unflatten(Builder& builder, const Block& block, const Sizes& sizes,
                           const std::function<bool(const Node&, const Node&)>& is_better) {
@@ -58,13 +36,8 @@ std::set<Value> unflatten(Builder& builder, const Block& block, const Sizes& siz
     if (node.op != Op::Load || node.shape.empty() || !node.map.conditions.empty() ||
         !node.map.divides() || node.map.broadcasts())
       return builder.add(std::move(node));
-    const Shape parts = parts_of_last_dim(builder.program(), node, sizes);
-    const auto kept = std::ssize(node.shape) - 1;
-    IndexMap joining = IndexMap::identity(node.shape);
-    joining.domain.pop_back();
-    joining.domain.insert(joining.domain.end(), parts.begin(), parts.end());
-    const std::vector<Expr> axes = axes_of(joining.domain);
-    joining.index.back() = flatten_index(std::span(axes).subspan(kept), parts);
+    const Shape parts = parts_of_last_dim(builder.program(), {node.buffer, node.map}, sizes);
+    const IndexMap joining = with_last_dim_in_parts(node.shape, parts);
     Node split = node;
     split.map = compose(joining, node.map);
     split.shape = joining.domain;
@@ -148,21 +121,21 @@ std::set<Value> unflatten_loads(Builder& builder, const Block& block, const Size
   });
 }
 
-bool has_odd_runs(const Stride& stride, int lanes) {
-  return stride.run > 1 && stride.run < 2 * lanes && !stride.is_indexed &&
-         !(stride.is_constant && std::fmod(lanes, stride.run) == 0);
+bool has_odd_runs(const Stride& stride, const Target& target) {
+  return stride.run > 1 && stride.run < target.rates.short_run && !stride.is_indexed &&
+         !(stride.is_constant && std::fmod(target.machine.lanes, stride.run) == 0);
 }
 
-bool has_odd_pieces(const Stride& stride, int lanes) {
-  return stride.step <= 1 && has_odd_runs(stride, lanes);
+bool has_odd_pieces(const Stride& stride, const Target& target) {
+  return stride.step <= 1 && has_odd_runs(stride, target);
 }
 
 std::set<Value> unflatten_pieces(Builder& builder, const Block& block, const Sizes& sizes,
-                                 int lanes) {
+                                 const Target& target) {
   return unflatten(builder, block, sizes, [&](const Node& whole, const Node& split) {
     return split.shape != whole.shape && whole.indices().empty() &&
            has_odd_pieces(strides_of(builder.program(), {whole.buffer, whole.map}, sizes).back(),
-                          lanes);
+                          target);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "passes/direction.h"
+#include "passes/target.h"
 
 namespace tegula::passes {
 
@@ -48,15 +49,15 @@ Crossings crossing_loads(const ir::Program& program, const ir::Block& block, int
 std::set<ir::Value> unflatten_loads(ir::Builder& builder, const ir::Block& block,
                                     const ir::Sizes& sizes, int64_t shortest_side);
 
-/// Whether an access starts anew in runs that are shorter than two vectors, and do not divide one.
-bool has_odd_runs(const Stride& stride, int lanes);
+/// Whether an access starts anew in short runs that do not divide a vector.
+bool has_odd_runs(const Stride& stride, const Target& target);
 /// Whether it does, and each run is one piece of memory.
-bool has_odd_pieces(const Stride& stride, int lanes);
+bool has_odd_pieces(const Stride& stride, const Target& target);
 
 /// As `unflatten_loads`, for the loads with such pieces along their last dim, as in a sum over the
 /// batch and the positions of tiny images. Copied piece by piece, they become plain rows.
 std::set<ir::Value> unflatten_pieces(ir::Builder& builder, const ir::Block& block,
-                                     const ir::Sizes& sizes, int lanes);
+                                     const ir::Sizes& sizes, const Target& target);
 
 /// For a target that transposes fast: loads and stores, in a tile of any size. Where `dims` leaves
 /// it open, a tile that reduces is worked on along its rows, and any other along its main

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 namespace tegula::passes {
 
@@ -129,6 +130,36 @@ std::vector<int> memory_order(const Program& program, std::span<const Access> ac
     heaviest = std::move(strides);
   }
   return memory_order(std::span(heaviest).first(rank));
+}
+
+Shape parts_of_last_dim(const Program& program, const Access& access, const Sizes& sizes) {
+  const Expr coordinate = axes_of(access.map.domain).back();
+  std::set<Expr, ExprOrder> found;
+  contains(offset_of(program, access), [&](const Atom& atom) {
+    if (atom.kind == Atom::Kind::FloorDiv && atom.operands[0] == coordinate)
+      found.insert(atom.operands[1]);
+    return false;
+  });
+  Shape divisors(found.begin(), found.end());
+  std::ranges::stable_sort(divisors, std::greater(),
+                           [&](const Expr& e) { return sizes.extent(e); });
+  Shape parts = {access.map.domain.back()};
+  for (const Expr& divisor : divisors) {
+    const Expr outer = floor_div(parts.back(), divisor);
+    if (outer * divisor != parts.back()) continue;
+    parts.back() = outer;
+    parts.push_back(divisor);
+  }
+  return parts;
+}
+
+IndexMap with_last_dim_in_parts(const Shape& shape, const Shape& parts) {
+  IndexMap map = IndexMap::identity(shape);
+  map.domain.pop_back();
+  map.domain.insert(map.domain.end(), parts.begin(), parts.end());
+  const std::vector<Expr> axes = axes_of(map.domain);
+  map.index.back() = flatten_index(std::span(axes).last(parts.size()), parts);
+  return map;
 }
 
 bool is_column_major(const Program& program, Value matrices) {

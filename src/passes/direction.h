@@ -51,6 +51,12 @@ std::vector<int> memory_order(std::span<const Stride> strides);
 std::vector<int> memory_order(const ir::Program& program, std::span<const Access> accesses,
                               size_t rank, const ir::Sizes& sizes);
 
+/// The last dim of the domain of `access`, cut wherever its index divides the coordinate exactly.
+ir::Shape parts_of_last_dim(const ir::Program& program, const Access& access,
+                            const ir::Sizes& sizes);
+/// From a domain that ends in those parts to `shape`.
+ir::IndexMap with_last_dim_in_parts(const ir::Shape& shape, const ir::Shape& parts);
+
 /// Whether what `matrices` is computed from runs along its second last dim. The answer owes nothing
 /// to the sizes of a call, since it can change the order of a product's sums.
 bool is_column_major(const ir::Program& program, ir::Value matrices);

@@ -7,6 +7,7 @@
 
 #include "passes/materialize.h"
 #include "passes/size_classes.h"
+#include "passes/split_reduction.h"
 #include "passes/spread.h"
 
 namespace tegula::passes {
@@ -107,9 +108,12 @@ class Fuser {
     builder_.build_block([&] {
       Surveyor surveyor(builder_.program(), ample_, readers);
       std::vector<Statement> spread;
-      for (const Statement& statement : statements)
-        std::ranges::move(spread_operands(builder_, model_, surveyor, statement),
-                          std::back_inserter(spread));
+      for (const Statement& statement : statements) {
+        for (const Statement& step :
+             model_.fastest_form(surveyor, statement, splits_by_dims(builder_, statement, ample_)))
+          std::ranges::move(spread_operands(builder_, model_, surveyor, step),
+                            std::back_inserter(spread));
+      }
       choices = group_by_size_class(builder_, model_, spread, readers);
     });
     for (const Choice& choice : choices) {

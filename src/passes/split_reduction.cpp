@@ -81,6 +81,55 @@ std::vector<Statement> split_by_chunks(Builder& builder, const Statement& reduct
   return {chunks, total_of_chunks(builder, reduction, per_chunk)};
 }
 
+std::vector<std::vector<Statement>> splits_by_dims(Builder& builder, const Statement& reduction,
+                                                   const Sizes& sizes) {
+  if (reduction.reduce == nullptr || is_float(reduction.reduce->dtype)) return {};
+  Shape parts;
+  for (const Access& read : reduction.reads) {
+    Shape own = parts_of_last_dim(builder.program(), read, sizes);
+    if (own.size() > parts.size()) parts = std::move(own);
+  }
+  if (parts.size() < 2) return {};
+  const Value elements =
+      Rebuilder(builder, reduction, Rebuilder::Broadcasts::Keep)
+          .at(reduction.source, with_last_dim_in_parts(reduction.domain(), parts));
+  const Shape& kept = reduction.kept();
+  std::vector<int> order =
+      memory_order(builder.program(), reads_behind(elements), elements->shape.size(), sizes);
+  const auto reduced =
+      std::ranges::stable_partition(order, [&](int dim) { return dim < std::ssize(kept); });
+  std::iota(order.begin(), reduced.begin(), 0);
+
+  builder.set_origin(reduction.reduce->origin);
+  const auto totals = [&](Value value, size_t last_dims) {
+    const auto cut = value->shape.end() - static_cast<ptrdiff_t>(last_dims);
+    const Shape row(cut, value->shape.end());
+    IndexMap rows = IndexMap::identity({value->shape.begin(), cut});
+    rows.domain.push_back(element_count(row));
+    std::ranges::copy(unflatten_index(axes_of(rows.domain).back(), row),
+                      std::back_inserter(rows.index));
+    return builder.reduce(reduction.reduce->primitive, builder.reindex(value, rows));
+  };
+  const auto in_order = [&] {
+    return builder.reindex(elements, IndexMap::permutation(elements->shape, order));
+  };
+  const auto in_two_steps = [&](size_t first_dims) {
+    const Value some = totals(in_order(), first_dims);
+    const int buffer = add_temporary(builder, reduction, some->shape);
+    const IndexMap whole = IndexMap::identity(some->shape);
+    const Statement first(*builder.store(buffer, whole, some));
+    lay_out_as_data(builder.program(), buffer, first, sizes);
+    const Value rest = totals(builder.load(buffer, whole), parts.size() - first_dims);
+    return std::vector{first, Statement(*builder.copy(*reduction.root, {rest}))};
+  };
+  std::vector<std::vector<Statement>> forms = {
+      {Statement(*builder.copy(*reduction.root, {totals(in_order(), parts.size())}))}};
+  for (size_t count = 1; count < parts.size(); ++count) forms.push_back(in_two_steps(count));
+  std::ranges::rotate(reduced, reduced.begin() + 1);
+  forms.push_back(in_two_steps(1));
+  return forms;
+}
+
 std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reduction,
                                       ReductionTree tree, const Sizes& sizes) {
   builder.set_origin(reduction.reduce->origin);

@@ -1,5 +1,5 @@
-// Two ways to share one reduction among threads. Each gives statements that, run in order,
-// compute the reduction's own tree.
+// Ways to take one reduction in steps. Each gives statements that, run in order, have its bits. The
+// first two share it among threads, and follow its tree.
 #pragma once
 
 #include "ir/sizes.h"
@@ -16,5 +16,10 @@ std::vector<Statement> split_by_chunks(ir::Builder& builder, const Statement& re
 /// others that work row by row, as a norm's weight gradient does beside its input gradient.
 std::vector<Statement> split_by_lanes(ir::Builder& builder, const Statement& reduction,
                                       ir::ReductionTree tree, const ir::Sizes& sizes);
+
+/// For a reduction of integers over several dims, whose order is free: those dims as they lie in
+/// memory, or the inner ones first, or the outermost. Nothing for any other statement.
+std::vector<std::vector<Statement>> splits_by_dims(ir::Builder& builder, const Statement& reduction,
+                                                   const ir::Sizes& sizes);
 
 }  // namespace tegula::passes

@@ -78,14 +78,7 @@ std::vector<Statement> spread_operands(Builder& scratch, CostModel& model, Surve
   };
   steps.emplace_back(*Rebuilder(scratch, statement, Rebuilder::Broadcasts::Flatten, forward)
                           .whole(IndexMap::identity(statement.kept())));
-  const auto ns_of = [&](const Statement& each) {
-    const Member member = sole_member(each);
-    return model.best_ns(surveyor, {&member, 1});
-  };
-  double ns = 0;
-  for (const Statement& step : steps) ns += ns_of(step);
-  const Budget& budget = model.target().budget;
-  return ns * budget.tie + budget.class_ns < ns_of(statement) ? steps : std::vector{statement};
+  return model.fastest_form(surveyor, statement, {steps});
 }
 
 }  // namespace tegula::passes

@@ -61,9 +61,8 @@ class BlockLayout {
         block = builder_.build_block(
             [&] { dims_.unflattened = unflatten_loads(builder_, block, sizes_, side); });
         if (dims_.unflattened.empty()) {
-          block = builder_.build_block([&] {
-            pieces_ = unflatten_pieces(builder_, block, sizes_, model_.target().machine.lanes);
-          });
+          block = builder_.build_block(
+              [&] { pieces_ = unflatten_pieces(builder_, block, sizes_, model_.target()); });
         }
       }
       crossings_ = rules_.copies_transpose
@@ -458,8 +457,9 @@ std::vector<int> locals_in(const Program& program, const Block& block) {
 }
 
 Expr local_bytes(const Buffer& buffer) {
-  constexpr int64_t kCacheLine = 64;
-  return ceil_div(element_count(buffer.shape) * itemsize(buffer.dtype), kCacheLine) * kCacheLine;
+  // That of the widest vector.
+  constexpr int64_t kAlignment = 64;
+  return ceil_div(element_count(buffer.shape) * itemsize(buffer.dtype), kAlignment) * kAlignment;
 }
 
 Expr local_bytes(const Program& program, const Block& sweeps) {

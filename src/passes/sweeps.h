@@ -59,7 +59,7 @@ ir::Value row_routine_in(const ir::Node& sweep);
 
 /// The Local buffers that `block` uses, in order of first use.
 std::vector<int> locals_in(const ir::Program& program, const ir::Block& block);
-/// The bytes of a Local buffer, rounded up to whole cache lines.
+/// The bytes of a Local buffer, rounded up so that the next one is aligned.
 ir::Expr local_bytes(const ir::Buffer& buffer);
 /// The same for all that `sweeps` use.
 ir::Expr local_bytes(const ir::Program& program, const ir::Block& sweeps);

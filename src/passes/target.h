@@ -19,6 +19,10 @@ struct Rates {
   ByLevel byte_ns;
   /// For each jump to another place, which the prefetcher must find anew.
   ByLevel jump_ns;
+  /// How many such jumps overlap where each element has an index of its own.
+  double picks_at_once;
+  /// The share of a cache that data can fill before some of them are pushed out.
+  double usable_cache;
   double launch_ns, iteration_ns;
   /// The share of the shorter of computing and moving that does not hide behind the longer.
   double exposed_share;
@@ -32,12 +36,23 @@ struct Rates {
   // For each vector: loading or storing its lanes one by one, picking them from each of a few
   // others, finding a run of them by division, and turning it in local memory.
   double by_lane, shuffle, division, transpose;
+  /// Going one by one where the lanes lie a `short_run` or more apart.
+  double by_far_lane;
   /// The elements of a column that are joined before their total goes to memory.
   double band;
   /// For each element of a Scan and of a Sort.
   double scan, sort;
   /// A tile is transposed only along sides of this many elements or more.
   int64_t shortest_side;
+  /// A run of fewer elements than this is worth joining to its neighbours. Shuffles can do that for
+  /// steps of up to `near_runs` such runs.
+  double short_run, near_runs;
+  /// A lane in the tail of joined runs takes as long as this many of them do by themselves.
+  double tail_lane_runs;
+  /// This many rows or more have their lanes folded in batches.
+  double fewest_folded;
+  /// Rows that were cut from ones up to this many times as wide still share their cache lines.
+  double widest_source;
 };
 
 /// A value is stored where computing it again takes more instructions than these, for each vector.

@@ -178,13 +178,13 @@ def test_broadcast_indices_are_checked_unless_nothing_is_read():
     assert grid(x, rows + 1, columns[:0]).shape == (3, 0)
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.int8])
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.int8, np.int64])
 def test_thin_transposes_touch_only_their_elements(isa, dtype):
     @tg.jit(dynamic=True)
     def assign(out, x):
         out[...] = x.T
 
-    for lines, length, gap in itertools.product(range(2, 18), (2, 4, 8, 9, 17, 40), (0, 1, 7)):
+    for lines, length, gap in itertools.product(range(2, 34), (2, 4, 8, 9, 17, 40, 75), (0, 1, 7)):
         for shape in (lines, length), (length, lines):
             x = walled(small_numbers((shape[0], shape[1] + gap), dtype), True)[:, gap:]
             frame = walled(np.full((shape[1], shape[0] + gap), 77, dtype), True)
@@ -224,4 +224,39 @@ def test_an_index_that_came_expanded_scatters_whole_runs():
     np.add.at(expected, ids, x)
     summed = tg.jit(lambda x, ids: tg.scatter(tg.zeros_like(x), 0, ids, x, reduce="add"))
     np.testing.assert_array_equal(summed(x, expanded), expected)
-    assert "atomic_scatter" not in summed.compile(x, expanded).kernels[-1].source
+    source = summed.compile(x, expanded).kernels[-1].source
+    assert "atomic_scatter" not in source and "join_into" not in source
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("width", [3, 5, 19])
+def test_short_rows_are_gathered_and_scattered_in_order(isa, width, dim):
+    @tg.jit
+    def moved(x, ids):
+        zeros = tg.zeros_like(x)
+        added = tg.scatter(zeros, dim, ids, x, reduce="add")
+        return tg.gather(x, dim, ids), tg.scatter(zeros, dim, ids, x), added
+
+    rng = np.random.default_rng(0)
+    for rows in (3001, 2, 37):
+        x = rng.standard_normal((rows, width), np.float32)
+        ids = rng.integers(min(x.shape[dim], 9), size=x.shape)
+        last, total = np.zeros_like(x), np.zeros_like(x)
+        for (row, column), index in np.ndenumerate(ids):
+            place = (row, index) if dim else (index, column)
+            last[place] = x[row, column]
+            total[place] += x[row, column]
+        results = moved(walled(x, True), walled(ids, True))
+        np.testing.assert_array_equal(results, [np.take_along_axis(x, ids, dim), last, total])
+
+
+@pytest.mark.parametrize("reduce", [None, "add"])
+def test_a_bad_index_of_a_scatter_in_short_rows_writes_nothing_outside(isa, reduce):
+    scatter = tg.jit(lambda out, ids, x: tg.scatter_(out, 1, ids, x, reduce=reduce))
+    x = small_numbers((3001, 3))
+    good = np.random.default_rng(0).integers(3, size=x.shape)
+    for place, bad in itertools.product(range(-40, 40), (-4, 3, 1 << 40)):
+        ids = good.copy()
+        ids.flat[place] = bad
+        with pytest.raises(IndexError, match=f"index {bad} is out of range"):
+            scatter(walled(x, place < 0), ids, x)

@@ -1,5 +1,7 @@
 """The CPU's ways through short rows, short columns and rows in pieces follow the one tree."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -33,7 +35,7 @@ def test_short_rows_are_folded_in_batches(isa, width):
         np.testing.assert_array_equal(least, whole.min(1))
 
 
-@pytest.mark.parametrize(("first", "columns"), [(12, 1030), (40, 18)])
+@pytest.mark.parametrize(("first", "columns"), [(12, 1030), (40, 18), (40, 300), (40, 256)])
 def test_columns_of_any_length_pass_through_a_kernel_for_short_ones(isa, first, columns):
     totals = tg.jit(lambda x: (x.sum(1), (x > 100).any(1)))
     for length in (first, *range(67)):
@@ -61,3 +63,31 @@ def test_rows_in_short_pieces(piece, dynamic):
         x, scale = random(batch, channels, piece + 3)[..., :piece], random(batch, channels, 1)
         rows = (x * scale).transpose(1, 0, 2).reshape(channels, -1)
         np.testing.assert_array_equal(total(x, scale), by_the_tree(rows))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_reductions_whose_order_is_free_take_several_dims_in_any_layout(order):
+    @tg.jit
+    def totals(x, n):
+        return x.amax((0, 2)), x.amin((0, 2)), n.sum((0, 2)), (x > 190).any((0, 2))
+
+    for shape in (2000, 9, 13), (1, 7, 13), (35, 8, 13):
+        x = random(*shape).transpose(order).copy().transpose(np.argsort(order))
+        n = (x * 1e7).clip(-2e9, 2e9).astype(np.int32)
+        x[-1, 0, 5], x[0, 1, 0], x[-1, 2, -1], x[0, 3, 7] = np.nan, -np.nan, np.inf, -np.inf
+        x[:, 4], x[:, 5], x[:, 6] = -np.inf, np.inf, -abs(x[:, 6]) * 1e-42
+        expected = x.max((0, 2)), x.min((0, 2)), n.sum((0, 2)), (x > 190).any((0, 2))
+        for got, wanted in zip(totals(x, n), expected, strict=True):
+            np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_the_same_zero_wins_over_several_dims_in_any_layout(dtype):
+    extremes = tg.jit(lambda x: (x.amax((0, 2)), x.amin((0, 2))))
+    x = np.copysign(0, random(300, 9, 13)).astype(dtype)
+    x[:, 0], x[:, 1] = 0.0, -0.0
+    for layout in x, np.asfortranarray(x):
+        largest, least = extremes(layout)
+        np.testing.assert_array_equal([largest, least], 0)
+        np.testing.assert_array_equal(np.signbit(largest), np.signbit(x).all((0, 2)))
+        np.testing.assert_array_equal(np.signbit(least), np.signbit(x).any((0, 2)))

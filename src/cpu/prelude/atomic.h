@@ -38,22 +38,40 @@ TEGULA_OUTLINE void update_element(T* p, Bits<T> newcomer) {
 
 }  // namespace detail
 
-// The first `count` lanes, in order, into address_of(lane). A null address skips its lane. With
-// IsPrivate, no other thread may come to those places.
-template <class By, class T, bool IsPrivate = false, class AddressOf>
+// The first `count` lanes, in order, into address_of(lane). A null address skips its lane.
+template <class By, class T, class AddressOf>
 TEGULA_INLINE void atomic_scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
   using namespace detail;
   Bits<T> lanes[kLanes];
   write_all(lanes, Storage<T>::pack(x));
 #pragma GCC unroll 1
   for (int64_t i = 0; i < count; ++i) {
-    T* p = address_of(i);
-    if (p == nullptr) continue;
-    if constexpr (IsPrivate) {
-      write(p, joined_bits<By, T>(lanes[i], read<Bits<T>>(p)));
-    } else {
-      update_element<By>(p, lanes[i]);
-    }
+    if (T* p = address_of(i)) update_element<By>(p, lanes[i]);
+  }
+}
+
+// The same for places that no other thread comes to.
+template <class By, class T, class AddressOf>
+TEGULA_INLINE void join_into(detail::Register<T> x, int64_t count, AddressOf address_of) {
+  using namespace detail;
+  Bits<T> lanes[kLanes];
+  write_all(lanes, Storage<T>::pack(x));
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) {
+    if (T* p = address_of(i)) write(p, joined_bits<By, T>(lanes[i], read<Bits<T>>(p)));
+  }
+}
+
+// The same where no address is null.
+template <int Count, class By, class T, class AddressOf>
+TEGULA_INLINE void join_into_first(detail::Register<T> x, AddressOf address_of) {
+  using namespace detail;
+  Bits<T> lanes[kLanes];
+  write_all(lanes, Storage<T>::pack(x));
+#pragma GCC unroll 16
+  for (int i = 0; i < Count; ++i) {
+    T* const p = address_of(i);
+    write(p, joined_bits<By, T>(lanes[i], read<Bits<T>>(p)));
   }
 }
 

@@ -78,6 +78,15 @@ TEGULA_INLINE void scatter(detail::Register<T> x, int64_t count, AddressOf addre
   }
 }
 
+// The same where no address is null.
+template <int Count, class T, class AddressOf>
+TEGULA_INLINE void scatter_first(detail::Register<T> x, AddressOf address_of) {
+  detail::Bits<T> lanes[kLanes];
+  detail::write_all(lanes, detail::Storage<T>::pack(x));
+#pragma GCC unroll 16
+  for (int i = 0; i < Count; ++i) detail::write(address_of(i), lanes[i]);
+}
+
 // Lane i is value_of(i).
 template <class T, class ValueOf>
 TEGULA_INLINE detail::Register<T> generate(ValueOf value_of) {

@@ -105,6 +105,12 @@ TEGULA_INLINE detail::Register<T> lanes_of() {
   return load(kValues);
 }
 
+template <int64_t... Steps>
+TEGULA_INLINE int64_t step_of(int64_t lane) {
+  static constexpr int64_t kSteps[] = {Steps...};
+  return kSteps[lane];
+}
+
 // Lane i is set if bit i is.
 template <uint32_t Lanes>
 TEGULA_INLINE Mask mask_of() {

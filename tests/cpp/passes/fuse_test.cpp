@@ -1,5 +1,6 @@
 #include "cuda/target.h"
 #include "passes.h"
+#include "passes/direction.h"
 
 namespace tegula::sandbox {
 namespace {
@@ -99,6 +100,18 @@ TEST(Fuse, AShortRunTimeSizeIsFixedOnlyWhereThatPays) {
   other[1] = 9;
   EXPECT_EQ(fixed_in(kernels_at(program.body, other)), "");
   EXPECT_EQ(fixed_in(kernels_of(fused({{{512, 8, 1024}}}, row_softmax))), "");
+}
+
+TEST(Fuse, OnlyAReductionWhoseOrderIsFreeTakesItsDimsAsTheyLie) {
+  const auto divides = [](const Body& body) {
+    const ir::Program program = fused({{{4000, 64, 100}, {1, 2, 0}}}, body);
+    return count_of(kernels_of(program), [&](const ir::Node& node) {
+      return node.op == Op::Load && contains(passes::offset_of(program, {node.buffer, node.map}),
+                                             ir::Atom::Kind::FloorDiv);
+    });
+  };
+  EXPECT_GT(divides([](const Tensors& x) { return std::vector<Operand>{sum(x[0], {0, 2})}; }), 0);
+  EXPECT_EQ(divides([](const Tensors& x) { return std::vector<Operand>{amax(x[0], {0, 2})}; }), 0);
 }
 
 TEST(Fuse, WhatIsScatteredIntoLiesAsItsSourceDoes) {
