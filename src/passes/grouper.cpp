@@ -71,9 +71,13 @@ class Grouper {
 
     std::vector<std::set<int>> successors;
     for (const OpenGroup& group : groups_) successors.push_back(group.successors);
+    std::vector<int> order = topological_order(successors, std::vector<bool>(groups_.size()));
+    std::erase_if(order, [&](int group) { return groups_[group].merged_into >= 0; });
     std::vector<Group> ordered;
-    for (const int i : topological_order(successors, std::vector<bool>(groups_.size()))) {
-      if (groups_[i].merged_into < 0) ordered.push_back(std::move(groups_[i]));
+    for (auto group = order.begin(); group != order.end(); ++group) {
+      while (sink_last_member(*group, {group + 1, order.end()})) {
+      }
+      if (!groups_[*group].members.empty()) ordered.push_back(std::move(groups_[*group]));
     }
     return ordered;
   }
@@ -270,6 +274,46 @@ class Grouper {
       groups_[producer] = {{}, {group}, group};
     }
     groups_.pop_back();
+  }
+
+  /// A value is at first made beside its operands. If its users' rows cut across theirs, making it
+  /// beside the users instead may keep it out of memory. True if the last of `group` has so moved.
+  bool sink_last_member(int group, std::span<const int> later) {
+    OpenGroup& from = groups_[group];
+    if (from.members.empty() || from.members[0].statement.matmul != nullptr) return false;
+    const Statement statement = from.members.back().statement;
+    if (statement.root->op != Op::Store || statement.reduce != nullptr ||
+        statement.holds_last_dim() || statement.write->is_indexed() ||
+        program().buffers[statement.root->buffer].kind != Buffer::Kind::Temporary)
+      return false;
+    later = later.first(std::min<size_t>(later.size(), budget_.recent_groups));
+    const auto user = std::ranges::find_if(later, [&](int other) {
+      return std::ranges::any_of(groups_[other].members, [&](const Member& member) {
+        return !conflicts(program(), statement, member.statement).empty();
+      });
+    });
+    if (user == later.end() || groups_[*user].members[0].statement.matmul != nullptr) return false;
+    const std::optional<Fit> fit =
+        first_fit(*user, statement, 1, [](const Fit& /*fit*/) { return true; });
+    if (!fit) return false;
+
+    std::vector<Member> longer = groups_[*user].members;
+    add_member(longer, statement, *fit);
+    std::ranges::rotate(longer, longer.end() - 1);
+    const std::span<const Member> shorter(from.members.begin(), from.members.end() - 1);
+    const double longer_ns = model_.best_ns(surveyor_, longer);
+    const double shorter_ns = shorter.empty() ? 0 : model_.best_ns(surveyor_, shorter);
+    if ((longer_ns + shorter_ns) * budget_.tie >= ns_of(group) + ns_of(*user)) return false;
+
+    OpenGroup& to = groups_[*user];
+    to.members = std::move(longer);
+    to.ns = longer_ns;
+    to.sources.insert(from.sources.begin(), from.sources.end());
+    to.why_apart = shorter.empty() ? from.why_apart
+                                   : "its rows cut across those of the one that makes its input";
+    from.members.pop_back();
+    from.ns = shorter_ns;
+    return true;
   }
 
   Fit alone(const Statement& statement) {

@@ -137,6 +137,18 @@ TEST(Fuse, AColumnSumRidesOnTheRowsThatMakeItsTerms) {
   EXPECT_EQ(count_of(kernels[1]->body, is_exp), 0);
 }
 
+TEST(Fuse, AValueIsMadeBesideUsersWhoseRowsCutAcrossItsOperands) {
+  const ir::Program program =
+      fused({{{64, 1 << 17}}}, [](const Tensors& x) -> std::vector<Operand> {
+        const Tensor y = exp(x[0] - amax(x[0], 1, true));
+        return {y / sum(y, 0, true)};
+      });
+  const ir::Block kernels = kernels_of(program);
+  ASSERT_EQ(kernels.size(), 2U);
+  EXPECT_EQ(count_of(kernels[0]->body, is_exp), 0);
+  EXPECT_EQ(count_of(kernels[1]->body, is_exp), 1);
+}
+
 TEST(Fuse, AWholeTensorTotalDoesNotPutItsNeighboursOnOneCore) {
   const ir::Program program = fused({{{4096, 1024}}}, [](const Tensors& x) -> std::vector<Operand> {
     return {x[0] / sum(exp(x[0]))};
