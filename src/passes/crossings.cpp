@@ -81,6 +81,12 @@ TileDims::TileDims(const Schedule& schedule) {
   }
 }
 
+int Crossings::working_dim_of(const Shape& shape) const {
+  const auto exception = std::ranges::find(exceptions, shape, &std::pair<Shape, int>::first);
+  if (exception != exceptions.end()) return exception->second;
+  return working_dim < 0 ? static_cast<int>(shape.size()) + working_dim : working_dim;
+}
+
 std::set<Value> Crossings::staged_values() const {
   std::set<Value> values = loads;
   for (const Node* store : stores) values.insert(store->operands[0]);
@@ -140,10 +146,11 @@ std::set<Value> unflatten_pieces(Builder& builder, const Block& block, const Siz
 }
 
 Crossings crossing_accesses(const Program& program, const Block& block, const TileDims& dims,
-                            const Sizes& sizes, int64_t shortest_side) {
+                            std::span<const Sizes> calls, const Rates& rates) {
+  const Sizes& sizes = calls.back();
   if (std::ranges::count(block, Op::Matmul, &Node::op) > 0) return {};
   const auto is_long = [&](const Expr& extent) {
-    return sizes.extent(extent) >= static_cast<double>(shortest_side);
+    return sizes.extent(extent) >= static_cast<double>(rates.shortest_side);
   };
   const std::vector<Directed> accesses = directed_accesses(
       program, block,
@@ -169,13 +176,20 @@ Crossings crossing_accesses(const Program& program, const Block& block, const Ti
     }
     crossings.working_dim =
         main_direction(program, largest, sizes).value_or(0) - static_cast<int>(shape.size());
+  } else if (dims.unflattened.empty() && std::ranges::none_of(block, &Node::takes_whole_rows)) {
+    const auto extent = [&](const Expr& e) { return calls.front().extent(e); };
+    for (const Directed& access : accesses) {
+      const Shape& shape = access.node->shape;
+      if (access.dim >= dims.first_free || dims.first_free >= std::ssize(shape)) continue;
+      const auto longest =
+          std::ranges::max_element(shape.begin() + dims.first_free, shape.end(), {}, extent);
+      if (extent(shape.back()) < rates.short_run && extent(*longest) >= rates.short_run)
+        crossings.exceptions.emplace_back(shape, longest - shape.begin());
+    }
   }
-  const auto working_dim = [&](const Directed& access) {
-    return crossings.working_dim_of(access.node->shape.size());
-  };
   for (const Directed& access : accesses) {
     const Shape& shape = access.node->shape;
-    const int working = working_dim(access);
+    const int working = crossings.working_dim_of(shape);
     const auto lies_along = [&](const Directed& other) {
       return other.node->shape == shape &&
              (other.dim == working || dims.unflattened.contains(other.node));

@@ -31,9 +31,10 @@ struct Crossings {
   /// The tile is one load and its store, which cross. It needs no staging.
   bool is_plain_copy = false;
 
-  int working_dim_of(size_t rank) const {
-    return working_dim < 0 ? static_cast<int>(rank) + working_dim : working_dim;
-  }
+  /// The shapes that are worked on along another dim, since theirs is too short.
+  std::vector<std::pair<ir::Shape, int>> exceptions = {};
+
+  int working_dim_of(const ir::Shape& shape) const;
   /// Those loads, and what those stores take.
   std::set<ir::Value> staged_values() const;
 };
@@ -61,8 +62,9 @@ std::set<ir::Value> unflatten_pieces(ir::Builder& builder, const ir::Block& bloc
 
 /// For a target that transposes fast: loads and stores, in a tile of any size. Where `dims` leaves
 /// it open, a tile that reduces is worked on along its rows, and any other along its main
-/// direction.
+/// direction. `calls` are as a KernelNote has them.
 Crossings crossing_accesses(const ir::Program& program, const ir::Block& block,
-                            const TileDims& dims, const ir::Sizes& sizes, int64_t shortest_side);
+                            const TileDims& dims, std::span<const ir::Sizes> calls,
+                            const Rates& rates);
 
 }  // namespace tegula::passes

@@ -94,7 +94,7 @@ class RowStager {
       if (const std::optional<int> dim = contiguous_dim(program(), {node->buffer, node->map}))
         dims.insert(*dim);
     }
-    if (dims.size() > 1) dims = {crossings_.working_dim_of(shape.size())};
+    if (dims.size() > 1) dims = {crossings_.working_dim_of(shape)};
     if (dims.empty() || *dims.begin() < 0 || *dims.begin() + 1 >= std::ssize(shape))
       return std::nullopt;
     return *dims.begin();

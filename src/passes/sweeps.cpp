@@ -65,9 +65,10 @@ class BlockLayout {
               [&] { pieces_ = unflatten_pieces(builder_, block, sizes_, model_.target()); });
         }
       }
-      crossings_ = rules_.copies_transpose
-                       ? crossing_accesses(program(), block, dims_, sizes_, side)
-                       : crossing_loads(program(), block, side, rules_.largest_staged);
+      crossings_ =
+          rules_.copies_transpose
+              ? crossing_accesses(program(), block, dims_, note_.sizes, model_.target().rates)
+              : crossing_loads(program(), block, side, rules_.largest_staged);
     }
     const int first_new = static_cast<int>(program().buffers.size());
     std::set<Value> staged = crossings_.staged_values();
@@ -291,7 +292,7 @@ class BlockLayout {
     if (const Statement& copy = sweep.front(); transposes(copy)) {
       const std::optional<int> written =
           own_.contains(copy.root->buffer)
-              ? crossings_.working_dim_of(rank)
+              ? crossings_.working_dim_of(copy.domain())
               : contiguous_dim(program(), {copy.root->buffer, copy.root->map});
       for (const std::optional<int> dim : {contiguous_dim(program(), copy.reads[0]), written})
         std::ranges::stable_partition(order, [&](int other) { return other != dim; });
