@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/dense_columns.h"
 #include "cpu/loop_printer.h"
 #include "cpu/sweep_facts.h"
 #include "cpu/totals.h"
@@ -23,22 +24,27 @@ constexpr int64_t kCrowdingBytes = 1024, kFewRows = 16;
 /// 4 KB, for which the first cache has no room. A row up to this long prefetches the next instead.
 constexpr int64_t kBytesAhead = 512, kShortRowBytes = 4096;
 
-/// Where several dims are reduced, the run-time divisions that find a row.
+/// Where several dims are reduced, the divisions that find a row.
 Knowledge row_quotients(Context& c, const Node& sweep) {
   Knowledge knowledge;
   const auto is_other = [&](const Atom& atom) {
     return atom.kind == Atom::Kind::Axis && atom.id + 1 != std::ssize(sweep.shape);
   };
   const auto note = [&](const Atom& atom) {
-    if (atom.kind == Atom::Kind::FloorDiv && !atom.operands[1].is_constant() &&
-        contains(atom.operands[0], Atom::Kind::Axis) && !contains(Expr(atom), is_other) &&
-        !knowledge.quotients.contains(Expr(atom)))
+    if (atom.kind == Atom::Kind::FloorDiv && contains(atom.operands[0], Atom::Kind::Axis) &&
+        !contains(Expr(atom), is_other) && !knowledge.quotients.contains(Expr(atom)))
       knowledge.quotients.emplace(Expr(atom), c.new_symbol());
     return false;
   };
   for (const Node* node : sweep.body) {
     if (node->op == Op::Load) contains(c.offset_of(*node), note);
   }
+  return knowledge;
+}
+
+Knowledge without_constant_divisors(Knowledge knowledge) {
+  std::erase_if(knowledge.quotients,
+                [](const auto& entry) { return entry.first.atom()->operands[1].is_constant(); });
   return knowledge;
 }
 
@@ -52,8 +58,10 @@ class ColumnReduction {
         sweep_(sweep),
         axes_(axes_of(sweep.shape)),
         length_(sweep.shape.back()),
+        width_(sweep.shape[sweep.vector_axis]),
         row_(axes_.back().is_constant() ? "row" : c_.print(axes_.back())),
-        rows_(row_quotients(context, sweep)),
+        pieces_(row_quotients(context, sweep)),
+        rows_(without_constant_divisors(pieces_)),
         body_(context.program, sweep, rows_),
         totals_(context, sweep, body_.totals()),
         nodes_(context, sweep),
@@ -79,14 +87,13 @@ class ColumnReduction {
       const int64_t step = c_.sizes().of(slope(*offset, axes_.back()).value_or(0));
       return step != 0 && step * itemsize(node->dtype) % kCrowdingBytes == 0;
     };
-    return c_.sizes().of(sweep_.shape[sweep_.vector_axis]) > 4 * c_.lanes() &&
-           std::ranges::any_of(body_.inside(), crowds);
+    return c_.sizes().of(width_) > 4 * c_.lanes() && std::ranges::any_of(body_.inside(), crowds);
   }
 
   /// How far on the load at `offset` will soon be, when all the rows advance together.
   Expr onward(const Expr& offset, int64_t element_bytes) const {
     const int dim = sweep_.vector_axis;
-    const int64_t bytes = c_.sizes().of(sweep_.shape[dim]) * element_bytes;
+    const int64_t bytes = c_.sizes().of(width_) * element_bytes;
     if (dim > 0 && !axes_[dim - 1].is_constant() && bytes <= kShortRowBytes) {
       if (const Expr next = slope(offset, axes_[dim - 1]).value_or(0); next != 0) return next;
     }
@@ -97,34 +104,42 @@ class ColumnReduction {
   /// does it follow dense ones that are taken out of order.
   void prefetch_rows(Walk walk) {
     // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
-    constexpr int64_t kRowsAhead = 2;
-    const Expr& width = sweep_.shape[sweep_.vector_axis];
+    constexpr int64_t kRowsAhead = 2, kNarrowRowBytes = 128;
     for (const Node* node : body_.inside()) {
       const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
       if (!offset || node->op != Op::Load || axes_.back().is_constant()) continue;
-      const std::optional<Expr> step = slope(*offset, axes_.back());
-      if (!step || *step == 0 || (*step == width && walk != Walk::AllOutOfOrder)) continue;
-      const bool is_small = c_.sizes().of(width) * itemsize(node->dtype) <= kShortRowBytes;
-      const Expr ahead = *step == width && is_small ? width * length_
-                         : walk == Walk::BandByBand ? *step * kRowsAhead
-                                                    : onward(*offset, itemsize(node->dtype));
-      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ", c_.print(*offset + ahead),
-                  ");");
+      const std::optional<Expr> step = slope(pieces_.restated(*offset), axes_.back());
+      if (!step || *step == 0 || (*step == width_ && walk != Walk::AllOutOfOrder)) continue;
+      const int64_t bytes = c_.sizes().of(width_) * itemsize(node->dtype);
+      Expr ahead = onward(*offset, itemsize(node->dtype));
+      if (*step == width_ && bytes <= kShortRowBytes) {
+        ahead = width_ * length_;
+      } else if (walk == Walk::BandByBand) {
+        // A few narrow rows take no time, so those prefetch the next band.
+        ahead = *step * (bytes <= kNarrowRowBytes ? kBandTurns * c_.target.tree.lanes : kRowsAhead);
+      }
+      c_.out.line("prefetch_soon(", c_.pointer(node->buffer), ", ",
+                  c_.print(rows_.restated(*offset + ahead)), ");");
     }
   }
 
-  /// Calls `step` for each vector of the kept dims, whose place among those is `column`.
-  void each_column(const std::function<void(const VectorAccess&)>& step, int dim = 0) {
-    const Expr& extent = sweep_.shape[dim];
+  /// Calls `body` at each point of the kept dims before the vector axis.
+  void each_row_of_columns(const std::function<void()>& body, int dim = 0) {
     if (dim == 0) c_.out.line("column = 0;");
-    if (dim < sweep_.vector_axis)
-      return c_.count_up(axes_[dim], extent, [&] { each_column(step, dim + 1); });
-    c_.out.block("", [&] {
-      loops_.each_vector([&](const VectorAccess& access) {
-        step(access);
-        c_.out.line("column += ", c_.lanes(), ";");
-      });
+    if (dim == sweep_.vector_axis) return c_.out.block("", body);
+    c_.count_up(axes_[dim], sweep_.shape[dim], [&] { each_row_of_columns(body, dim + 1); });
+  }
+
+  /// Calls `step` for each vector of such a row, whose place among all columns is `column`.
+  void each_vector(const std::function<void(const VectorAccess&)>& step) {
+    loops_.each_vector([&](const VectorAccess& access) {
+      step(access);
+      c_.out.line("column += ", c_.lanes(), ";");
     });
+  }
+
+  void each_column(const std::function<void(const VectorAccess&)>& step) {
+    each_row_of_columns([&] { each_vector(step); });
   }
 
   /// Divides once for each of up to `most` rows, which are `row` at each `turn`. The compiler would
@@ -140,9 +155,11 @@ class ColumnReduction {
   }
 
   /// Gives a vector of one row to each of the bands of that name. `find_rows` has it at `place`.
-  void add_turn(std::string_view name, std::string_view place, const VectorAccess& access) {
+  void add_turn(std::string_view name, std::string_view place, const VectorAccess& access,
+                Walk walk) {
     for (const auto& [quotient, symbol] : rows_.quotients)
       c_.out.line("const int64_t ", c_.print(symbol), " = ", c_.print(symbol), "_at[", place, "];");
+    if (access.is_whole() || proves_nonnegative(c_.lanes() - 1 - width_)) prefetch_rows(walk);
     nodes_.print(body_.outside(), body_, loops_.any_vector());
     nodes_.print(body_.inside(), body_, access);
     totals_.each([&](size_t k, const Node& /*store*/, const Node& reduce) {
@@ -161,8 +178,7 @@ class ColumnReduction {
       c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 4 : 1);
       c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
         c_.out.line("const int64_t ", row_, " = ", top, " + gap * turn;");
-        if (access.is_whole()) prefetch_rows(is_nested ? Walk::AllOutOfOrder : Walk::AllInOrder);
-        add_turn("few", row_, access);
+        add_turn("few", row_, access, is_nested ? Walk::AllOutOfOrder : Walk::AllInOrder);
         c_.out.line("if (", row_, " + gap >= ", length, ") break;");
       });
     };
@@ -186,7 +202,7 @@ class ColumnReduction {
   }
 
   /// Reduces the rows from `first` to `end`, in the prelude's bands.
-  void add_rows(const std::string& first, const std::string& end) {
+  void add_spaced_rows(const std::string& first, const std::string& end) {
     const std::string place = text("top - ", first, ", column");
     const bool is_short = vector_cost(sweep_) <= kShortBody / 2;
     const auto add_bands = [&](bool are_full) {
@@ -195,8 +211,7 @@ class ColumnReduction {
         c_.out.line("#pragma GCC unroll ", is_short ? 4 : 1);
         c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
           c_.out.line("const int64_t ", row_, " = top + gap * turn;");
-          if (access.is_whole()) prefetch_rows(Walk::BandByBand);
-          add_turn("band", "turn", access);
+          add_turn("band", "turn", access, Walk::BandByBand);
           if (!are_full) c_.out.line("if (", row_, " + gap >= stop) break;");
         });
         totals_.line("lanes#.end_band(", place, ", band#);");
@@ -217,6 +232,28 @@ class ColumnReduction {
       });
     });
     totals_.line("lanes#.fold(min(gap, ", end, " - ", first, "));");
+  }
+
+  /// The same, as one run where they are dense.
+  void add_rows(const std::string& first_text, const std::string& end_text) {
+    const Expr first = c_.new_symbol();
+    const Expr end = c_.new_symbol();
+    DenseColumns dense(c_, sweep_, pieces_, totals_, nodes_);
+    const Expr is_dense = c_.sizes().of(length_) > kShortColumn ? dense.condition(first, end) : 0;
+    if (is_dense == 0) return add_spaced_rows(first_text, end_text);
+    c_.out.line("const int64_t ", c_.print(first), " = ", first_text, ", ", c_.print(end), " = ",
+                end_text, ";");
+    c_.out.block(is_dense == 1 ? "" : text("if (", c_.print(is_dense), ")"), [&] {
+      each_row_of_columns([&] {
+        dense.add_rows(first, end);
+        each_vector([&](const VectorAccess& /*access*/) {
+          totals_.line("lanes#.add(0, column, dense#.total(", c_.print(axes_[sweep_.vector_axis]),
+                       "));");
+        });
+      });
+      totals_.line("lanes#.fold(1);");
+    });
+    if (is_dense != 1) c_.out.block("else", [&] { add_spaced_rows(first_text, end_text); });
   }
 
   /// The kept dims are the inner loops, so that a few columns share the work of setting up.
@@ -247,10 +284,11 @@ class ColumnReduction {
   Context& c_;
   const Node& sweep_;
   std::vector<Expr> axes_;
-  Expr length_;
+  Expr length_, width_;
   /// The name of the coordinate along the reduced dim.
   std::string row_;
-  Knowledge rows_;
+  /// All the quotients that find a row, and those that are worth a table.
+  Knowledge pieces_, rows_;
   SweepBody body_;
   Totals totals_;
   NodePrinter nodes_;

@@ -36,6 +36,7 @@ passes::Rates rates_for(const passes::Machine& machine) {
       // Lanes that each have a cache line to themselves seldom find it in the nearest cache.
       .by_far_lane = 6 * lanes,
       .band = 4,
+      .widest_dense = 128,
       .scan = 2,
       .sort = 8,
       .shortest_side = 2,

@@ -244,6 +244,21 @@ class Estimator {
     return target_.machine.lanes / stride.run * run_instructions(stride.run, 2, target_);
   }
 
+  /// Whether a reduction of `width` columns takes many of their rows as one run; see Rates.
+  bool has_dense_rows(const Part& part, const std::vector<double>& tile, size_t lanes,
+                      double width) const {
+    const auto is_dense = [&](const Flow& flow) {
+      const Stride& along = flow.strides[lanes];
+      const Stride& down = flow.strides.back();
+      if (flow.writes || !(along.moves() || down.moves())) return true;
+      if (along.divides() || down.divides() || along.is_indexed || down.is_indexed) return false;
+      return flow.is_internal ? along.moves() && down.moves()
+                              : along.step == 1 && down.step == width;
+    };
+    return width <= rates_.widest_dense && tile.back() > std::pow(rates_.band, 3) &&
+           std::ranges::all_of(part.flows, is_dense);
+  }
+
   double instructions_along(const Part& part, const std::vector<double>& tile, size_t lanes) const {
     const double points = product_of(tile);
     const bool is_along = part.reduces && lanes + 1 == tile.size();
@@ -260,6 +275,13 @@ class Estimator {
     }
     const auto [run, shuffled] = run_along(part, tile, lanes);
     per_vector += shuffled * rates_.shuffle;
+    if (part.reduces && !is_along && has_dense_rows(part, tile, lanes, run)) {
+      // The tree's lanes are cleared, take each band, and are folded.
+      const double period = static_cast<double>(target_.tree.lanes) * run;
+      const double bands = points / rates_.band / period;
+      return bands * run_instructions(period, (per_vector + 1) * rates_.band, target_) +
+             results / run * (run_instructions(period, 4, target_) + rates_.call);
+    }
     // The elements of a band share a loop.
     const double band = part.reduces && !is_along ? std::min(tile.back(), rates_.band) : 1;
     double instructions = points / band / run * run_instructions(run, per_vector * band, target_);

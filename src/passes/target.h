@@ -40,6 +40,9 @@ struct Rates {
   double by_far_lane;
   /// The elements of a column that are joined before their total goes to memory.
   double band;
+  /// Longer columns than `band` cubed that lie side by side with nothing between their rows go as
+  /// one run, if there are no more than this many.
+  double widest_dense;
   /// For each element of a Scan and of a Sort.
   double scan, sort;
   /// A tile is transposed only along sides of this many elements or more.

@@ -13,7 +13,14 @@ def random(*shape):
 
 
 def by_the_tree(rows):
-    """The sums of rows of up to 4096 elements, in the order that the manual gives."""
+    """The sums of rows, in the order that the manual gives."""
+    if rows.shape[-1] <= 4096:
+        return by_lanes(rows)
+    chunks = np.split(rows, range(4096, rows.shape[-1], 4096), -1)
+    return by_lanes(np.stack([by_lanes(chunk) for chunk in chunks], -1))
+
+
+def by_lanes(rows):
     lanes = np.zeros((*rows.shape[:-1], 32), rows.dtype)
     for place in range(rows.shape[-1]):
         lanes[..., place % 32] += rows[..., place]
@@ -44,6 +51,26 @@ def test_columns_of_any_length_pass_through_a_kernel_for_short_ones(isa, first, 
         sums, found = totals(x)
         assert sums.tobytes() == by_the_tree(x.transpose(0, 2, 1)).tobytes()
         np.testing.assert_array_equal(found, (x > 100).any(1))
+
+
+@pytest.mark.parametrize(("columns", "dtype"), [(3, np.float32), (21, np.float64)])
+def test_a_few_dense_columns_are_summed_as_one_run(isa, columns, dtype):
+    totals = tg.jit(lambda x: (x.sum(1), x.amin(1)))
+    for length in (5000, *range(1, 70), 127, 128, 129, 4096, 4097, 8300):
+        x = random(40 if length == 5000 else 2, length, columns).astype(dtype)
+        x[..., 0] = -0.0
+        sums, least = totals(x)
+        assert sums.tobytes() == by_the_tree(x.transpose(0, 2, 1)).tobytes()
+        np.testing.assert_array_equal(least, x.min(1))
+    assert "side_by_side" in totals.compile(random(40, 5000, columns)).kernels[0].source
+
+
+def test_columns_are_dense_only_in_some_calls_and_chunks():
+    total = tg.jit(lambda x: x.sum((0, 2)), dynamic=True)
+    for outer, inner, columns in (3, 9000, 5), (2, 4100, 1), (300, 7, 5), (2, 5000, 300), (2, 9, 0):
+        x = random(outer, 4, inner, columns)
+        rows = x.transpose(1, 3, 0, 2).reshape(4, columns, outer * inner)
+        np.testing.assert_array_equal(total(x), by_the_tree(rows))
 
 
 @pytest.mark.parametrize("first", [(2, 2), (3, 4), (20, 9)])

@@ -226,6 +226,12 @@ class StoredLanes {
                     (length != 1 && fold_slots(slots_, min(length, kTreeLanes), pitch_, identity_));
   }
 
+  /// For when one row holds all the tree's lanes side by side, each of `width` columns.
+  void clear() {
+    for (int64_t k = 0; k < pitch_; ++k) slots_[k] = identity_;
+  }
+  void fold_side_by_side(int64_t width) { fold_halves(slots_, width); }
+
   V total(int64_t column) {
     return has_two_left_ ? By::join(slot(1, column), slot(0, column)) : slot(0, column);
   }
@@ -249,6 +255,15 @@ class StoredLanes {
       lanes = quarter;
     }
     return lanes == 2;
+  }
+
+  /// What a last vector spoils beyond the lower half has been read by then.
+  [[gnu::noinline]] static void fold_halves(V* slots, int64_t width) {
+    for (int64_t half = kTreeLanes / 2 * width; half >= width && half > 0; half /= 2) {
+      const char* const upper = reinterpret_cast<char*>(slots) + half * (sizeof(V) / kLanes);
+      for (int64_t k = 0; k * kLanes < half; ++k)
+        slots[k] = By::join(detail::read<V>(upper + k * sizeof(V)), slots[k]);
+    }
   }
 
   V before(int64_t i, int64_t column) { return i < kTreeLanes ? identity_ : slot(i, column); }
