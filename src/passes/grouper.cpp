@@ -35,6 +35,8 @@ struct Fit {
   /// The group's time with the statement, and how much of that is new.
   std::optional<double> ns = {};
   double added_ns = 0;
+  /// A new order for the group's row dims, before they are coarsened.
+  std::vector<int> row_order = {};
 };
 
 class Grouper {
@@ -230,6 +232,7 @@ class Grouper {
   }
 
   static void add_member(std::vector<Member>& members, const Statement& statement, const Fit& fit) {
+    reorder_rows(members, fit.row_order);
     for (Member& member : members)
       member.row_axes = leading_row_axes(member, fit.row_count).value();
     members.push_back({statement, fit.row_axes});
@@ -390,6 +393,23 @@ class Grouper {
     if (is_full(members, statement) || statement.matmul != nullptr) return std::nullopt;
     if (members[0].statement.matmul != nullptr) return find_epilogue_fit(group, statement, saved);
 
+    std::optional<Fit> fit = leading_fit(members, group, statement, saved);
+    const bool is_coarser = fit && fit->row_count != element_count(finest_rows(members));
+    if (const auto order =
+            is_coarser ? shared_rows_first(program(), members, statement) : std::nullopt) {
+      std::vector<Member> reordered = members;
+      reorder_rows(reordered, *order);
+      if (std::optional<Fit> finer = leading_fit(reordered, group, statement, saved)) {
+        finer->row_order = *order;
+        if (pays(*finer)) return finer;
+      }
+    }
+    return fit && pays(*fit) ? fit : std::nullopt;
+  }
+
+  /// The legal fit that keeps the most of the leading row dims of `members`.
+  std::optional<Fit> leading_fit(std::span<const Member> members, int group,
+                                 const Statement& statement, double saved) const {
     const bool rows_are_fixed = saved == 0 || accumulates(members);
     for (Shape rows = finest_rows(members);; rows.pop_back()) {
       const Expr count = element_count(rows);
@@ -398,10 +418,8 @@ class Grouper {
       // An Accumulate takes its rows in a fixed order, and needs all its other dims whole.
       if (axes && (statement.root->op != Op::Accumulate || *axes == std::vector{0}) &&
           (!statement.holds_last_dim() ||
-           std::ranges::count(*axes, std::ssize(statement.kept()) - 1) == 0)) {
-        Fit fit{group, count, *axes, saved};
-        return pays(fit) ? std::optional(fit) : std::nullopt;
-      }
+           std::ranges::count(*axes, std::ssize(statement.kept()) - 1) == 0))
+        return Fit{group, count, *axes, saved};
       if (rows.empty() || rows_are_fixed) return std::nullopt;
     }
   }

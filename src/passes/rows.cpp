@@ -1,6 +1,7 @@
 #include "passes/rows.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tegula::passes {
 
@@ -150,6 +151,31 @@ std::optional<std::vector<int>> matching_row_axes(const Program& program,
   }
   if (required) return axes_numbering(newcomer.kept(), *required, count);
   return suggested ? suggested : leading_row_axes(sole_member(newcomer), count);
+}
+
+std::optional<std::vector<int>> shared_rows_first(const Program& program,
+                                                  std::span<const Member> members,
+                                                  const Statement& newcomer) {
+  const Shape rows = members[0].row_shape();
+  if (rows.size() < 2 || std::ranges::any_of(members, [&](const Member& member) {
+        return member.row_shape() != rows;
+      }))
+    return std::nullopt;
+  std::vector<int> order(rows.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<Member> along(members.begin(), members.end());
+  std::ranges::stable_partition(order, [&](int dim) {
+    for (size_t k = 0; k < members.size(); ++k) along[k].row_axes = {members[k].row_axes[dim]};
+    return matching_row_axes(program, along, newcomer, rows[dim]).has_value();
+  });
+  return std::ranges::is_sorted(order) ? std::nullopt : std::optional(order);
+}
+
+void reorder_rows(std::span<Member> members, std::span<const int> order) {
+  for (Member& member : members) {
+    const std::vector<int> before = member.row_axes;
+    for (size_t k = 0; k < order.size(); ++k) member.row_axes[k] = before[order[k]];
+  }
 }
 
 }  // namespace tegula::passes

@@ -41,4 +41,12 @@ std::optional<std::vector<int>> matching_row_axes(const ir::Program& program,
                                                   std::span<const Member> members,
                                                   const Statement& newcomer, const ir::Expr& count);
 
+/// The positions of the members' row dims, with those first that `newcomer` could share, so that
+/// coarsening keeps them. Nothing if they are first already.
+std::optional<std::vector<int>> shared_rows_first(const ir::Program& program,
+                                                  std::span<const Member> members,
+                                                  const Statement& newcomer);
+/// Puts the row dims of each in that order.
+void reorder_rows(std::span<Member> members, std::span<const int> order);
+
 }  // namespace tegula::passes

@@ -137,6 +137,17 @@ TEST(Fuse, AColumnSumRidesOnTheRowsThatMakeItsTerms) {
   EXPECT_EQ(count_of(kernels[1]->body, is_exp), 0);
 }
 
+TEST(Fuse, RowsAreWhicheverDimsAllTheStatementsShare) {
+  const ir::Program program =
+      fused({{{16, 12, 1 << 16}}}, [](const Tensors& x) -> std::vector<Operand> {
+        const Tensor y = x[0] - mean(x[0], 0, true);
+        return {y / sum(y, 1, true)};
+      });
+  const ir::Block kernels = kernels_of(program);
+  ASSERT_EQ(kernels.size(), 1U);
+  EXPECT_EQ(kernels[0]->row_axes.back(), std::vector{2});
+}
+
 TEST(Fuse, AValueIsMadeBesideUsersWhoseRowsCutAcrossItsOperands) {
   const ir::Program program =
       fused({{{64, 1 << 17}}}, [](const Tensors& x) -> std::vector<Operand> {
