@@ -49,7 +49,7 @@ Knowledge without_constant_divisors(Knowledge knowledge) {
 }
 
 /// How the rows are gone through.
-enum class Walk : uint8_t { BandByBand, AllInOrder, AllOutOfOrder };
+enum class Walk : uint8_t { BandByBand, OneBand, AllAtOnce };
 
 class ColumnReduction {
  public:
@@ -101,7 +101,7 @@ class ColumnReduction {
   }
 
   /// Rows that are a block of columns lie apart, where the hardware's prefetcher loses them. Nor
-  /// does it follow dense ones that are taken out of order.
+  /// does it follow many dense ones that advance together.
   void prefetch_rows(Walk walk) {
     // On Zen 4, this and bands took a sum of 4099x1000 from 935 us to 140.
     constexpr int64_t kRowsAhead = 2, kNarrowRowBytes = 128;
@@ -109,7 +109,7 @@ class ColumnReduction {
       const std::optional<Expr> offset = contiguous_offset(c_.program, sweep_, *node);
       if (!offset || node->op != Op::Load || axes_.back().is_constant()) continue;
       const std::optional<Expr> step = slope(pieces_.restated(*offset), axes_.back());
-      if (!step || *step == 0 || (*step == width_ && walk != Walk::AllOutOfOrder)) continue;
+      if (!step || *step == 0 || (*step == width_ && walk != Walk::AllAtOnce)) continue;
       const int64_t bytes = c_.sizes().of(width_) * itemsize(node->dtype);
       Expr ahead = onward(*offset, itemsize(node->dtype));
       if (*step == width_ && bytes <= kShortRowBytes) {
@@ -154,20 +154,26 @@ class ColumnReduction {
     }
   }
 
-  /// Gives a vector of one row to each of the bands of that name. `find_rows` has it at `place`.
-  void add_turn(std::string_view name, std::string_view place, const VectorAccess& access,
-                Walk walk) {
+  /// The body for a vector of one row, which `find_rows` has at `place`.
+  void print_row(std::string_view place, const VectorAccess& access, Walk walk) {
     for (const auto& [quotient, symbol] : rows_.quotients)
       c_.out.line("const int64_t ", c_.print(symbol), " = ", c_.print(symbol), "_at[", place, "];");
     if (access.is_whole() || proves_nonnegative(c_.lanes() - 1 - width_)) prefetch_rows(walk);
     nodes_.print(body_.outside(), body_, loops_.any_vector());
     nodes_.print(body_.inside(), body_, access);
+  }
+
+  /// Gives that vector to each of the bands of that name.
+  void add_turn(std::string_view name, std::string_view place, const VectorAccess& access,
+                Walk walk) {
+    print_row(place, access, walk);
     totals_.each([&](size_t k, const Node& /*store*/, const Node& reduce) {
       c_.out.line(name, k, ".add(turn, ", nodes_.name(body_.chosen(reduce.operands[0])), ");");
     });
   }
 
   /// Up to `most` rows, as one band or as a band of bands of bands, so nothing waits in memory.
+  /// Integers need no bands, since they come out the same in any order.
   void reduce_in_registers(int64_t most) {
     const bool is_nested = most > kBandTurns;
     const std::string length = c_.print(length_);
@@ -178,7 +184,7 @@ class ColumnReduction {
       c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 4 : 1);
       c_.out.block("for (int turn = 0; turn < kBandTurns; ++turn)", [&] {
         c_.out.line("const int64_t ", row_, " = ", top, " + gap * turn;");
-        add_turn("few", row_, access, is_nested ? Walk::AllOutOfOrder : Walk::AllInOrder);
+        add_turn("few", row_, access, is_nested ? Walk::AllAtOnce : Walk::OneBand);
         c_.out.line("if (", row_, " + gap >= ", length, ") break;");
       });
     };
@@ -193,8 +199,27 @@ class ColumnReduction {
         totals_.line("all#.add(some#.total());");
       });
     };
+    const auto add_in_order = [&](const VectorAccess& access) {
+      totals_.declare("EvenLanes", "all");
+      c_.out.line("#pragma GCC unroll ", vector_cost(sweep_) <= kShortBody ? 2 : 1);
+      c_.out.block(text("for (int64_t turn = 0; turn < ", length, "; ++turn)"), [&] {
+        c_.out.line("const int64_t ", row_, " = turn;");
+        print_row("turn", access, Walk::AllAtOnce);
+        totals_.each([&](size_t k, const Node& /*store*/, const Node& reduce) {
+          c_.out.line("all", k, ".add(", nodes_.name(body_.chosen(reduce.operands[0])), ");");
+        });
+      });
+    };
+    const bool has_floats = std::ranges::any_of(
+        body_.totals(), [](const Node* store) { return is_float(store->operands[0]->dtype); });
     each_column([&](const VectorAccess& access) {
-      is_nested ? add_all_bands(access) : add_band("0", access);
+      if (!is_nested) {
+        add_band("0", access);
+      } else if (has_floats) {
+        add_all_bands(access);
+      } else {
+        add_in_order(access);
+      }
       totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
         nodes_.store(root, body_, access, text(is_nested ? "all" : "few", k, ".total()"));
       });

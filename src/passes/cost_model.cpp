@@ -171,10 +171,16 @@ class Estimator {
     return facts_.shape[dim].is_constant() || box_[dim] < facts_.rows[dim];
   }
 
+  /// Whether it has all of that dim in every call, without which no other dim can continue it.
+  bool is_whole(size_t dim) const {
+    return dim >= box_.size() || schedule_.blocks[dim] == facts_.shape[dim];
+  }
+
   Run run_along(const Part& part, const std::vector<double>& tile, size_t lanes) const {
     const size_t kept = tile.size() - (part.reduces ? 1 : 0);
     Run run{tile[lanes]};
     for (size_t dim = lanes; lanes < kept && dim-- > 0; run.length *= tile[dim]) {
+      if (tile[dim] > 1 && !is_whole(dim + 1)) return run;
       const bool is_short = !part.reduces && !part.routine && run.length < rates_.short_run;
       double shuffled = 0;
       for (const Flow& flow : tile[dim] == 1 ? std::span<const Flow>() : part.flows) {
@@ -349,13 +355,14 @@ double access_instructions(const Stride& stride, double length, const Target& ta
       stride.is_indexed ? rates.jump_ns[1] : (spacing - itemsize(float32)) * rates.byte_ns[1];
   const bool is_far = spacing * length > static_cast<double>(target.machine.own_cache_bytes);
   const double wasted = is_far ? lanes * wasted_ns / rates.instruction_ns : 0;
-  if (stride.is_indexed) return rates.by_lane + wasted;
+  const bool lie_far = stride.step >= rates.short_run && stride.is_scattered == stride.is_indexed;
+  const double by_lane = lie_far ? rates.by_far_lane : rates.by_lane;
+  if (stride.is_indexed) return by_lane + wasted;
   // A vector that spans several runs is put together from each.
   const double runs = std::max(lanes / stride.run, 1.0);
   if (stride.divides() && runs > 1)
     return runs * (stride.is_constant ? rates.shuffle : rates.division);
   if (stride.step <= 1) return stride.divides() ? rates.shuffle : 0;
-  const double by_lane = stride.step >= rates.short_run ? rates.by_far_lane : rates.by_lane;
   return std::min(stride.is_constant ? rates.shuffle * stride.step : INFINITY, by_lane) + wasted;
 }
 

@@ -161,6 +161,14 @@ Crossings crossing_accesses(const Program& program, const Block& block, const Ti
   Crossings crossings;
   std::vector<Directed> free = accesses;
   std::erase_if(free, [&](const Directed& access) { return access.dim < dims.first_free; });
+  const auto extent = [&](const Expr& e) { return calls.front().extent(e); };
+  // Series of a few elements are scanned side by side, if any data lie so.
+  const auto is_short_series = [&](const Directed& access) {
+    return access.from_end() == -1 && extent(access.node->shape.back()) < rates.short_run;
+  };
+  if (std::ranges::count(block, Op::Scan, &Node::op) > 0 &&
+      !std::ranges::all_of(free, is_short_series))
+    std::erase_if(free, is_short_series);
   const bool works_along_rows =
       !dims.unflattened.empty() || (std::ranges::any_of(block, &Node::mixes_elements) &&
                                     std::ranges::count(free, -1, &Directed::from_end) > 0);
@@ -177,7 +185,6 @@ Crossings crossing_accesses(const Program& program, const Block& block, const Ti
     crossings.working_dim =
         main_direction(program, largest, sizes).value_or(0) - static_cast<int>(shape.size());
   } else if (dims.unflattened.empty() && std::ranges::none_of(block, &Node::takes_whole_rows)) {
-    const auto extent = [&](const Expr& e) { return calls.front().extent(e); };
     for (const Directed& access : accesses) {
       const Shape& shape = access.node->shape;
       if (access.dim >= dims.first_free || dims.first_free >= std::ssize(shape)) continue;
