@@ -75,19 +75,23 @@ void plan_prefetches(const Program& program, const Block& block, const LoopNest&
   }
 }
 
-/// For a block of columns, whose rows lie apart.
-void plan_row_prefetches(const Program& program, const Block& block, MemoryHints& hints) {
-  constexpr int64_t kRowsAhead = 8;
+/// For a block of columns, whose rows lie apart. With few of them, most rows ahead would be past
+/// the last, so each prefetches along itself.
+void plan_row_prefetches(const Program& program, const Block& block, const Sizes& sizes,
+                         MemoryHints& hints) {
+  constexpr int64_t kRowsAhead = 8, kBytesAhead = 512;
   for (const Node* sweep : block) {
-    if (sweep->op == Op::When) plan_row_prefetches(program, sweep->body, hints);
+    if (sweep->op == Op::When) plan_row_prefetches(program, sweep->body, sizes, hints);
     if (sweep->op != Op::Sweep || sweep->shape.size() != 2 || !takes_prefetches(program, *sweep))
       continue;
     const Expr row = axes_of(sweep->shape)[0];
     for (const Node* node : sweep->body) {
       const std::optional<Expr> offset = contiguous_offset(program, *sweep, *node);
-      if (offset && !row.is_constant() && depends_on(*offset, row))
-        hints.prefetches[sweep].push_back(
-            {node->buffer, substitute(*offset, row, row + kRowsAhead), 1});
+      if (!offset || row.is_constant() || !depends_on(*offset, row)) continue;
+      const Expr ahead = sizes.of(sweep->shape[0]) <= 2 * kRowsAhead
+                             ? *offset + kBytesAhead / itemsize(node->dtype)
+                             : substitute(*offset, row, row + kRowsAhead);
+      hints.prefetches[sweep].push_back({node->buffer, ahead, 1});
     }
   }
 }
@@ -173,7 +177,7 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel,
     return node.op == Op::Matmul || (node.op == Op::Sweep && reduces_columns(node));
   };
   if (any_node(parallel.body, takes_columns)) {
-    plan_row_prefetches(program, parallel.body, hints);
+    plan_row_prefetches(program, parallel.body, parallel.note->sizes[0], hints);
   } else {
     plan_prefetches(program, parallel.body, LoopNest().inside(parallel), false, hints);
   }

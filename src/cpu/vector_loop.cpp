@@ -1,6 +1,7 @@
 #include "cpu/vector_loop.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <numeric>
 
@@ -141,6 +142,13 @@ class Planner {
     return phases;
   }
 
+  /// Whether dividing for each vector beats starting a stretch. On Zen 3, a sum in pieces of 88
+  /// took three times as long that way, and one in pieces of 16 half as long.
+  bool is_cheaper_to_divide(const Expr& divisor) const {
+    const auto value = static_cast<uint64_t>(divisor.constant().value_or(INT64_MAX));
+    return value / lanes_ < (std::has_single_bit(value) ? 8 : 4);
+  }
+
   /// The quotients that stand still for a vector or more, where knowing that saves work.
   void choose_quotients(VectorLoop& loop, Knowledge& knowledge) {
     for (const Expr& quotient : quotients_) {
@@ -154,7 +162,7 @@ class Planner {
       const int64_t rise = slope(dividend, coordinate_).value_or(0).constant().value_or(0);
       if (rise <= 0 || depends_on(divisor, coordinate_) ||
           divisor.constant().value_or(INT64_MAX) / rise < lanes_ ||
-          (divisor.is_constant() && is_uniform(quotient) &&
+          (is_cheaper_to_divide(divisor) && is_uniform(quotient) &&
            std::ranges::none_of(conditions_, tests_it)))
         continue;
       loop.quotients.push_back({quotient, dividend, new_symbol_()});

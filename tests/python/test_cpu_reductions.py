@@ -83,7 +83,7 @@ def test_columns_that_span_two_dims_of_run_time_sizes(first):
 
 
 @pytest.mark.parametrize("dynamic", [None, True])
-@pytest.mark.parametrize("piece", [6, 25])
+@pytest.mark.parametrize("piece", [6, 25, 80])
 def test_rows_in_short_pieces(piece, dynamic):
     total = tg.jit(lambda x, scale: (x * scale).sum((0, 2)), dynamic=dynamic)
     for batch, channels in ((150, 300), (1, 5), (31, 2)):
