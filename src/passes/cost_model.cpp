@@ -149,9 +149,11 @@ class Estimator {
       // A line is read before it is written.
       const double trips = flow.writes && !is_near ? 2 : 1;
       ns += reach.runs * reach.run_bytes * trips * at_level(rates_.byte_ns, in_use);
-      if (reach.runs > 1 && !flow.is_internal) ns += reach.runs * at_level(rates_.jump_ns, in_use);
+      const double at_once = flow.picks_elements() ? rates_.picks_at_once : 1;
+      if (reach.runs > 1 && !flow.is_internal)
+        ns += reach.runs / at_once * at_level(rates_.jump_ns, in_use);
       if (flow.picks_elements()) {
-        ns += product_of(tile) / rates_.picks_at_once *
+        ns += product_of(tile) / at_once *
               (at_level(rates_.jump_ns, reach.runs * reach.run_bytes) - rates_.jump_ns[0]);
       }
     }
