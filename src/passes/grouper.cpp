@@ -345,8 +345,10 @@ class Grouper {
       const double joined_ns = model_.best_ns(surveyor_, members);
       fit.ns = joined_ns;
       fit.added_ns = joined_ns - ns_of(fit.group);
+      // Other rows may keep later statements out, so they must pay at once.
+      const double ratio = fit.row_order.empty() ? ratio_ : budget_.tie;
       // Sharing no data, a statement has only its launch to gain.
-      return fit.saved_elements > 0 ? joined_ns <= (ns_of(fit.group) + apart.added_ns) * ratio_
+      return fit.saved_elements > 0 ? joined_ns <= (ns_of(fit.group) + apart.added_ns) * ratio
                                     : fit.added_ns <= apart.added_ns * budget_.tie;
     };
     for (const auto& [saved, group] : by_saving) {

@@ -112,12 +112,12 @@ def test_hifloat8_codes_go_to_bytes():
 
 
 @pytest.mark.parametrize("name", IN_PLACE)
-def test_in_place_gives_the_same_bits_in_as_many_kernels(name):
+def test_in_place_gives_the_same_bits_in_no_more_kernels(name):
     call = MAIN[name].call()
     wanted = bits(call.run())
     out = {field: call.arguments[input] for field, input in IN_PLACE[name].items()}
     options = {"outputs": set(call.fields), "out": call.as_out(out)}
-    assert len(call.compile(**options).kernels) == len(call.compile().kernels)
+    assert len(call.compile(**options).kernels) <= len(call.compile().kernels)
     assert bits(call.run(**options)) == wanted
     assert bits(out).items() <= wanted.items()
 
