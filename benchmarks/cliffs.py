@@ -12,7 +12,7 @@ from fusions import Fusion
 from harness import duration, print_table, race, ratio
 from peers import Times, inductor
 
-COUNT, ROUNDS, SHOWN = 100, 5, 8
+COUNT, ROUNDS, SHOWN = 100, 9, 8
 
 
 def measure(fusion: Fusion) -> Times:
@@ -35,7 +35,7 @@ def measure(fusion: Fusion) -> Times:
 
 
 def cliffs() -> None:
-    first = int(os.environ.get("FIRST_SEED", "2100"))
+    first = int(os.environ.get("FIRST_SEED", "3500"))
     fusions = {seed: Fusion(seed) for seed in range(first, first + COUNT)}
     times = {seed: measure(fusion) for seed, fusion in fusions.items()}
     rows = [

@@ -16,14 +16,27 @@ bool is_positive(const Expr& e) {
          !varies_in_kernel(e);
 }
 
+/// For what is left of a block that follows run-time sizes, or that times the dims joined to it.
+/// Such a block is mostly far below its constant bound.
+std::optional<Expr> capacity_by_block(const Expr& extent) {
+  if (extent.terms().empty()) return std::nullopt;
+  for (const AtomRef& factor : extent.terms()[0].factors) {
+    const auto block = std::ranges::find_if(factor->operands, is_positive);
+    if (factor->kind != Atom::Kind::Min || block == factor->operands.end()) continue;
+    const Expr rows(factor);
+    const Expr each = substitute(extent, [&](const Atom& atom) {
+      return Expr(atom) == rows ? std::optional<Expr>(1) : std::nullopt;
+    });
+    if (each * rows == extent && !varies_in_kernel(each) && proves_nonnegative(each))
+      return each * *block;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Expr capacity_of(const Expr& extent) {
-  // A block that follows run-time sizes is mostly far below its constant bound.
-  if (const Atom* atom = extent.atom(); atom != nullptr && atom->kind == Atom::Kind::Min) {
-    const auto block = std::ranges::find_if(atom->operands, is_positive);
-    if (block != atom->operands.end()) return *block;
-  }
+  if (const std::optional<Expr> capacity = capacity_by_block(extent)) return *capacity;
   const std::optional<Expr> bound = upper_bound(extent);
   // A matmul is not cut where the prover finds it small, as in `n % 16`, so its capacity must then
   // be a constant.

@@ -300,6 +300,15 @@ def test_a_temporary_whose_size_comes_from_data_needs_no_workspace(tmp_path):
     assert total == sum(range(25_001))
 
 
+def test_scratch_follows_a_block_of_run_time_size_that_is_joined_to_its_rows(tmp_path):
+    x = random(15, 303, 1024).transpose(2, 0, 1)
+    centred = tg.jit(lambda x: (x.mean(1) - x.mean(1).mean(0)).T)
+    centred.compile(x).export(tmp_path)
+    assert plan_export(tmp_path, x).workspace_bytes < x.nbytes
+    means = x.mean(1, np.float64)
+    np.testing.assert_allclose(centred(x), (means - means.mean(0)).T, atol=1e-5)
+
+
 @pytest.mark.skipif(ON_REAL_GPU, reason="needs the mock driver")
 def test_a_gpu_run_only_launches_on_the_callers_stream(tmp_path):
     x = random(3000, 6)
