@@ -6,6 +6,7 @@
 #pragma once
 
 #include "convert.h"
+#include "gather.h"
 #include "load_store.h"
 
 namespace tegula::simd {
@@ -36,43 +37,30 @@ TEGULA_OUTLINE void update_element(T* p, Bits<T> newcomer) {
   }
 }
 
+// The same for a place that no other thread comes to.
+template <class By, class T>
+TEGULA_INLINE void join_element(T* p, Bits<T> newcomer) {
+  write(p, joined_bits<By, T>(newcomer, read<Bits<T>>(p)));
+}
+
 }  // namespace detail
 
 // The first `count` lanes, in order, into address_of(lane). A null address skips its lane.
 template <class By, class T, class AddressOf>
 TEGULA_INLINE void atomic_scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
-  using namespace detail;
-  Bits<T> lanes[kLanes];
-  write_all(lanes, Storage<T>::pack(x));
-#pragma GCC unroll 1
-  for (int64_t i = 0; i < count; ++i) {
-    if (T* p = address_of(i)) update_element<By>(p, lanes[i]);
-  }
+  detail::put_each<T, detail::update_element<By, T>>(x, count, address_of);
 }
 
 // The same for places that no other thread comes to.
 template <class By, class T, class AddressOf>
 TEGULA_INLINE void join_into(detail::Register<T> x, int64_t count, AddressOf address_of) {
-  using namespace detail;
-  Bits<T> lanes[kLanes];
-  write_all(lanes, Storage<T>::pack(x));
-#pragma GCC unroll 1
-  for (int64_t i = 0; i < count; ++i) {
-    if (T* p = address_of(i)) write(p, joined_bits<By, T>(lanes[i], read<Bits<T>>(p)));
-  }
+  detail::put_each<T, detail::join_element<By, T>>(x, count, address_of);
 }
 
 // The same where no address is null.
 template <int Count, class By, class T, class AddressOf>
 TEGULA_INLINE void join_into_first(detail::Register<T> x, AddressOf address_of) {
-  using namespace detail;
-  Bits<T> lanes[kLanes];
-  write_all(lanes, Storage<T>::pack(x));
-#pragma GCC unroll 16
-  for (int i = 0; i < Count; ++i) {
-    T* const p = address_of(i);
-    write(p, joined_bits<By, T>(lanes[i], read<Bits<T>>(p)));
-  }
+  detail::put_first<Count, T, detail::join_element<By, T>>(x, address_of);
 }
 
 // The first `count` lanes, in order, into p[lane * step].

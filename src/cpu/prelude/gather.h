@@ -50,6 +50,32 @@ TEGULA_OUTLINE Image<B> read_or_zero(const void* const* addresses) {
   return read_each<B, kLanes>([&](int lane) { return addresses[lane] ? addresses[lane] : &kZero; });
 }
 
+// Calls Put(address_of(lane), its bits) for the first `count` lanes, in order. A null address skips
+// its lane.
+template <class T, auto Put, class AddressOf>
+TEGULA_INLINE void put_each(Register<T> x, int64_t count, AddressOf address_of) {
+  Bits<T> lanes[kLanes];
+  write_all(lanes, Storage<T>::pack(x));
+#pragma GCC unroll 1
+  for (int64_t i = 0; i < count; ++i) {
+    if (T* p = address_of(i)) Put(p, lanes[i]);
+  }
+}
+
+// The same where no address is null.
+template <int Count, class T, auto Put, class AddressOf>
+TEGULA_INLINE void put_first(Register<T> x, AddressOf address_of) {
+  Bits<T> lanes[kLanes];
+  write_all(lanes, Storage<T>::pack(x));
+#pragma GCC unroll 16
+  for (int i = 0; i < Count; ++i) Put(address_of(i), lanes[i]);
+}
+
+template <class T>
+TEGULA_INLINE void replace_element(T* p, Bits<T> newcomer) {
+  write(p, newcomer);
+}
+
 }  // namespace detail
 
 // The first `Count` lanes, from address_of(lane). The others are copies.
@@ -70,21 +96,13 @@ TEGULA_INLINE detail::Register<T> gather(int64_t count, AddressOf address_of) {
 // The first `count` lanes, in order, to address_of(lane). A null address skips its lane.
 template <class T, class AddressOf>
 TEGULA_INLINE void scatter(detail::Register<T> x, int64_t count, AddressOf address_of) {
-  detail::Bits<T> lanes[kLanes];
-  detail::write_all(lanes, detail::Storage<T>::pack(x));
-#pragma GCC unroll 1
-  for (int64_t i = 0; i < count; ++i) {
-    if (T* p = address_of(i)) detail::write(p, lanes[i]);
-  }
+  detail::put_each<T, detail::replace_element<T>>(x, count, address_of);
 }
 
 // The same where no address is null.
 template <int Count, class T, class AddressOf>
 TEGULA_INLINE void scatter_first(detail::Register<T> x, AddressOf address_of) {
-  detail::Bits<T> lanes[kLanes];
-  detail::write_all(lanes, detail::Storage<T>::pack(x));
-#pragma GCC unroll 16
-  for (int i = 0; i < Count; ++i) detail::write(address_of(i), lanes[i]);
+  detail::put_first<Count, T, detail::replace_element<T>>(x, address_of);
 }
 
 // Lane i is value_of(i).
