@@ -27,6 +27,7 @@ import rows  # noqa: E402
 import scaling  # noqa: E402
 import sweep  # noqa: E402
 import tegula as tg  # noqa: E402
+import threads  # noqa: E402
 import workloads  # noqa: E402
 from harness import duration, print_table, race, ratio  # noqa: E402
 from peers import Data, inductor  # noqa: E402
@@ -130,7 +131,7 @@ def main() -> None:
     fusions = [rows.add_rms_quant, rows.softmax, rows.row_family, layouts.layouts, cliffs.cliffs]
     matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
     calls = [warm_call, first_call, *models.BENCHMARKS, device]
-    sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling]
+    sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling, threads.thread_scaling]
     harness.run_chosen(
         [*fusions, *matrices, *calls, *sizes],
         {name: rows.family_member(name) for name in rows.FAMILY}

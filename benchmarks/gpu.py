@@ -1,62 +1,97 @@
-"""The GPU benchmarks, in bf16, printed as Markdown. Name some of them to run only those."""
+"""The GPU benchmarks, printed as Markdown. Name some of them to run only those."""
 
+import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import torch
+from torch.nn import functional
+from torch.nn.attention import SDPBackend
 
 import harness
+import layouts
+import models
 import norms
 import products
 import quantize
 import selection
 import workloads
-from harness import duration, print_table, verdict
-from peers import Data, Shape, Workload, compare
+from harness import duration, print_table, ratio
+from peers import Data, Shape, Tensor, Workload, compare
 
-HEADER = ["Shape", "Tegula", "Eager", "Inductor", "Copy", "Share of ceiling"]
 DATA = Data(device="cuda")
+MAIN_SHAPE = (16384, 4096)
+# The last shape of each is odd.
+ROWS: dict[str, tuple[Workload, Sequence[Shape]]] = {
+    "add_rms_quant": (workloads.ADD_RMS_QUANT, [MAIN_SHAPE, (20011, 3000)]),
+    "add_rms_norm": (norms.ADD_RMS_NORM, [MAIN_SHAPE, (9001, 7168)]),
+    "layer_norm": (norms.LAYER_NORM, [MAIN_SHAPE, (70001, 768)]),
+    "softmax": (workloads.SOFTMAX, [MAIN_SHAPE, (8192, 16384), (1024, 131072), (2003, 50257)]),
+    "rms_norm_backward": (norms.RMS_NORM_BACKWARD, [MAIN_SHAPE, (8192, 16384), (30011, 2304)]),
+    "group_norm": (norms.GROUP_NORM, [(64, 512, 64, 64), (50, 320, 60, 60)]),
+    "mx_quantize": (quantize.MX_QUANTIZE, [MAIN_SHAPE, (20011, 2880)]),
+    "top_8": (selection.TOP_8, [(65536, 256), (100003, 160)]),
+}
 
 
-def table(workload: Workload, targets: Mapping[Shape, float]) -> None:
-    rows = []
-    for shape, target in targets.items():
-        times = compare(workload, shape, DATA)
-        share = verdict(times.copy / times.ours, target)
-        rows.append(["x".join(map(str, shape)), *map(duration, times), share])
-    print_table(workload.title, HEADER, rows)
+def row_table(names: Sequence[str]) -> None:
+    lines = []
+    for workload, shapes in (ROWS[name] for name in names):
+        for shape in shapes:
+            times = compare(workload, shape, DATA)
+            shares = [f"{times.copy / each:.2f}" for each in times[:3]]
+            case = [workload.title, "x".join(map(str, shape))]
+            lines.append([*case, duration(times.ours), *shares, ratio(times.speed_up)])
+    header = ["Workload", "Shape", "Time", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
+    print_table("Rows in bf16, as shares of the ceiling", header, lines)
 
 
-def add_rms_norm() -> None:
-    table(norms.ADD_RMS_NORM, {(16384, 4096): 0.95})
+def rows() -> None:
+    row_table(list(ROWS))
 
 
-def add_rms_quant() -> None:
-    table(workloads.ADD_RMS_QUANT, {(16384, 4096): 0.95})
+def other_layouts() -> None:
+    layouts.table(list(layouts.CASES), "cuda")
 
 
-def layer_norm() -> None:
-    table(norms.LAYER_NORM, {(16384, 4096): 0.92})
+def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.gelu(functional.linear(x, weight, bias))
 
 
-def rms_norm_backward() -> None:
-    table(norms.RMS_NORM_BACKWARD, {(16384, 4096): 0.85, (8192, 16384): 0.85})
+def linear_gelu_fp8(x: Tensor, weight: Tensor, bias: Tensor, scale: Tensor) -> Tensor:
+    return functional.gelu(torch._scaled_mm(x, weight.T, scale, scale, bias, out_dtype=bias.dtype))
 
 
-def group_norm() -> None:
-    table(norms.GROUP_NORM, {(64, 512, 64, 64): 0.8})
+def linear_arguments(shape: Shape, data: Data) -> list[Tensor]:
+    x, weight, bias = data(shape, (shape[1], shape[1]), shape[1:])
+    return [x, weight / shape[1] ** 0.5, bias]
 
 
-def softmax() -> None:
-    table(workloads.SOFTMAX, {(16384, 4096): 0.9, (8192, 16384): 0.9, (1024, 131072): 0.8})
+def fp8_arguments(shape: Shape, data: Data) -> list[Tensor]:
+    x, weight, bias = data(shape, (shape[1], shape[1]), shape[1:])
+    codes = [each.to(torch.float8_e4m3fn) for each in (x, weight)]
+    return [*codes, bias, torch.tensor(shape[1] ** -0.25)]
 
 
-def mx_quantize() -> None:
-    table(quantize.MX_QUANTIZE, {(16384, 4096): 0.93})
+def check_linear(arguments: list[Tensor], result: Tensor) -> None:
+    x, weight, bias, *scale = (each.double() for each in arguments)
+    expected = linear_gelu(x * scale[0] ** 2 if scale else x, weight, bias)
+    torch.testing.assert_close(result.double(), expected, rtol=2e-2, atol=2e-2)
 
 
-def top_8() -> None:
-    table(selection.TOP_8, {(65536, 256): 0.2})
+def linear() -> None:
+    lines = []
+    for dtype, function, arguments, counts in (
+        ("bf16", linear_gelu, linear_arguments, (1, 16, 128, 4096)),
+        ("fp8", linear_gelu_fp8, fp8_arguments, (16, 4096)),
+    ):
+        ours = torch.compile(function, backend="tegula", dynamic=False)
+        workload = Workload("", ours, [function], arguments, check_linear)
+        for count in counts:
+            times = compare(workload, (count, 4096), DATA)
+            lines.append([dtype, str(count), *map(duration, times[:3]), ratio(times.speed_up)])
+    header = ["Dtype", "Rows", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
+    print_table("Linear layer of 4096x4096 with bias and GELU, by `torch.compile`", header, lines)
 
 
 def matmul() -> None:
@@ -64,19 +99,24 @@ def matmul() -> None:
 
 
 def attention() -> None:
-    title = "Tile attention against FlashAttention-2, 128 heads x 4096 x 128"
-    products.attention_table(title, (128, 4096, 128), torch.bfloat16, "cuda", 0.8)
+    title = "Tile attention in bf16, 128 heads x 4096 x 128"
+    peers = {"FlashAttention-2": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+    products.attention_table(title, (128, 4096, 128), torch.bfloat16, "cuda", None, peers)
 
 
 def convolution() -> None:
-    products.convolution_table("3x3 convolution", torch.bfloat16, "cuda", None)
+    products.convolution_table("3x3 convolution in bf16", torch.bfloat16, "cuda", None)
 
 
 def warm_call() -> None:
     times = compare(workloads.ADD_RMS_QUANT, (8, 4096), DATA)
-    row = [*map(duration, times[:3]), verdict(times.inductor / times.ours, 3, suffix="x")]
-    header = ["Tegula", "Eager", "Inductor", "Speed-up on Inductor"]
+    row = [*map(duration, times[:3]), ratio(times.speed_up)]
+    header = ["Tegula", "Eager", "Inductor", "Speed-up on best peer"]
     print_table("Warm call of add + RMS norm + dynamic int8, 8x4096", header, [row])
+
+
+def llama() -> None:
+    models.gpu_model_speed(list(models.STEPS))
 
 
 def main() -> None:
@@ -84,8 +124,11 @@ def main() -> None:
         sys.exit("PyTorch finds no GPU")
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
-    rows = [add_rms_norm, add_rms_quant, layer_norm, softmax, rms_norm_backward, group_norm]
-    harness.run_chosen([*rows, mx_quantize, top_8, matmul, attention, convolution, warm_call])
+    parts = {name: functools.partial(row_table, [name]) for name in ROWS}
+    parts |= {name: functools.partial(layouts.table, [name], "cuda") for name in layouts.CASES}
+    parts |= {step: functools.partial(models.gpu_model_speed, [step]) for step in models.STEPS}
+    everything = [rows, other_layouts, linear, matmul, attention, convolution, warm_call, llama]
+    harness.run_chosen(everything, parts)
 
 
 if __name__ == "__main__":

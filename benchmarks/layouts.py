@@ -148,12 +148,12 @@ CASES: dict[str, tuple[Workload, Sequence[Shape], Sequence[Data]]] = {
 }
 
 
-def table(names: Sequence[str]) -> None:
+def table(names: Sequence[str], device: str = "cpu") -> None:
     rows, speed_ups = [], []
     for workload, shapes, kinds in (CASES[name] for name in names):
         for shape in shapes:
             for data in kinds:
-                times = compare(workload, shape, data)
+                times = compare(workload, shape, data._replace(device=device))
                 speed_ups.append(times.speed_up)
                 case = f"{'x'.join(map(str, shape))}{', bf16' * (data == BF16)}"
                 rows.append(

@@ -1,21 +1,22 @@
 """Whole language models through `torch.compile`, against eager and Inductor."""
 
+import copy
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 import transformers
 
 import tegula.torch
-from harness import duration, print_table, race, verdict
+from harness import duration, print_table, race, ratio, verdict
 
-LENGTH = 128
+LENGTHS = {"cpu": 128, "cuda": 2048}
 MODELS = ("distilgpt2", "Llama")
 Step = Callable[[], torch.Tensor]
 
@@ -25,6 +26,12 @@ def build(name: str) -> Any:
     torch.manual_seed(0)
     if name == "distilgpt2":
         config = transformers.GPT2Config(n_layer=6)
+    elif name == "Wide Llama":
+        # Four of the layers of Llama 3.2 1B.
+        sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 4}
+        config = transformers.LlamaConfig(
+            vocab_size=128256, tie_word_embeddings=True, num_key_value_heads=8, **sizes
+        )
     else:
         # Six of the layers of SmolLM2-135M.
         sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 6}
@@ -35,19 +42,20 @@ def build(name: str) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
-def tokens_for(model: Any, length: int) -> torch.Tensor:
+def tokens_for(model: Any, length: int | None = None) -> torch.Tensor:
+    length = length or LENGTHS.get(model.device.type, LENGTHS["cpu"])
     seeded = torch.Generator().manual_seed(length)
     return torch.randint(model.config.vocab_size, (1, length), generator=seeded).to(model.device)
 
 
 def prefill(model: Any, run: Callable[..., Any]) -> Step:
-    tokens = tokens_for(model, LENGTH)
+    tokens = tokens_for(model)
     return torch.no_grad()(lambda: run(tokens).logits)
 
 
 def decode(model: Any, run: Callable[..., Any]) -> Step:
     with torch.no_grad():
-        cache = model(tokens_for(model, LENGTH)).past_key_values
+        cache = model(tokens_for(model)).past_key_values
     saved = [(layer.keys, layer.values) for layer in cache.layers]
     token = tokens_for(model, 1)
 
@@ -62,7 +70,7 @@ def decode(model: Any, run: Callable[..., Any]) -> Step:
 
 def train(model: Any, run: Callable[..., Any]) -> Step:
     """Forward and backward. An optimiser would add the same time to each."""
-    tokens = tokens_for(model, LENGTH)
+    tokens = tokens_for(model)
 
     def step() -> Any:
         model.zero_grad()
@@ -72,7 +80,7 @@ def train(model: Any, run: Callable[..., Any]) -> Step:
     return step
 
 
-STEPS = {"128-token prefill": prefill, "one-token decode": decode, "training step": train}
+STEPS = {"prefill": prefill, "decode": decode, "training": train}
 
 
 def step_on(backend: str, model: Any, step: str) -> Step:
@@ -80,24 +88,56 @@ def step_on(backend: str, model: Any, step: str) -> Step:
     return STEPS[step](model, run)
 
 
+def checked_steps(model: Any, step: str) -> dict[str, Step]:
+    torch.compiler.reset()
+    contenders = {each: step_on(each, model, step) for each in ("tegula", "eager", "inductor")}
+    expected = contenders["eager"]()
+    for contender in contenders.values():
+        assert (contender() - expected).abs().max() <= 1e-4 * expected.abs().max()
+    assert not tegula.torch.report(clear=True).fallbacks
+    return contenders
+
+
 def model_speed() -> None:
     rows = []
     for name in MODELS:
         model = build(name)
         for step in STEPS:
-            torch.compiler.reset()
-            contenders = {
-                each: step_on(each, model, step) for each in ("tegula", "eager", "inductor")
-            }
-            expected = contenders["eager"]()
-            for contender in contenders.values():
-                assert (contender() - expected).abs().max() <= 1e-4 * expected.abs().max()
-            assert not tegula.torch.report(clear=True).fallbacks
-            own, *peers = race(contenders).values()
-            ratio = verdict(min(peers) / own, 1, suffix="x")
-            rows.append([f"{name}, {step}", *map(duration, (own, *peers)), ratio])
+            own, *peers = race(checked_steps(model, step)).values()
+            speed_up = verdict(min(peers) / own, 1, suffix="x")
+            rows.append([f"{name}, {step}", *map(duration, (own, *peers)), speed_up])
     header = ["Case", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
     print_table("Models by `torch.compile`, f32", header, rows)
+
+
+def replayed_step(model: Any, step: str) -> Step:
+    """By Inductor with CUDA graphs."""
+    run = STEPS[step](model, torch.compile(model, mode="reduce-overhead", dynamic=False))
+
+    def replay() -> torch.Tensor:
+        torch.compiler.cudagraph_mark_step_begin()
+        return run()
+
+    return replay
+
+
+def gpu_model_speed(steps: Sequence[str]) -> None:
+    """Each result may be twice as far from the f32 model's as eager's is."""
+    with torch.device("cuda"):
+        model = build("Wide Llama").bfloat16()
+    rows = []
+    for step in steps:
+        torch.compiler.reset()
+        expected = step_on("eager", copy.deepcopy(model).float(), step)()
+        contenders = {each: step_on(each, model, step) for each in ("tegula", "eager", "inductor")}
+        contenders["replayed"] = replayed_step(model, step)
+        errors = {name: (run() - expected).norm() for name, run in contenders.items()}
+        assert all(error <= 2 * errors["eager"] for error in errors.values()), errors
+        assert not tegula.torch.report(clear=True).fallbacks
+        own, *peers = race(contenders, torch.cuda.synchronize).values()
+        rows.append([step, *map(duration, (own, *peers)), ratio(min(peers) / own)])
+    header = ["Step", "Tegula", "Eager", "Inductor", "With CUDA graphs", "Speed-up on best peer"]
+    print_table("Llama by `torch.compile`, bf16", header, rows)
 
 
 def seconds_in_backend(backend: str, name: str) -> list[float]:

@@ -80,7 +80,8 @@ def check_all(workload: Workload, arguments: list[Tensor], results: dict[str, An
 
 def compare(workload: Workload, shape: Shape, data: Data, rounds: int = harness.ROUNDS) -> Times:
     torch.compiler.reset()
-    arguments = workload.arguments(shape, data)
+    with torch.device(data.device):
+        arguments = workload.arguments(shape, data)
     functions = {"ours": workload.ours}
     for number, given in enumerate(workload.formulations):
         formulation = with_contiguous_results(given) if data.transposed else given

@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import harness
 import tegula as tg
@@ -122,32 +123,38 @@ def gpu_matmul() -> None:
     a, b = (random((4096, 4096), torch.bfloat16, "cuda") for _ in range(2))
     expected = a.double() @ b.double()
     rows = [
-        measure(case, functools.partial(ours, a, b), [lambda: a @ b], expected, 4096**3, target)
-        for case, ours, target in (("tile loops", tile_matmul, 0.6), ("`a @ b`", matmul, None))
+        measure(case, functools.partial(ours, a, b), [lambda: a @ b], expected, 4096**3, None)
+        for case, ours in (("tile loops", tile_matmul), ("`a @ b`", matmul))
     ]
-    print_table("Matmul, 4096x4096x4096", HEADER, rows)
+    print_table("Matmul in bf16, 4096x4096x4096", HEADER, rows)
 
 
 def attention_table(
-    title: str, shape: tuple[int, int, int], dtype: torch.dtype, device: str, target: float
+    title: str,
+    shape: tuple[int, int, int],
+    dtype: torch.dtype,
+    device: str,
+    target: float | None,
+    backends: Mapping[str, SDPBackend] = {"": SDPBackend.FLASH_ATTENTION},
 ) -> None:
     q, k, v = (random(shape, dtype, device) for _ in range(3))
     rows = []
     for causal in (False, True):
         peer = functools.partial(torch.nn.functional.scaled_dot_product_attention, is_causal=causal)
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        with sdpa_kernel(SDPBackend.MATH):
             heads = zip(q.double(), k.double(), v.double(), strict=True)
             expected = torch.stack([peer(*head) for head in heads])
-        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
-            row = measure(
-                "causal" if causal else "plain",
-                functools.partial(attention, q, k, v, causal),
-                [functools.partial(peer, q[None], k[None], v[None])],
-                expected,
-                math.prod(shape) * shape[1] * (1 if causal else 2),
-                target,
-            )
-        rows.append(row)
+        for name, backend in backends.items():
+            with sdpa_kernel(backend):
+                row = measure(
+                    ("causal" if causal else "plain") + (name and f", against {name}"),
+                    functools.partial(attention, q, k, v, causal),
+                    [functools.partial(peer, q[None], k[None], v[None])],
+                    expected,
+                    math.prod(shape) * shape[1] * (1 if causal else 2),
+                    target,
+                )
+            rows.append(row)
     print_table(title, HEADER, rows)
 
 
