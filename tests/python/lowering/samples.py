@@ -86,4 +86,5 @@ class Call:
         tensors = copies_of(self.tensors)
         with _Draws() as draws:
             self(*tensors)
-        return not draws.seen and not self._entry.has_nondeterministic_output
+        # PyTorch 2.11's entries lack the field.
+        return not draws.seen and not getattr(self._entry, "has_nondeterministic_output", False)

@@ -12,7 +12,7 @@ _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update
     _batch_norm_with_update_functional _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training batch_norm_backward dist elu
-    hardtanh lcm narrow_copy native_batch_norm native_layer_norm
+    hardtanh lcm linalg_vector_norm narrow_copy native_batch_norm native_layer_norm
     new_empty_strided permute_copy rrelu_with_noise_backward tril_indices triu_indices unbind_copy
     view_copy
 """.split()
