@@ -106,7 +106,11 @@ Part Surveyor::part_of(const Member& member, const std::vector<double>& rows) {
   double factor = 1;
   for (size_t dim = rows.size(); dim-- > 0 && !member.row_axes.empty(); factor *= rows[dim]) {
     const auto extent = [&] { return sizes_.extent(statement.kept()[*own]); };
-    for (; own + 1 != member.row_axes.rend() && factor >= extent(); ++own) factor /= extent();
+    // A dim that has one element in this call is still a dim, with a stride of its own.
+    const auto is_used_up = [&] {
+      return factor >= extent() && (rows[dim] > 1 || member.row_axes.rend() - own > int(dim) + 1);
+    };
+    for (; own + 1 != member.row_axes.rend() && is_used_up(); ++own) factor /= extent();
     own_dims[dim] = {*own, factor};
   }
   for (size_t k = 0; k < accesses.size(); ++k) {
