@@ -88,6 +88,8 @@ void drop_finished();
 
 /// A tg.DeviceArray for the legacy default stream.
 nb::object new_device_array(Device device, DType dtype, const Extents& extents, void*& data);
+/// Waits for the GPUs, and then lets go of all arrays that were kept for their work.
+void synchronize_and_release();
 bool is_device_array(nb::handle object);
 /// As `numpy::view_within`.
 nb::object device_view_within(nb::handle base, Array part);

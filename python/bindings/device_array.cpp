@@ -3,6 +3,8 @@
 #include "cuda/device.h"
 #include "dlpack.h"
 #include "runtime/arrays.h"
+#include "support/lasting.h"
+#include "tegula/runtime.h"
 
 namespace tegula::python {
 namespace {
@@ -13,14 +15,36 @@ struct DeviceArray {
   Array array;
 };
 
+/// Memory that consumers on other streams have given back. They do so as soon as their last use is
+/// queued, on a stream that they need not have named, so only a wait for the whole GPU clears it.
+struct Returned {
+  std::vector<std::shared_ptr<void>> blocks;
+  double bytes = 0;
+
+  auto take() {
+    bytes = 0;
+    return std::exchange(blocks, {});
+  }
+};
+/// Up to this much is not worth that wait.
+constexpr double kMostReturnedBytes = 64 << 20;
+
 template <typename Contents>
-nb::object capsule_of(const Array& shared) {
+nb::object capsule_of(const Array& shared, bool changes_stream) {
   struct Export {
     Array array;
+    bool may_be_in_use;
     Contents contents = {};
+
+    ~Export() {
+      if (!may_be_in_use) return;
+      const Lasting<Returned> returned;
+      returned->bytes += static_cast<double>(array.numel()) * itemsize(array.dtype);
+      returned->blocks.push_back(std::move(array.owner));
+    }
   };
   // Holding no Python object, it can be deleted from any thread.
-  auto* made = new Export{shared};
+  auto* made = new Export{shared, changes_stream};
   const Array& array = made->array;
   made->contents.tensor = {.data = array.data,
                            .device_type = dlpack::kCuda,
@@ -35,6 +59,7 @@ nb::object capsule_of(const Array& shared) {
     // A consumer renames the capsule when it takes over.
     if (PyCapsule_IsValid(self, Contents::kCapsuleName) == 0) return;
     auto* contents = static_cast<Contents*>(PyCapsule_GetPointer(self, Contents::kCapsuleName));
+    static_cast<Export*>(contents->context)->may_be_in_use = false;
     contents->deleter(contents);
   });
   if (capsule == nullptr) delete made;
@@ -52,14 +77,25 @@ nb::object export_array(const DeviceArray& self, nb::handle stream, nb::handle m
   const intptr_t consumer = stream.is_none() ? dlpack::kLegacyStream : nb::cast<intptr_t>(stream);
   if (consumer > dlpack::kLegacyStream)
     cuda::Event({self.array.device}).precede(reinterpret_cast<void*>(consumer));
+  const bool changes_stream = consumer != 0 && consumer != dlpack::kLegacyStream;
   return !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1
-             ? capsule_of<dlpack::Versioned>(self.array)
-             : capsule_of<dlpack::Managed>(self.array);
+             ? capsule_of<dlpack::Versioned>(self.array, changes_stream)
+             : capsule_of<dlpack::Managed>(self.array, changes_stream);
 }
 
 }  // namespace
 
+void synchronize_and_release() {
+  const auto blocks = Lasting<Returned>()->take();
+  {
+    const nb::gil_scoped_release unlocked;
+    synchronize();
+  }
+  dlpack::drop_finished();
+}
+
 nb::object new_device_array(Device device, DType dtype, const Extents& extents, void*& data) {
+  if (Lasting<Returned>()->bytes > kMostReturnedBytes) synchronize_and_release();
   Array array =
       allocate_array({device}, ir::bit_width(dtype) == 4 || dtype == hifloat8 ? uint8 : dtype,
                      extents.shape, extents.order);

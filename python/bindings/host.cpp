@@ -57,8 +57,8 @@ void PythonHost::finish(std::span<const ir::Result> results) {
     if (leaves_.framework() == Framework::Torch)
       Py_DECREF(std::exchange(output, torch::as_float4(output).release().ptr()));
   }
+  leaves_.hand_back(stream());
   if (leaves_.framework() != Framework::DLPack) return;
-  dlpack::hold(stream(), leaves_.take_copies());
   // Only now, so that the library's stream waits for the kernels.
   for (size_t i = 0; i < leaves_.arguments().arrays.size(); ++i) {
     if (!nb::hasattr(leaves_.array(i), "__array_namespace__")) continue;

@@ -123,14 +123,7 @@ void bind_runtime(nb::module_& module) {
       "get_num_threads", get_num_threads,
       "The count given to `set_num_threads`, or else OpenMP's default, which PyTorch shares.");
   module.def(
-      "synchronize",
-      [] {
-        {
-          const nb::gil_scoped_release unlocked;
-          synchronize();
-        }
-        dlpack::drop_finished();
-      },
+      "synchronize", synchronize_and_release,
       "Waits for all launched kernels, and raises the error of any check that failed on a GPU. CPU "
       "kernels finish before their call returns.");
   module.def("search_for_cuda_libraries", [](const nb::list& folders) {

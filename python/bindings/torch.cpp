@@ -15,7 +15,6 @@ struct ExchangeApi {
   const void* managed_to_object;
   /// Far cheaper than `__dlpack__`: no capsule, no allocation, no Python frame.
   int (*view_object)(void* object, dlpack::Tensor* out);
-  int (*current_work_stream)(int32_t device_type, int32_t device_id, void** stream);
 };
 
 nb::handle interned(const char* name) { return forever(checked(PyUnicode_InternFromString(name))); }
@@ -60,6 +59,8 @@ struct Torch {
   nb::handle forward_ad = forever(module.attr("autograd").attr("forward_ad"));
   nb::handle forward_ad_globals = forever(forward_ad.attr("__dict__"));
   nb::handle device = forever(module.attr("device"));
+  nb::handle native = forever(module.attr("_C"));
+  nb::handle raw_stream = interned("_cuda_getCurrentRawStream");
   nb::handle current_level = interned("_current_level");
   nb::handle storage_offset = interned("storage_offset");
   nb::handle strided_keywords = forever(
@@ -212,10 +213,11 @@ nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::ha
 }
 
 void* current_stream(Device device) {
-  void* stream = nullptr;
-  if (api->exchange->current_work_stream(dlpack::kCuda, device.cuda_index, &stream) != 0)
-    throw nb::python_error();
-  return stream;
+  // DLPack's own query gives null once another device has taken over `torch.accelerator`.
+  const nb::object index = nb::int_(device.cuda_index);
+  return PyLong_AsVoidPtr(
+      checked(PyObject_CallMethodOneArg(api->native.ptr(), api->raw_stream.ptr(), index.ptr()))
+          .ptr());
 }
 
 nb::object as_float4(nb::handle bytes) {

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "convert.h"
+#include "cuda/device.h"
 #include "support/hash.h"
 
 namespace tegula::python {
@@ -106,6 +107,22 @@ Stream Leaves::choose_stream() const {
     if (!torch::is_tensor(arrays_[i])) dlpack::share(arrays_[i], stream.handle);
   }
   return stream;
+}
+
+void Leaves::hand_back(const Stream& stream) {
+  if (!stream.device.is_cuda() || (!mixes_frameworks_ && framework_ != Framework::DLPack)) return;
+  bool has_unknown_producer = false;
+  std::optional<cuda::Event> done;
+  for (PyObject* array : arrays_.span()) {
+    if (torch::is_tensor(array)) continue;
+    const bool is_cupy = cupy::is_array(array);
+    has_unknown_producer |= !is_cupy;
+    void* const own = is_cupy ? cupy::current_stream(stream.device) : nullptr;
+    if (own == stream.handle) continue;
+    if (!done) done.emplace(stream);
+    done->precede(own);
+  }
+  if (has_unknown_producer) dlpack::hold(stream, std::move(copies_));
 }
 
 void Leaves::add(nb::handle object, bool is_size, int depth) {

@@ -40,8 +40,9 @@ class Leaves {
   Framework framework() const { return framework_; }
   /// The current stream of `framework()`, for which all the arrays are made ready.
   Stream choose_stream() const;
-  /// What keeps the arrays' memory alive, beside the arrays themselves.
-  std::forward_list<nb::object> take_copies() { return std::move(copies_); }
+  /// Once a call's work is queued on that stream: keeps the arrays' other libraries from reading,
+  /// writing or reusing their memory before it is done.
+  void hand_back(const Stream& stream);
 
   ~Leaves();
 

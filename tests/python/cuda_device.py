@@ -122,6 +122,13 @@ _open_capsule = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
 )
 
 
+def consume(capsule):
+    """Takes a capsule over as a consumer would, and gives it back at once."""
+    address = _open_capsule(capsule, _CAPSULE_NAME)
+    ctypes.pythonapi.PyCapsule_SetName(ctypes.py_object(capsule), None)
+    ctypes.CFUNCTYPE(None, c_void_p)(_Versioned.from_address(address).deleter)(address)
+
+
 class GpuArray:
     """A DLPack producer. Its capsules are valid for as long as it lives."""
 

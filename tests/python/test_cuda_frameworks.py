@@ -86,6 +86,34 @@ def test_cupy_with_torch(cupy, torch):
     assert bool((result == 2).all())
 
 
+def test_a_cupy_argument_outlives_a_kernel_on_pytorchs_stream(cupy, torch):
+    total, zeros = tg.jit(lambda a, b: a + b), torch.zeros(1 << 20, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # The first turn compiles, and fills the pools.
+        for cycles in (1, 200_000_000):
+            torch.cuda.synchronize()
+            torch.cuda._sleep(cycles)
+            result = total(zeros, cupy.ones(1 << 20, "float32"))
+            cupy.full(1 << 20, 7, "float32")
+        assert bool((result == 1).all())
+
+
+def test_jax_may_drop_a_result_that_it_has_yet_to_read(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    shift = tg.jit(lambda x, by: x + by)
+
+    @jax.jit
+    def read_late(matrix, y):
+        for _ in range(20):
+            matrix = jax.numpy.sin(matrix @ matrix)
+        return y + matrix.sum()
+
+    x, matrix = jax.numpy.zeros(1 << 22), jax.numpy.zeros((4096, 4096))
+    results = [read_late(matrix, shift(x, float(by))) for by in range(12)]
+    assert [set(np.asarray(result)[::1000]) for result in results] == [{by} for by in range(12)]
+
+
 def test_results_keep_their_order_in_each_library(cupy, torch):
     double = tg.jit(lambda x: x * 2, order="keep")
     x = cupy.arange(24, dtype="float32").reshape(2, 3, 4).transpose(2, 0, 1)
