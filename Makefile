@@ -63,16 +63,18 @@ bench: build
 # On a machine with a GPU. These install nothing, so they work offline: they use $(PYTHON) with the
 # packages that it has.
 GPU := PYTHONPATH="$(CURDIR)/build/gpu/site:$$PYTHONPATH" TEGULA_TEST_GPU=1
+GPU_TEST := $(PYTHON) -m pytest --quiet --numprocesses $(JOBS) --dist worksteal
 SCHEDULES := tests/python/test_cuda_schedules.py tests/python/test_cuda_tiles.py \
   -k "one_kernel or summation or backward or transpose or test_cuda_tiles"
 
 test-gpu: build/gpu/.installed
-	$(GPU) $(PYTHON) -m pytest --quiet -m cuda
-	$(GPU) $(PYTHON) -m pytest --quiet tests/python/device
+	$(GPU) OMP_WAIT_POLICY=passive $(GPU_TEST) -m cuda
+	$(GPU) OMP_WAIT_POLICY=passive $(GPU_TEST) tests/python/device
 
 sanitize-gpu: build/gpu/.installed
 	for tool in memcheck racecheck; do \
-	  $(GPU) compute-sanitizer --tool $$tool --error-exitcode 1 $(PYTHON) -m pytest --quiet $(SCHEDULES) || exit; \
+	  $(GPU) compute-sanitizer --tool $$tool --target-processes all --error-exitcode 1 \
+	    $(GPU_TEST) $(SCHEDULES) || exit; \
 	done
 
 bench-gpu: build/gpu/.installed

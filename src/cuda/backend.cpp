@@ -70,7 +70,6 @@ class CudaKernel final : public codegen::Kernel {
     if (self_check_ != nullptr) check_tensor_cores(*self_check_, launch.stream.device);
     const Gpu& on = gpu(launch.stream.device);
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
-    // The kernel's one parameter is a struct of these.
     SmallBuffer<int64_t, 384> words;
     for (const int64_t word :
          {launch.iterations, address(launch.workspace), scratch_pitch(launch),
@@ -79,13 +78,10 @@ class CudaKernel final : public codegen::Kernel {
     for (size_t i = 0; i < buffer_count_; ++i) words.append() = address(launch.buffers[i]);
     for (size_t i = 0; i < parameter_count_; ++i) words.append() = launch.parameters[i];
 
-    void* parameter = words.data();
     const ContextScope scope(on);
-    on.api.check(on.api.launch(cubin_->function(launch.stream.device, shared_bytes_),
-                               static_cast<unsigned>(block_count(launch, on.multiprocessors)), 1, 1,
-                               block_threads_, 1, 1, shared_bytes_, launch.stream.handle,
-                               &parameter, nullptr),
-                 "launch a kernel");
+    on.api.launch_with(cubin_->function(launch.stream.device, shared_bytes_),
+                       static_cast<unsigned>(block_count(launch, on.multiprocessors)),
+                       block_threads_, shared_bytes_, launch.stream.handle, words.span());
     launches_.note(launch.stream);
     return {};
   }
@@ -113,8 +109,7 @@ class CudaKernel final : public codegen::Kernel {
 class CudaBackend final : public codegen::Backend {
  public:
   explicit CudaBackend(Platform platform, std::optional<int> multiprocessors = {})
-      : Backend(target_for(machine_for(platform.architecture, multiprocessors))),
-        platform_(platform) {}
+      : Backend(target_for(platform.architecture, multiprocessors)), platform_(platform) {}
 
   std::string name() const override { return text("cuda (sm_", platform_.architecture, ")"); }
   ir::Program layout(const ir::Program& tiled) const override {

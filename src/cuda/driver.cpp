@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <array>
 #include <atomic>
 #include <mutex>
 
@@ -73,6 +74,9 @@ Driver load(void* library) {
   find("cuLaunchKernel", api.launch);
   find("cuMemHostAlloc", api.allocate_pinned);
   find("cuMemHostGetDevicePointer_v2", api.pinned_device_address);
+  find("cuDeviceGetDefaultMemPool", api.default_pool);
+  find("cuMemPoolGetAttribute", api.get_pool_attribute);
+  find("cuMemPoolSetAttribute", api.set_pool_attribute);
   find("cuMemAllocAsync", api.allocate_async);
   find("cuMemFreeAsync", api.free_async);
   find("cuMemcpyAsync", api.copy_async);
@@ -90,6 +94,19 @@ Driver load(void* library) {
 }
 
 }  // namespace
+
+void Driver::launch_with(void* function, unsigned blocks, unsigned threads, unsigned shared_bytes,
+                         void* stream, std::span<const int64_t> words) const {
+  // From cuda.h.
+  constexpr uintptr_t kBufferPointer = 1, kBufferSize = 2;
+  size_t bytes = words.size_bytes();
+  std::array<void*, 5> options = {reinterpret_cast<void*>(kBufferPointer),
+                                  const_cast<int64_t*>(words.data()),
+                                  reinterpret_cast<void*>(kBufferSize), &bytes, nullptr};
+  check(
+      launch(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, nullptr, options.data()),
+      "launch a kernel");
+}
 
 void Driver::raise(Status status, std::string_view action) const {
   const char* name = nullptr;

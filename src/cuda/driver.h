@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace tegula::cuda {
@@ -49,6 +51,9 @@ struct Driver {
                    void* stream, void** parameters, void** extra);
   Status (*allocate_pinned)(void** host, size_t bytes, unsigned flags);
   Status (*pinned_device_address)(void** device, void* host, unsigned flags);
+  Status (*default_pool)(void** pool, int device);
+  Status (*get_pool_attribute)(void* pool, int attribute, uint64_t* value);
+  Status (*set_pool_attribute)(void* pool, int attribute, const uint64_t* value);
   Status (*allocate_async)(void** device, size_t bytes, void* stream);
   Status (*free_async)(void* device, void* stream);
   Status (*copy_async)(void* to, const void* from, size_t bytes, void* stream);
@@ -57,6 +62,10 @@ struct Driver {
   int version;
   /// For `dlsym`.
   void* library;
+
+  /// `words` are the kernel's parameters, end to end. Throws if the launch is refused.
+  void launch_with(void* function, unsigned blocks, unsigned threads, unsigned shared_bytes,
+                   void* stream, std::span<const int64_t> words) const;
 
   /// Throws unless `status` is success. `action` follows "could not".
   void check(Status status, std::string_view action) const {

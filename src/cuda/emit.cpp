@@ -121,27 +121,23 @@ std::string head_of(const KernelContext& c, const KernelCode& code) {
   }
   if (!code.checks.empty())
     head.line("const int64_t fault_address = ", word(3), ", fault_base = ", word(4), ";");
-  size_t position = kFixedWords;
-  for (const int id : code.buffers) {
+  std::vector<std::string> signature = {text(code.block_threads), text(kFixedWords)};
+  for (size_t k = 0; k < code.buffers.size(); ++k) {
     // Without this promise no load may pass a store, and a thread has one load in flight at a time.
-    const bool is_alone =
-        std::ranges::count(code.buffers, c.program.buffers[id].alias_class,
-                           [&](int other) { return c.program.buffers[other].alias_class; }) == 1;
-    const std::string type = c.pointer_type(id);
-    const bool is_restricted = is_alone && type.starts_with("const");
-    head.line(type, is_restricted ? " __restrict__" : "", " const b", position - kFixedWords,
-              " = reinterpret_cast<", type, ">(", word(position), ");");
-    ++position;
+    // The compiler heeds it only on a kernel's own parameters.
+    const bool is_fixed = !is_written_in(c.program, c.parallel.body, code.buffers[k]);
+    signature.push_back(
+        text(c.pointer_type(code.buffers[k]), is_fixed ? " __restrict__" : "", " b", k));
   }
-  for (size_t k = 0; k < code.parameters.size(); ++k)
-    head.line("const int64_t p", k, " = ", word(position++), ";");
+  for (size_t k = 0; k < code.parameters.size(); ++k) signature.push_back(text("int64_t p", k));
   if (code.shared_bytes > 0) head.line("TEGULA_DYNAMIC_SHARED(shared, ", code.shared_bytes, ");");
   if (c.exchanges)
     head.line("TEGULA_SHARED(exchange, ", code.block_threads * itemsize(float64), ");");
-  head.line("const int thread = thread_index();");
+  // The remainder tells the compiler the range, which spares it signs and carries in every index.
+  head.line("const int thread = thread_index() % ", code.block_threads, "u;");
   if (const Fragments& fragments = c.schedule.fragments; !fragments.sweeps.empty())
     head.line("const Warps<", fragments.grid.down, ", ", fragments.grid.across, "> warps(thread);");
-  return text("TEGULA_KERNEL(", code.block_threads, ", ", position, ") {\n", head.str());
+  return text("TEGULA_KERNEL(", join(signature), ") {\n", head.str());
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 // From cuda.h.
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
 constexpr unsigned kPortable = 1, kDeviceMap = 2;
-constexpr int kRelaxedCapture = 2;
+constexpr int kRelaxedCapture = 2, kReleaseThreshold = 4;
 
 std::array<std::atomic<const Gpu*>, kMostGpus> gpus;
 std::mutex mutex;  // never reached in a forked child, which `driver()` refuses
@@ -35,12 +35,24 @@ Gpu describe(const Driver& api, Device device, int& handle) {
   return opened;
 }
 
+/// By default the driver's pool unmaps all its free memory at each wait, and mapping a workspace
+/// anew takes far longer than most kernels. A GPU with no pool still serves PyTorch's tensors.
+void keep_some_free_memory(const Driver& api, int handle) {
+  constexpr uint64_t kKeptBytes = uint64_t{256} << 20;
+  void* pool = nullptr;
+  uint64_t kept = 0;
+  if (api.default_pool(&pool, handle) == kSuccess &&
+      api.get_pool_attribute(pool, kReleaseThreshold, &kept) == kSuccess && kept < kKeptBytes)
+    api.set_pool_attribute(pool, kReleaseThreshold, &kKeptBytes);
+}
+
 Gpu open(const Driver& api, Device device) {
   int handle = 0;
   Gpu opened = describe(api, device, handle);
   api.check(api.retain_primary_context(&opened.context, handle), text("open ", device));
 
   const RelaxedScope scope(opened);
+  keep_some_free_memory(api, handle);
   for (MappedWord* word : {&opened.fault_word, &opened.self_check_word}) {
     void* memory = nullptr;
     api.check(api.allocate_pinned(&memory, sizeof(MappedWord::Memory), kPortable | kDeviceMap),

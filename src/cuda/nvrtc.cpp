@@ -74,6 +74,7 @@ std::string Nvrtc::adopt(void* library, Platform platform) {
   dlopen(builtins.c_str(), RTLD_NOW | RTLD_LOCAL);
   struct stat status{};
   stat(file.c_str(), &status);
+  has_cache_ = std::pair(major, minor) >= std::pair(12, 9);
   identity_ = text(name, ' ', status.st_size);
   return "";
 }
@@ -119,6 +120,8 @@ std::string Nvrtc::compile(const std::string& source, std::span<const PreludeFil
     names.push_back(header.name.data());
   }
   for (const std::string& flag : flags) options.push_back(flag.c_str());
+  // For its own cache it would start the driver, and a child forked later could not use CUDA.
+  if (has_cache_) options.push_back("--no-cache");
 
   void* program = nullptr;
   check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(),

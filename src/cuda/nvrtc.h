@@ -37,6 +37,7 @@ class Nvrtc {
   std::string adopt(void* library, Platform platform);
 
   std::string identity_;
+  bool has_cache_ = false;
   const char* (*error_string_)(int status);
   int (*create_)(void** program, const char* source, const char* name, int header_count,
                  const char* const* headers, const char* const* header_names);

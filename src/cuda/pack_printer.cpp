@@ -7,6 +7,16 @@ namespace tegula::cuda {
 using namespace codegen;
 using namespace ir;
 
+namespace {
+
+/// Whether a packed Store takes f32, and rounds it in pairs.
+bool rounds_pairs(const Node& store) {
+  return store.op == Op::Store && (store.dtype == float16 || store.dtype == bfloat16) &&
+         store.operands[0]->is(Primitive::Cast) && store.operands[0]->operands[0]->dtype == float32;
+}
+
+}  // namespace
+
 std::string combiner(const Node& node) { return text("by_", info(node.primitive).name); }
 
 std::string identity(const Node& reduce) {
@@ -29,6 +39,16 @@ void PackPrinter::for_each_total(const std::function<void(size_t, const Node&)>&
   for (size_t k = 0; k < totals_.size(); ++k) visit(k, *totals_[k]->operands[0]);
 }
 
+Expr PackPrinter::place_in_pack() const {
+  return axis(static_cast<int>(sweep_.shape.size()) + 1, layout_.size);
+}
+
+Expr PackPrinter::by_packs(const Expr& e) const {
+  const Expr pack =
+      axis(static_cast<int>(sweep_.shape.size()), ceil_div(sweep_.shape.back(), layout_.size));
+  return substitute(e, axes_of(sweep_.shape).back(), pack * layout_.size + place_in_pack());
+}
+
 /// Whether the access can be a whole aligned pack, given conditions that this notes.
 bool PackPrinter::moves_packs(const Node& node) {
   if (node.buffer < 0 || c_.schedule.is_in_registers(node.buffer) || !layout_.moves_together ||
@@ -46,11 +66,8 @@ bool PackPrinter::moves_packs(const Node& node) {
   Expr along = last;
   if (!is_linear(offset)) {
     // A blocked layout is contiguous only within its blocks, which may still hold whole packs.
-    const int rank = static_cast<int>(sweep_.shape.size());
-    along = axis(rank + 1, layout_.size);
-    offset =
-        substitute(offset, last,
-                   axis(rank, ceil_div(sweep_.shape.back(), layout_.size)) * layout_.size + along);
+    along = place_in_pack();
+    offset = by_packs(offset);
   }
   if (slope(offset, along) != 1) return false;
   const int bytes = std::min(16, layout_.size * itemsize(node.dtype));
@@ -76,7 +93,12 @@ std::string PackPrinter::at(const Node& node, const Expr& e, const std::string& 
   std::map<int, std::string> names = {{last, k == "0" ? "first" : text("(first + ", k, ")")}};
   for (size_t i = 0; i < node.indices().size(); ++i)
     names[indexed_axis(i).atom()->id] = name(node.indices()[i]);
-  return c_.names.expr(e, names);
+  const Expr along = axes_of(sweep_.shape).back();
+  if (along.is_constant() || slope(e, along)) return c_.names.expr(e, names);
+  // A quotient that is the same throughout the pack then loses its `k`, and is loaded once.
+  names[last + 1] = text("floor_div(first, ", layout_.size, ")");
+  names[last + 2] = k;
+  return c_.names.expr(by_packs(e), names);
 }
 
 std::string PackPrinter::address(const Node& access, const std::string& k) {
@@ -127,8 +149,10 @@ void PackPrinter::print_effect(const Node& node) {
   }
   std::string guard = layout_.is_writer.empty() ? "" : text("if (", layout_.is_writer, ") ");
   if (!node.indices().empty()) guard += text("if (", holds(node, "k"), ") ");
-  if (packed_.contains(&node))
-    guard = text("if (kPacked) ", name(&node), "_pack[k] = ", value, "; else ");
+  if (packed_.contains(&node)) {
+    guard = text("if (kPacked) ", name(&node),
+                 "_pack[k] = ", rounds_pairs(node) ? name(operand->operands[0]) : value, "; else ");
+  }
   c_.out.line(guard, node.op == Op::Atomic ? text("atomic<", combiner(node), ">(") : "store(",
               address(node, "k"), ", ", value, ");");
 }
@@ -137,7 +161,8 @@ void PackPrinter::print(const std::string& is_absent, const std::function<void()
   const std::string last = text(layout_.size - 1);
   for (const Node* node : pointwise_) {
     if (!packed_.contains(node)) continue;
-    c_.out.line(register_type(node->dtype), " ", name(node), "_pack[", layout_.size, "] = {};");
+    c_.out.line(register_type(rounds_pairs(*node) ? float32 : node->dtype), " ", name(node),
+                "_pack[", layout_.size, "] = {};");
     if (node->op != Op::Load) continue;
     // Conditions are linear, so they hold throughout if they hold at both ends.
     const std::string whole = node->map.conditions.empty()
@@ -160,8 +185,9 @@ void PackPrinter::print(const std::string& is_absent, const std::function<void()
     finish_element();
   });
   for (const Node* node : pointwise_) {
-    if (node->op == Op::Store && packed_.contains(node))
-      c_.out.line("if (kPacked) store_pack(", address(*node, "0"), ", ", name(node), "_pack);");
+    if (node->op != Op::Store || !packed_.contains(node)) continue;
+    c_.out.line("if (kPacked) ", rounds_pairs(*node) ? "store_rounded_pack(" : "store_pack(",
+                address(*node, "0"), ", ", name(node), "_pack);");
   }
 }
 

@@ -43,6 +43,9 @@ class PackPrinter {
   void print(const std::string& is_absent, const std::function<void()>& finish_element);
 
  private:
+  ir::Expr place_in_pack() const;
+  /// With the last coordinate as two more axes: the number of the pack, and the place in it.
+  ir::Expr by_packs(const ir::Expr& e) const;
   bool moves_packs(const ir::Node& node);
   std::string at(const ir::Node& node, const ir::Expr& e, const std::string& k);
   std::string holds(const ir::Node& node, const std::string& k);

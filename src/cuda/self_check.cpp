@@ -113,11 +113,8 @@ void check_tensor_cores(Cubin& check, Device device) {
   on.api.check(on.api.create_stream(&stream, kNonBlocking), "create a stream");
   const std::unique_ptr<void, decltype(on.api.destroy_stream)> owner(stream, on.api.destroy_stream);
   // The word stays set after a failure, so threads that race here agree.
-  void* report = on.self_check_word.on_device;
-  void* parameter = static_cast<void*>(&report);
-  on.api.check(on.api.launch(check.function(device, 0), 1, 1, 1, kThreads, 1, 1, 0, stream,
-                             &parameter, nullptr),
-               "check the tensor cores");
+  const auto report = reinterpret_cast<int64_t>(on.self_check_word.on_device);
+  on.api.launch_with(check.function(device, 0), 1, kThreads, 0, stream, {&report, 1});
   on.api.check(on.api.synchronize_stream(stream), "check the tensor cores");
   if (on.self_check_word.load() != 0) {
     fail(ErrorKind::Device, "[matmul] the tensor cores of ", device, " (sm_", on.architecture,

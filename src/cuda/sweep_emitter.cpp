@@ -36,15 +36,19 @@ class SweepEmitter {
  private:
   const Expr& length() const { return sweep_.shape.back(); }
 
-  /// Registers cannot be indexed at run time, so loops over them are unrolled whole. Others take
-  /// two packs at a time, to keep more than one load in flight, or four beside a matmul, whose few
-  /// warps hide less of the wait.
+  /// Two packs at a time keep more than one load in flight. Beside a matmul it takes four, since
+  /// its few warps hide less of the wait.
+  const char* partly_unrolled() const {
+    const bool takes_four = !c_.schedule.fragments.sweeps.empty() && pack_.has_wide_loads();
+    return takes_four ? "TEGULA_UNROLL_BY(4)" : "TEGULA_UNROLL_TWICE";
+  }
+
+  /// Registers cannot be indexed at run time, so loops over them are unrolled whole.
   void steps(const std::string& name, const Expr& count, const std::function<void()>& body) {
     const bool is_innermost = name == "step" || map_.inner_steps == 1;
-    const bool takes_four = !c_.schedule.fragments.sweeps.empty() && pack_.has_wide_loads();
-    const char* const partly = takes_four ? "TEGULA_UNROLL_BY(4)" : "TEGULA_UNROLL_TWICE";
-    c_.loop(uses_registers_ ? "TEGULA_UNROLL" : (is_innermost ? partly : "TEGULA_ROLLED"),
-            text("int64_t ", name, " = 0; ", name, " < ", c_.print(count), "; ++", name), body);
+    c_.loop(
+        uses_registers_ ? "TEGULA_UNROLL" : (is_innermost ? partly_unrolled() : "TEGULA_ROLLED"),
+        text("int64_t ", name, " = 0; ", name, " < ", c_.print(count), "; ++", name), body);
   }
 
   /// Defines the thread's outer coordinates, whether they are `inside` the domain, and its place
@@ -86,10 +90,19 @@ class SweepEmitter {
   /// The thread's packs of [start, end), with neighbouring threads taking neighbouring packs.
   void along_row(const std::string& start, const std::string& end) {
     const int width = map_.threads_along * map_.pack;
+    const std::string own = text(start == "0" ? "" : start + " + ", "along * ", map_.pack);
+    if (!uses_registers_ && !map_.inner_steps.is_constant()) {
+      // With no test between its turns, their loads are issued together.
+      return c_.out.block("if (inside)", [&] {
+        c_.loop(partly_unrolled(),
+                text("int64_t first = ", own, "; first < ", end, "; first += ", width),
+                [&] { print_pack(end); });
+      });
+    }
     steps("step", is_chunked() ? Expr(kTree.chunk / width) : map_.inner_steps, [&] {
-      c_.out.line("const int64_t first = ", start == "0" ? "" : start + " + ", "step * ", width,
-                  " + along * ", map_.pack, ";");
-      const bool is_full = !is_chunked() && length() == map_.inner_steps * width;
+      c_.out.line("const int64_t first = ", own, " + step * ", width, ";");
+      const bool is_full = mod(length(), is_chunked() ? kTree.chunk : width) == 0 &&
+                           (is_chunked() || length() == map_.inner_steps * width);
       c_.out.block(is_full ? "if (inside)" : text("if (inside && first < ", end, ")"),
                    [&] { print_pack(end); });
     });
@@ -140,7 +153,7 @@ class SweepEmitter {
                      ">(own")
               : text("join_neighbours<", combiner(reduce), ", ", threads, ">(lanes");
       c_.out.line("const ", register_type(reduce.dtype), " total", k, " = ", call, k,
-                  ".total(), exchange);");
+                  ".total(), exchange, thread);");
     });
   }
 

@@ -123,13 +123,14 @@ Machine machine_for(int architecture, std::optional<int> multiprocessors) {
           card.cache_mb << 20};
 }
 
-Target target_for(const Machine& machine) {
-  return {.machine = machine,
+Target target_for(int architecture, std::optional<int> multiprocessors) {
+  return {.machine = machine_for(architecture, multiprocessors),
           .tree = kTree,
           .rates = kRates,
           // NVRTC takes several times as long for a kernel as the host's compiler.
           .budget = codegen::budget_for(20'000),
           .temporaries = {12, 40, 12, 12},
+          .converts_to_fp8 = architecture >= 89,
           .candidates = candidates,
           .selection = selection,
           .written = {.kept_bytes = INT64_MAX}};

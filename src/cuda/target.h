@@ -7,7 +7,7 @@ namespace tegula::cuda {
 
 /// The usual card of that architecture, or of the nearest earlier one.
 passes::Machine machine_for(int architecture, std::optional<int> multiprocessors = {});
-passes::Target target_for(const passes::Machine& machine);
+passes::Target target_for(int architecture, std::optional<int> multiprocessors = {});
 
 ir::Program layout(const ir::Program& tiled, const passes::Target& target, int architecture);
 

@@ -121,11 +121,15 @@ Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate) 
 
 }  // namespace
 
-Program expand_casts(const Program& program) {
+Program expand_casts(const Program& program, const Target& target) {
   Builder builder(program.empty_copy());
   rewrite_nested(builder, program.body, [&](const Node& /*original*/, Node node) {
     if (!node.is(Primitive::Cast)) return builder.add(std::move(node));
-    return expand({builder, node.operands[0]}, node.dtype, node.rounding, node.saturate).value();
+    const Formula x(builder, node.operands[0]);
+    if (target.converts_to_fp8 && (node.dtype == float8_e4m3fn || node.dtype == float8_e5m2) &&
+        node.rounding == Rounding::NearestEven && node.saturate)
+      return expand(x, float32, Rounding::Odd, false).to(node.dtype, node.rounding, true).value();
+    return expand(x, node.dtype, node.rounding, node.saturate).value();
   });
   return builder.finish();
 }

@@ -29,7 +29,7 @@ std::vector<Pass> pipeline(const Target& target, decltype(Pass::run) layout) {
       {"simplify", simplify, Stage::Lowered},
       {"forward_gathers", for_target(forward_gathers), Stage::Lowered},
       // Before fuse, which weighs recomputing against storing by the real instructions.
-      {"expand_casts", expand_casts, Stage::Lowered},
+      {"expand_casts", for_target(expand_casts), Stage::Lowered},
       {"fuse", for_target(fuse), Stage::Fused},
       {"choose", for_target(choose_schedules), Stage::Scheduled},
       {"tile", [tree = target.tree](const ir::Program& program) { return tile(program, tree); },

@@ -113,6 +113,8 @@ struct Target {
   StoragePrices temporaries;
   /// Whether a scatter is better written in order by one thread for each slice than by atomics.
   bool orders_scatters = false;
+  /// Whether it has instructions from f32 to e4m3fn and e5m2, to nearest even and saturating.
+  bool converts_to_fp8 = false;
   /// Whether calls with few rows may get kernels of their own, as those with long columns do.
   bool has_class_for_few_rows = false;
   /// A run-time size up to this may get kernels that are for its traced value alone.

@@ -81,7 +81,7 @@ struct State {
   std::map<std::string, int64_t> settings = {
       {"devices", 1},         {"architecture", 90}, {"driver_version", 13000},
       {"multiprocessors", 2}, {"out_of_memory", 0}, {"capturing_stream", 0},
-      {"events_are_late", 0}};
+      {"events_are_late", 0}, {"pool_keeps", 0}};
   bool initialized = false;
   Stream next_stream = kFirstCreatedStream;
   std::map<char*, size_t> allocations;
@@ -379,12 +379,12 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     if (module.context != current()) return refuse(kInvalidHandle, "another context's kernel");
     if (grid_x == 0 || grid_x > INT32_MAX || grid_y != 1 || grid_z != 1 ||
         block_x != function->threads || block_x > 1024 || block_y != 1 || block_z != 1 ||
-        shared_bytes > function->most_dynamic_shared_bytes || extra != nullptr)
+        shared_bytes > function->most_dynamic_shared_bytes || parameters != nullptr)
       return refuse(kInvalidValue, "a launch of the wrong shape");
     module.last_launches[stream] = ++state.launch_count;
     module.is_captured |= is_captured(stream);
     if (const char* error =
-            tegula_simt_launch(function->kernel, parameters[0], grid_x, block_x, shared_bytes))
+            tegula_simt_launch(function->kernel, extra[1], grid_x, block_x, shared_bytes))
       return refuse(kLaunchFailed, error);
     return guards_are_intact() ? kSuccess : refuse(kLaunchFailed, "a write beside an allocation");
   });
@@ -420,6 +420,16 @@ Status cuMemAlloc_v2(char** address, size_t bytes) {
 
 Status cuMemFree_v2(char* address) {
   return call(__func__, 0, [&] { return release(address); });
+}
+
+Status cuDeviceGetDefaultMemPool(void** pool, int /*device*/) { return give(pool, &state); }
+
+Status cuMemPoolGetAttribute(void* /*pool*/, int /*attribute*/, int64_t* value) {
+  return unsafe_call(__func__, 0, [&] { return give(value, setting("pool_keeps")); });
+}
+
+Status cuMemPoolSetAttribute(void* /*pool*/, int /*attribute*/, const int64_t* value) {
+  return unsafe_call(__func__, 0, [&] { return give(&state.settings.at("pool_keeps"), *value); });
 }
 
 Status cuMemAllocAsync(char** address, size_t bytes, Stream stream) {

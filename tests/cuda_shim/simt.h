@@ -32,7 +32,7 @@ void tegula_simt_wait_for_copies(int pending);
 using TegulaWarpOperation = void (*)(void* const* lanes);
 void tegula_simt_meet_warp(TegulaWarpOperation operation, void* operands);
 // In warp_operations.cpp.
-bool tegula_simt_any_in_warp(bool holds);
+uint32_t tegula_simt_least_in_warp(uint32_t value);
 void tegula_simt_load_matrices(uint32_t* out, const void* row, bool transposed);
 void tegula_simt_mma(int a_factor, int b_factor, void* c, const uint32_t* a, const uint32_t* b);
 /// Makes every mma wrong, as if the fragment layout were mistaken.
@@ -58,17 +58,30 @@ void tegula_simt_misaligned(const void* address, int bytes);
 #define TEGULA_DYNAMIC_SHARED(name, bytes) char* const name = tegula_simt_dynamic_shared(bytes)
 
 /// Exports `void <name>(const void* words)` and `const int <name>_threads`.
-#define TEGULA_KERNEL(threads, words) TEGULA_EXPAND_KERNEL(TEGULA_KERNEL_NAME, threads, words)
-#define TEGULA_EXPAND_KERNEL(name, threads, words) TEGULA_NAMED_KERNEL(name, threads, words)
-#define TEGULA_NAMED_KERNEL(name, threads, words)                                       \
-  static void name##_body(const Words<words>& arguments);                               \
+#define TEGULA_KERNEL(threads, words, ...) \
+  TEGULA_EXPAND_KERNEL(TEGULA_KERNEL_NAME, threads, words, ##__VA_ARGS__)
+#define TEGULA_EXPAND_KERNEL(name, threads, words, ...) \
+  TEGULA_NAMED_KERNEL(name, threads, words, ##__VA_ARGS__)
+#define TEGULA_NAMED_KERNEL(name, threads, words, ...)                                  \
+  static void name##_body(const Words<words>& arguments, ##__VA_ARGS__);                \
   extern "C" __attribute__((visibility("default"))) const int name##_threads = threads; \
   extern "C" __attribute__((visibility("default"))) void name(const void* address) {    \
-    name##_body(*static_cast<const Words<words>*>(address));                            \
+    call_kernel(name##_body, static_cast<const int64_t*>(address));                     \
   }                                                                                     \
-  static void name##_body([[maybe_unused]] const Words<words>& arguments)
+  static void name##_body([[maybe_unused]] const Words<words>& arguments, ##__VA_ARGS__)
 
 namespace tegula::simt {
+
+template <class First, class... Rest>
+void call_kernel(void (*body)(const First&, Rest...), const int64_t* words) {
+  const First& first = *reinterpret_cast<const First*>(words);
+  words += sizeof first / sizeof *words;
+  // Braces take their arguments in order.
+  struct Call {
+    Call(decltype(body) function, const First& head, Rest... rest) { function(head, rest...); }
+  };
+  Call{body, first, __builtin_bit_cast(Rest, *words++)...};
+}
 
 inline int thread_index() { return tegula_simt_thread_index(); }
 inline int64_t block_index() { return tegula_simt_block_index(); }
@@ -76,6 +89,8 @@ inline int64_t block_count() { return tegula_simt_block_count(); }
 
 /// The line tells one barrier from another.
 inline void sync_block(int line = __builtin_LINE()) { tegula_simt_barrier(line); }
+
+inline bool is_first_fault(int64_t address) { return *reinterpret_cast<int32_t*>(address) == 0; }
 
 inline void report_fault(int64_t address, int64_t status) {
   __atomic_store_n(reinterpret_cast<int32_t*>(address), int32_t(status), __ATOMIC_SEQ_CST);
@@ -91,7 +106,9 @@ inline uint32_t shuffle_xor(uint32_t value, int distance) {
   return tegula_simt_shuffle_xor(value, distance);
 }
 
-inline bool any_in_warp(bool holds) { return tegula_simt_any_in_warp(holds); }
+inline uint32_t least_in_warp(uint32_t value) { return tegula_simt_least_in_warp(value); }
+
+inline bool any_in_warp(bool holds) { return least_in_warp(!holds) == 0; }
 
 inline float larger(float a, float b) {
   if (a != a || b != b) return __builtin_nanf("");
@@ -133,6 +150,16 @@ template <bool IsBFloat>
 inline uint32_t narrow_pair(float low, float high) {
   if (IsBFloat) return float_to_high_bfloat(low) >> 16 | float_to_high_bfloat(high);
   return float_to_half(low) | uint32_t{float_to_half(high)} << 16;
+}
+
+template <bool IsE4M3>
+inline int32_t float_to_fp8(float x) {
+  constexpr int kFraction = IsE4M3 ? 3 : 2, kLeast = IsE4M3 ? -6 : -14;
+  if (x != x) return 0x7f;
+  const float size = __builtin_fminf(__builtin_fabsf(x), IsE4M3 ? 448 : 57344);
+  const int exponent = size < __builtin_ldexpf(1, kLeast) ? kLeast : __builtin_ilogbf(size);
+  const int places = int(__builtin_rintf(__builtin_ldexpf(size, kFraction - exponent)));
+  return (__builtin_signbit(x) ? 0x80 : 0) | (((exponent - kLeast) << kFraction) + places);
 }
 
 template <class Integer, class Float>

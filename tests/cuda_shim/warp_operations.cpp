@@ -1,5 +1,6 @@
 // The instructions that a whole warp executes together, with the layouts of the PTX manual's
 // "Matrix Fragments for mma.m16n8k16", "for mma.m16n8k32" and "ldmatrix".
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -17,10 +18,11 @@ constexpr int kWarpSize = 32;
 
 std::atomic<bool> mma_is_broken = false;
 
-void vote(void* const* lanes) {
-  bool any = false;
-  for (int lane = 0; lane < kWarpSize; ++lane) any = any || *static_cast<bool*>(lanes[lane]);
-  for (int lane = 0; lane < kWarpSize; ++lane) *static_cast<bool*>(lanes[lane]) = any;
+void take_least(void* const* lanes) {
+  uint32_t least = UINT32_MAX;
+  for (int lane = 0; lane < kWarpSize; ++lane)
+    least = std::min(least, *static_cast<uint32_t*>(lanes[lane]));
+  for (int lane = 0; lane < kWarpSize; ++lane) *static_cast<uint32_t*>(lanes[lane]) = least;
 }
 
 struct MatrixLoad {
@@ -108,9 +110,9 @@ TegulaWarpOperation multiplier(Factor a, Factor b) {
 
 }  // namespace
 
-bool tegula_simt_any_in_warp(bool holds) {
-  tegula_simt_meet_warp(vote, &holds);
-  return holds;
+uint32_t tegula_simt_least_in_warp(uint32_t value) {
+  tegula_simt_meet_warp(take_least, &value);
+  return value;
 }
 
 void tegula_simt_load_matrices(uint32_t* out, const void* row, bool transposed) {

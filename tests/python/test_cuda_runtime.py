@@ -238,12 +238,56 @@ class TestStreams:
         tg.jit(lambda a, b: a + b)(x, fake_cupy.asarray(X))
         assert x.streams_seen[-1] == fake_cupy.STREAM
 
+    def test_a_mixed_call_precedes_the_other_librarys_work(self, fake_cupy):
+        x, y = increment(to_device(X)), fake_cupy.asarray(X)
+        live = cuda_device.driver().tegula_mock_live_allocations
+        with mock_setting("events_are_late", 1):
+            with driver_calls() as calls:
+                result = tg.add(x, y)
+            before = live()
+            del x
+            assert live() == before
+        launch = calls.index(Call("cuLaunchKernel", 0, fake_cupy.STREAM))
+        assert Call("cuEventRecord", 0, fake_cupy.STREAM) in calls[launch:]
+        assert Call("cuStreamWaitEvent", 0, 0) in calls[launch:]
+        np.testing.assert_array_equal(to_host(result), 2 * X + 1)
+
+    @pytest.mark.parametrize(("before", "after"), [(0, 256 << 20), (1 << 40, 1 << 40)])
+    def test_the_pool_keeps_a_workspace_across_waits(self, before, after):
+        code = f"""
+            with mock_setting("pool_keeps", {before}):
+                increment(to_device(X))
+                print(cuda_device.driver().tegula_mock_set(b"pool_keeps", ctypes.c_int64(0)))
+        """
+        assert run_fresh(code) == str(after)
+
     def test_a_consumer_waits_for_a_device_array(self):
         result = increment(to_device(X))
         with driver_calls() as calls:
             result.__dlpack__(stream=5)
         assert Call("cuEventRecord", 0, 0) in calls
         assert Call("cuStreamWaitEvent", 0, 5) in calls
+
+    def test_what_another_stream_gives_back_is_reused_only_after_a_wait(self):
+        live = cuda_device.driver().tegula_mock_live_allocations
+        x = to_device(X)
+        gc.collect()
+        tg.synchronize()
+        before = live()
+        for stream, kept in ((1, 0), (5, 1), (-1, 2)):
+            cuda_device.consume(increment(x).__dlpack__(stream=stream, max_version=(1, 0)))
+            assert live() == before + kept
+        tg.synchronize()
+        assert live() == before
+
+        large = tg.jit(lambda x: tg.empty(1 << 25))(x)
+        cuda_device.consume(large.__dlpack__(stream=5, max_version=(1, 0)))
+        del large
+        with driver_calls() as calls:
+            increment(x)
+        names = [call.name for call in calls]
+        assert names.index("cuCtxSynchronize") < names.index("cuMemFreeAsync")
+        assert live() == before
 
     def test_the_current_context_is_left_alone(self):
         with mock_setting("devices", 2), cuda_device._on(0):
@@ -312,6 +356,19 @@ class TestCompiling:
         built, refused = run_fresh(code, **self.NO_DRIVER).splitlines()
         assert built == "ELF 1 kernel for cuda (sm_80)"
         assert "the arguments are on cpu" in refused
+
+    def test_nvrtc_leaves_the_driver_alone(self, tmp_path, monkeypatch):
+        """Once it has started that, a forked child cannot use CUDA."""
+        if not cuda_device.ON_REAL_GPU:
+            (tmp_path / "libcuda.so.1").symlink_to(os.environ["TEGULA_CUDA_DRIVER"])
+            monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
+        code = """
+            increment.compile(X, target="cuda:sm_90")
+            print(Path("/proc/self/maps").read_text())
+        """
+        maps = run_fresh(code, TEGULA_NVRTC="", TEGULA_CACHE_DIR=str(tmp_path / "cache"))
+        assert "libnvrtc" in maps
+        assert "libcuda" not in maps
 
     def test_cpu_plans(self):
         assert increment.compile(X).kernels[0].binary == b""

@@ -42,7 +42,9 @@ TEGULA_DEVICE_OUTLINE void update_by_swapping(T* address, Register<T> value) {
 // writes, so the values belong together.
 TEGULA_DEVICE_OUTLINE void report_fault_with(int64_t address, int64_t status, int64_t first,
                                              int64_t second) {
-  if (ptx::compare_and_swap(reinterpret_cast<uint32_t*>(address) + 1, 0u, 1u) != 0) return;
+  if (!is_first_fault(address) ||
+      ptx::compare_and_swap(reinterpret_cast<uint32_t*>(address) + 1, 0u, 1u) != 0)
+    return;
   reinterpret_cast<volatile int64_t*>(address)[1] = first;
   reinterpret_cast<volatile int64_t*>(address)[2] = second;
   report_fault(address, status);

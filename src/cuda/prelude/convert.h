@@ -69,12 +69,16 @@ TEGULA_DEVICE I32 round_clamp(F32 x, I32 low, I32 high) {
   return minimum(maximum(ptx::round_to_int(x), low), high);
 }
 
+// The codes, rounded to nearest even and saturated.
+TEGULA_DEVICE I32 to_float8_e4m3fn(F32 x) { return ptx::float_to_fp8<true>(x); }
+TEGULA_DEVICE I32 to_float8_e5m2(F32 x) { return x == x ? ptx::float_to_fp8<false>(x) : 0x7e; }
+
 // The `value` of the lane whose number differs by `distance` bitwise. The whole warp must call it.
 template <class T>
 TEGULA_DEVICE T shuffle_xor(T value, int distance) {
   const auto bits = bitcast<detail::Bits<T>>(value);
   detail::Bits<T> other = ptx::shuffle_xor(U32(bits), distance);
-  if constexpr (sizeof(T) == 8) other |= U64{ptx::shuffle_xor(U32(bits >> 32), distance)} << 32;
+  if constexpr (sizeof(T) == 8) other |= U64(ptx::shuffle_xor(U32(bits >> 32), distance)) << 32;
   return bitcast<T>(other);
 }
 

@@ -33,15 +33,6 @@ struct Warps {
 
 namespace detail {
 
-// Joins `own` with the neighbouring branch, which the lane at `distance` sends.
-template <class By, class V>
-TEGULA_DEVICE V join_across(V own, V sent, int lane, int distance) {
-  const V other = shuffle_xor(sent, distance);
-  constexpr bool kCommutes = kIsSame<By, by_add> || kIsSame<By, by_mul> || !kIsFloat<V>;
-  const bool is_upper = kCommutes || (lane & distance) != 0;
-  return By::join(is_upper ? own : other, is_upper ? other : own);
-}
-
 // Lanes at `Distance` hold neighbouring branches in each slot. One of them finishes the even slots
 // and the other the odd ones, which halves the slots with one shuffle for each pair, and leaves
 // neighbours at the quad's other distance.
@@ -70,13 +61,10 @@ TEGULA_DEVICE V join_quad(const V (&branches)[N], V identity, int lane) {
 template <class By, class V, int N>
 TEGULA_DEVICE V join_row(const V (&slots)[N], V identity, int lane) {
   if constexpr (detail::kIsSame<By, by_maximum> && detail::kIsSame<V, F32>) {
-    // The order decides only the sign of a zero, and the hardware's maximum is one instruction.
     F32 top = slots[0];
     TEGULA_UNROLL
     for (int i = 1; i < N; ++i) top = ptx::larger(top, slots[i]);
-    top = ptx::larger(top, shuffle_xor(top, 1));
-    top = ptx::larger(top, shuffle_xor(top, 2));
-    if (!ptx::any_in_warp(top == 0)) return top;
+    if (detail::join_largest<4>(top)) return top;
   }
   V pairs[N / 2];
   TEGULA_UNROLL

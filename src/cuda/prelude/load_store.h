@@ -83,4 +83,14 @@ TEGULA_DEVICE void store_pack(T* address, const Register<T> (&in)[N]) {
   }
 }
 
+// Rounds to Half or BFloat, two at a time, and stores those.
+template <int N, class T>
+TEGULA_DEVICE void store_rounded_pack(T* address, const F32 (&in)[N]) {
+  U32 pairs[N / 2];
+  TEGULA_UNROLL
+  for (int i = 0; i < N; i += 2)
+    pairs[i / 2] = ptx::narrow_pair<detail::kIsSame<T, BFloat>>(in[i], in[i + 1]);
+  store_pack(reinterpret_cast<U32*>(address), pairs);
+}
+
 }  // namespace tegula::simt

@@ -36,10 +36,12 @@ static_assert(sizeof(int64_t) == 8);
   extern __shared__ __align__(16) char name##_storage[]; \
   char* const name = name##_storage
 
-// Without the minimum of one block, ptxas spills registers to fit more blocks on a multiprocessor.
-#define TEGULA_KERNEL(threads, words)                      \
+// The launch's first `words` are `arguments`. Each further word is a parameter, which the rest
+// declare. Without the minimum of one block, ptxas spills registers to fit more blocks on a
+// multiprocessor.
+#define TEGULA_KERNEL(threads, words, ...)                 \
   extern "C" __global__ void __launch_bounds__(threads, 1) \
-      TEGULA_KERNEL_NAME(const Words<words> arguments)
+      TEGULA_KERNEL_NAME(const Words<words> arguments, ##__VA_ARGS__)
 
 namespace tegula::simt {
 
@@ -48,8 +50,17 @@ TEGULA_DEVICE int64_t block_index() { return blockIdx.x; }
 TEGULA_DEVICE int64_t block_count() { return gridDim.x; }
 TEGULA_DEVICE void sync_block() { __syncthreads(); }
 
-// `address` is in mapped host memory. A trap would kill the caller's whole context.
-TEGULA_DEVICE void report_fault(int64_t address, int64_t status) {
+// `address` is in mapped host memory, where each access is a trip over the bus. So of many faults,
+// one thread of a warp looks, and only those that find none yet go on.
+TEGULA_DEVICE bool is_first_fault(int64_t address) {
+  return __ffs(__activemask()) == threadIdx.x % 32 + 1 &&
+         *reinterpret_cast<volatile int32_t*>(address) == 0;
+}
+
+// After all that this thread has written. A trap would kill the caller's whole context.
+TEGULA_DEVICE_OUTLINE void report_fault(int64_t address, int64_t status) {
+  if (!is_first_fault(address)) return;
+  __threadfence_system();
   *reinterpret_cast<volatile int32_t*>(address) = int32_t(status);
   __threadfence_system();
 }
@@ -70,6 +81,11 @@ TEGULA_DEVICE float larger(float a, float b) {
   float result;
   asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
+}
+
+// Of the whole warp, in each of its threads.
+TEGULA_DEVICE uint32_t least_in_warp(uint32_t value) {
+  return __reduce_min_sync(0xffffffff, value);
 }
 
 TEGULA_DEVICE int count_ones(uint64_t bits) { return __popcll(bits); }
@@ -103,6 +119,18 @@ TEGULA_DEVICE uint32_t narrow_pair(float low, float high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   }
   return bits;
+}
+
+// The code of e4m3fn or e5m2, to nearest even, saturating. NaN gives 0x7f. It needs sm_89.
+template <bool IsE4M3>
+TEGULA_DEVICE int32_t float_to_fp8(float x) {
+  uint16_t pair;
+  if constexpr (IsE4M3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+  }
+  return pair;
 }
 
 // Toward zero, saturating. NaN gives 0 if both types have 32 bits, and else only the top bit.

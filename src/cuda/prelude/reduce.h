@@ -86,17 +86,64 @@ struct Branches {
   int count = 0;
 };
 
+namespace detail {
+
+// Joins `own` with the neighbouring branch, which the lane at `distance` sends.
+template <class By, class V>
+TEGULA_DEVICE V join_across(V own, V sent, int lane, int distance) {
+  const V other = shuffle_xor(sent, distance);
+  constexpr bool kCommutes = kIsSame<By, by_add> || kIsSame<By, by_mul> || !kIsFloat<V>;
+  const bool is_upper = kCommutes || (lane & distance) != 0;
+  return By::join(is_upper ? own : other, is_upper ? other : own);
+}
+
+// The hardware's maximum over `Threads` neighbours. It is one instruction, but may give the other
+// zero than the tree does, so this returns whether no row of the warp has a zero.
+template <int Threads>
+TEGULA_DEVICE bool join_largest(F32& top) {
+  TEGULA_UNROLL
+  for (int distance = 1; distance < Threads; distance *= 2)
+    top = ptx::larger(top, shuffle_xor(top, distance));
+  return !ptx::any_in_warp(top == 0);
+}
+
+// The least or the largest integer of the warp. The hardware finds the least of unsigned words, so
+// other orders are mapped to that one, and 64 bits take the high word first.
+template <bool IsLargest, class V>
+TEGULA_DEVICE V extreme_in_warp(V own) {
+  constexpr Bits<V> kSign = Bits<V>(kIsSigned<V>) << (8 * sizeof(V) - 1);
+  constexpr Bits<V> kFlips = IsLargest ? ~kSign : kSign;
+  const Bits<V> key = Bits<V>(own) ^ kFlips;
+  if constexpr (sizeof(V) == 4) {
+    return V(ptx::least_in_warp(key) ^ kFlips);
+  } else {
+    const U32 high = ptx::least_in_warp(U32(key >> 32));
+    const U32 low = ptx::least_in_warp(U32(key >> 32) == high ? U32(key) : ~0u);
+    return V((U64(high) << 32 | low) ^ kFlips);
+  }
+}
+
+template <class By, int Threads, class V>
+TEGULA_DEVICE V join_in_warp(V branch, int lane) {
+  constexpr bool kPicks = kIsSame<By, by_maximum> || kIsSame<By, by_minimum>;
+  if constexpr (kPicks && !kIsFloat<V> && sizeof(V) >= 4 && Threads == 32)
+    return extreme_in_warp<kIsSame<By, by_maximum>>(branch);
+  if constexpr (kIsSame<By, by_maximum> && kIsSame<V, F32> && Threads > 2) {
+    if (F32 top = branch; join_largest<Threads>(top)) return top;
+  }
+  TEGULA_UNROLL
+  for (int distance = 1; distance < Threads; distance *= 2)
+    branch = join_across<By>(branch, branch, lane, distance);
+  return branch;
+}
+
+}  // namespace detail
+
 // Joins the branches of `Threads` neighbouring threads; each gets the total. All threads of the
 // block must call it. `shared` holds one V for each warp.
 template <class By, int Threads, class V>
-TEGULA_DEVICE V join_neighbours(V branch, char* shared) {
-  const int thread = thread_index();
-  TEGULA_UNROLL
-  for (int distance = 1; distance < Threads && distance < 32; distance *= 2) {
-    const V other = shuffle_xor(branch, distance);
-    const bool is_upper = (thread & distance) != 0;
-    branch = By::join(is_upper ? branch : other, is_upper ? other : branch);
-  }
+TEGULA_DEVICE V join_neighbours(V branch, char* shared, int thread) {
+  branch = detail::join_in_warp<By, (Threads < 32 ? Threads : 32)>(branch, thread);
   if constexpr (Threads > 32) {
     constexpr int kWarps = Threads / 32;
     V* const totals = reinterpret_cast<V*>(shared);
@@ -114,9 +161,9 @@ TEGULA_DEVICE V join_neighbours(V branch, char* shared) {
 // The same for `Threads` threads that lie `Stride` apart; only the first gets the total. `shared`
 // holds one V for each thread.
 template <class By, int Threads, int Stride, class V>
-TEGULA_DEVICE V join_strided(V branch, char* shared) {
-  V* const own = reinterpret_cast<V*>(shared) + thread_index();
-  const int position = thread_index() / Stride;
+TEGULA_DEVICE V join_strided(V branch, char* shared, int thread) {
+  V* const own = reinterpret_cast<V*>(shared) + thread;
+  const int position = thread / Stride;
   TEGULA_UNROLL
   for (int distance = 1; distance < Threads; distance *= 2) {
     if (position % (2 * distance) == distance) *own = branch;

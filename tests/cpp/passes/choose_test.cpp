@@ -124,8 +124,7 @@ TEST(Choose, ASeedDrawsSchedulesRepeatably) {
 }
 
 TEST(Choose, AGpuGetsConstantBlocks) {
-  const Schedule schedule =
-      schedule_of({{{4096, 128}}}, row_softmax, cuda::target_for(cuda::machine_for(90)));
+  const Schedule schedule = schedule_of({{{4096, 128}}}, row_softmax, cuda::target_for(90));
   EXPECT_EQ(schedule.blocks, ir::Shape{32});
 }
 

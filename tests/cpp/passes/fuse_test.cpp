@@ -39,7 +39,7 @@ TEST(Fuse, AGpuStoresEachRoundOfAStencil) {
       y = y + pad(view(y, {y.shape()[0], 1023}, {0, 0}), {1, 0});
     return {y};
   });
-  const ir::Program fused = after("fuse", program, cuda::target_for(cuda::machine_for(90)));
+  const ir::Program fused = after("fuse", program, cuda::target_for(90));
   EXPECT_EQ(count_of(fused.body, Op::Load), 2 * kRounds);
 }
 
