@@ -27,16 +27,32 @@ bool takes_prefetches(const Program& program, const Node& sweep) {
   return !reduces_columns(sweep) && !transposed_copy(program, sweep);
 }
 
+/// Where `load` will be about a page later. A sweep that only reads is bound by how many lines are
+/// on their way, and on Zen 3 sums from memory took 1.3 to 1.7 times as long without this.
+Expr a_page_on(const Node& sweep, const Node& load, const Expr& offset, const LoopNest& loops,
+               const Sizes& sizes) {
+  const int64_t page = 4096 / itemsize(load.dtype);
+  const auto length = static_cast<int64_t>(sizes.extent(sweep.shape[sweep.vector_axis]));
+  if (length > 4 * page) return offset + page;
+  // There may be gaps between the rows.
+  const Expr row = sweep.vector_axis > 0 ? axes_of(sweep.shape)[sweep.vector_axis - 1] : 0;
+  if (row.is_constant() || !depends_on(offset, row)) return loops.in_next_run(offset);
+  return substitute(offset, row, row + (page - 1) / std::max<int64_t>(length, 1) + 1);
+}
+
 void plan_prefetches(const Program& program, const Block& block, const LoopNest& loops,
-                     bool is_in_loop, MemoryHints& hints) {
+                     const Sizes& sizes, bool is_in_loop, MemoryHints& hints) {
   std::map<const Node*, double> bytes_issued;
   std::vector<std::pair<int, Expr>> seen;
+  // By buffer: what a reduction would prefetch for itself, unless another sweep does.
+  std::map<int, std::pair<const Node*, Prefetch>> alone;
+  std::set<int> served;
   const bool transposes = std::ranges::any_of(block, [&](const Node* node) {
     return node->op == Op::Sweep && transposed_copy(program, *node);
   });
   for (const Node* sweep : block) {
     if (sweep->op != Op::Sweep) {
-      plan_prefetches(program, sweep->body, loops.inside(*sweep),
+      plan_prefetches(program, sweep->body, loops.inside(*sweep), sizes,
                       is_in_loop || sweep->op == Op::Loop, hints);
       continue;
     }
@@ -66,12 +82,21 @@ void plan_prefetches(const Program& program, const Block& block, const LoopNest&
       if (host == nullptr && (transposes || is_in_loop)) host = sweep;
       const Expr bytes = element_count(passes::capacity_of(sweep->shape)) * itemsize(node->dtype);
       const Expr fits = at_least(kLargestPrefetchedBytes, bytes);
+      if (host == nullptr && node->op == Op::Load && any_node(sweep->body, Op::Reduce)) {
+        alone.try_emplace(
+            node->buffer, sweep,
+            Prefetch{node->buffer, a_page_on(*sweep, *node, *offset, loops, sizes), 1});
+      }
       if (host == nullptr || fits == 0) continue;
+      served.insert(node->buffer);
       bytes_issued[host] += itemsize(node->dtype);
       const bool comes_later = std::ranges::find(block, host) < std::ranges::find(block, sweep);
       hints.prefetches[host].push_back(
           {node->buffer, comes_later ? *offset : loops.in_next_run(*offset), fits});
     }
+  }
+  for (const auto& [buffer, own] : alone) {
+    if (!served.contains(buffer)) hints.prefetches[own.first].push_back(own.second);
   }
 }
 
@@ -179,7 +204,8 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel,
   if (any_node(parallel.body, takes_columns)) {
     plan_row_prefetches(program, parallel.body, parallel.note->sizes[0], hints);
   } else {
-    plan_prefetches(program, parallel.body, LoopNest().inside(parallel), false, hints);
+    plan_prefetches(program, parallel.body, LoopNest().inside(parallel), parallel.note->sizes[0],
+                    false, hints);
   }
   plan_piece_prefetches(program, parallel, hints);
   plan_streams(program, parallel, machine, hints);

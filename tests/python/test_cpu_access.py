@@ -218,6 +218,14 @@ def test_rows_in_short_pieces_prefetch_their_neighbours():
     assert "prefetch(" in totals.compile(x).kernels[0].source
 
 
+@pytest.mark.parametrize("shape", [(2, 70000), (3000, 100)])
+def test_a_lone_reduction_prefetches_for_itself(shape):
+    x = walled(small_numbers(shape), at_end=True)
+    totals = tg.jit(lambda x: tg.sum(x, 1))
+    np.testing.assert_array_equal(totals(x), x.sum(1))
+    assert "prefetch(" in totals.compile(x).kernels[0].source
+
+
 def test_an_index_that_came_expanded_scatters_whole_runs():
     x, ids = small_numbers((2048, 1024)), np.random.default_rng(0).integers(2048, size=2048)
     expanded, expected = np.broadcast_to(ids[:, None], x.shape), np.zeros_like(x)
