@@ -1,8 +1,10 @@
 #include "cpu/node_printer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "codegen/spelling.h"
+#include "cpu/short_nans.h"
 #include "cpu/sweep_facts.h"
 
 namespace tegula::cpu {
@@ -141,6 +143,10 @@ std::string NodePrinter::value_text(const Node& node, const SweepBody& body,
   std::vector<std::string> operands;
   for (const Value operand : node.operands) operands.push_back(name(body.chosen(operand)));
   const std::string result = spell_elementwise(node, operands);
+  if (narrows_a_scalar(node)) {
+    return text("select(eq(", result, ", ", result, "), ", result, ", ",
+                spell_constant(encode(NAN, float32), float32), ")");
+  }
   // Bad indices are rare, and a Check has just made the same test, so this branch costs nothing.
   if (indices_.contains(&node) && node.is(Primitive::Select) &&
       is_constant(node.operands[2], kNoIndex))

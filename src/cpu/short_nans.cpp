@@ -14,6 +14,7 @@ namespace {
 bool computes_short_nans(const Node& node, const std::set<Value>& known) {
   using enum Primitive;
   if (node.op == Op::Constant) return !std::isnan(decode(node.bits, float32));
+  if (narrows_a_scalar(node)) return true;
   if (node.is(Cast))
     return node.operands[0]->dtype == bfloat16 || !is_float(node.operands[0]->dtype);
   constexpr std::array kPlain = {Add, Sub,     Mul,     Divide, Sqrt, Neg,
@@ -26,6 +27,12 @@ bool computes_short_nans(const Node& node, const std::set<Value>& known) {
 }
 
 }  // namespace
+
+bool narrows_a_scalar(const Node& node) {
+  return node.is(Primitive::Cast) && node.dtype == float32 &&
+         node.operands[0]->is(Primitive::Bitcast) && node.operands[0]->dtype == float64 &&
+         node.operands[0]->operands[0]->op == Op::Index;
+}
 
 std::set<Value> values_with_short_nans(const Program& program, const Node& parallel) {
   // By buffer: the writes that are still to come, or that may have left a long NaN.

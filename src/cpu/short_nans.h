@@ -9,6 +9,10 @@
 
 namespace tegula::cpu {
 
+/// Whether `node` rounds a float argument of the call to f32. Its NaN must be made a short one,
+/// which costs nothing in a loop.
+bool narrows_a_scalar(const ir::Node& node);
+
 /// The f32 values of a kernel of which that is sure.
 std::set<ir::Value> values_with_short_nans(const ir::Program& program, const ir::Node& parallel);
 

@@ -159,6 +159,15 @@ def test_no_nan_is_lost_in_rounding_to_bfloat16(isa):
         assert np.isnan(result.astype(np.float32)).all()
 
 
+def test_no_nan_is_lost_from_a_float_argument(isa):
+    x = np.ones(40, ml_dtypes.bfloat16)
+    shifted = tg.jit(lambda x, by: (x.to(tg.float32) + by).to(tg.bfloat16))
+    for bits in (0x7FFFFFFFFFFFFFFF, 0xFFFFFFFFFFFFFFFF, 0x7FF0000000000001):
+        assert np.isnan(shifted(x, np.uint64(bits).view(np.float64).item()).astype(float)).all()
+    assert shifted(x, 0.5).tolist() == [1.5] * 40
+    assert "to_bfloat<false" not in shifted.compile(x, 0.5).kernels[0].source
+
+
 def test_no_nan_is_lost_from_what_a_tile_keeps(isa):
     wide = np.full((4, 40), 0x7FFFFFFF, np.uint32).view(np.float32)
     narrow = np.ones((4, 40), ml_dtypes.bfloat16)
