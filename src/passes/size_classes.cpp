@@ -286,6 +286,22 @@ class Classifier {
   bool is_telling_;
 };
 
+/// Of the arguments that start with the same extent, the one that says most about it.
+std::vector<const Buffer*> largest_of_each_first_dim(const Program& program, const Sizes& sizes) {
+  std::vector<const Buffer*> largest;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.kind != Buffer::Kind::Argument || buffer.shape.empty()) continue;
+    const auto rival = std::ranges::find(largest, buffer.shape[0],
+                                         [](const Buffer* other) { return other->shape[0]; });
+    if (rival == largest.end()) {
+      largest.push_back(&buffer);
+    } else if (sizes.count(buffer.shape) > sizes.count((*rival)->shape)) {
+      *rival = &buffer;
+    }
+  }
+  return largest;
+}
+
 }  // namespace
 
 Sizes ample_sizes(const Program& program, const Target& target) {
@@ -297,16 +313,15 @@ Sizes ample_sizes(const Program& program, const Target& target) {
   };
   const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;
   std::set<int> extents, batches;
-  for (const Buffer& buffer : program.buffers) {
-    known(buffer.shape, extents);
-    if (buffer.kind != Buffer::Kind::Argument || buffer.shape.empty()) continue;
+  for (const Buffer& buffer : program.buffers) known(buffer.shape, extents);
+  for (const Buffer* buffer : largest_of_each_first_dim(program, sizes)) {
     // A first dim that lies within others, in a large call, is more likely channels than a batch.
     const auto lies_outside = [&](const Expr& stride) {
-      return std::abs(sizes.of(stride)) >= sizes.of(buffer.shape[0] * buffer.strides[0]);
+      return std::abs(sizes.of(stride)) >= sizes.of(buffer->shape[0] * buffer->strides[0]);
     };
-    if (!is_telling || sizes.of(buffer.shape[0]) < 2 ||
-        std::none_of(buffer.strides.begin() + 1, buffer.strides.end(), lies_outside))
-      known({buffer.shape.data(), 1}, batches);
+    if (!is_telling || sizes.of(buffer->shape[0]) < 2 ||
+        std::none_of(buffer->strides.begin() + 1, buffer->strides.end(), lies_outside))
+      known({buffer->shape.data(), 1}, batches);
   }
   const int64_t rows = int64_t{target.budget.rows_per_core} * target.machine.cores;
   // A dim of one element, such as a decoder's one token, says nothing of the next call.
