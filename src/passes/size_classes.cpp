@@ -286,20 +286,19 @@ class Classifier {
   bool is_telling_;
 };
 
-/// Of the arguments that start with the same extent, the one that says most about it.
-std::vector<const Buffer*> largest_of_each_first_dim(const Program& program, const Sizes& sizes) {
-  std::vector<const Buffer*> largest;
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.kind != Buffer::Kind::Argument || buffer.shape.empty()) continue;
-    const auto rival = std::ranges::find(largest, buffer.shape[0],
-                                         [](const Buffer* other) { return other->shape[0]; });
-    if (rival == largest.end()) {
-      largest.push_back(&buffer);
-    } else if (sizes.count(buffer.shape) > sizes.count((*rival)->shape)) {
-      *rival = &buffer;
-    }
-  }
-  return largest;
+/// Whether the first dim of `argument` is likely to be a batch, and not channels.
+bool starts_with_a_batch(const Program& program, const Buffer& argument, const Sizes& sizes) {
+  const Expr& first = argument.shape[0];
+  const auto lies_outside = [&](const Expr& stride) {
+    return std::abs(sizes.of(stride)) >= sizes.of(first * argument.strides[0]);
+  };
+  // A bias says less about its extent than the data that it is added to.
+  const auto says_more = [&](const Buffer& other) {
+    return other.kind == Buffer::Kind::Argument && std::ranges::count(other.shape, first) > 0 &&
+           sizes.count(other.shape) > sizes.count(argument.shape);
+  };
+  return std::none_of(argument.strides.begin() + 1, argument.strides.end(), lies_outside) &&
+         std::ranges::none_of(program.buffers, says_more);
 }
 
 }  // namespace
@@ -313,15 +312,11 @@ Sizes ample_sizes(const Program& program, const Target& target) {
   };
   const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;
   std::set<int> extents, batches;
-  for (const Buffer& buffer : program.buffers) known(buffer.shape, extents);
-  for (const Buffer* buffer : largest_of_each_first_dim(program, sizes)) {
-    // A first dim that lies within others, in a large call, is more likely channels than a batch.
-    const auto lies_outside = [&](const Expr& stride) {
-      return std::abs(sizes.of(stride)) >= sizes.of(buffer->shape[0] * buffer->strides[0]);
-    };
-    if (!is_telling || sizes.of(buffer->shape[0]) < 2 ||
-        std::none_of(buffer->strides.begin() + 1, buffer->strides.end(), lies_outside))
-      known({buffer->shape.data(), 1}, batches);
+  for (const Buffer& buffer : program.buffers) {
+    known(buffer.shape, extents);
+    if (buffer.kind != Buffer::Kind::Argument || buffer.shape.empty()) continue;
+    if (!is_telling || sizes.of(buffer.shape[0]) < 2 || starts_with_a_batch(program, buffer, sizes))
+      known({buffer.shape.data(), 1}, batches);
   }
   const int64_t rows = int64_t{target.budget.rows_per_core} * target.machine.cores;
   // A dim of one element, such as a decoder's one token, says nothing of the next call.

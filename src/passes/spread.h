@@ -4,6 +4,8 @@
 //
 //   y[g, c, p] = x[g, c, p] - mean[g]     ->     t[g, c] = mean[g]
 //                                                y[g, c, p] = x[g, c, p] - t[g, c]
+//
+// Where several short dims lie innermost, all the small operands may be repeated along them.
 #pragma once
 
 #include "passes/cost_model.h"
