@@ -115,13 +115,25 @@ class Lister {
     return last.moves() && (contiguous_row_dim(kernel_, flow) || (last.jump == 1 && last.step > 1));
   }
 
+  /// A sort copies its tile three times, as keys of 8 bytes. Down long columns on Zen 3, it took
+  /// three times as long once those left the cache.
+  double longest_run() const {
+    if (std::ranges::count(kernel_.parts, Op::Sort, &Part::routine) == 0) return INFINITY;
+    const double fitting = static_cast<double>(target_.machine.own_cache_bytes) /
+                           (3 * itemsize(uint64) * kernel_.row_elements());
+    return std::max<double>(std::exp2(std::floor(std::log2(fitting))), target_.machine.lanes);
+  }
+
   void add_blocks(int lanes) {
     const bool is_along = lanes == Schedule::kAlongRows;
     const bool transposes =
         std::ranges::any_of(flows_, [&](const Flow* flow) { return crosses(*flow, lanes); });
-    for (const double lane_run : kLaneRuns) {
-      for (const double crossing_run :
+    const double longest = longest_run();
+    for (double lane_run : kLaneRuns) {
+      lane_run = std::min(lane_run, longest);
+      for (double crossing_run :
            std::span(kCrossingRuns).first(transposes ? kCrossingRuns.size() : 1)) {
+        crossing_run = std::min(crossing_run, longest);
         Blocks blocks(kernel_);
         if (!is_along) blocks.widen(lanes, std::min(lane_run, kernel_.rows[lanes]));
         for (const Flow* flow : flows_)

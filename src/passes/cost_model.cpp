@@ -44,6 +44,7 @@ class Estimator {
       for (const Flow& flow : part.flows) {
         if (!flow.is_repeat) working_bytes_ += footprint(flow, tile).resident_bytes;
       }
+      working_bytes_ += key_bytes(part);
     }
     double instructions = 0;
     double memory_ns = 0;
@@ -75,6 +76,11 @@ class Estimator {
     std::vector<double> tile = box_;
     tile.insert(tile.end(), part.inner.begin(), part.inner.end());
     return tile;
+  }
+
+  /// A Sort has its tile in local memory as 8-byte keys, and once more beside those.
+  double key_bytes(const Part& part) const {
+    return part.routine == Op::Sort ? 2 * itemsize(uint64) * product_of(tile_of(part)) : 0;
   }
 
   /// What one iteration leaves of partial totals, which count twice: written and read.
@@ -139,7 +145,9 @@ class Estimator {
 
   double memory_ns_of(const Part& part) const {
     const std::vector<double> tile = tile_of(part);
-    double ns = 0;
+    // The keys are written and read. In the nearest cache, that is part of sorting.
+    double ns =
+        2 * key_bytes(part) * (at_level(rates_.byte_ns, working_bytes_) - rates_.byte_ns[0]);
     for (const Flow& flow : part.flows) {
       const Footprint reach = footprint(flow, tile);
       const bool is_near = flow.is_internal || flow.is_repeat || (part.accumulates && flow.writes);
