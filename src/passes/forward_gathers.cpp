@@ -75,7 +75,7 @@ class Forwarder {
   }
 
   /// For each vector, with the lanes along the best dim.
-  double reaching(const Node& load) const {
+  double reaching(const Node& load) {
     Access access{load.buffer, load.map};
     for (const Value index : load.indices()) {
       unsigned& dims = access.index_dims.emplace_back();
@@ -84,7 +84,7 @@ class Forwarder {
       }
     }
     const Target& target = model_.target();
-    const std::vector<Stride> strides = strides_of(program_, access, sizes_);
+    const std::vector<Stride> strides = strides_of(builder_.program(), access, sizes_);
     double least = target.rates.by_lane;
     for (size_t dim = 0; dim < strides.size(); ++dim) {
       if (strides[dim].moves() && sizes_.extent(load.shape[dim]) >= target.machine.lanes)
@@ -122,6 +122,26 @@ class Forwarder {
     return picked;
   }
 
+  /// Whether `value` is computed point by point from the results of one.
+  bool has_reduction(Value value) {
+    if (value->op != Op::Elementwise && value->op != Op::Reindex) return value->op == Op::Reduce;
+    if (const auto known = has_reduction_.find(value); known != has_reduction_.end())
+      return known->second;
+    return has_reduction_[value] = std::ranges::any_of(
+               value->operands, [&](Value operand) { return has_reduction(operand); });
+  }
+
+  /// `value` by way of a temporary, from which it can be gathered.
+  Value stored(Value value) {
+    const auto [entry, is_new] = stored_.try_emplace(value);
+    if (!is_new) return entry->second;
+    const IndexMap whole = IndexMap::identity(value->shape);
+    const int buffer =
+        builder_.program().add_buffer(Buffer::Kind::Temporary, value->dtype, value->shape);
+    builder_.store(buffer, whole, value);
+    return entry->second = builder_.load(buffer, whole);
+  }
+
   /// `value` through `map`, whose indexed axes are those of `gather`.
   Value pick(Value value, IndexMap map, const Node& gather) {
     computing_ += value->op == Op::Reindex ? 0 : 1;
@@ -141,9 +161,15 @@ class Forwarder {
       return builder_.copy(*value, std::move(operands));
     }
     if (!tests_only_indices(value->map)) return nullptr;
-    if (value->op == Op::Reindex) return pick(value->operands[0], compose(map, value->map), gather);
+    if (value->op == Op::Reindex) {
+      const Value source = value->operands[0];
+      const bool is_statistic = value->map.broadcasts() && has_reduction(source);
+      const IndexMap within = compose(map, value->map);
+      const bool is_picked = std::ranges::any_of(within.index, is_indexed);
+      return pick(is_statistic && is_picked ? stored(source) : source, within, gather);
+    }
     if (value->op != Op::Load) return nullptr;
-    const Node* write = last_write_[program_.buffers[value->buffer].alias_class];
+    const Node* write = last_write_[builder_.program().buffers[value->buffer].alias_class];
     if (write != nullptr && write->id > value->id) return nullptr;
     Node load = gather;
     load.dtype = value->dtype;
@@ -172,6 +198,8 @@ class Forwarder {
   /// originals.
   int computing_ = 0;
   std::map<Value, Value> leaves_;
+  std::map<Value, Value> stored_;
+  std::map<Value, bool> has_reduction_;
 };
 
 }  // namespace

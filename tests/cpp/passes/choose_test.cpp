@@ -123,6 +123,29 @@ TEST(Choose, ASeedDrawsSchedulesRepeatably) {
   EXPECT_GE(drawn.size(), 10U);
 }
 
+TEST(Choose, ShortDimsJoinOnceSmallOperandsAreRepeatedAlongThem) {
+  const Body scaled = [](const Tensors& x) { return std::vector<Operand>{x[0] * x[1] * x[2]}; };
+  const ir::Program program =
+      after("choose", traced({{{80000, 12, 3, 3}}, {{3, 3}}, {{12, 1, 3}}}, scaled));
+  EXPECT_EQ(kernels_of(program).back()->note->schedule.value().dims, (Dims{{0}, {1, 2, 3}}));
+}
+
+TEST(Choose, ASortDownLongColumnsTakesOneVectorOfThem) {
+  const Body top = [](const Tensors& x) { return std::vector<Operand>{topk(x[0], 27, 0).values}; };
+  EXPECT_EQ(schedule_of({{{8192, 1584}}}, top).blocks, ir::Shape{8});
+}
+
+TEST(Choose, AGpuTotalsPartialSumsAcrossColumnsThoughThereIsOneChunk) {
+  const Body both = [](const Tensors& x) {
+    return std::vector<Operand>{x[0] - sum(x[0], 1, true), sum(x[0], 0)};
+  };
+  const ir::Program program =
+      after("choose", traced({{{16384, 4096}}}, both), cuda::target_for(90));
+  const Schedule totals = kernels_of(program).at(1)->note->schedule.value();
+  ASSERT_EQ(totals.dims, (Dims{{1}, {0}}));
+  EXPECT_EQ(totals.blocks, (ir::Shape{1, 32}));
+}
+
 TEST(Choose, AGpuGetsConstantBlocks) {
   const Schedule schedule = schedule_of({{{4096, 128}}}, row_softmax, cuda::target_for(90));
   EXPECT_EQ(schedule.blocks, ir::Shape{32});

@@ -25,6 +25,22 @@ TEST(ForwardGathers, WhatIsPickedManyTimesIsComputedOnce) {
   EXPECT_EQ(temporaries(1 << 16, [](const Tensor& x) { return exp(x); }), 1);
 }
 
+TEST(ForwardGathers, OfNormalisedRowsOnlyTheStatisticIsStored) {
+  const Body picked = [](const Tensors& x) -> std::vector<Operand> {
+    return {index_select(x[0] - mean(x[0], 1, true), 0, x[1])};
+  };
+  const ir::Program program =
+      after("forward_gathers", traced({{{4096, 512}}, {{100}, {}, int64}}, picked));
+  const auto stores_rank = [&](size_t rank) {
+    return count_of(program.body, [&](const ir::Node& node) {
+      return node.writes() && program.buffers[node.buffer].kind == ir::Buffer::Kind::Temporary &&
+             node.shape.size() == rank;
+    });
+  };
+  EXPECT_EQ(stores_rank(1), 1);
+  EXPECT_EQ(stores_rank(2), 0);
+}
+
 TEST(ForwardGathers, AScanIsStoredWhole) {
   EXPECT_EQ(temporaries(1, [](const Tensor& x) { return cumsum(x, 1) + 1; }), 1);
 }
