@@ -35,7 +35,7 @@ def measure(fusion: Fusion) -> Times:
 
 
 def cliffs() -> None:
-    first = int(os.environ.get("FIRST_SEED", "3600"))
+    first = int(os.environ.get("FIRST_SEED", "3900"))
     fusions = {seed: Fusion(seed) for seed in range(first, first + COUNT)}
     times = {seed: measure(fusion) for seed, fusion in fusions.items()}
     rows = [
