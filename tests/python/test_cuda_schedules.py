@@ -102,6 +102,37 @@ def test_exact_ops_give_the_cpus_bits():
     assert bits(on_gpu(exact, x, y)) == bits(exact(x, y))
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
+def test_a_warp_finds_the_extremes_of_integers(dtype):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, (6, 256), dtype)
+    # In some rows only the low bits differ.
+    x[:3] = x[:3, :1] ^ (x[:3] & dtype(0xFFFF))
+    x[5, 77], x[5, 200] = limits.min, limits.max
+    largest, least = on_gpu(tg.jit(lambda x: (x.amax(-1), x.amin(-1))), x)
+    assert (largest.tolist(), least.tolist()) == (x.max(-1).tolist(), x.min(-1).tolist())
+
+
+@pytest.mark.parametrize("width", [64, 1000])
+def test_the_tree_decides_which_zero_is_largest(width):
+    x = np.random.default_rng(0).choice(np.float32([0.0, -0.0, -1.0]), (40, width))
+    x[0, 7], x[1, 9] = np.nan, 3
+    largest = tg.jit(lambda x: x.amax(-1))
+    result = on_gpu(largest, x)
+    np.testing.assert_array_equal(result, x.max(-1))
+    assert bits(result[1:]) == bits(on_gpu(largest.reference, x)[1:])
+
+
+@pytest.mark.parametrize(("architecture", "has_it"), [("sm_86", False), ("sm_89", True)])
+def test_fp8_is_rounded_by_the_hardware_where_it_can_be(architecture, has_it):
+    plan = tg.jit(lambda x: tg.quantize_mx(x)).compile(
+        normal(0, (4, 256)), target=f"cuda:{architecture}"
+    )
+    assert (
+        "cvt.rn.satfinite.e4m3x2" in assemble(plan.kernels[0].source, architecture)[0]
+    ) == has_it
+
+
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("width", [128, 4096, 16384, 131072])
 def test_row_kernels_load_16_bytes_at_a_time_and_do_not_spill(job, width):
@@ -111,7 +142,8 @@ def test_row_kernels_load_16_bytes_at_a_time_and_do_not_spill(job, width):
     (kernel,) = plan.kernels
     ptx, report = assemble(kernel.source, architecture)
     assert kernel.binary.startswith(b"\x7fELF")
-    assert re.search(r"ld\.global(\.nc)?\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
+    # Only a load through the read-only path can be issued before an earlier store.
+    assert re.search(r"ld\.global\.nc\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
     assert re.search(r"st\.global\.(v4\.[bfu]32|v2\.[bfu]64)", ptx)
     assert NO_SPILLS in report
     assert "scratch" not in kernel.source
