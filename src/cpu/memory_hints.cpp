@@ -28,7 +28,7 @@ bool takes_prefetches(const Program& program, const Node& sweep) {
 }
 
 /// Where `load` will be about a page later. A sweep that only reads is bound by how many lines are
-/// on their way, and on Zen 3 sums from memory took 1.3 to 1.7 times as long without this.
+/// on their way, and on Zen 3 sums from memory took up to 1.7 times as long without this.
 Expr a_page_on(const Node& sweep, const Node& load, const Expr& offset, const LoopNest& loops,
                const Sizes& sizes) {
   const int64_t page = 4096 / itemsize(load.dtype);

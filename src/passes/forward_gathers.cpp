@@ -122,7 +122,7 @@ class Forwarder {
     return picked;
   }
 
-  /// Whether `value` is computed point by point from the results of one.
+  /// Whether `value` is computed point by point from the results of a reduction.
   bool has_reduction(Value value) {
     if (value->op != Op::Elementwise && value->op != Op::Reindex) return value->op == Op::Reduce;
     if (const auto known = has_reduction_.find(value); known != has_reduction_.end())
