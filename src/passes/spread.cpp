@@ -96,9 +96,10 @@ std::vector<Statement> spread_operands(Builder& scratch, CostModel& model, Surve
   }));
   // While the dims so far make only a short run, all operands may be repeated along one more.
   std::vector<int> run = {dense[0]};
-  for (double length = sizes.extent(statement.kept()[dense[0]]);
-       run.size() < dense.size() && length < model.target().rates.short_run;
-       length *= sizes.extent(statement.kept()[run.back()])) {
+  double length = 1;
+  while (run.size() < dense.size()) {
+    length *= sizes.extent(statement.kept()[run.back()]);
+    if (length >= model.target().rates.short_run) break;
     run.push_back(dense[run.size()]);
     forms.push_back(with_copies(scratch, statement, sizes, [&](const Access& read) {
       const auto uses = [&](int dim) { return read.map.uses_axis(dim); };
