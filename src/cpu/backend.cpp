@@ -179,7 +179,7 @@ void require_runnable(const codegen::MachineCode& code) {
   if (!missing.empty()) {
     fail(ErrorKind::Device, "its kernels need ", join(missing),
          ", which this machine lacks. Export it with TEGULA_ISA set to ",
-         supported_isas().back() == "generic" ? "generic" : "avx2 or generic");
+         join(supported_isas(), " or "));
   }
   code.require_convention(kConvention);
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/matmul.h"
+#include "cpu/product_blocks.h"
 #include "passes/blocks.h"
 #include "passes/crossings.h"
 #include "passes/extents.h"
@@ -46,7 +46,8 @@ class Lister {
 
   std::vector<Schedule> run() {
     if (kernel_.tiling == Schedule::Tiling::Product) {
-      add(matmul_tile(kernel_.product), {}, true);
+      model_.uses_amx = is_faster_on_amx(kernel_.product, kernel_.operand, target_.machine);
+      for (Shape& blocks : product_tiles(kernel_, model_.uses_amx, target_.machine)) add(std::move(blocks), {}, true);
     } else if (kernel_.tiling == Schedule::Tiling::Lanes) {
       add_lanes();
     } else {
@@ -204,6 +205,16 @@ class Lister {
 
 std::vector<Schedule> candidates(const KernelFacts& kernel, const Target& target) {
   return Lister(kernel, target).run();
+}
+
+Schedule written_schedule(const Node& kernel, const Target& target) {
+  const auto gains = [&](const Node& node) {
+    if (node.op != Op::Matmul) return false;
+    Shape sizes(node.shape.end() - 2, node.shape.end());
+    sizes.push_back(node.operands[0]->shape.back());
+    return is_faster_on_amx(sizes, node.operands[0]->dtype, target.machine);
+  };
+  return {.kept_bytes = most_kept_bytes(target.machine), .uses_amx = any_node(kernel.body, gains)};
 }
 
 int64_t most_kept_bytes(const Machine& machine) {

@@ -46,8 +46,8 @@ Needs emit_block(Context& c, const Block& block, const LoopNest& loops, bool is_
     Needs inner;
     const auto body = [&] { inner = emit_block(c, node->body, loops.inside(*node), false); };
     if (const Value matmul = passes::matmul_in(*node)) {
-      print_matmul(c, *node, loops, c.take_scratch(0));
-      inner = {matmul_scratch_bytes(*matmul), matmul_work(*matmul)};
+      print_matmul(c, *node, loops);
+      inner = {c.scratch_top - top, matmul_work(*matmul)};
     } else if (const Value routine = passes::row_routine_in(*node)) {
       c.run_row_routine(*node, {});
       // A scan moves each vector a few times. A sort moves each key that it keeps many times.
@@ -93,6 +93,7 @@ codegen::KernelCode emit(const Program& program, const Node& parallel,
     c.out.line("const bool ", c.streams(buffer), " = ", c.print(condition),
                " != 0 && is_line_aligned(", c.pointer(buffer), ");");
   }
+  declare_amx(c);
   c.out.block("for (int64_t iteration = begin; iteration < end; ++iteration)", [&] {
     c.unflatten("iteration", parallel.symbols, parallel.shape);
     const Needs needs = emit_block(c, parallel.body, LoopNest().inside(parallel), true);

@@ -10,6 +10,7 @@
 #include <cpuid.h>
 #endif
 
+#include "cpu/amx_access.h"
 #include "support/fail.h"
 #include "support/files.h"
 
@@ -27,9 +28,13 @@ constexpr auto kAvx2 = std::to_array<std::string_view>({"avx2", "fma", "f16c"});
 constexpr auto kAvx512 = std::to_array<std::string_view>(
     {"avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl", "fma", "f16c", "bmi2"});
 constexpr std::array kProducts = {kByteProducts, kBFloatProducts};
-constexpr std::array<Unit, 3> kUnits = {{{"generic", "TEGULA_GENERIC", 4, {}, {}},
+constexpr auto kWithAmx = std::to_array<std::string_view>(
+    {"avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl", "fma", "f16c", "bmi2", kAmx});
+constexpr std::array kAmxProducts = {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes, kAmxHalf};
+constexpr std::array<Unit, 4> kUnits = {{{"generic", "TEGULA_GENERIC", 4, {}, {}},
                                          {"avx2", "TEGULA_AVX2", 8, kAvx2, {}},
-                                         {"avx512", "TEGULA_AVX512", 16, kAvx512, kProducts}}};
+                                         {"avx512", "TEGULA_AVX512", 16, kAvx512, kProducts},
+{"amx", "TEGULA_AVX512", 16, kWithAmx, kAmxProducts}}};
 
 bool has_unit(const Features& features, const Unit& unit) {
   return std::ranges::all_of(unit.needs,
@@ -44,7 +49,7 @@ const Unit& widest_unit(const Features& features) {
 const Unit& unit_named(std::string_view isa) {
   const auto* unit = std::ranges::find(kUnits, isa, &Unit::name);
   if (unit == kUnits.end())
-    fail(ErrorKind::Value, "TEGULA_ISA must be avx512, avx2 or generic, but it is '", isa, "'.");
+    fail(ErrorKind::Value, "TEGULA_ISA must be amx, avx512, avx2, generic or amx-model, but it is '", isa, "'.");
   return *unit;
 }
 
@@ -63,12 +68,15 @@ const char* libmvec_path() {
   return path;
 }
 
+bool is_of_amx(std::string_view feature) { return feature.starts_with("amx-"); }
+
 bool uses_libmvec(const Features& features) { return features.contains("avx2") && has_libmvec(); }
 
 }  // namespace
 
 Features host_features() {
-  Features features;
+  Features features = usable_amx_features();
+  features.emplace(kAmxModel);
 #if defined(__x86_64__)
   // The built-in also checks that the system saves the wide registers, but older ones lack "f16c".
   __builtin_cpu_init();
@@ -108,7 +116,7 @@ std::vector<std::string_view> supported_isas() {
 
 Features resolve_features() {
   const std::string wanted = environment_variable("TEGULA_ISA");
-  const Unit& unit = wanted.empty() ? widest_unit(host_features()) : unit_named(wanted);
+  const Unit& unit = wanted.empty() || wanted == kAmxModel ? widest_unit(host_features()) : unit_named(wanted);
   if (!has_unit(host_features(), unit)) {
     fail(ErrorKind::Value, "TEGULA_ISA is ", wanted,
          ", which this CPU lacks. Unset it, or choose from: ", join(supported_isas()), ".");
@@ -117,10 +125,21 @@ Features resolve_features() {
   for (const std::string_view name : unit.can_use) {
     if (host_features().contains(name)) features.emplace(name);
   }
+  if (wanted == kAmxModel) {
+    std::erase_if(features, is_of_amx);
+    features.emplace(kAmxModel);
+  }
   return features;
 }
 
-std::string_view isa_of(const Features& features) { return widest_unit(features).name; }
+std::optional<std::string_view> amx_feature_for(const Features& features, DType operand) {
+  if (itemsize(operand) > 2) return std::nullopt;
+  if (features.contains(kAmxModel)) return kAmxModel;
+  const std::string_view name = operand == bfloat16 ? kAmxBFloat : operand == float16 ? kAmxHalf : kAmxBytes;
+  return features.contains(name) ? std::optional(name) : std::nullopt;
+}
+
+std::string_view isa_of(const Features& features) { return features.contains(kAmxModel) ? kAmxModel : widest_unit(features).name; }
 int lane_count(const Features& features) { return widest_unit(features).lanes; }
 
 std::vector<std::string> missing_features(std::vector<std::string> features) {
@@ -139,7 +158,9 @@ std::vector<std::string> compile_flags(const Features& features) {
   // An export lists what it needs, so a -march in CXX must add nothing.
   flags.emplace_back("-march=x86-64");
 #endif
-  for (const std::string& feature : features) flags.push_back("-m" + feature);
+  for (const std::string& feature : features) {
+    if (!is_of_amx(feature)) flags.push_back("-m" + feature);
+  }
   if (uses_libmvec(features)) flags.emplace_back("-DTEGULA_LIBMVEC");
   return flags;
 }

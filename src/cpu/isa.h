@@ -1,10 +1,12 @@
 // The instruction-set extensions that CPU kernels are built with.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "passes/machine.h"
+#include "tegula/dtype.h"
 
 namespace tegula::cpu {
 
@@ -12,11 +14,18 @@ using passes::Features;
 
 /// These two serve only some matmuls.
 inline constexpr std::string_view kByteProducts = "avx512vnni", kBFloatProducts = "avx512bf16";
+/// AMX's registers, and its products of bf16, of bytes and of f16.
+inline constexpr std::string_view kAmx = "amx-tile", kAmxBFloat = "amx-bf16", kAmxBytes = "amx-int8", kAmxHalf = "amx-fp16";
+/// All of those, by a model in plain C++. Every processor has it, but only TEGULA_ISA chooses it.
+inline constexpr std::string_view kAmxModel = "amx-model";
+
+/// The feature by which AMX multiplies `operand`, if `features` have one.
+std::optional<std::string_view> amx_feature_for(const Features& features, DType operand);
 
 /// All that this CPU has, of those that kernels can use.
 Features host_features();
 
-/// What the vector unit that TEGULA_ISA spells so needs: "generic", "avx2" or "avx512".
+/// What the vector unit that TEGULA_ISA spells so needs: "generic", "avx2", "avx512" or "amx".
 Features features_of(std::string_view isa);
 
 /// The vector units that this CPU has, from "generic" to the widest.

@@ -1,6 +1,6 @@
 #include "cpu/layout.h"
 
-#include "cpu/matmul.h"
+#include "cpu/product_blocks.h"
 #include "cpu/short_dims.h"
 #include "cpu/target.h"
 #include "passes/sweeps.h"
@@ -32,7 +32,7 @@ Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
   const SweepRules rules = {.cost_along = cost_along,
                             // The rows of a staged tile then spread over the cache's sets.
                             .staging_padding = 32,
-                            .matmul = matmul_rules(),
+                            .matmul = matmul_rules(kernel.note->schedule.value(), model.target().machine),
                             .copies_transpose = true,
                             .takes_any_matrix = true,
                             .parts_sweeps = true};

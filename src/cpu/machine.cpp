@@ -19,16 +19,18 @@ constexpr int kUsualCores = 8;
 
 struct Family {
   std::string_view name, isa;
-  bool has_byte_products, has_bfloat_products;
+  /// Its features beyond those, for products.
+  std::array<std::string_view, 5> products;
   int64_t own_kb, shared_kb_per_core;
 };
 
-constexpr std::array<Family, 5> kFamilies = {
-    {{"generic", "generic", false, false, 512, 2048},
-     {"zen3", "avx2", false, false, 512, 4096},
-     {"zen4", "avx512", true, true, 1024, 4096},
-     {"icelake", "avx512", true, false, 1280, 1536},
-     {"sapphirerapids", "avx512", true, true, 2048, 1920}}};
+constexpr std::array<Family, 6> kFamilies = {
+    {{"generic", "generic", {}, 512, 2048},
+     {"zen3", "avx2", {}, 512, 4096},
+     {"zen4", "avx512", {kByteProducts, kBFloatProducts}, 1024, 4096},
+     {"icelake", "avx512", {kByteProducts}, 1280, 1536},
+     {"sapphirerapids", "amx", {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes}, 2048, 1920},
+     {"graniterapids", "amx", {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes, kAmxHalf}, 2048, 4032}}};
 
 int64_t cache_bytes(int level, int64_t otherwise) {
   const int64_t bytes = sysconf(level);
@@ -69,8 +71,9 @@ passes::Machine machine_named(std::string_view name) {
          ", with a count of cores as in 'cpu:zen4x16' if that is not ", kUsualCores);
   }
   Features features = features_of(family->isa);
-  if (family->has_byte_products) features.emplace(kByteProducts);
-  if (family->has_bfloat_products) features.emplace(kBFloatProducts);
+  for (const std::string_view feature : family->products) {
+    if (!feature.empty()) features.emplace(feature);
+  }
   const int lanes = lane_count(features);
   return {std::move(features),
           cores,

@@ -3,116 +3,124 @@
 #include <algorithm>
 
 #include "codegen/spelling.h"
-#include "passes/direction.h"
+#include "cpu/decoder_printer.h"
+#include "cpu/prelude/sizes.h"
+#include "cpu/product_blocks.h"
+#include "cpu/product_operands.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cpu {
 
 using namespace ir;
+using codegen::storage_type;
 using passes::capacity_of;
-using passes::positive;
 
 namespace {
 
-// The sizes here were measured on Zen 4, at 1536^3 and at 1 to 128 rows by 4096x4096.
+std::string matrix_type(DType dtype) { return text("Matrix<", storage_type(dtype), ">"); }
+std::string amx_call(DType dtype) { return text("multiply_on<", storage_type(dtype), ">(amx, "); }
 
-/// The columns of the prelude's widest register tile, and its rows.
-constexpr int64_t kPanel = 64;
-constexpr int64_t kStrip = 6;
-/// Each block of rows packs b again. Twice as many rows gained 3%, but halve the blocks to share.
-constexpr int64_t kMostRows = 384;
-/// With fewer rows to a block, packing takes more than a tenth of the time.
-constexpr int64_t kLeastRows = 48;
-/// Up to here a product waits for memory, which is read fastest in long runs.
-constexpr int64_t kFewRows = 32;
-/// Up to here the prelude streams a transposed b, over all of K.
-constexpr int64_t kStreamedRows = 4;
-/// Blocks shrink until there are about this many for the threads.
-constexpr int64_t kWantedBlocks = 16;
+bool is_on_amx(const Context& c, const Node& matmul) {
+  return runs_on_amx(c.parallel.note->schedule.value(), matmul.operands[0]->dtype, c.target.machine);
+}
 
-/// The prelude's Matrix.
-struct Steps {
-  Expr start;
-  Expr row;
-  Expr column;
-  int64_t block_width = 0;
-  Expr block = {};
+class ProductPrinter {
+ public:
+  ProductPrinter(Context& context, const Node& sweep, const LoopNest& loops)
+      : c_(context),
+        matmul_(*passes::matmul_in(sweep)),
+        store_(*sweep.body.back()),
+        a_(*matmul_.operands[0]),
+        b_(*matmul_.operands[1]),
+        loops_(loops),
+        room_(capacity_of({a_.shape[0], b_.shape[1], b_.shape[0]})),
+        a_steps_(steps_of(c_.program, a_)),
+        b_steps_(steps_of(c_.program, b_)),
+        is_on_amx_(is_on_amx(c_, matmul_)) {}
+
+  void run() {
+    const std::string left = a_steps_ ? matrix(a_, *a_steps_) : print_row_maker();
+    const Steps sums = steps_of(c_.program, store_).value();
+    c_.out.line("const Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ", storage_type(matmul_.dtype), "> product{",
+                join(std::vector<std::string>{c_.print(a_.shape[0]), c_.print(b_.shape[1]), c_.print(b_.shape[0]), left,
+                    b_steps_ ? matrix(b_, *b_steps_) : matrix_type(b_.dtype) + "{}", address(store_.buffer, sums.start), c_.print(sums.row),
+                    matmul_.operands[2]->op == Op::Load ? "true" : "false"}), "};");
+    const std::string rest = b_steps_ ? after_streaming() : after_decoding();
+    const Expr bytes = is_on_amx_ ? simd::amx_scratch_bytes(room_[0], room_[1], room_[2] * itemsize(a_.dtype))
+                                  : simd::vector_scratch_bytes(room_[1], room_[2], itemsize(matmul_.dtype));
+    // A stream that leaves some of the depth may copy its few rows to the same place.
+    const std::string scratch = c_.take_scratch((1 - is_finished_) * bytes);
+    if (is_on_amx_) return c_.out.line(amx_call(a_.dtype), rest, ", ", scratch, ");");
+    c_.out.line("multiply(", rest, ", ", next_b(), ", ", scratch, ");");
+  }
+
+ private:
+  std::string address(int buffer, const Expr& offset) { return text(c_.pointer(buffer), " + (", c_.print(offset), ")"); }
+
+  std::string matrix(const Node& load, const Steps& steps) {
+    std::string fields = address(load.buffer, steps.start);
+    for (const Expr& step : {steps.row, steps.column}) fields += ", " + c_.print(step);
+    if (steps.block_width > 0) fields += text(", ", steps.block_width, ", ", c_.print(steps.block));
+    return text(matrix_type(load.dtype), "{", fields, "}");
+  }
+
+  std::string print_row_maker() {
+    const Runs runs = runs_of(c_.program, a_).value();
+    const std::string type = storage_type(a_.dtype);
+    const std::string depth = c_.print(a_.shape[1]);
+    const std::string holds = join(runs.place.conditions, " && ", [&](const Expr& e) { return c_.print(e) + " >= 0"; });
+    const std::string source = address(runs.buffer, runs.place.offset);
+    c_.out.block(text("const auto maker = [=](int64_t j0, ", type, "* out)"), [&] {
+      c_.out.line("#pragma GCC unroll 9");
+      c_.out.block(text("for (int64_t j1 = 0; j1 * ", runs.length, " < ", depth, "; ++j1)"), [&] {
+        c_.out.line("copy_or_clear<", runs.length, ">(out + j1 * ", runs.length, ", ",
+                    holds.empty() ? source : text(holds, " ? ", source, " : nullptr"), ", ", depth, " - j1 * ", runs.length, ");");
+      });
+    }, ";");
+    return text("made_by<", type, ">(maker)");
+  }
+
+  /// The room for a block says whether a whole product has few rows, so that its bits do not depend
+  /// on how it is cut. A user's tile has its own.
+  Expr streams() const {
+    if (!a_steps_) return 0;
+    const bool is_written = c_.parallel.note->schedule.value().tiling == Schedule::Tiling::Written;
+    return at_least(simd::kMostStreamedRows, is_written ? a_.shape[0] : room_[0]);
+  }
+  Expr always_streams() const { return a_steps_ ? at_least(simd::kMostStreamedRows, room_[0]) : 0; }
+
+  std::string after_streaming() {
+    if (streams() == 0 || !may_stream(c_.program, b_, is_on_amx_)) return "product";
+    if (b_steps_->column == 1 && b_steps_->block_width == 0) is_finished_ = always_streams();
+    // How any other b lies is up to the passes, and the copy that `verify` builds must get these bits.
+    const bool reorders = c_.program.buffers[b_.buffer].kind == Buffer::Kind::Argument;
+    return text("streamed<", reorders ? "true" : "false", ">(", c_.print(streams()), " != 0, product, ", c_.take_scratch(0), ")");
+  }
+
+  std::string after_decoding() {
+    print_decoder(c_, decoding_of(c_.program, &b_, c_.lanes()).value());
+    is_finished_ = always_streams();
+    const Expr bytes = simd::decoded_scratch_bytes(is_finished_, room_[1], room_[2], itemsize(b_.dtype));
+    return text("decoded(", c_.print(streams()), " != 0, decoder, product, ", c_.take_scratch(bytes), ")");
+  }
+
+  std::string next_b() {
+    const bool moves = b_steps_ && c_.program.buffers[b_.buffer].kind != Buffer::Kind::Local && loops_.steps(b_steps_->start);
+    return moves ? address(b_.buffer, loops_.in_next_run(b_steps_->start)) : "nullptr";
+  }
+
+  Context& c_;
+  const Node &matmul_, &store_, &a_, &b_;
+  const LoopNest& loops_;
+  /// The most rows, columns and depth.
+  Shape room_;
+  std::optional<Steps> a_steps_, b_steps_;
+  bool is_on_amx_;
+  /// 1 where a stream is sure to do the whole product.
+  Expr is_finished_ = 0;
 };
 
-std::optional<Steps> steps_of(const Program& program, const Node& access) {
-  const Expr offset = dot(access.map.index, program.buffers[access.buffer].strides);
-  const std::vector<Expr> axes = axes_of(access.shape);
-  const auto at_column = [&](const Expr& column) {
-    return substitute_axes(offset, std::vector<Expr>{0, column});
-  };
-  const std::optional<Expr> row = slope(offset, axes[0]);
-  if (!row || contains(*row, Atom::Kind::Axis)) return std::nullopt;
-  // A lone column may have any step, and the prelude is fastest with 1.
-  if (const std::optional<Expr> column = slope(offset, axes[1]))
-    return Steps{at_column(0), *row, axes[1] == 0 ? 1 : *column};
-  for (const int64_t width : {16, 32, 64}) {
-    const Steps steps{at_column(0), *row, 1, width, at_column(width) - at_column(0)};
-    if (offset == steps.start + axes[0] * *row + floor_div(axes[1], width) * steps.block +
-                      mod(axes[1], width))
-      return steps;
-  }
-  return std::nullopt;
-}
-
-bool reads_in_place(const Program& program, const Node& load, int operand) {
-  const std::optional<Steps> steps = steps_of(program, load);
-  return steps && (operand == 1 || steps->block_width == 0);
-}
-
-/// The prelude transposes far faster than a sweep does, so a computed operand is staged the way its
-/// source lies. The rows of a transposed one are padded, so that they spread over the cache's sets.
-void arrange(const Program& program, Buffer& staged, Value source, int /*operand*/) {
-  if (!passes::is_column_major(program, source)) return;
-  const int64_t per_line = 64 / itemsize(staged.dtype);
-  staged.shape[0] = (2 * ceil_div(staged.shape[0], 2 * per_line) + 1) * per_line;
-  staged.strides = {1, staged.shape[0]};
-}
-
-/// `multiple` times one of two counts.
-Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t multiple) {
-  return positive(choose(condition, if_true / multiple, if_false / multiple)) * multiple;
-}
-
-/// With many rows, a packed block of b takes 384 KB, which leaves room in the L2 cache for the
-/// sums. With few, the next block is prefetched while this one is used, so both are small.
-Shape block_of(const Shape& capacity, DType operand, bool b_is_transposed) {
-  const Expr few = at_least(kFewRows, capacity[0]);
-  const int64_t per_word = std::max(4 / itemsize(operand), 1) / (operand == float16 ? 2 : 1);
-  const int64_t deep = 384 * per_word / (operand == float64 ? 2 : 1);
-  if (!b_is_transposed) return {capacity[0], 8 * kPanel, either(few, 64 * per_word, deep, kPanel)};
-  const Expr streams = at_least(kStreamedRows, capacity[0]);
-  return {capacity[0], either(few, kPanel, 8 * kPanel, kPanel),
-          positive(choose(few, choose(streams, 128, 4) * per_word, deep / kPanel)) * kPanel};
-}
-
-std::string matrix_type(DType dtype) { return text("Matrix<", codegen::storage_type(dtype), ">"); }
-
 }  // namespace
-
-Shape matmul_tile(const Shape& sizes) {
-  const Expr rows = max(sizes[0], 1);
-  const Expr panels = max(ceil_div(sizes[1], kPanel), 1);
-  const Expr matrices = max(sizes[3], 1);
-  const Expr row_blocks =
-      max(ceil_div(rows, kMostRows),
-          min(max(floor_div(rows, kLeastRows), 1), ceil_div(kWantedBlocks, panels * matrices)));
-  const Expr most_panels = choose(at_least(kFewRows, rows), 8, 4);
-  const Expr shares = choose(at_least(kFewRows, rows), kWantedBlocks / 2, kWantedBlocks);
-  return {kStrip * positive(ceil_div(rows, kStrip * row_blocks)),
-          kPanel * positive(min(floor_div(panels * row_blocks * matrices, shares), most_panels))};
-}
-
-passes::MatmulRules matmul_rules() { return {block_of, reads_in_place, arrange}; }
-
-Expr matmul_scratch_bytes(const Node& matmul) {
-  const Shape b = capacity_of(matmul.operands[1]->shape);
-  return ceil_div((b[0] + 64) * (b[1] + 112) * itemsize(matmul.dtype), 64) * 64;
-}
 
 Expr matmul_work(const Node& matmul) {
   // Reading and packing an element of b takes as long as some rows of products.
@@ -121,47 +129,30 @@ Expr matmul_work(const Node& matmul) {
          element_count(capacity_of(matmul.operands[1]->shape));
 }
 
-void print_matmul(codegen::KernelWriter& writer, const Node& sweep, const LoopNest& loops,
-                  const std::string& scratch) {
-  const Node& matmul = *passes::matmul_in(sweep);
-  const auto address = [&](const Node& access, const Expr& offset) {
-    return text(writer.pointer(access.buffer), " + (", writer.print(offset), ")");
-  };
-  const auto matrix = [&](const Node& load) {
-    const Steps steps = steps_of(writer.program, load).value();
-    std::string fields = address(load, steps.start);
-    for (const Expr& step : {steps.row, steps.column}) fields += ", " + writer.print(step);
-    if (steps.block_width > 0)
-      fields += text(", ", steps.block_width, ", ", writer.print(steps.block));
-    return text(matrix_type(load.dtype), "{", fields, "}");
-  };
-  const Node& b = *matmul.operands[1];
-  const Node& store = *sweep.body.back();
-  const Steps sums = steps_of(writer.program, store).value();
-  const Expr b_start = steps_of(writer.program, b).value().start;
-  const bool b_moves =
-      writer.program.buffers[b.buffer].kind != Buffer::Kind::Local && loops.steps(b_start);
-  // How any other b lies is up to the passes, and the copy that `verify` builds must get these
-  // bits.
-  const bool reorders = writer.program.buffers[b.buffer].kind == Buffer::Kind::Argument;
-  writer.out.line(
-      reorders ? "multiply<true>(" : "multiply(",
-      join(std::vector<std::string>{
-          writer.print(matmul.shape[0]), writer.print(matmul.shape[1]), writer.print(b.shape[0]),
-          matrix(*matmul.operands[0]), matrix(b), address(store, sums.start),
-          writer.print(sums.row), matmul.operands[2]->op == Op::Load ? "true" : "false",
-          b_moves ? address(b, loops.in_next_run(b_start)) : "nullptr", scratch}),
-      ");");
+void declare_amx(Context& context) {
+  const auto needs_it = [&](const Node& node) { return node.op == Op::Matmul && is_on_amx(context, node); };
+  if (any_node(context.parallel.body, needs_it))
+    context.out.line(context.target.machine.features.contains(kAmxModel) ? "AmxModel" : "Amx", " amx;");
+}
+
+void print_matmul(Context& context, const Node& sweep, const LoopNest& loops) {
+  context.out.block("", [&] { ProductPrinter(context, sweep, loops).run(); });
 }
 
 Features features_used(const std::vector<std::string>& sources, Features features) {
-  const auto multiplies = [&](DType dtype) {
-    return std::ranges::any_of(sources, [&](const std::string& source) {
-      return source.find(matrix_type(dtype)) != std::string::npos;
-    });
+  const auto has = [&](const std::string& code) {
+    return std::ranges::any_of(sources, [&](const std::string& source) { return source.find(code) != std::string::npos; });
   };
-  if (!multiplies(int8) && !multiplies(uint8)) features.erase(std::string(kByteProducts));
-  if (!multiplies(bfloat16)) features.erase(std::string(kBFloatProducts));
+  Features unused = {std::string(kByteProducts), std::string(kBFloatProducts), std::string(kAmx), std::string(kAmxBFloat),
+                     std::string(kAmxBytes), std::string(kAmxHalf), std::string(kAmxModel)};
+  const auto keep = [&](std::string_view feature) { unused.erase(std::string(feature)); };
+  for (const DType dtype : {int8, uint8, bfloat16, float16}) {
+    if (has(matrix_type(dtype)) && dtype != float16) keep(dtype == bfloat16 ? kBFloatProducts : kByteProducts);
+    if (!has(amx_call(dtype))) continue;
+    keep(kAmx);
+    keep(amx_feature_for(features, dtype).value());
+  }
+  std::erase_if(features, [&](const std::string& feature) { return unused.contains(feature); });
   return features;
 }
 

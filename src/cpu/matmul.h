@@ -1,24 +1,20 @@
-// How the CPU cuts a matmul into blocks, and the call of the prelude's `multiply` on one of them.
+// Prints a product as calls of the prelude's routines.
 #pragma once
 
-#include "codegen/source.h"
 #include "cpu/isa.h"
 #include "cpu/loop_nest.h"
-#include "passes/stage_matmuls.h"
+#include "cpu/sweep_emitter.h"
 
 namespace tegula::cpu {
 
-/// The rows and columns that one iteration takes. `sizes` are M, N, K and the number of matrices.
-ir::Shape matmul_tile(const ir::Shape& sizes);
-passes::MatmulRules matmul_rules();
-
-ir::Expr matmul_scratch_bytes(const ir::Node& matmul);
 /// As KernelCode::iteration_work counts it.
 ir::Expr matmul_work(const ir::Node& matmul);
 
-/// Prints a Sweep that is a Matmul.
-void print_matmul(codegen::KernelWriter& writer, const ir::Node& sweep, const LoopNest& loops,
-                  const std::string& scratch);
+/// At the start of a kernel: configures AMX until its end, if any product needs that.
+void declare_amx(Context& context);
+
+/// Prints a Sweep that is a Matmul, and takes the scratch memory that it needs.
+void print_matmul(Context& context, const ir::Node& sweep, const LoopNest& loops);
 
 /// `features`, without those for matmuls that none of the kernels' sources has.
 Features features_used(const std::vector<std::string>& sources, Features features);

@@ -82,7 +82,7 @@ passes::Target target_for(const passes::Machine& machine) {
       .longest_fixed_size = 64,
       .candidates = candidates,
       .selection = selection,
-      .written = {.kept_bytes = most_kept_bytes(machine)}};
+      .written = written_schedule};
   // The users of a shared value mostly land in its own kernel, and find it in a cache. A broadcast
   // one needs a kernel of its own.
   const double near = 2 * round_trip_instructions(target, 0);

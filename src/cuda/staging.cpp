@@ -22,7 +22,8 @@ constexpr int64_t kCutDepthBytes = 128;
 /// Up to these, the depth stays whole, as a head's does in attention.
 constexpr int64_t kMostDepthBytes = 512, kMostOperandBytes = 72 << 10;
 
-Shape block_of(const Shape& capacity, DType operand, bool /*b_is_transposed*/) {
+Shape block_of(const Program& /*program*/, const Shape& capacity, Value a, Value /*b*/) {
+  const DType operand = a->dtype;
   const int64_t side = side_for(operand);
   const auto up_to = [&](const Expr& extent, int64_t limit) {
     const int64_t wanted = extent.constant().value_or(INT64_MAX);
@@ -114,7 +115,7 @@ Shape matmul_tile(const Shape& sizes, DType operand) {
 }
 
 MatmulRules matmul_rules() {
-  return {block_of, [](const Program&, const Node&, int) { return false; }, arrange};
+  return {block_of, [](const Program&, Value, int) { return false; }, arrange};
 }
 
 Block separate_staging(Builder& builder, const Block& sweeps) {

@@ -133,7 +133,7 @@ Target target_for(int architecture, std::optional<int> multiprocessors) {
           .converts_to_fp8 = architecture >= 89,
           .candidates = candidates,
           .selection = selection,
-          .written = {.kept_bytes = INT64_MAX}};
+          .written = [](const Node&, const Target&) { return Schedule{.kept_bytes = INT64_MAX}; }};
 }
 
 }  // namespace tegula::cuda

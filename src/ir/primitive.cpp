@@ -83,6 +83,15 @@ template <typename Function>
 PrimitiveInfo inexact(Primitive primitive, std::string_view name, int cost, Function meaning) {
   PrimitiveInfo row = exact<kFloats>(primitive, name, cost, meaning);
   row.exact = false;
+  row.ulps = kInexactUlps;
+  return row;
+}
+
+template <typename Function>
+PrimitiveInfo fast(Primitive primitive, std::string_view name, int cost, Function meaning) {
+  PrimitiveInfo row = inexact(primitive, name, cost, meaning);
+  row.ulps = kFastUlps;
+  row.meaning[static_cast<size_t>(float64)] = nullptr;
   return row;
 }
 
@@ -207,6 +216,10 @@ auto make_table() {
       inexact(Power, "power", kLibrary, [](Exact a, Exact b) { return real_power(a, b); }),
       inexact(Atan2, "atan2", kLibrary, [](Exact a, Exact b) { return std::atan2(a, b); }),
       inexact(Hypot, "hypot", kLibrary, [](Exact a, Exact b) { return std::hypot(a, b); }),
+      fast(FastExp2, "fast_exp2", 8, [](Exact a) { return std::exp2(a); }),
+      fast(FastDivide, "fast_divide", 6, [](Exact a, Exact b) { return a / b; }),
+      fast(FastSqrt, "fast_sqrt", 6, [](Exact a) { return std::sqrt(a); }),
+      fast(FastRsqrt, "fast_rsqrt", 7, [](Exact a) { return 1 / std::sqrt(a); }),
   });
 }
 

@@ -73,9 +73,14 @@ enum class Primitive : uint8_t {
   Power,
   Atan2,
   Hypot,
+  // Of f32, within kFastUlps.
+  FastExp2,
+  FastDivide,
+  FastSqrt,
+  FastRsqrt,
 };
 
-inline constexpr uint64_t kInexactUlps = 4;
+inline constexpr uint64_t kInexactUlps = 4, kFastUlps = 56;
 
 struct PrimitiveInfo {
   using Meaning = Bits (*)(Bits, Bits, Bits);
@@ -89,6 +94,8 @@ struct PrimitiveInfo {
   bool gives_bool = false;
   /// Every target gives the bits of `meaning`, except in a NaN's sign and payload.
   bool exact = true;
+  /// Otherwise, how far they may be from it.
+  uint64_t ulps = 0;
   /// The reference, by operand dtype; null where that dtype is not allowed.
   std::array<Meaning, kDTypeCount> meaning = {};
 };

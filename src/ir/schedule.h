@@ -29,6 +29,9 @@ struct Schedule {
   int64_t kept_bytes = 0;
   /// The last chunk of a reduction ends with its data, and is not padded to a whole one.
   bool trims_chunks = false;
+  /// Products of narrow numbers run on AMX. This alone can change bits, so it follows from the
+  /// program and the machine, and never from the sizes of a call or from measuring.
+  bool uses_amx = false;
 
   static constexpr int kAlongRows = -1;
 

@@ -85,7 +85,7 @@ bool is_acceptable(const Node& node, const std::vector<const Elements*>& operand
   if (!is_inexact(node) || is_nan(expected, node.dtype) || is_nan(got, node.dtype)) return false;
   // A distance of 0 between unequal bits is a zero of the wrong sign.
   const uint64_t distance = ulp_distance(expected, got, node.dtype);
-  return distance > 0 && distance <= kInexactUlps;
+  return distance > 0 && distance <= info(node.primitive).ulps;
 }
 
 class RepeatableHost final : public ArrayHost {

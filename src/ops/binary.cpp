@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 
 namespace tegula {
 
@@ -89,8 +90,8 @@ Tensor add(In x, In y, const Scalar& alpha) { return add_scaled("add", x, y, alp
 Tensor sub(In x, In y, const Scalar& alpha) { return add_scaled("sub", x, y, alpha, true); }
 Tensor mul(In x, In y) { return elementwise("mul", {x, y}, Takes::Anything, Primitive::Mul); }
 
-Tensor div(In x, In y, Precision) {
-  return elementwise("div", {x, y}, Takes::AsFloats, Primitive::Divide);
+Tensor div(In x, In y, Precision precision) {
+  return elementwise("div", {x, y}, Takes::AsFloats, [&](Operands v) { return ratio(v[0], v[1], precision); });
 }
 
 Tensor floor_divide(In x, In y) {
@@ -144,9 +145,9 @@ Tensor hypot(In x, In y, Precision) {
   return elementwise("hypot", {x, y}, Takes::AsFloats, Primitive::Hypot);
 }
 
-Tensor exp_diff(In x, In y, Precision) {
+Tensor exp_diff(In x, In y, Precision precision) {
   return elementwise("exp_diff", {x, y}, Takes::AsFloats,
-                     [](Operands v) { return (v[0] - v[1]).apply(Primitive::Exp); });
+                     [&](Operands v) { return exponential(v[0] - v[1], precision); });
 }
 
 Tensor maximum(In x, In y) {

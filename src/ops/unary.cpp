@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 
 namespace tegula {
 
@@ -12,6 +13,10 @@ Tensor function(std::string_view op, In x, Primitive primitive) {
   return elementwise(op, {x}, Takes::AsFloats, primitive);
 }
 
+Tensor function(std::string_view op, In x, Precision precision, Primitive high, Primitive fast) {
+  return elementwise(op, {x}, Takes::AsFloats, [&](Operands v) { return v[0].apply(is_fast(v[0], precision) ? fast : high); });
+}
+
 Tensor to_whole_number(std::string_view op, In x, Primitive primitive) {
   return elementwise(op, {x}, Takes::Numbers, [&](Operands v) {
     return is_float(v[0].dtype()) ? v[0].apply(primitive) : v[0];
@@ -20,14 +25,23 @@ Tensor to_whole_number(std::string_view op, In x, Primitive primitive) {
 
 }  // namespace
 
-Tensor exp(In x, Precision) { return function("exp", x, Primitive::Exp); }
-Tensor exp2(In x, Precision) { return function("exp2", x, Primitive::Exp2); }
+Tensor exp(In x, Precision precision) {
+  return elementwise("exp", {x}, Takes::AsFloats, [&](Operands v) { return exponential(v[0], precision); });
+}
+
+Tensor exp2(In x, Precision precision) {
+  return function("exp2", x, precision, Primitive::Exp2, Primitive::FastExp2);
+}
+
+Tensor sqrt(In x, Precision precision) {
+  return function("sqrt", x, precision, Primitive::Sqrt, Primitive::FastSqrt);
+}
+
 Tensor expm1(In x, Precision) { return function("expm1", x, Primitive::Expm1); }
 Tensor log(In x, Precision) { return function("log", x, Primitive::Log); }
 Tensor log2(In x, Precision) { return function("log2", x, Primitive::Log2); }
 Tensor log10(In x, Precision) { return function("log10", x, Primitive::Log10); }
 Tensor log1p(In x, Precision) { return function("log1p", x, Primitive::Log1p); }
-Tensor sqrt(In x, Precision) { return function("sqrt", x, Primitive::Sqrt); }
 Tensor erf(In x, Precision) { return function("erf", x, Primitive::Erf); }
 Tensor erfc(In x, Precision) { return function("erfc", x, Primitive::Erfc); }
 Tensor sin(In x, Precision) { return function("sin", x, Primitive::Sin); }
@@ -43,21 +57,21 @@ Tensor asinh(In x, Precision) { return function("asinh", x, Primitive::Asinh); }
 Tensor acosh(In x, Precision) { return function("acosh", x, Primitive::Acosh); }
 Tensor atanh(In x, Precision) { return function("atanh", x, Primitive::Atanh); }
 
-Tensor reciprocal(In x, Precision) {
+Tensor reciprocal(In x, Precision precision) {
   return elementwise("reciprocal", {x}, Takes::AsFloats,
-                     [](Operands v) { return v[0].like(1) / v[0]; });
+                     [&](Operands v) { return ratio(v[0].like(1), v[0], precision); });
 }
 
-Tensor rsqrt(In x, Precision) {
+Tensor rsqrt(In x, Precision precision) {
   return elementwise("rsqrt", {x}, Takes::AsFloats,
-                     [](Operands v) { return v[0].like(1) / v[0].apply(Primitive::Sqrt); });
+                     [&](Operands v) { return is_fast(v[0], precision) ? v[0].apply(Primitive::FastRsqrt) : v[0].like(1) / v[0].apply(Primitive::Sqrt); });
 }
 
-Tensor sigmoid(In x, Precision) {
-  return elementwise("sigmoid", {x}, Takes::AsFloats, [](Operands v) {
+Tensor sigmoid(In x, Precision precision) {
+  return elementwise("sigmoid", {x}, Takes::AsFloats, [&](Operands v) {
     // 1 / (1 + exp(-x)) would overflow to 0 where the true result is still a subnormal.
-    const Formula small = (-v[0].abs()).apply(Primitive::Exp);
-    return (v[0] < 0).select(small, 1) / (small + 1);
+    const Formula small = exponential(-v[0].abs(), precision);
+    return ratio((v[0] < 0).select(small, 1), small + 1, precision);
   });
 }
 

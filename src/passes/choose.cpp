@@ -38,7 +38,7 @@ class Chooser {
   KernelNote note_for(const Node& kernel) {
     KernelNote note = kernel.op == Op::Group
                           ? *kernel.note
-                          : KernelNote{"it is a parallel loop", {ample_}, {}, target_.written};
+                          : KernelNote{"it is a parallel loop", {ample_}, {}, target_.written(kernel, target_)};
     const size_t number = note.choice = kernel_count_++;
     if (kernel.op == Op::Parallel) return note;
     const std::vector<Candidate> ranking = rank(kernel);
@@ -115,6 +115,14 @@ class Chooser {
     return schedule;
   }
 
+  /// Their blocks are formulas of the run-time sizes, which the target lists with the best first.
+  std::vector<Candidate> product_candidates(const KernelFacts& facts) {
+    std::vector<Candidate> candidates;
+    for (Schedule& schedule : target_.candidates(facts, target_)) candidates.push_back({std::move(schedule)});
+    if (target_.seed) std::ranges::shuffle(candidates, model_.random());
+    return candidates;
+  }
+
   /// The best first.
   std::vector<Candidate> rank(const Node& group) {
     const std::vector<Member> members = members_of(group);
@@ -123,8 +131,7 @@ class Chooser {
     std::vector<KernelFacts> facts;
     for (const Sizes& each : sizes)
       facts.push_back(Surveyor(program_, each, readers).facts_of(members));
-    if (facts[0].tiling == Schedule::Tiling::Product)
-      return {{target_.candidates(facts[0], target_)[0]}};
+    if (facts[0].tiling == Schedule::Tiling::Product) return product_candidates(facts[0]);
     if (target_.seed && model_.random()() % 4 > 0) return {{random_schedule(facts[0])}};
 
     std::vector<Candidate> candidates;

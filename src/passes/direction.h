@@ -29,6 +29,8 @@ struct Stride {
   bool divides() const { return run != std::numeric_limits<double>::infinity(); }
   bool moves() const { return step != 0 || jump != 0; }
   bool is_contiguous() const { return step == 1 && run > 1 && !is_indexed; }
+  /// Whether each of its elements in turn serves a `run` of points.
+  bool is_packed() const { return step == 0 && jump == 1 && !is_indexed; }
   /// Whether a vector along the dim is one load.
   bool is_plain() const { return step <= 1 && !divides() && !is_indexed; }
 };
@@ -43,6 +45,9 @@ std::optional<int> contiguous_dim(const ir::Program& program, const Access& acce
 /// The dim along which most of the bytes that `accesses` reach are contiguous; of equals, the last.
 std::optional<int> main_direction(const ir::Program& program, std::span<const Access> accesses,
                                   const ir::Sizes& sizes);
+
+/// The place of the one that reaches the most bytes; of equals, the first.
+std::optional<size_t> heaviest_of(const ir::Program& program, std::span<const Access> accesses, const ir::Sizes& sizes);
 
 /// The dims from the widest apart in memory to the nearest. Those without a stride keep their
 /// places.

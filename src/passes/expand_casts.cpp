@@ -63,6 +63,12 @@ Formula between_floats(const Formula& x, DType dtype, Rounding rounding) {
 
 Formula integer_to_float(const Formula& x, DType dtype, Rounding rounding) {
   if (itemsize(dtype) >= 4 && rounding == Rounding::NearestEven) return x.to(dtype);
+  if (itemsize(x.dtype()) == 4 && itemsize(dtype) < 4) {
+    // Beyond what f32 holds, the low byte is folded into one sticky bit, which rounds to odd.
+    const Formula sticky = (x | ((x & 0xff) + 0xff)) & ~x.like(0xff);
+    const Formula size = x.abs().bits_as(uint32);
+    return between_floats((size < 0x1p24).select(x, sticky).to(float32), dtype, rounding);
+  }
   if (itemsize(x.dtype()) < 8) {
     return between_floats(x.to(holds_all_of(float32, x.dtype()) ? float32 : float64), dtype,
                           rounding);

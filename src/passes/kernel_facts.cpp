@@ -146,6 +146,7 @@ KernelFacts Surveyor::facts_of(std::span<const Member> members) {
     facts.product.assign(domain.end() - 3, domain.end());
     facts.product.push_back(element_count(std::span(domain).first(domain.size() - 3)));
     facts.operand = first.matmul->operands[0]->dtype;
+    facts.b_is_transposed = is_column_major(program_, first.matmul->operands[1]);
     return facts;
   }
 

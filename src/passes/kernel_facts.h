@@ -53,6 +53,7 @@ struct KernelFacts {
   /// Of a product, which has no parts: M, N, K and the number of matrices, and what it multiplies.
   ir::Shape product = {};
   DType operand = float32;
+  bool b_is_transposed = false;
 
   /// The flows that bring in or put out a good part of all the data, largest first.
   std::vector<const Flow*> main_flows() const;

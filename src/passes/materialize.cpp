@@ -213,6 +213,8 @@ class Materializer {
       facts.classes_read.insert(from.classes_read.begin(), from.classes_read.end());
     }
 
+    // Fields are cut from wider words too.
+    if (node.is(Primitive::ShiftRight) && facts.loads > 0) facts.decodes_bytes = true;
     if (node.op == Op::Elementwise && !info(node.primitive).exact) facts.decodes_bytes = false;
     // A product's operand is copied tile by tile anyway, and a convolution's would be stored as
     // windows.

@@ -1,6 +1,7 @@
 #include "passes/stage_matmuls.h"
 
-#include "passes/direction.h"
+#include <array>
+
 #include "passes/extents.h"
 #include "passes/statement.h"
 
@@ -23,7 +24,7 @@ class Stager {
     for (size_t dim = batch_rank; dim < domain.size(); ++dim)
       capacity.push_back(capacity_of(domain[dim]));
     const Shape largest =
-        may_cut ? rules_.block(capacity, matmul_.operands[0]->dtype, b_is_transposed()) : capacity;
+        may_cut ? rules_.block(builder_.program(), capacity, first_matrix(0), first_matrix(1)) : capacity;
     for (size_t dim = 0; dim < domain.size(); ++dim) {
       const Expr block = dim < batch_rank ? 1 : largest[dim - batch_rank];
       const bool fits = dim < batch_rank ? domain[dim] == 1
@@ -49,9 +50,10 @@ class Stager {
         .at(matmul_.operands[which], map);
   }
 
-  bool b_is_transposed() {
-    const Value b = operand(1, IndexMap::identity(matmul_.operands[1]->shape));
-    return is_column_major(builder_.program(), b);
+  Value first_matrix(int which) {
+    const Shape& shape = matmul_.operands[which]->shape;
+    const int rank = static_cast<int>(shape.size());
+    return operand(which, IndexMap::permutation(shape, std::array{rank - 2, rank - 1}));
   }
 
   const Node* add_loops() {
@@ -85,10 +87,7 @@ class Stager {
     const Value source = operand(which, map);
     builder_.set_origin(matmul_.origin);
     Program& program = builder_.program();
-    if (has_loops_) return source;
-    if (source->op == Op::Load && source->map.conditions.empty() &&
-        rules_.reads_in_place(program, *source, which))
-      return source;
+    if (has_loops_ || rules_.reads_in_place(program, source, which)) return source;
     const int id =
         program.add_buffer(Buffer::Kind::Local, source->dtype, capacity_of(source->shape));
     if (rules_.arrange) rules_.arrange(program, program.buffers[id], source, which);

@@ -2,7 +2,7 @@
 //
 // Needs: a block that `materialize` gave, in which each Matmul goes straight to a Local buffer.
 // Guarantees: a Matmul that is batched or too large has become Loops over blocks, in order of K,
-// whose bodies must be laid out in their turn. Any other is 2-D, takes two Loads that the target
+// whose bodies must be laid out in their turn. Any other is 2-D, takes two operands that the target
 // can read in place, and starts from zero or from the very place that it is stored to.
 #pragma once
 
@@ -14,10 +14,10 @@ namespace tegula::passes {
 
 struct MatmulRules {
   /// The largest [M, N, K] to multiply at once, given the most that these can be. An extent that is
-  /// returned as it came is not cut. A transposed b is contiguous along K.
-  std::function<ir::Shape(const ir::Shape& capacity, DType operand, bool b_is_transposed)> block;
-  /// Whether this Load, which has no conditions, can be operand 0 or 1 as it is.
-  std::function<bool(const ir::Program&, const ir::Node& load, int operand)> reads_in_place;
+  /// returned as it came is not cut. `a` and `b` are the first matrices of the batch.
+  std::function<ir::Shape(const ir::Program&, const ir::Shape& capacity, ir::Value a, ir::Value b)> block;
+  /// Whether this value can be operand 0 or 1 as it is.
+  std::function<bool(const ir::Program&, ir::Value source, int operand)> reads_in_place;
   /// May pad or transpose the row-major Local buffer that `source` is copied to otherwise.
   std::function<void(const ir::Program&, ir::Buffer&, ir::Value source, int operand)> arrange = {};
 };

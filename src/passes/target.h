@@ -123,7 +123,7 @@ struct Target {
   std::vector<ir::Schedule> (*candidates)(const KernelFacts& kernel, const Target& target);
   Selection (*selection)(double row_length, int64_t count);
   /// For kernels that users write.
-  ir::Schedule written;
+  ir::Schedule (*written)(const ir::Node& kernel, const Target& target);
 
   /// For the tuner: by kernel, the place in the ranking to take instead of the first.
   std::vector<int> ranks = {};

@@ -105,6 +105,10 @@ TEST(CudaPrelude, BoundedPrimitivesCallTheRightFunctions) {
   CHECK(Power, power(a, b), FLOATS);
   CHECK(Atan2, atan2(a, b), FLOATS);
   CHECK(Hypot, hypot(a, b), FLOATS);
+  CHECK(FastExp2, fast_exp2(a), float);
+  CHECK(FastDivide, fast_divide(a, b), float);
+  CHECK(FastSqrt, fast_sqrt(a), float);
+  CHECK(FastRsqrt, fast_rsqrt(a), float);
 }
 
 /// One of the casts that expand_casts leaves.

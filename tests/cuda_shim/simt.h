@@ -115,6 +115,11 @@ inline float larger(float a, float b) {
   return a > b || (a == b && __builtin_signbit(b)) ? a : b;
 }
 
+inline float approximate_exp2(float x) { return __builtin_exp2f(x); }
+inline float approximate_sqrt(float x) { return __builtin_sqrtf(x); }
+inline float approximate_rsqrt(float x) { return 1 / __builtin_sqrtf(x); }
+inline float approximate_quotient(float a, float b) { return a / b; }
+
 inline int count_ones(uint64_t bits) { return __builtin_popcountll(bits); }
 
 inline float half_to_float(uint16_t bits) {

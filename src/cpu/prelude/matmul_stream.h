@@ -1,16 +1,13 @@
-// A few rows of a by a transposed b, as when a linear layer takes one token.
+// Products of a few rows, as when a linear layer takes one token.
 //
-// Reading b is then all the work, so it is streamed along its columns and never packed.
+// Reading b is then all the work, so it is read once, in the order that it lies in, and never packed.
 #pragma once
 
-#include "matmul_words.h"
-#include "matrix.h"
+#include "matmul_pack.h"
 
-namespace tegula::simd::detail {
+namespace tegula::simd {
 
-// On Zen 4, with 4096 x 4096 weights, streaming was faster than packing up to 4 rows; it was not
-// for 8 rows of bytes or 16 of floats.
-constexpr int kMostStreamedRows = 4;
+namespace detail {
 
 // Short columns make poor streams. For bytes at a depth of 512, summing the lanes ate the gain.
 template <class T>
@@ -101,31 +98,103 @@ TEGULA_OUTLINE void multiply_by_squares(int64_t rows, int64_t columns, int64_t d
   }
 }
 
-// Takes as much of the depth as it can, and returns how much.
-template <bool Reorders, class A, class B, class C>
-TEGULA_INLINE int64_t multiply_streaming(int64_t rows, int64_t columns, int64_t depth, Matrix<A> a,
-                                         const Matrix<B>& b, C* c, int64_t c_row_step,
-                                         bool accumulates, char* scratch) {
-  if (rows > kMostStreamedRows || depth < kLeastStreamedDepth<A> || b.row_step != 1 ||
-      b.column_step == 1)
-    return 0;
-  depth &= -kStreamStep<A, C>;
-  if (a.column_step != 1) {
-    A* copy = reinterpret_cast<A*>(scratch);
-    for (int64_t i = 0; i < rows; ++i) {
-      for (int64_t k = 0; k < depth; ++k)
-        write(copy + i * depth + k, read<A>(element_address(a, i, k)));
-    }
-    a = {copy, depth, 1};
+// Between the packed rows of a in `multiply_by_rows`: a band's words, in whole vectors.
+constexpr int kBandPitch = 16;
+
+// Adds `Words` words of the depth to `count` columns of every row.
+template <int Words, class A, class B, class C>
+TEGULA_INLINE void add_to_columns(int64_t rows, const C* a, const Vector<C>* b, C* c,
+                                  int64_t c_row_step, int64_t count) {
+  constexpr int kSize = Vector<C>::kSize;
+  for (int64_t i = 0; i < rows; ++i, a += kBandPitch, c += c_row_step) {
+    Vector<C> total = count == kSize ? Vector<C>{read<Native<C>>(c)} : gather_words<C>(c, 1, count, 0, 1);
+#pragma GCC unroll 8
+    for (int word = 0; word < Words; ++word)
+      total = add_products<A>(broadcast(a[word]), flip_if<kFlipsB<A, B>>(b[word]), total);
+    __builtin_memcpy(c, &total, count * sizeof(C));
   }
-  if constexpr (Reorders || !kIsFloat<C>) {
-    multiply_by_dots(rows, columns, depth, a.data, a.row_step, b.data, b.column_step, c, c_row_step,
-                     accumulates);
-  } else {
-    multiply_by_squares(rows, columns, depth, a.data, a.row_step, b.data, b.column_step, c,
-                        c_row_step, accumulates);
-  }
-  return depth;
 }
 
-}  // namespace tegula::simd::detail
+// For a b that is contiguous along its rows: several of them at a time go into all the sums, which
+// wait in the cache. This keeps the order of a float sum.
+template <class A, class B, class C>
+TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
+  constexpr int kSize = Vector<C>::kSize, kWords = kGroup<B> == 1 ? 8 : 4, kBand = kWords * kGroup<B>;
+  const int64_t step = p.b.row_step;
+  for (int64_t i = 0; !p.accumulates && i < p.rows; ++i)
+    __builtin_memset(p.c + i * p.c_row_step, 0, p.columns * sizeof(C));
+  C corrections[kMostStreamedRows] = {};
+  for (int64_t k = 0; k < p.depth; k += kBand) {
+    const int64_t height = min(p.depth - k, kBand), words = ceil_div(height, kGroup<B>);
+    alignas(64) C left[kMostStreamedRows][kBandPitch];
+    for (int64_t i = 0; i < p.rows; ++i) {
+      pack_row(element_address(p.a, i, k), p.a.column_step, height, left[i]);
+      if constexpr (kFlipsB<A, B>) corrections[i] += flip_correction<A>(left[i], words);
+    }
+    const B* const band = p.b.data + k * step;
+    int64_t j = 0;
+    for (; height == kBand && j + kSize <= p.columns; j += kSize) {
+      if (j * sizeof(B) % kLineBytes == 0) {
+#pragma GCC unroll 16
+        for (int n = 0; n < kBand; ++n) prefetch(lane_address<B>(band + j, kBand + n, step));
+      }
+      Vector<C> right[kWords];
+#pragma GCC unroll 8
+      for (int word = 0; word < kWords; ++word)
+        right[word] = read_words_across<C>(band + word * kGroup<B> * step + j, step);
+      add_to_columns<kWords, A, B>(p.rows, left[0], right, p.c + j, p.c_row_step, kSize);
+    }
+    for (; j < p.columns; j += kSize) {
+      const int64_t count = min(p.columns - j, kSize);
+      for (int64_t word = 0; word < words; ++word) {
+        const int64_t first = word * kGroup<B>;
+        const Vector<C> right = gather_words<C>(band + first * step + j, 1, count, step, height - first);
+        add_to_columns<1, A, B>(p.rows, left[0] + word, &right, p.c + j, p.c_row_step, count);
+      }
+    }
+  }
+  for (int64_t i = 0; kFlipsB<A, B> && i < p.rows; ++i) {
+    for (int64_t j = 0; j < p.columns; ++j) {
+      C* const sum = p.c + i * p.c_row_step + j;
+      write<C>(sum, read<C>(sum) + corrections[i]);
+    }
+  }
+}
+
+}  // namespace detail
+
+// Where `is_wanted` and b lies so that it can, does most or all of the depth of a product of at most
+// kMostStreamedRows rows. Gives what is left to do. `scratch` holds a copy of a.
+//
+// `Reorders` lets the sums over a transposed b take another order, which the depth fixes.
+template <bool Reorders, class A, class B, class C>
+TEGULA_INLINE Product<A, B, C> streamed(bool is_wanted, Product<A, B, C> p, char* scratch) {
+  using namespace detail;
+  if (!is_wanted || p.rows <= 0 || p.columns <= 0 || p.b.block_width > 0) return p;
+  int64_t done = p.depth;
+  if (p.b.column_step == 1) {
+    multiply_by_rows(p);
+  } else if (p.b.row_step == 1 && p.depth >= kLeastStreamedDepth<A>) {
+    done &= -kStreamStep<A, C>;
+    Matrix<A> a = p.a;
+    if (a.column_step != 1) {
+      A* copy = reinterpret_cast<A*>(scratch);
+      for (int64_t i = 0; i < p.rows; ++i) {
+        for (int64_t k = 0; k < done; ++k) write(copy + i * done + k, read<A>(element_address(a, i, k)));
+      }
+      a = {copy, done, 1};
+    }
+    if constexpr (Reorders || !kIsFloat<C>) {
+      multiply_by_dots(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c, p.c_row_step, p.accumulates);
+    } else {
+      multiply_by_squares(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c, p.c_row_step, p.accumulates);
+    }
+  } else {
+    return p;
+  }
+  p.a.data += done * p.a.column_step, p.b.data += done * p.b.row_step;
+  p.depth -= done, p.accumulates = true;
+  return p;
+}
+
+}  // namespace tegula::simd

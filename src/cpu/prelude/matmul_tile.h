@@ -2,12 +2,11 @@
 #pragma once
 
 #include "matmul_words.h"
-#include "matrix.h"
+#include "prefetcher.h"
 
 namespace tegula::simd::detail {
 
 // 6 x 4 totals, 4 vectors of b and one of a take 29 of 32 registers; 6 x 2 take 15 of 16.
-constexpr int kTileRows = 6;
 #if defined(TEGULA_AVX512) || defined(__aarch64__)
 constexpr int kTileVectors = 4;
 #else
@@ -17,6 +16,7 @@ constexpr int kTileVectors = 2;
 // A "panel" is the columns of b under one tile, and a "strip" the rows of a beside one.
 template <class C>
 constexpr int kPanelWidth = kTileVectors * Vector<C>::kSize;
+static_assert(kPanelWidth<float> <= kWidestPanel);
 
 // Words between two turns of the prefetcher, whose unit of work is one multiply-add instruction.
 // On Zen 4, 4 was no faster.

@@ -1,8 +1,8 @@
-// An operand of `multiply`, and a prefetcher that walks over one.
+// What a call of `multiply` works on.
 #pragma once
 
-#include "load_store.h"
-#include "reduce.h"
+#include "inlining.h"
+#include "sizes.h"
 
 namespace tegula::simd {
 
@@ -11,12 +11,40 @@ namespace tegula::simd {
 // A right operand may instead be blocked: block_width is then a power of two from 16 on,
 // column_step is 1, and the element is
 // data[i * row_step + j / block_width * block_step + j % block_width].
+//
+// A left operand may instead have each row written out when it is needed; see `made_by`.
 template <class T>
 struct Matrix {
   using Element = T;
   const T* data;
   int64_t row_step, column_step;
   int64_t block_width = 0, block_step = 0;
+  void (*make_row)(const void* maker, int64_t row, T* out) = nullptr;
+  const void* maker = nullptr;
+};
+
+// The matrix whose row i is what `maker(i, out)` writes.
+template <class T, class Maker>
+TEGULA_INLINE Matrix<T> made_by(const Maker& maker) {
+  const auto call = [](const void* self, int64_t row, T* out) {
+    (*static_cast<const Maker*>(self))(row, out);
+  };
+  return {nullptr, 0, 1, 0, 0, call, &maker};
+}
+
+// c[m][n] = (accumulates ? c[m][n] : 0) + the sum over k of a[m][k] * b[k][n]. Any size may be 0,
+// and only the elements named are touched.
+//
+// A, B and C are all float or all double; or Half or BFloat twice, with float; or any mix of int8_t
+// and uint8_t, with int32_t, which wraps.
+template <class A, class B, class C>
+struct Product {
+  int64_t rows, columns, depth;
+  Matrix<A> a;
+  Matrix<B> b;
+  C* c;
+  int64_t c_row_step;
+  bool accumulates;
 };
 
 namespace detail {
@@ -33,58 +61,14 @@ TEGULA_INLINE const T* element_address(const Matrix<T>& matrix, int64_t row, int
   return matrix.data + (row * matrix.row_step + column_offset(matrix, column));
 }
 
-// Of a count that is not negative.
-TEGULA_INLINE int64_t ceil_div(uint64_t count, uint64_t size) { return (count + size - 1) / size; }
-
-// Fetches a matrix in the order of its addresses, a few lines at a time, so that the memory system
-// is busy all through some other work. A burst would stall that work instead.
-class Prefetcher {
- public:
-  // Spreads the matrix over `work`, in any unit. It skips one that has no contiguous runs.
-  template <class T>
-  TEGULA_INLINE void start(const Matrix<T>& matrix, int64_t rows, int64_t columns, int64_t work) {
-    int64_t length = 0, step = 0;
-    if (matrix.block_width > 0) {
-      if (matrix.row_step != matrix.block_width) return;
-      runs_ = ceil_div(columns, matrix.block_width);
-      length = rows * matrix.block_width, step = matrix.block_step;
-    } else if (matrix.column_step == 1) {
-      runs_ = rows, length = columns, step = matrix.row_step;
-    } else if (matrix.row_step == 1) {
-      runs_ = columns, length = rows, step = matrix.column_step;
-    }
-    const auto address = reinterpret_cast<uintptr_t>(matrix.data);
-    run_bytes_ = length * sizeof(T), step_bytes_ = step * sizeof(T);
-    line_ = address & -kLineBytes, run_end_ = address + run_bytes_;
-    rate_ = ceil_div(runs_ * ceil_div(run_end_ - line_, kLineBytes) * kRateScale, work);
-  }
-
-  TEGULA_INLINE bool is_done() const { return runs_ == 0; }
-
-  // Rounding up gives equal work equal trip counts, which the branch predictor learns.
-  TEGULA_INLINE void advance(int64_t work) {
-    if (is_done()) return;
-    uintptr_t line = line_;
-#pragma GCC unroll 1
-    for (int64_t lines = ceil_div(work * rate_, kRateScale); lines > 0; --lines) {
-      prefetch(reinterpret_cast<const void*>(line));
-      line += kLineBytes;
-      if (line < run_end_) continue;
-      if (--runs_ == 0) break;
-      run_end_ += step_bytes_;
-      line = (run_end_ - run_bytes_) & -kLineBytes;
-    }
-    line_ = line;
-  }
-
- private:
-  static constexpr uintptr_t kLineBytes = 64;
-  static constexpr int64_t kRateScale = 1 << 12;
-
-  int64_t runs_ = 0;
-  int64_t rate_ = 0;  // Lines for each kRateScale of work.
-  uintptr_t line_ = 0, run_end_ = 0, run_bytes_ = 0, step_bytes_ = 0;
-};
+// Does a product that has no terms, and says whether it was one.
+template <class A, class B, class C>
+TEGULA_INLINE bool finish_if_empty(const Product<A, B, C>& p) {
+  if (p.rows <= 0 || p.columns <= 0) return true;
+  for (int64_t i = 0; p.depth <= 0 && !p.accumulates && i < p.rows; ++i)
+    __builtin_memset(p.c + i * p.c_row_step, 0, p.columns * sizeof(C));
+  return p.depth <= 0;
+}
 
 }  // namespace detail
 }  // namespace tegula::simd

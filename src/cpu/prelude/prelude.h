@@ -18,16 +18,21 @@
 
 #include "convert.h"
 #include "elementwise.h"
+#include "fast_math.h"
 #include "inline_math.h"
 #include "lanes.h"
 #include "library_math.h"
 #include "load_store.h"
 
 // Last, since they build on all of the above.
+#include "amx_model.h"
 #include "atomic.h"
 #include "faults.h"
 #include "gather.h"
 #include "matmul.h"
+#include "matmul_amx.h"
+#include "matmul_decoded.h"
+#include "matmul_stream.h"
 #include "patterns.h"
 #include "pieces.h"
 #include "reduce.h"

@@ -12,9 +12,6 @@
 
 namespace tegula::simd {
 
-inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-inline int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
-
 inline int64_t floor_div(int64_t a, int64_t b) {
   if (b <= 0) return 0;
   if (__builtin_constant_p(b) && (b & (b - 1)) == 0) return a >> __builtin_ctzll(b);

@@ -16,16 +16,9 @@
 #pragma GCC diagnostic pop
 #endif
 
-// A call spills every vector register, so the inliner's size limits must not apply to fast paths.
-// Without optimisation, as in a debugger or a long run of the fuzzer, inlining only slows the
-// build.
-#ifdef __OPTIMIZE__
-#define TEGULA_INLINE [[gnu::always_inline]] inline
-#else
-#define TEGULA_INLINE inline
-#endif
-// Slow paths are compiled once per file rather than once per use.
-#define TEGULA_OUTLINE [[gnu::noinline, maybe_unused]] static
+#include "inlining.h"
+#include "narrow_floats.h"
+#include "sizes.h"
 
 namespace tegula::simd {
 
@@ -40,12 +33,6 @@ constexpr int kLanes = 4;
 // Any non-zero byte reads as true; stores write 0 or 1.
 struct Bool {
   uint8_t bits;
-};
-struct Half {
-  uint16_t bits;
-};
-struct BFloat {
-  uint16_t bits;
 };
 
 // At most one machine register: kLanes elements, or half as many if they have 64 bits.

@@ -55,6 +55,11 @@ TEGULA_UNARY_IN_F64(erfc)  // Listed at 5 ULP in f64: one more than Tegula's bou
 TEGULA_DEVICE_OUTLINE F64 power(F64 a, F64 b) { return TEGULA_MATH(pow)(a, b); }
 TEGULA_DEVICE F32 power(F32 a, F32 b) { return F32(power(F64(a), F64(b))); }
 
+TEGULA_DEVICE F32 fast_exp2(F32 x) { return ptx::approximate_exp2(x); }
+TEGULA_DEVICE F32 fast_divide(F32 a, F32 b) { return ptx::approximate_quotient(a, b); }
+TEGULA_DEVICE F32 fast_sqrt(F32 x) { return ptx::approximate_sqrt(x); }
+TEGULA_DEVICE F32 fast_rsqrt(F32 x) { return ptx::approximate_rsqrt(x); }
+
 }  // namespace tegula::simt
 
 #undef TEGULA_UNARY

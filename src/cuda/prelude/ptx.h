@@ -83,6 +83,24 @@ TEGULA_DEVICE float larger(float a, float b) {
   return result;
 }
 
+// The special function unit's own results, within 2 ULP or so. Without ".ftz" they cover subnormals.
+#define TEGULA_APPROXIMATE(name, instruction)              \
+  TEGULA_DEVICE float name(float x) {                      \
+    float result;                                          \
+    asm(instruction " %0, %1;" : "=f"(result) : "f"(x)); \
+    return result;                                         \
+  }
+TEGULA_APPROXIMATE(approximate_exp2, "ex2.approx.f32")
+TEGULA_APPROXIMATE(approximate_sqrt, "sqrt.approx.f32")
+TEGULA_APPROXIMATE(approximate_rsqrt, "rsqrt.approx.f32")
+#undef TEGULA_APPROXIMATE
+
+TEGULA_DEVICE float approximate_quotient(float a, float b) {
+  float result;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
 // Of the whole warp, in each of its threads.
 TEGULA_DEVICE uint32_t least_in_warp(uint32_t value) {
   return __reduce_min_sync(0xffffffff, value);

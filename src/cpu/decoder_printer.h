@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cpu/decoding.h"
+#include "cpu/sweep_emitter.h"
+
+namespace tegula::cpu {
+
+/// Prints `decoder`, the prelude's Decoder for a right operand, after what transposes its codes.
+void print_decoder(Context& context, Decoding decoding);
+
+}  // namespace tegula::cpu
