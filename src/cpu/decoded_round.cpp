@@ -1,10 +1,10 @@
 #include "cpu/decoded_round.h"
 
 #include <algorithm>
-#include <bit>
-#include <map>
+#include <numeric>
+#include <utility>
 
-#include "cpu/isa.h"
+#include "passes/statement.h"
 
 namespace tegula::cpu {
 
@@ -12,7 +12,9 @@ using namespace ir;
 
 namespace {
 
-constexpr int64_t kCodes = 16;
+using Kind = DecodedRound::Result::Kind;
+
+constexpr int64_t kCodes = 16, kPairLanes = 16, kPairs = 2 * kPairLanes;
 
 bool is_constant(Value value) { return value->op == Op::Constant; }
 
@@ -45,144 +47,115 @@ Value with_any_high_bits(Value code) {
   return keeps_them && itemsize(code->operands[0]->dtype) <= 4 ? with_any_high_bits(code->operands[0]) : code;
 }
 
-class Folder {
- public:
-  Folder(Builder& builder, Shape lanes) : builder_(builder), lanes_(std::move(lanes)) {}
-
-  /// The last of `nodes`, in the lanes of the vector at `place`.
-  Value at(const Block& nodes, const VectorPlace& place) {
-    const IndexMap map{lanes_, {place.depth, place.column}};
-    std::map<Value, Value> copies;
-    for (const Node* original : nodes) {
-      Node node = *original;
-      for (Value& operand : node.operands) operand = copies.at(operand);
-      node.shape = lanes_;
-      if (node.op != Op::Elementwise && node.op != Op::Constant) node.map = compose(map, node.map);
-      copies[original] = add(std::move(node));
+/// The values behind `weight` that are below 16, the nearest first.
+Block codes_behind(Value weight) {
+  Block found = {weight};
+  for (size_t k = 0; k < found.size(); ++k) {
+    for (const Value operand : found[k]->operands) {
+      if (std::ranges::count(found, operand) == 0) found.push_back(operand);
     }
-    return copies.at(nodes.back());
   }
+  std::erase_if(found, [](Value code) {
+    return is_constant(code) || is_storage_only(code->dtype) || itemsize(code->dtype) > 4 || most_of(code).value_or(kCodes) >= kCodes;
+  });
+  return found;
+}
 
-  Value widened(Value value) {
-    if (value->dtype == float32) return value;
-    return add({.op = Op::Elementwise, .dtype = float32, .shape = lanes_, .operands = {value}, .primitive = Primitive::Cast});
-  }
+/// What is rounded to give the bf16 `weight`, if anything is.
+Value unrounded(Value weight) {
+  return weight->is(Primitive::Cast) && weight->operands[0]->dtype == float32 ? weight->operands[0] : nullptr;
+}
 
-  /// If `weight` differs from lane to lane only through four bits: those, and its table.
-  std::optional<DecodedRound::Result> as_look_up(Value weight) {
-    Block open = {weight};
-    for (size_t k = 0; k < open.size(); ++k) {
-      const Value code = open[k];
-      if (!varies(code, nullptr)) continue;
-      if (most_of(code).value_or(kCodes) < kCodes && !is_storage_only(code->dtype) && itemsize(code->dtype) <= 4 &&
-          !varies(weight, code))
-        return DecodedRound::Result{with_any_high_bits(code), table_of(weight, code)};
-      std::ranges::copy_if(code->operands, std::back_inserter(open),
-                           [&](Value operand) { return std::ranges::count(open, operand) == 0; });
-    }
-    return std::nullopt;
-  }
-
- private:
-  Expr lane() const { return axes_of(lanes_)[0]; }
-
-  /// From lane to lane, other than through `apart_from`.
-  bool varies(Value value, Value apart_from) {
-    if (value == apart_from) return false;
-    if (const auto known = varying_.find({value, apart_from}); known != varying_.end()) return known->second;
-    const auto follows = [&](const Expr& e) { return depends_on(e, lane()); };
-    const bool result = std::ranges::any_of(value->map.index, follows) || std::ranges::any_of(value->map.conditions, follows) ||
-                        std::ranges::any_of(value->operands, [&](Value v) { return varies(v, apart_from); });
-    return varying_[{value, apart_from}] = result;
-  }
-
-  Value replaced(Value value, std::map<Value, Value>& copies) {
-    if (const auto known = copies.find(value); known != copies.end()) return known->second;
-    Node node = *value;
-    for (Value& operand : node.operands) operand = replaced(operand, copies);
-    return copies[value] = add(std::move(node));
-  }
-
-  std::vector<Value> table_of(Value weight, Value code) {
-    std::vector<Value> table;
-    for (int64_t first = 0; first < kCodes; first += lanes_[0].constant_term()) {
-      const Value counted = builder_.cast(builder_.index(lanes_, lane() + first), int32);
-      std::map<Value, Value> copies = {{code, builder_.cast(counted, code->dtype)}};
-      table.push_back(replaced(weight, copies));
-    }
-    return table;
-  }
-
-  Value add(Node node) {
-    const auto fails = [](const Expr& condition) { return proves_nonnegative(-condition - 1); };
-    if (std::ranges::any_of(node.map.conditions, fails)) return builder_.constant(node.dtype, lanes_, 0);
-    if (node.op == Op::Index) return builder_.index(lanes_, node.map.index[0]);
-    if (node.op == Op::Mask) return builder_.mask(node.map);
-    const Value simpler = node.op == Op::Elementwise ? simplified(node) : nullptr;
-    return simpler != nullptr ? simpler : builder_.add(std::move(node));
-  }
-
-  Value simplified(const Node& node) {
-    const std::vector<Value>& operands = node.operands;
-    if (info(node.primitive).exact && std::ranges::all_of(operands, is_constant)) {
-      const auto bits = [&](size_t k) { return k < operands.size() ? operands[k]->bits : 0; };
-      return builder_.constant(node.dtype, lanes_, evaluate_element(node, bits(0), bits(1), bits(2)));
-    }
-    if (node.is(Primitive::Select) && is_constant(operands[0])) return operands[operands[0]->bits != 0 ? 1 : 2];
-    if (node.is(Primitive::ShiftRight) && is_constant(operands[1]) && operands[1]->bits == 0) return operands[0];
-    if (node.is(Primitive::BitAnd) && is_constant(operands[1])) return low_bits_of_index(node);
-    // A byte loses nothing on its way through a 16-bit float.
-    if (node.is(Primitive::Cast) && node.dtype == float32 && operands[0]->is(Primitive::Cast)) {
-      const Value before = operands[0]->operands[0];
-      if (before->dtype == float32 && before->is(Primitive::Cast) && is_float(operands[0]->dtype) &&
-          holds_all_of(operands[0]->dtype, before->operands[0]->dtype))
-        return before;
-    }
-    return nullptr;
-  }
-
-  Value low_bits_of_index(const Node& masking) {
-    Value index = masking.operands[0];
-    if (index->is(Primitive::Cast) && !index->saturate && itemsize(index->dtype) >= 4) index = index->operands[0];
-    const Bits count = masking.operands[1]->bits + 1;
-    if (index->op != Op::Index || !std::has_single_bit(count) || count > kCodes) return nullptr;
-    const std::optional<int64_t> rest = mod(index->map.index[0], static_cast<int64_t>(count)).constant();
-    return rest ? builder_.constant(masking.dtype, lanes_, *rest) : nullptr;
-  }
-
-  Builder& builder_;
-  Shape lanes_;
-  std::map<std::pair<Value, Value>, bool> varying_;
+/// A code that is four bits of memory as they lie there.
+struct Nibble {
+  Value load;
+  /// From the start of its buffer.
+  Expr number;
 };
+
+std::optional<Nibble> nibble_of(const Program& program, Value code) {
+  Value source = with_any_high_bits(code);
+  int64_t shift = 0;
+  if (source->is(Primitive::ShiftRight) && is_constant(source->operands[1])) {
+    shift = static_cast<int64_t>(source->operands[1]->bits);
+    source = source->operands[0];
+    while (keeps_low_bits(*source) && shift >= 0 && shift + 4 <= bit_width(source->dtype)) source = source->operands[0];
+  }
+  if (source->op != Op::Load || !source->map.conditions.empty() || shift < 0 || shift % 4 != 0 || shift + 4 > bit_width(source->dtype))
+    return std::nullopt;
+  return Nibble{source, passes::offset_of(program, {source->buffer, source->map}) * 2 * itemsize(source->dtype) + shift / 4};
+}
+
+/// Adds a result if 32 weights from `start` on have one table, and their codes fill 16 bytes.
+bool add_pairs_from_table(Builder& builder, const Decoding& decoding, const VectorPlace& start, DecodedRound& round) {
+  LaneFolder folder(builder, {kPairLanes});
+  std::vector<Nibble> nibbles;
+  Value table = nullptr;
+  for (int64_t k = 0; k < kPairs; ++k) {
+    const Value weight = folder.at(decoding.nodes, {start.column, start.depth + k});
+    const Block codes = codes_behind(weight);
+    const auto code = std::ranges::find_if(codes, [&](Value each) {
+      const std::optional<Nibble> nibble = nibble_of(builder.program(), each);
+      return nibble && nibble->load->buffer == decoding.codes->buffer;
+    });
+    if (code == codes.end()) return false;
+    nibbles.push_back(nibble_of(builder.program(), *code).value());
+    const Value own = folder.counting(unrounded(weight) != nullptr ? unrounded(weight) : folder.widened(weight), *code, 0);
+    if (std::exchange(table, own) != own && k > 0) return false;
+  }
+  const Nibble& first = nibbles[0];
+  if (mod(first.number, int64_t{2} * itemsize(first.load->dtype)) != 0) return false;
+  std::vector<int64_t> order;
+  for (int64_t i = 0; i < kPairs; ++i)
+    order.push_back(std::ranges::find(nibbles, first.number + i % 8 * 4 + i / 8, &Nibble::number) - nibbles.begin());
+  if (std::ranges::count(order, kPairs) > 0 || (!round.order.empty() && round.order != order)) return false;
+  round.order = std::move(order);
+  round.results.push_back({Kind::LookUpPairs, {table}, first.load});
+  return true;
+}
 
 }  // namespace
 
-DecodedRound add_round(Builder& builder, const Decoding& decoding, const VectorPlace& start,
-                       const passes::Machine& machine) {
-  const int64_t lanes = machine.lanes;
-  Folder folder(builder, {lanes});
+DecodedRound add_round(Builder& builder, const Decoding& decoding, const VectorPlace& start, int lanes) {
+  LaneFolder folder(builder, {lanes});
   // A table must serve more weights than it has, and the portable vectors have no look-up.
-  const bool may_look_up = decoding.group >= 2 * kCodes && 2 * lanes >= kCodes;
-  DecodedRound round{{}, machine.features.contains(kBFloatProducts)};
-  Block unrounded;
+  const bool may_look_up = decoding.group >= 2 * kCodes && int64_t{2} * lanes >= kCodes;
+  DecodedRound round;
   for (int64_t v = 0; v < decoding.round / lanes; ++v) {
     const int64_t phase = v % decoding.phases;
     const Expr depth = start.depth + (v - phase) * lanes + axis(0, lanes) * decoding.phases + phase;
-    const Value weight = folder.at(decoding.nodes, {start.column, depth});
-    const Value wide = folder.widened(weight);
-    const auto look_up = may_look_up ? folder.as_look_up(wide) : std::nullopt;
-    round.results.push_back(look_up.value_or(DecodedRound::Result{wide}));
-    round.rounds_to_bfloat &= !look_up && weight->is(Primitive::Cast) && weight->dtype == bfloat16 &&
-                              weight->operands[0]->dtype == float32;
-    if (round.rounds_to_bfloat) unrounded.push_back(weight->operands[0]);
+    const Value weight = folder.widened(folder.at(decoding.nodes, {start.column, depth}));
+    const Block codes = may_look_up ? codes_behind(weight) : Block();
+    const auto code = std::ranges::find_if(codes, [&](Value each) { return folder.varies(each) && !folder.varies(weight, each); });
+    if (code == codes.end()) {
+      round.results.push_back({Kind::Value, {weight}});
+      continue;
+    }
+    std::vector<Value> operands = {with_any_high_bits(*code)};
+    for (int64_t first = 0; first < kCodes; first += lanes) operands.push_back(folder.counting(weight, *code, first));
+    round.results.push_back({Kind::LookUp, std::move(operands)});
   }
-  for (size_t v = 0; round.rounds_to_bfloat && v < unrounded.size(); ++v) round.results[v].value = unrounded[v];
   return round;
 }
 
-Value add_vector(Builder& builder, const Decoding& decoding, const VectorPlace& place, const Shape& lanes) {
-  Folder folder(builder, lanes);
-  return folder.widened(folder.at(decoding.nodes, place));
+std::optional<DecodedRound> add_paired_round(Builder& builder, const Decoding& decoding, const VectorPlace& start) {
+  DecodedRound round;
+  if (add_pairs_from_table(builder, decoding, start, round) &&
+      add_pairs_from_table(builder, decoding, {start.column, start.depth + kPairs}, round))
+    return round;
+  if (decoding.phases > 1 || decoding.round > kPairedRound) return std::nullopt;
+  // Where the lanes pick from a table of f32, that is rounded already.
+  const auto is_looked_up = [](const DecodedRound::Result& result) { return result.kind == Kind::LookUp; };
+  if (std::ranges::any_of(add_round(builder, decoding, start, kPairLanes).results, is_looked_up)) return std::nullopt;
+  LaneFolder folder(builder, {kPairLanes});
+  round = {{}, std::vector<int64_t>(kPairs)};
+  std::iota(round.order.begin(), round.order.end(), 0);
+  for (int64_t k = 0; k < kPairedRound; k += kPairLanes) {
+    const Value weight = folder.at(decoding.nodes, {start.column, start.depth + k + axis(0, kPairLanes)});
+    if (k % kPairs == 0) round.results.push_back({Kind::Rounded, {}});
+    round.results.back().operands.push_back(unrounded(weight) != nullptr ? unrounded(weight) : folder.widened(weight));
+  }
+  return round;
 }
 
 }  // namespace tegula::cpu

@@ -2,35 +2,34 @@
 #pragma once
 
 #include "cpu/decoding.h"
-#include "ir/builder.h"
-#include "passes/machine.h"
+#include "cpu/lane_folder.h"
 
 namespace tegula::cpu {
 
 /// Each value is one vector, whose only axis is the lane.
 struct DecodedRound {
+  /// One of the prelude's ways to make a vector of a round.
   struct Result {
-    /// In f32; or with a table, an integer whose low four bits pick from it.
-    ir::Value value;
-    /// The vectors that hold the weight for each of the 16 codes.
-    std::vector<ir::Value> table = {};
+    enum class Kind : uint8_t {
+      Value,        ///< the one operand, in f32
+      LookUp,       ///< an integer, whose low four bits pick from the table that follows
+      Rounded,      ///< two of f32, to be rounded to bf16
+      LookUpPairs,  ///< a table, to be rounded to bf16, for the 16 bytes where `codes` reads
+    };
+    Kind kind;
+    std::vector<ir::Value> operands;
+    ir::Value codes = nullptr;
   };
   std::vector<Result> results;
-  /// The results are yet to be rounded to bf16.
-  bool rounds_to_bfloat = false;
+  /// For pairs of bf16, the order of the prelude's InPairs. Otherwise they are in phases.
+  std::vector<int64_t> order = {};
 };
 
-/// Where a vector lies: its column, and the place along the depth of each of its lanes.
-struct VectorPlace {
-  ir::Expr column, depth;
-};
+/// Adds the round that starts at `start` to the open block of `builder`.
+DecodedRound add_round(ir::Builder& builder, const Decoding& decoding, const VectorPlace& start, int lanes);
 
-/// Adds the round that starts at `start` to the open block of `builder`. `nodes` are those of
-/// `decoding`, or copies with other loads.
-DecodedRound add_round(ir::Builder& builder, const Decoding& decoding, const VectorPlace& start,
-                       const passes::Machine& machine);
-
-/// The same for a single vector, in f32.
-ir::Value add_vector(ir::Builder& builder, const Decoding& decoding, const VectorPlace& place, const ir::Shape& lanes);
+/// The same in pairs of bf16, two vectors of them, unless that would take more instructions.
+std::optional<DecodedRound> add_paired_round(ir::Builder& builder, const Decoding& decoding, const VectorPlace& start);
+inline constexpr int64_t kPairedRound = 64;
 
 }  // namespace tegula::cpu

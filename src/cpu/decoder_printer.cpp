@@ -4,6 +4,7 @@
 
 #include "codegen/spelling.h"
 #include "cpu/decoded_round.h"
+#include "cpu/isa.h"
 #include "cpu/node_printer.h"
 #include "cpu/prelude/sizes.h"
 #include "passes/direction.h"
@@ -14,6 +15,17 @@ namespace tegula::cpu {
 using namespace ir;
 
 namespace {
+
+/// Sees through the `min` of a last block.
+bool is_multiple(const Expr& e, int64_t divisor) {
+  const auto is_whole = [&](const AtomRef& atom) {
+    return (atom->kind == Atom::Kind::Min || atom->kind == Atom::Kind::Max) &&
+           is_multiple(atom->operands[0], divisor) && is_multiple(atom->operands[1], divisor);
+  };
+  return e.constant_term() % divisor == 0 && std::ranges::all_of(e.terms(), [&](const Term& term) {
+    return term.coefficient % divisor == 0 || std::ranges::any_of(term.factors, is_whole);
+  });
+}
 
 class DecoderPrinter {
  public:
@@ -27,10 +39,13 @@ class DecoderPrinter {
   void run() {
     const auto locals = c_.locals;
     if (decoding_.across) transpose_codes(*decoding_.across);
-    const bool rounds_to_bfloat = print_group();
-    print_tail();
-    c_.out.line("const auto decoder = decoder_of<", decoding_.phases, ", ", decoding_.round / c_.lanes(), ", ",
-                decoding_.group / decoding_.round, ", ", rounds_to_bfloat ? "true" : "false", ">(group, tail);");
+    const bool has_pairs = decoding_.nodes.back()->dtype == bfloat16 && c_.target.machine.features.contains(kBFloatProducts);
+    const std::optional<Group> paired = has_pairs ? group_of(true) : std::nullopt;
+    const Group group = paired ? *paired : group_of(false).value();
+    print_group(group);
+    print_tail(group.length);
+    const std::string form = paired ? text("InPairs<", join(group.round.order), ">") : text("InPhases<", decoding_.phases, ">");
+    c_.out.line("const auto decoder = decoder_of<", form, ", ", group.round.results.size(), ", ", group.rounds, ">(group, tail);");
     c_.locals = locals;
   }
 
@@ -58,6 +73,7 @@ class DecoderPrinter {
       return nodes.emplace_back(&original == &codes ? builder_.load(copy, place) : builder_.add(std::move(node)));
     });
     decoding_.nodes = std::move(nodes);
+    decoding_.codes = builder_.load(copy, place);
   }
 
   /// The values behind those that `fill` gives, as the printer of sweeps takes them.
@@ -69,34 +85,54 @@ class DecoderPrinter {
   std::string parameter(const Expr& counter) { return counter.is_constant() ? "int64_t" : "int64_t " + c_.print(counter); }
 
   /// The columns are taken a few at a time, and each fetches the one that will take its place.
-  void prefetch_codes(const Expr& group_start) {
+  void prefetch_codes(const Expr& start, int64_t length) {
     constexpr int64_t kColumnsAhead = 4;
     const Node& codes = *decoding_.codes;
     const Expr offset = c_.offset_of(codes);
     const auto at = [&](const Expr& k) { return substitute_axes(offset, std::vector<Expr>{k, column_ + kColumnsAhead}); };
-    const int64_t elements = (at(decoding_.group) - at(0)).constant().value_or(1);
-    for (int64_t ahead = 0; ahead < std::min(elements, decoding_.group); ahead += simd::kLineBytes / itemsize(codes.dtype))
-      c_.out.line("prefetch_soon(", c_.pointer(codes.buffer), ", ", c_.print(at(group_start) + ahead), ");");
+    const int64_t elements = (at(length) - at(0)).constant().value_or(1);
+    for (int64_t ahead = 0; ahead < std::min(elements, length); ahead += simd::kLineBytes / itemsize(codes.dtype))
+      c_.out.line("prefetch_soon(", c_.pointer(codes.buffer), ", ", c_.print(at(start) + ahead), ");");
   }
 
-  bool print_group() {
-    const Expr group = builder_.program().add_counter(floor_div(depth_, decoding_.group));
-    const Expr turn = builder_.program().add_counter(decoding_.group / decoding_.round);
-    const Expr group_start = group * decoding_.group;
-    DecodedRound round;
-    const Node sweep = sweep_of({c_.lanes()}, [&] {
-      round = add_round(builder_, decoding_, {column_, group_start + turn * decoding_.round}, c_.target.machine);
+  /// One group of one column, which is one or more rounds.
+  struct Group {
+    int64_t length, rounds;
+    Expr number, turn;
+    DecodedRound round = {};
+    Node sweep = {};
+  };
+
+  std::optional<Group> group_of(bool in_pairs) {
+    const int64_t round = in_pairs ? kPairedRound : decoding_.round;
+    const int64_t length = std::max(decoding_.group, round);
+    Group group{length, length / round, builder_.program().add_counter(floor_div(depth_, length)),
+                builder_.program().add_counter(length / round)};
+    const VectorPlace start{column_, group.number * length + group.turn * round};
+    group.sweep = sweep_of({c_.lanes()}, [&] {
+      group.round = in_pairs ? add_paired_round(builder_, decoding_, start).value_or(DecodedRound())
+                             : add_round(builder_, decoding_, start, c_.lanes());
       std::vector<Value> needed;
-      for (const auto& [value, table] : round.results) {
-        needed.push_back(value);
-        needed.insert(needed.end(), table.begin(), table.end());
-      }
+      for (const DecodedRound::Result& result : group.round.results) std::ranges::copy(result.operands, std::back_inserter(needed));
       return needed;
     });
+    return group.round.results.empty() ? std::nullopt : std::optional(group);
+  }
 
+  std::string spelled(const DecodedRound::Result& result, NodePrinter& nodes) {
+    using enum DecodedRound::Result::Kind;
+    const std::string operands = join(result.operands, ", ", [&](ir::Value v) { return nodes.name(v); });
+    if (result.kind == Value) return operands;
+    if (result.kind != LookUpPairs) return text(result.kind == LookUp ? "look_up(" : "rounded_pairs(", operands, ")");
+    const Expr offset = passes::offset_of(builder_.program(), {result.codes->buffer, result.codes->map});
+    return text("look_up_pairs(", c_.pointer(result.codes->buffer), " + (", c_.print(offset), "), rounded_pairs(", operands, ", ", operands, "))");
+  }
+
+  void print_group(const Group& group) {
+    const Node& sweep = group.sweep;
     Block shared, own;
     for (const Node* node : std::span(sweep.body).first(sweep.body.size() - 1)) {
-      const auto follows = [&](const Expr& e) { return depends_on(e, turn); };
+      const auto follows = [&](const Expr& e) { return !group.turn.is_constant() && depends_on(e, group.turn); };
       const bool moves = std::ranges::any_of(node->map.index, follows) || std::ranges::any_of(node->map.conditions, follows) ||
                          std::ranges::find_first_of(node->operands, own) != node->operands.end();
       (moves ? own : shared).push_back(node);
@@ -105,30 +141,28 @@ class DecoderPrinter {
     const SweepBody body(builder_.program(), sweep);
     const VectorAccess access(c_.names, {lane, c_.lanes(), 0, 0});
     NodePrinter nodes(c_, sweep);
-    const auto spelled = [&](const DecodedRound::Result& result) {
-      if (result.table.empty()) return nodes.name(result.value);
-      return text("look_up(", nodes.name(result.value), ", ", join(result.table, ", ", [&](Value v) { return nodes.name(v); }), ")");
+    const auto print_round = [&] {
+      nodes.print(own, body, access);
+      c_.out.line("return Round<", group.round.results.size(), ">{",
+                  join(group.round.results, ", ", [&](const auto& result) { return spelled(result, nodes); }), "};");
     };
-    c_.out.block(text("const auto group = [=](", parameter(column_), ", ", parameter(group), ") TEGULA_INLINE_LAMBDA"), [&] {
+    c_.out.block(text("const auto group = [=](", parameter(column_), ", ", parameter(group.number), ") TEGULA_INLINE_LAMBDA"), [&] {
       c_.out.line("static constexpr int64_t ", c_.print(lane), " = 0;");
-      if (!decoding_.across) prefetch_codes(group_start);
+      if (!decoding_.across) prefetch_codes(group.number * group.length, group.length);
       nodes.print(shared, body, access);
-      c_.out.block(text("return [=](", parameter(turn), ") TEGULA_INLINE_LAMBDA"), [&] {
-        nodes.print(own, body, access);
-        c_.out.line("return Round<", round.results.size(), ">{", join(round.results, ", ", spelled), "};");
-      }, ";");
+      c_.out.block(text("return [=](", parameter(group.turn), ") TEGULA_INLINE_LAMBDA"), print_round, ";");
     }, ";");
-    return round.rounds_to_bfloat;
   }
 
-  void print_tail() {
-    if (mod(depth_, decoding_.group) == 0) return c_.out.line("const auto tail = nullptr;");
+  void print_tail(int64_t group) {
+    if (is_multiple(depth_, group)) return c_.out.line("const auto tail = nullptr;");
     // No size may make the coordinate a constant.
     const Shape extent = {max(depth_, 2)};
     const Expr coordinate = axes_of(extent)[0];
     Value weight = nullptr;
     const Node sweep = sweep_of(extent, [&] {
-      return std::vector{weight = add_vector(builder_, decoding_, {column_, coordinate}, extent)};
+      LaneFolder folder(builder_, extent);
+      return std::vector{weight = folder.widened(folder.at(decoding_.nodes, {column_, coordinate}))};
     });
     const SweepBody body(builder_.program(), sweep);
     const VectorAccess access(c_.names, Vector::any(coordinate, c_.lanes(), min(depth_ - coordinate, c_.lanes())));

@@ -1,6 +1,7 @@
 #include "cpu/layout.h"
 
 #include "cpu/product_blocks.h"
+#include "cpu/shared_loads.h"
 #include "cpu/short_dims.h"
 #include "cpu/target.h"
 #include "passes/sweeps.h"
@@ -58,7 +59,8 @@ Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
 Program layout(const Program& program, const Target& target) {
   CostModel model(target);
   return rewrite_kernels(program, [&](Builder& builder, const Node& kernel) {
-    return join_short_dims(builder, lay_out(builder, kernel, model), kernel.note->sizes[0], target);
+    const Sizes& sizes = kernel.note->sizes[0];
+    return share_loads(builder, join_short_dims(builder, lay_out(builder, kernel, model), sizes, target), sizes);
   });
 }
 

@@ -41,17 +41,17 @@ class ProductPrinter {
   void run() {
     const std::string left = a_steps_ ? matrix(a_, *a_steps_) : print_row_maker();
     const Steps sums = steps_of(c_.program, store_).value();
-    c_.out.line("const Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ", storage_type(matmul_.dtype), "> product{",
+    c_.out.line("Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ", storage_type(matmul_.dtype), "> product{",
                 join(std::vector<std::string>{c_.print(a_.shape[0]), c_.print(b_.shape[1]), c_.print(b_.shape[0]), left,
                     b_steps_ ? matrix(b_, *b_steps_) : matrix_type(b_.dtype) + "{}", address(store_.buffer, sums.start), c_.print(sums.row),
                     matmul_.operands[2]->op == Op::Load ? "true" : "false"}), "};");
-    const std::string rest = b_steps_ ? after_streaming() : after_decoding();
+    b_steps_ ? print_stream() : print_decoding();
     const Expr bytes = is_on_amx_ ? simd::amx_scratch_bytes(room_[0], room_[1], room_[2] * itemsize(a_.dtype))
                                   : simd::vector_scratch_bytes(room_[1], room_[2], itemsize(matmul_.dtype));
     // A stream that leaves some of the depth may copy its few rows to the same place.
     const std::string scratch = c_.take_scratch((1 - is_finished_) * bytes);
-    if (is_on_amx_) return c_.out.line(amx_call(a_.dtype), rest, ", ", scratch, ");");
-    c_.out.line("multiply(", rest, ", ", next_b(), ", ", scratch, ");");
+    if (is_on_amx_) return c_.out.line(amx_call(a_.dtype), "product, ", scratch, ");");
+    c_.out.line("multiply(product, ", next_b(), ", ", scratch, ");");
   }
 
  private:
@@ -89,19 +89,19 @@ class ProductPrinter {
   }
   Expr always_streams() const { return a_steps_ ? at_least(simd::kMostStreamedRows, room_[0]) : 0; }
 
-  std::string after_streaming() {
-    if (streams() == 0 || !may_stream(c_.program, b_, is_on_amx_)) return "product";
+  void print_stream() {
+    if (streams() == 0 || !may_stream(c_.program, b_, is_on_amx_)) return;
     if (b_steps_->column == 1 && b_steps_->block_width == 0) is_finished_ = always_streams();
     // How any other b lies is up to the passes, and the copy that `verify` builds must get these bits.
     const bool reorders = c_.program.buffers[b_.buffer].kind == Buffer::Kind::Argument;
-    return text("streamed<", reorders ? "true" : "false", ">(", c_.print(streams()), " != 0, product, ", c_.take_scratch(0), ")");
+    c_.out.line("if (", c_.print(streams()), " != 0) stream<", reorders ? "true" : "false", ">(product, ", c_.take_scratch(0), ");");
   }
 
-  std::string after_decoding() {
+  void print_decoding() {
     print_decoder(c_, decoding_of(c_.program, &b_, c_.lanes()).value());
     is_finished_ = always_streams();
     const Expr bytes = simd::decoded_scratch_bytes(is_finished_, room_[1], room_[2], itemsize(b_.dtype));
-    return text("decoded(", c_.print(streams()), " != 0, decoder, product, ", c_.take_scratch(bytes), ")");
+    c_.out.line("decode(", c_.print(streams()), " != 0, decoder, product, ", c_.take_scratch(bytes), ");");
   }
 
   std::string next_b() {

@@ -1,6 +1,7 @@
-// Ops over sliding windows. The windows are an index map, so they are never stored.
+// Convolution and pooling.
 #include <algorithm>
 
+#include "ops/conv_forms.h"
 #include "ops/product.h"
 
 namespace tegula {
@@ -8,98 +9,6 @@ namespace tegula {
 using namespace ops;
 
 namespace {
-
-/// How a window slides along one dim.
-struct Slide {
-  Expr size;
-  int64_t stride;
-  int64_t dilation;
-  Padding padding;
-
-  /// How many places it has over `extent` elements; 0 or less if it does not fit.
-  Expr places(const Expr& extent) const {
-    return ir::floor_div(extent + padding.before + padding.after - dilation * (size - 1) - 1,
-                         stride) +
-           1;
-  }
-};
-
-/// One entry for each of `count` dims, from one or from that many.
-template <typename T>
-std::vector<T> for_each_dim(std::vector<T> given, size_t count, std::string_view name) {
-  if (given.size() == 1) given.resize(count, given[0]);
-  if (given.size() != count)
-    reject(ErrorKind::Value, name, " needs one entry, or one for each of the ", count,
-           " spatial dims; got ", given.size());
-  return given;
-}
-
-int64_t within(int64_t value, int64_t least, std::string_view name) {
-  constexpr int64_t kMost = int64_t{1} << 30;
-  if (value < least || value > kMost)
-    reject(ErrorKind::Value, name, " must be from ", least, " to 2^30, got ", value);
-  return value;
-}
-
-std::vector<Slide> slides_of(const Shape& window, const Steps& stride, const Steps& dilation,
-                             const std::vector<Padding>& padding) {
-  const Steps strides = for_each_dim(stride, window.size(), "stride");
-  const Steps dilations = for_each_dim(dilation, window.size(), "dilation");
-  const std::vector<Padding> paddings = for_each_dim(padding, window.size(), "padding");
-  std::vector<Slide> slides;
-  for (size_t dim = 0; dim < window.size(); ++dim) {
-    slides.push_back(
-        {within(trace().specialize(window[dim]), 1, "the kernel size"),
-         within(strides[dim], 1, "stride"),
-         within(dilations[dim], 1, "dilation"),
-         {within(paddings[dim].before, 0, "padding"), within(paddings[dim].after, 0, "padding")}});
-  }
-  return slides;
-}
-
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-/// The windows of `x`, which is [N, C, spatial...].
-struct Windows {
-  /// [N, C, window..., places...]
-  Value elements;
-  Shape window;
-  Box places;
-};
-
-Windows windows_of(const TensorState& x, const std::vector<Slide>& slides, ir::Bits fill) {
-  Windows windows{};
-  Shape padded = x.valid();
-  std::vector<Expr> offsets(2);
-  for (size_t k = 0; k < slides.size(); ++k) {
-    const Slide& slide = slides[k];
-    const Expr count = slide.places(trace().resolve(x.shape[k + 2]));
-    trace().require(ir::at_least(count, 1), ErrorKind::Value, [&] {
-      return text("the window spans ", trace().show(slide.dilation * (slide.size - 1) + 1),
-                  " elements along spatial dim ", k, ", more than ", describe(x),
-                  " has with its padding");
-    });
-    windows.window.push_back(slide.size);
-    windows.places.shape.push_back(ir::max(count, 0));
-    windows.places.valid.push_back(ir::max(slide.places(trace().resolve(x.valid()[k + 2])), 0));
-    offsets.emplace_back(slide.padding.before);
-    padded[k + 2] = padded[k + 2] + slide.padding.before + slide.padding.after;
-  }
-  IndexMap map = IndexMap::identity(
-      joined(joined({x.valid()[0], x.valid()[1]}, windows.window), windows.places.valid));
-  require_indexable(map.domain);
-  for (size_t k = 0; k < slides.size(); ++k)
-    map.index[k + 2] =
-        map.index[k + 2] * slides[k].dilation + map.index[k + 2 + slides.size()] * slides[k].stride;
-  map.index.resize(x.rank());
-  const Value surrounded =
-      extend(read(x), padded, builder().constant(x.dtype, padded, fill), offsets);
-  windows.elements = builder().reindex(surrounded, map);
-  return windows;
-}
 
 /// One value for each output channel, lined up with dim 1 of the result.
 std::optional<Operand> per_channel(const std::optional<Operand>& given, std::string_view name,
@@ -141,33 +50,8 @@ Tensor convolve(const TensorState& x, const TensorState& weight, const ConvOptio
       groups == 1 ? trace().resolve(ir::min(x.valid()[1], weight.valid()[1])) : group_inputs;
   const Expr outputs = groups == 1 ? trace().resolve(weight.valid()[0]) : group_outputs;
 
-  const Windows windows = windows_of(widened_operand(x),
-                                     slides_of({weight.shape.begin() + 2, weight.shape.end()},
-                                               options.stride, options.dilation, options.padding),
-                                     0);
-  const Expr batch = x.valid()[0];
-  const Expr depth = inputs * ir::element_count(windows.window);
-  const Expr places = ir::element_count(windows.places.valid);
-  // Each group of each image is one product: [outputs, depth] by [depth, places].
-  const auto as = [](Value value, const Shape& part, const Shape& shape) {
-    return builder().reindex(value,
-                             compose(IndexMap::reshape(shape, part), IndexMap::identity(part)));
-  };
-  const Value columns =
-      as(windows.elements,
-         joined(joined({batch, inputs * groups}, windows.window), windows.places.valid),
-         {batch, groups, depth, places});
-  const Value filters =
-      as(read(widened_operand(weight)), joined({outputs * groups, inputs}, windows.window),
-         {groups, outputs, depth});
-  IndexMap for_each_image = IndexMap::identity({batch, groups, outputs, depth});
-  for_each_image.index.erase(for_each_image.index.begin());
-  const Value sums =
-      builder().matmul(builder().reindex(filters, for_each_image), columns,
-                       builder().constant(dtype, {batch, groups, outputs, places}, 0), false);
-  const Shape valid = joined({batch, outputs * groups}, windows.places.valid);
-  return make_tensor(builder().reindex(sums, IndexMap::reshape(valid, sums->shape)),
-                     joined({x.shape[0], group_outputs * groups}, windows.places.shape));
+  const std::vector<Slide> slides = slides_of({weight.shape.begin() + 2, weight.shape.end()}, options.stride, options.dilation, options.padding);
+  return sums_of({widened_operand(x), widened_operand(weight), slides, groups, inputs, outputs, dtype});
 }
 
 }  // namespace

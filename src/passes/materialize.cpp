@@ -1,6 +1,7 @@
 #include "passes/materialize.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "passes/direction.h"
@@ -29,6 +30,48 @@ bool repeats_in_blocks(const IndexMap& map) {
   });
 }
 
+/// The order of the dims in which `map` is a reshape of `source`, if that is not their own.
+std::vector<int> order_as_reshape(const IndexMap& map, const Shape& source) {
+  if (map.is_reshape || !map.conditions.empty() || element_count(map.domain) != element_count(source)) return {};
+  const Expr position = flatten_index(map.index, source);
+  const std::vector<Expr> axes = axes_of(map.domain);
+  std::vector<int> left(axes.size());
+  std::iota(left.begin(), left.end(), 0);
+  std::vector<int> order;
+  for (Expr step = 1, found = 0; !left.empty();) {
+    const auto next = std::ranges::find_if(left, [&](int dim) { return axes[dim].is_constant() || slope(position, axes[dim]) == step; });
+    if (next == left.end()) return {};
+    found = found + axes[*next] * step;
+    step = step * map.domain[*next];
+    order.insert(order.begin(), *next);
+    left.erase(next);
+    if (left.empty() && found != position) return {};
+  }
+  return order;
+}
+
+/// The shape that a value is best computed in: its dims in `order`, if that has any, and reshaped.
+struct Form {
+  const Shape* shape = nullptr;
+  std::vector<int> order = {};
+
+  /// From that shape into the value's.
+  IndexMap map_into(const Shape& own) const {
+    if (order.empty()) return *shape == own ? IndexMap::identity(own) : IndexMap::reshape(*shape, own);
+    const IndexMap permutation = IndexMap::permutation(own, order);
+    return compose(IndexMap::reshape(*shape, permutation.domain), permutation);
+  }
+
+  IndexMap map_from(const Shape& own) const {
+    if (order.empty()) return *shape == own ? IndexMap::identity(own) : IndexMap::reshape(own, *shape);
+    IndexMap map = IndexMap::identity(own);
+    Shape index, sizes;
+    for (const int dim : order) index.push_back(map.index[dim]), sizes.push_back(own[dim]);
+    map.index = unflatten_index(flatten_index(index, sizes), *shape);
+    return map;
+  }
+};
+
 struct Facts {
   // From the users.
   /// Names the statement and map under which the value is computed; -1 until a user is seen.
@@ -43,6 +86,8 @@ struct Facts {
   int uses = 0;
   /// The same, seen through any Reindex.
   int readers = 0;
+  /// Those of its uses that read it elsewhere than at their own point.
+  int shifts = 0;
   const Node* user = nullptr;
 
   // From the operands, back to loads and stored values.
@@ -57,7 +102,7 @@ struct Facts {
   std::set<int> classes_read;
   /// The id of the newest reduction behind the value, and the shape that it was broadcast in.
   int newest_reduction = -1;
-  const Shape* natural_shape = nullptr;
+  Form natural;
 
   bool stored = false;
 };
@@ -76,7 +121,7 @@ class Materializer {
         return add_store(original, std::move(node));
       const Value value = builder_.add(std::move(node));
       const Facts& facts = facts_[&original];
-      return facts.stored ? spill(value, *facts.natural_shape) : value;
+      return facts.stored ? spill(value, facts.natural) : value;
     });
   }
 
@@ -95,6 +140,7 @@ class Materializer {
       Facts& facts = facts_[operand];
       ++facts.uses;
       facts.readers += is_reindex ? above.readers : 1;
+      facts.shifts += is_reindex && !broadcasts ? 1 : 0;
       facts.user = &user;
       facts.repeated |= facts.context >= 0 && facts.context != context;
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
@@ -159,6 +205,8 @@ class Materializer {
     if (facts.decodes_bytes && !facts.feeds_other) return false;
     if (is_strided_operand(node, facts)) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
+    // Each term of a stencil would compute it anew.
+    if (facts.shifts >= (getenv("SH") ? atoi(getenv("SH")) : 8) && exceeds((facts.cost - 1.0) * facts.shifts, prices.shared)) return true;
     // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
     // anew from all its terms; the second spares each tile of a product the norm before it.
     if (facts.replaces_product || (facts.feeds_product && facts.newest_reduction >= 0)) return true;
@@ -176,7 +224,7 @@ class Materializer {
     const int position = static_cast<int>(position_.size());
     position_[&node] = position;
     Facts& facts = facts_[&node];
-    facts.natural_shape = &node.shape;
+    facts.natural = {&node.shape};
     if (node.op == Op::Elementwise) facts.cost = info(node.primitive).cost;
     if (node.op == Op::Load) {
       facts.cost = facts.loads = 1;
@@ -187,15 +235,17 @@ class Materializer {
     for (const Value operand : node.operands) {
       Facts& from = facts_[operand];
       from.stored = from.stored || must_store_operand(node, *operand);
-      if (node.op == Op::Bind || node.op == Op::Print) from.natural_shape = &operand->shape;
+      if (node.op == Op::Bind || node.op == Op::Print) from.natural = {&operand->shape};
+      const bool is_product = operand->op == Op::Matmul && storage_.kind == Buffer::Kind::Temporary;
+      // A convolution's result is its product, turned about.
+      const std::vector<int> order = is_product && node.op == Op::Reindex ? order_as_reshape(node.map, operand->shape) : std::vector<int>();
       if (from.newest_reduction > facts.newest_reduction) {
         facts.newest_reduction = from.newest_reduction;
-        if (node.op == Op::Elementwise || node.map.is_reshape)
-          facts.natural_shape = from.natural_shape;
+        if (node.op == Op::Elementwise || (node.map.is_reshape && from.natural.order.empty())) facts.natural = from.natural;
+        if (!order.empty()) facts.natural = {&operand->shape, order};
       }
       const bool is_pointwise =
-          node.op == Op::Elementwise || (node.op == Op::Reindex && node.map.is_reshape);
-      const bool is_product = operand->op == Op::Matmul && storage_.kind == Buffer::Kind::Temporary;
+          node.op == Op::Elementwise || (node.op == Op::Reindex && node.map.is_reshape) || !order.empty();
       facts.replaces_product |=
           is_pointwise && !from.repeated && (is_product || (from.replaces_product && !from.stored));
       facts.decodes_bytes |= from.stored ? is_narrow(*operand) : from.decodes_bytes;
@@ -230,22 +280,28 @@ class Materializer {
 
   /// Statements run in the shape that their reduction was broadcast in, whatever reshapes follow:
   /// there, rows are plain dims, so fuse can match them with the reduction's.
-  Value in_shape(Value value, const Shape& shape) {
-    return shape == value->shape ? value
-                                 : builder_.reindex(value, IndexMap::reshape(shape, value->shape));
-  }
+  Value in_form(Value value, const Form& form) { return builder_.reindex(value, form.map_into(value->shape)); }
 
-  Value spill(Value value, const Shape& shape) {
+  Value spill(Value value, const Form& form) {
+    const Shape& shape = *form.shape;
     const bool is_local = storage_.kind == Buffer::Kind::Local;
     const int buffer = builder_.program().add_buffer(storage_.kind, value->dtype,
                                                      is_local ? capacity_of(shape) : shape);
-    builder_.store(buffer, IndexMap::identity(shape), in_shape(value, shape));
-    return in_shape(builder_.load(buffer, IndexMap::identity(shape)), value->shape);
+    builder_.store(buffer, IndexMap::identity(shape), in_form(value, form));
+    return builder_.reindex(builder_.load(buffer, IndexMap::identity(shape)), form.map_from(value->shape));
+  }
+
+  /// That of the value, unless the store would then have to transpose.
+  Form form_of(const Node& store, const Form& natural) {
+    if (store.rivals == Rivals::InOrder) return {&store.shape};
+    if (natural.order.empty()) return natural;
+    const Access write{store.buffer, compose(natural.map_into(store.shape), store.map)};
+    const bool is_contiguous = store.indices().empty() && contiguous_dim(builder_.program(), write) == std::ssize(*natural.shape) - 1;
+    return is_contiguous ? natural : Form{&store.shape};
   }
 
   Value add_store(const Node& original, Node store) {
-    const Facts& source = facts_[original.operands[0]];
-    const Shape& shape = store.rivals == Rivals::InOrder ? original.shape : *source.natural_shape;
+    const Form form = form_of(original, facts_[original.operands[0]].natural);
     const auto reads_target = [&](Value operand) {
       return !facts_[operand].stored &&
              facts_[operand].classes_read.contains(alias_class(store.buffer));
@@ -260,13 +316,13 @@ class Materializer {
       for (size_t k = 0; k < store.operands.size(); ++k) {
         if (reads_target(original.operands[k]) &&
             std::ranges::any_of(statement.reads, is_elsewhere))
-          store.operands[k] = spill(store.operands[k], shape);
+          store.operands[k] = spill(store.operands[k], form);
       }
     }
-    if (shape != store.shape) {
-      store.map = compose(IndexMap::reshape(shape, store.shape), store.map);
-      for (Value& operand : store.operands) operand = in_shape(operand, shape);
-      store.shape = shape;
+    if (*form.shape != store.shape || !form.order.empty()) {
+      store.map = compose(form.map_into(store.shape), store.map);
+      for (Value& operand : store.operands) operand = in_form(operand, form);
+      store.shape = *form.shape;
     }
     return builder_.add(std::move(store));
   }

@@ -163,14 +163,14 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
 
 }  // namespace detail
 
-// Where `is_wanted` and b lies so that it can, does most or all of the depth of a product of at most
-// kMostStreamedRows rows. Gives what is left to do. `scratch` holds a copy of a.
+// Where b lies so that it can, does most or all of the depth of a product of at most
+// kMostStreamedRows rows. Leaves the rest in `p`. `scratch` holds a copy of a.
 //
 // `Reorders` lets the sums over a transposed b take another order, which the depth fixes.
 template <bool Reorders, class A, class B, class C>
-TEGULA_INLINE Product<A, B, C> streamed(bool is_wanted, Product<A, B, C> p, char* scratch) {
+TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
   using namespace detail;
-  if (!is_wanted || p.rows <= 0 || p.columns <= 0 || p.b.block_width > 0) return p;
+  if (p.rows <= 0 || p.columns <= 0 || p.b.block_width > 0) return;
   int64_t done = p.depth;
   if (p.b.column_step == 1) {
     multiply_by_rows(p);
@@ -190,11 +190,10 @@ TEGULA_INLINE Product<A, B, C> streamed(bool is_wanted, Product<A, B, C> p, char
       multiply_by_squares(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c, p.c_row_step, p.accumulates);
     }
   } else {
-    return p;
+    return;
   }
   p.a.data += done * p.a.column_step, p.b.data += done * p.b.row_step;
   p.depth -= done, p.accumulates = true;
-  return p;
 }
 
 }  // namespace tegula::simd

@@ -57,7 +57,7 @@ Size amx_scratch_bytes(const Size& rows, const Size& columns, const Size& depth_
   return strip + min(ceil_div(max(rows, columns), kAmxBlock) * strip, max(strip, kAmxPackedBytes));
 }
 
-// For `decoded`: the rows of a in f32 where it `streams`, which is 0 or 1, and else all of b.
+// For `decode`: the rows of a in f32 where it `streams`, which is 0 or 1, and else all of b.
 template <class Size>
 Size decoded_scratch_bytes(const Size& streams, const Size& columns, const Size& depth, int element_bytes) {
   return max(pitch_bytes<Size>(depth * 4) * kMostStreamedRows, (1 - streams) * columns * pitch_bytes<Size>(depth * element_bytes));

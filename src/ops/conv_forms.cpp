@@ -1,0 +1,190 @@
+#include "ops/conv_forms.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/indexed.h"
+
+namespace tegula::ops {
+
+namespace {
+
+/// A stencil is unrolled, so this bounds the time that it takes to build.
+constexpr int64_t kMostStencilTerms = 128;
+/// With more outputs to a group, the rows of a product share each window.
+constexpr int64_t kMostStencilOutputs = 2;
+/// Fewer channels than this fill neither a vector of results nor a run of a window.
+constexpr int64_t kFewestChannelsLast = 16;
+
+std::vector<int> counting(int first, int end) {
+  std::vector<int> dims(end - first);
+  std::iota(dims.begin(), dims.end(), first);
+  return dims;
+}
+
+/// The dims, with dim 1 moved to the end.
+std::vector<int> channels_last(int rank) {
+  std::vector<int> order = counting(0, rank);
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+/// Whether what `value` is made from is contiguous where `dim` of `map`'s domain steps.
+bool runs_along(Value value, const IndexMap& map, int dim) {
+  if (value->op == ir::Op::Reindex) return runs_along(value->operands[0], compose(map, value->map), dim);
+  if (value->op == ir::Op::Elementwise) {
+    const auto is_whole = [](Value operand) {
+      return operand->op != ir::Op::Constant && operand->op != ir::Op::Mask &&
+             (operand->op != ir::Op::Reindex || !operand->map.broadcasts());
+    };
+    const auto source = std::ranges::find_if(value->operands, is_whole);
+    return source != value->operands.end() && runs_along(*source, map, dim);
+  }
+  const Expr offset = value->op == ir::Op::Load
+                          ? ir::dot(compose(map, value->map).index, builder().program().buffers[value->buffer].strides)
+                          : ir::flatten_index(map.index, value->shape);
+  return slope(offset, axes_of(map.domain)[dim]) == 1;
+}
+
+bool lies_channels_last(Value value) { return runs_along(value, IndexMap::identity(value->shape), 1); }
+
+/// Whether it is read from memory as it is.
+bool is_in_memory(Value value) {
+  return value->op == ir::Op::Load ? value->operands.empty() : value->op == ir::Op::Reindex && is_in_memory(value->operands[0]);
+}
+
+/// `x` in memory, with its channels side by side.
+TensorState stored_channels_last(const TensorState& x) {
+  const Value value = read(x);
+  if (is_in_memory(value) && lies_channels_last(value)) return x;
+  const int buffer = new_buffer(x.dtype, value->shape);
+  builder().program().buffers[buffer].lay_out(channels_last(x.rank()));
+  builder().store(buffer, IndexMap::identity(value->shape), value);
+  builder().add({.op = ir::Op::Barrier, .buffer = buffer});
+  return buffer_tensor(buffer, x.shape).state();
+}
+
+Value permuted(Value value, const std::vector<int>& order) {
+  return builder().reindex(value, IndexMap::permutation(value->shape, order));
+}
+
+/// The leading box `part` of `value`, as `shape`.
+Value part_as(Value value, const Shape& part, const Shape& shape) {
+  return builder().reindex(value, compose(IndexMap::reshape(shape, part), IndexMap::identity(part)));
+}
+
+class Convolver {
+ public:
+  explicit Convolver(const Convolution& convolution) : c_(convolution), batch_(c_.x.valid()[0]) {
+    for (const Slide& slide : c_.slides) window_.push_back(slide.size);
+    depth_ = c_.inputs * ir::element_count(window_);
+  }
+
+  Tensor run() {
+    const Value sums = is_stencil() ? as_stencil() : suits_pixel_rows() ? with_pixels_as_rows() : with_pixels_as_columns();
+    return make_tensor(sums, joined({c_.x.shape[0], c_.weight.shape[0]}, places_.shape));
+  }
+
+ private:
+  static bool is_at_most(const Expr& size, int64_t most) { return size.constant().value_or(INT64_MAX) <= most; }
+
+  bool is_stencil() const {
+    return c_.groups > 1 && c_.inputs == 1 && is_at_most(c_.outputs, kMostStencilOutputs) && is_at_most(depth_, kMostStencilTerms);
+  }
+
+  bool suits_pixel_rows() const {
+    if (trace().scope()->in_kernel || !is_wholly_valid(c_.x) || !is_wholly_valid(c_.weight) ||
+        is_at_most(c_.outputs, kFewestChannelsLast - 1) || is_at_most(c_.inputs, kFewestChannelsLast - 1))
+      return false;
+    // Otherwise the images are the right operand as they lie.
+    const auto moves = [](const Slide& slide) {
+      return slide.size != 1 || slide.stride != 1 || slide.padding.before + slide.padding.after != 0;
+    };
+    return std::ranges::any_of(c_.slides, moves) || lies_channels_last(read(c_.x));
+  }
+
+  Value windows(const TensorState& x) {
+    const Windows all = windows_of(x, c_.slides, 0);
+    places_ = all.places;
+    return all.elements;
+  }
+
+  Shape result_shape() const { return joined({batch_, c_.outputs * c_.groups}, places_.valid); }
+
+  /// Each output has one input channel, so it is a chain of multiply-adds. The first spatial dim
+  /// varies fastest, so that neighbouring rows need an element at nearly the same time.
+  Value as_stencil() {
+    const auto wide = [&](const TensorState& x) { return make_tensor(builder().cast(read(x), c_.sum_dtype), x.shape).state(); };
+    const Value elements = windows(wide(c_.x));
+    const Value filters = read(wide(c_.weight));
+    const Shape shape = result_shape();
+    const std::vector<Expr> axes = axes_of(shape);
+    std::optional<Formula> sum;
+    for (int64_t term = 0; term < depth_.constant_term(); ++term) {
+      Shape tap = ir::unflatten_index(term, {window_.rbegin(), window_.rend()});
+      std::ranges::reverse(tap);
+      const Shape place = joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs)}, tap), {axes.begin() + 2, axes.end()});
+      const Formula element = formula(builder().reindex(elements, {shape, place}));
+      const Formula factor = formula(builder().reindex(filters, {shape, joined({axes[1], 0}, tap)}));
+      sum = !sum ? element * factor : is_float(c_.sum_dtype) ? element.fma(factor, *sum) : element * factor + *sum;
+    }
+    return sum.value().value();
+  }
+
+  /// One product for each group: [pixels, depth] by [depth, outputs], with the channels innermost
+  /// in the depth. A row is then a few long runs of memory.
+  Value with_pixels_as_rows() {
+    const int dims = static_cast<int>(window_.size());
+    const Value elements = windows(stored_channels_last(c_.x));
+    const Shape& places = places_.valid;
+    const Expr pixels = batch_ * ir::element_count(places);
+
+    // [groups, N, places..., window..., inputs]
+    const Shape apart = joined(joined(joined({c_.groups, batch_}, places), window_), {c_.inputs});
+    const std::vector<Expr> axes = axes_of(apart);
+    const Shape source = joined(joined({axes[1], axes[0] * c_.inputs + axes.back()}, {axes.begin() + 2 + dims, axes.end() - 1}),
+                                {axes.begin() + 2, axes.begin() + 2 + dims});
+    // The rows and the depth are joined apart from each other, so that neither's index has the other.
+    IndexMap rows = IndexMap::identity({c_.groups, pixels, depth_});
+    rows.index = joined(joined({rows.index[0]}, ir::unflatten_index(rows.index[1], joined({batch_}, places))),
+                        ir::unflatten_index(rows.index[2], joined(window_, {c_.inputs})));
+    const Value left = builder().reindex(elements, compose(rows, {apart, source}));
+
+    const Value weights = read(depth_ == c_.inputs ? c_.weight : stored_channels_last(c_.weight));
+    const Value filters = reshaped(permuted(weights, channels_last(dims + 2)), {c_.groups, c_.outputs, depth_});
+    const Value sums = builder().matmul(left, permuted(filters, {0, 2, 1}),
+                                        builder().constant(c_.sum_dtype, {c_.groups, pixels, c_.outputs}, 0), false);
+    IndexMap back = IndexMap::identity(result_shape());
+    const Expr channel = back.index[1];
+    back.index.erase(back.index.begin() + 1);
+    back.index = {ir::floor_div(channel, c_.outputs), ir::flatten_index(back.index, joined({batch_}, places)), ir::mod(channel, c_.outputs)};
+    return builder().reindex(sums, back);
+  }
+
+  /// One product for each group of each image: [outputs, depth] by [depth, pixels].
+  Value with_pixels_as_columns() {
+    const Value elements = windows(c_.x);
+    const Expr pixels = ir::element_count(places_.valid);
+    const Value columns = part_as(elements, joined(joined({batch_, c_.inputs * c_.groups}, window_), places_.valid),
+                                  {batch_, c_.groups, depth_, pixels});
+    const Value filters = part_as(read(c_.weight), joined({c_.outputs * c_.groups, c_.inputs}, window_), {c_.groups, c_.outputs, depth_});
+    IndexMap for_each_image = IndexMap::identity({batch_, c_.groups, c_.outputs, depth_});
+    for_each_image.index.erase(for_each_image.index.begin());
+    const Value sums = builder().matmul(builder().reindex(filters, for_each_image), columns,
+                                        builder().constant(c_.sum_dtype, {batch_, c_.groups, c_.outputs, pixels}, 0), false);
+    return reshaped(sums, result_shape());
+  }
+
+  const Convolution& c_;
+  Expr batch_;
+  Shape window_;
+  Expr depth_;
+  /// Known once the windows are made.
+  Box places_;
+};
+
+}  // namespace
+
+Tensor sums_of(const Convolution& convolution) { return Convolver(convolution).run(); }
+
+}  // namespace tegula::ops

@@ -1,0 +1,22 @@
+// The ways to write a convolution in primitives. They differ in the order of their sums, so which
+// one is taken depends on the channels, the window and the layout alone.
+#pragma once
+
+#include "ops/windows.h"
+
+namespace tegula::ops {
+
+struct Convolution {
+  /// [N, groups * inputs, spatial...] and [groups * outputs, inputs, window...], in dtypes that the
+  /// targets multiply. Only those channels count.
+  TensorState x, weight;
+  std::vector<Slide> slides;
+  int64_t groups;
+  Expr inputs, outputs;
+  DType sum_dtype;
+};
+
+/// The sums, [N, groups * outputs, places...].
+Tensor sums_of(const Convolution& convolution);
+
+}  // namespace tegula::ops
