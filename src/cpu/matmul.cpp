@@ -39,7 +39,7 @@ class ProductPrinter {
         is_on_amx_(is_on_amx(c_, matmul_)) {}
 
   void run() {
-    const std::string left = a_steps_ ? matrix(a_, *a_steps_) : print_row_maker();
+    const std::string left = a_steps_ ? matrix(a_, *a_steps_) : print_run_finder();
     const Steps sums = steps_of(c_.program, store_).value();
     c_.out.line("Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ", storage_type(matmul_.dtype), "> product{",
                 join(std::vector<std::string>{c_.print(a_.shape[0]), c_.print(b_.shape[1]), c_.print(b_.shape[0]), left,
@@ -64,20 +64,17 @@ class ProductPrinter {
     return text(matrix_type(load.dtype), "{", fields, "}");
   }
 
-  std::string print_row_maker() {
+  std::string print_run_finder() {
     const Runs runs = runs_of(c_.program, a_).value();
     const std::string type = storage_type(a_.dtype);
-    const std::string depth = c_.print(a_.shape[1]);
     const std::string holds = join(runs.place.conditions, " && ", [&](const Expr& e) { return c_.print(e) + " >= 0"; });
-    const std::string source = address(runs.buffer, runs.place.offset);
-    c_.out.block(text("const auto maker = [=](int64_t j0, ", type, "* out)"), [&] {
+    const std::string start = address(runs.buffer, runs.place.offset);
+    c_.out.block(text("const auto finder = [=](int64_t j0, const ", type, "** starts)"), [&] {
       c_.out.line("#pragma GCC unroll 9");
-      c_.out.block(text("for (int64_t j1 = 0; j1 * ", runs.length, " < ", depth, "; ++j1)"), [&] {
-        c_.out.line("copy_or_clear<", runs.length, ">(out + j1 * ", runs.length, ", ",
-                    holds.empty() ? source : text(holds, " ? ", source, " : nullptr"), ", ", depth, " - j1 * ", runs.length, ");");
-      });
+      c_.out.line("for (int64_t j1 = 0; j1 < ", c_.print(ceil_div(a_.shape[1], runs.length)), "; ++j1)");
+      c_.out.line("  starts[j1] = ", holds.empty() ? start : text(holds, " ? ", start, " : nullptr"), ";");
     }, ";");
-    return text("made_by<", type, ">(maker)");
+    return text("in_runs<", type, ">(", runs.length, ", finder)");
   }
 
   /// The room for a block says whether a whole product has few rows, so that its bits do not depend

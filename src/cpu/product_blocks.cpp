@@ -113,7 +113,7 @@ class BlockCutter {
   Shape block_of_runs(int64_t length) const {
     const int64_t unit = is_on_amx_ ? std::lcm(length, simd::kAmxBlock) : length;
     const int64_t units = (capacity_[2].constant().value_or(deep()) + unit - 1) / unit;
-    const int64_t most = std::max(deep() * 3 / 2 / unit, int64_t{1});
+    const int64_t most = std::max(std::min(deep() * 3 / 2, length * simd::kMostRuns) / unit, int64_t{1});
     const int64_t cuts = std::max((units + most - 1) / most, int64_t{1});
     const int64_t depth = std::max((units + cuts - 1) / cuts, int64_t{1}) * unit;
     return {capacity_[0], kPanel * std::clamp(6 * deep() / depth, int64_t{1}, int64_t{8}), depth};
@@ -176,7 +176,9 @@ passes::MatmulRules matmul_rules(const Schedule& schedule, const Machine& machin
           },
           [&](const Program& program, Value source, int operand) {
             if (const std::optional<Steps> steps = steps_of(program, *source)) return operand == 1 || steps->block_width == 0;
-            return operand == 0 ? runs_of(program, *source).has_value() : decoding_of(program, source, machine.lanes).has_value();
+            if (operand == 1) return decoding_of(program, source, machine.lanes).has_value();
+            const std::optional<Runs> runs = runs_of(program, *source);
+            return runs && proves_nonnegative(runs->length * simd::kMostRuns - passes::capacity_of(source->shape[1]));
           },
           arrange};
 }

@@ -37,6 +37,31 @@ TEGULA_OUTLINE void update_element(T* p, Bits<T> newcomer) {
   }
 }
 
+#if defined(TEGULA_AVX2) || defined(TEGULA_AVX512)
+// Elements of 32 bits, as many as one locked instruction exchanges.
+struct Four {
+  uint64_t low, high;
+};
+
+// Where another thread came between, those four go one by one.
+template <class By, class T>
+TEGULA_OUTLINE void update_by_fours(T* p, Register<T> x) {
+  constexpr int kFours = kLanes / 4;
+  Four before[kFours], after[kFours];
+  const Register<T> old = load(p);
+  store(reinterpret_cast<T*>(before), old);
+  store(reinterpret_cast<T*>(after), joined<By>(x, old));
+  for (int four = 0; four < kFours; ++four) {
+    bool is_done = false;
+    asm volatile("lock cmpxchg16b %1"
+                 : "=@ccz"(is_done), "+m"(reinterpret_cast<Four*>(p)[four]), "+a"(before[four].low), "+d"(before[four].high)
+                 : "b"(after[four].low), "c"(after[four].high)
+                 : "memory");
+    for (int lane = 4 * four; !is_done && lane < 4 * four + 4; ++lane) update_element<By>(p + lane, bits_of(x)[lane]);
+  }
+}
+#endif
+
 // The same for a place that no other thread comes to.
 template <class By, class T>
 TEGULA_INLINE void join_element(T* p, Bits<T> newcomer) {
@@ -66,6 +91,12 @@ TEGULA_INLINE void join_into_first(detail::Register<T> x, AddressOf address_of) 
 // The first `count` lanes, in order, into p[lane * step].
 template <class By, class T>
 TEGULA_INLINE void atomic_update(T* p, int64_t step, detail::Register<T> x, int64_t count) {
+#if defined(TEGULA_AVX2) || defined(TEGULA_AVX512)
+  if constexpr (sizeof(T) == 4) {
+    if (step == 1 && count == kLanes && reinterpret_cast<uintptr_t>(p) % sizeof(detail::Four) == 0)
+      return detail::update_by_fours<By>(p, x);
+  }
+#endif
   atomic_scatter<By, T>(x, count, [=](int64_t lane) {
     return static_cast<T*>(detail::lane_address<T>(p, lane, step));
   });

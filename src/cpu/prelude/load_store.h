@@ -303,25 +303,6 @@ TEGULA_INLINE void copy_run(T* to, const T* from, int64_t count) {
   move(count - kStep);
 }
 
-// Copies `Count` elements, or `count` if that is less; or writes zeros, if `from` is null.
-template <int Count, class T>
-TEGULA_INLINE void copy_or_clear(T* to, const T* from, int64_t count) {
-  using namespace detail;
-  constexpr int kBytes = Count * sizeof(T), kStep = kBytes < sizeof(U32) ? sizeof(U32) / 2 : sizeof(U32);
-  typedef char Piece __attribute__((vector_size(kStep)));
-  if (count < Count || from == nullptr) {
-    from ? __builtin_memcpy(to, from, count * sizeof(T)) : __builtin_memset(to, 0, min(count, Count) * sizeof(T));
-    return;
-  }
-  const auto move = [&](int64_t at) { write(lane_address<char>(to, at), read<Piece>(lane_address<char>(from, at))); };
-#pragma GCC unroll 4
-  for (int64_t at = 0; at < kBytes - kStep; at += kStep) {
-    move(at);
-    asm("" : "+r"(to));  // As in copy_run.
-  }
-  move(kBytes - kStep);
-}
-
 // For elements that are only moved.
 TEGULA_INLINE Half* as_halves(BFloat* p) { return reinterpret_cast<Half*>(p); }
 TEGULA_INLINE const Half* as_halves(const BFloat* p) { return reinterpret_cast<const Half*>(p); }

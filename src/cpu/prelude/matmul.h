@@ -33,6 +33,7 @@ struct Routines {
   PackFunction<C, B> pack_b;
   void (*pack_a)(const A*, int64_t, int64_t, C*);
   void (*pack_band)(const A*, int64_t, int64_t, int64_t, C*, int64_t);
+  void (*point_at_runs)(const Routines&, Tile<C>&, int64_t);
   TileFunction<C> whole_tile, last_rows_tile, two_vector_tile, one_vector_tile;
   void (*ragged_tile)(TileFunction<C>, Tile<C>&, int64_t, C*, int64_t);
 };
@@ -47,6 +48,7 @@ TEGULA_INLINE void prepare_strip(const Routines<A, B, C>& routines, Tile<C>& til
     routines.pack_band(first, routines.a.column_step, min(routines.rows - start, kBandRows), depth,
                       reinterpret_cast<C*>(routines.scratch), pitch / sizeof(C));
   }
+  tile.run_words = tile.words;
   const C* words = nullptr;
   int32_t correction = 0;
 #pragma GCC unroll 1
@@ -54,17 +56,33 @@ TEGULA_INLINE void prepare_strip(const Routines<A, B, C>& routines, Tile<C>& til
     if (i < tile.rows) {
       const A* row = first + i * routines.a.row_step;
       C* packed = reinterpret_cast<C*>(routines.scratch + (in_band + i) * pitch);
-      if (routines.a.make_row) {
-        // One that must still be packed goes just past the strip.
-        A* const made = reinterpret_cast<A*>(routines.scratch + (routines.pack_a ? kTileRows : i) * pitch);
-        routines.a.make_row(routines.a.maker, start + i, made);
-        row = made;
+      if (routines.a.find_runs) {
+        A* const copy = reinterpret_cast<A*>(routines.scratch + kTileRows * pitch);
+        copy_runs(routines.a, start + i, depth, copy);
+        row = copy;
       }
       if (routines.pack_a) routines.pack_a(row, routines.a.column_step, depth, packed);
       words = routines.pack_a || routines.pack_band ? packed : reinterpret_cast<const C*>(row);
       if constexpr (kFlipsB<A, B>) correction = flip_correction<A>(words, tile.words);
     }
-    tile.a[i] = words, tile.corrections[i] = correction;
+    tile.a[0][i] = words, tile.corrections[i] = correction;
+  }
+}
+
+// The same where a lies in runs of whole words. The scratch memory starts with a run of zeros.
+template <class A, class B, class C>
+TEGULA_OUTLINE void point_at_runs(const Routines<A, B, C>& routines, Tile<C>& tile, int64_t start) {
+  const int64_t length = routines.a.run_length / kGroup<A>;
+  tile.run_words = min(length, tile.words);
+  const A* starts[kMostRuns];
+  for (int64_t i = 0; i < kTileRows; ++i) {
+    if (i < tile.rows) routines.a.find_runs(routines.a.finder, start + i, starts);
+    tile.corrections[i] = 0;
+    for (int64_t run = 0, word = 0; word < tile.words; ++run, word += length) {
+      const C* const words = reinterpret_cast<const C*>(starts[run] ? static_cast<const void*>(starts[run]) : routines.scratch);
+      tile.a[run][i] = static_cast<const C*>(lane_address<C>(words, -word));
+      if constexpr (kFlipsB<A, B>) tile.corrections[i] += flip_correction<A>(words, min(length, tile.words - word));
+    }
   }
 }
 
@@ -100,7 +118,7 @@ TEGULA_OUTLINE void multiply_pieces(const Routines<A, B, C>& routines, int64_t c
                                     const Matrix<B>& b, C* c, bool accumulates, const B* next_b) {
   constexpr int kSize = Vector<C>::kSize, kWidth = kPanelWidth<C>;
   const int64_t rows = routines.rows, words = ceil_div(depth, kGroup<B>);
-  const bool in_small_pieces = rows <= kFewRows && !routines.reads_b_in_place && !routines.a.make_row;
+  const bool in_small_pieces = rows <= kFewRows && !routines.reads_b_in_place && !routines.a.find_runs;
   const int64_t piece_words = rows <= kTileRows ? kPieceWords / 2 : kPieceWords;
   const int64_t piece_depth = in_small_pieces ? piece_words * kGroup<B> : depth;
   // The strip or band of a comes first in the scratch memory.
@@ -135,10 +153,10 @@ TEGULA_OUTLINE void multiply_pieces(const Routines<A, B, C>& routines, int64_t c
       for (int64_t i = 0; i < rows; i += kTileRows) {
         tile.rows = min(rows - i, kTileRows);
         const A* strip = routines.a.data + (i * routines.a.row_step + k * routines.a.column_step);
-        prepare_strip(routines, tile, strip, i, height);
+        routines.point_at_runs ? routines.point_at_runs(routines, tile, i) : prepare_strip(routines, tile, strip, i, height);
         // Corrections read a whole strip before any arithmetic can hide the wait: 5% of 1536^3.
         Prefetcher next_strip;
-        if (kFlipsB<A, B> && rows > kFewRows && !routines.a.make_row) {
+        if (kFlipsB<A, B> && rows > kFewRows && !routines.a.find_runs) {
           const Matrix<A> below{strip + tile.rows * routines.a.row_step, routines.a.row_step,
                                 routines.a.column_step};
           next_strip.start(below, kTileRows, height, ceil_div(width, kWidth));
@@ -164,8 +182,11 @@ TEGULA_INLINE void choose_packing(Routines<A, B, C>& routines, int64_t columns, 
   }
   if (routines.a.row_step == 1 && routines.a.column_step != 1) {
     routines.pack_band = pack_transposed_rows<C, A>;
-  } else if (!kFillsWords<A> || routines.a.column_step != 1 || depth % kGroup<A> != 0) {
+  } else if (!kFillsWords<A> || routines.a.column_step != 1 || depth % kGroup<A> != 0 || routines.a.run_length % kGroup<A> != 0) {
     routines.pack_a = pack_row<C, A>;
+  } else if (routines.a.find_runs) {
+    routines.point_at_runs = point_at_runs<A, B, C>;
+    __builtin_memset(routines.scratch, 0, min(routines.a.run_length, depth) * sizeof(A));
   }
 }
 

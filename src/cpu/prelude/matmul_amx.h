@@ -71,7 +71,8 @@ struct AmxProduct {
 
   Unit& amx;
   Lines left, right;
-  Matrix<L> made_left;
+  // The left operand, if it lies in runs.
+  Matrix<L> runs;
   char* c;
   int64_t c_pitch;
   // The left lines are the columns of c.
@@ -88,11 +89,11 @@ struct AmxProduct {
 
   AmxStrip left_strip(int64_t first, int64_t right_lines) const {
     const int64_t lines = min(left.count - first, kAmxBlock), bytes = left.depth * kSize;
-    if (made_left.make_row) {
+    if (runs.find_runs) {
       const int64_t pitch = pitch_bytes(bytes);
       for (int64_t i = 0; i < lines; ++i) {
         __builtin_memset(scratch + i * pitch + bytes / kLineBytes * kLineBytes, 0, kLineBytes);
-        made_left.make_row(made_left.maker, first + i, reinterpret_cast<L*>(scratch + i * pitch));
+        copy_runs(runs, first + i, left.depth, reinterpret_cast<L*>(scratch + i * pitch));
       }
       // What the rows past the last hold reaches only sums that are dropped.
       return {scratch, lines, pitch, kLineBytes, kAmxRows * pitch};
@@ -175,7 +176,7 @@ TEGULA_INLINE void multiply_on(Unit& amx, const Product<A, B, C>& p, char* scrat
   // Either way, most of what is not multiplying is transposing: b, or else a and the sums.
   const int64_t tall = ceil_div(p.rows, kAmxRows), wide = ceil_div(p.columns, kAmxRows);
   const int64_t steps = ceil_div(p.depth, kDepth);
-  if (p.b.row_step == 1 && p.b.block_width == 0 && !p.a.make_row &&
+  if (p.b.row_step == 1 && p.b.block_width == 0 && !p.a.find_runs &&
       tall * (steps + wide * (p.accumulates ? 2 : 1)) < wide * steps) {
     multiply_lines<B, A, Unit>({amx, columns, rows, {}, c, c_pitch, true, p.accumulates, scratch});
   } else {

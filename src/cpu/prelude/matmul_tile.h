@@ -24,8 +24,9 @@ constexpr int kWordsPerTurn = 8;
 
 template <class C>
 struct Tile {
-  int64_t rows, words;             // Neither is 0.
-  const C* a[kTileRows];           // Rows of words. Those past `rows` repeat the last.
+  int64_t rows, words, run_words;  // None is 0.
+  // For each run of the depth: where word 0 of each row would be. Those past `rows` repeat the last.
+  const C* a[kMostRuns][kTileRows];
   int32_t corrections[kTileRows];  // Only if b is flipped.
   const C* b[kTileVectors];        // Each vector's first word.
   int64_t b_step;
@@ -51,10 +52,11 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
     }
   }
 
-  int64_t word = 0, b_offset = 0;
+  int64_t word = 0, b_offset = 0, run_end = tile.run_words;
+  const auto* run = tile.a;
   do {
-    const int64_t end =
-        tile.prefetcher.is_done() ? tile.words : min(word + kWordsPerTurn, tile.words);
+    if (word == run_end) ++run, run_end = min(run_end + tile.run_words, tile.words);
+    const int64_t end = tile.prefetcher.is_done() ? run_end : min(word + kWordsPerTurn, run_end);
     tile.prefetcher.advance(kWordsPerTurn * Rows * Vectors);
     do {
       Vector<C> b[Vectors];
@@ -62,7 +64,7 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
       for (int j = 0; j < Vectors; ++j) b[j].v = read<Native<C>>(tile.b[j] + b_offset);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) {
-        const Vector<C> a = broadcast(read<C>(tile.a[i] + word));
+        const Vector<C> a = broadcast(read<C>((*run)[i] + word));
 #pragma GCC unroll 4
         for (int j = 0; j < Vectors; ++j) {
           totals[i][j] = add_products<A>(a, b[j], Vector<C>{totals[i][j]}).v;

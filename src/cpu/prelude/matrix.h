@@ -12,24 +12,26 @@ namespace tegula::simd {
 // column_step is 1, and the element is
 // data[i * row_step + j / block_width * block_step + j % block_width].
 //
-// A left operand may instead have each row written out when it is needed; see `made_by`.
+// A left operand may instead lie in runs; see `in_runs`.
 template <class T>
 struct Matrix {
   using Element = T;
   const T* data;
   int64_t row_step, column_step;
   int64_t block_width = 0, block_step = 0;
-  void (*make_row)(const void* maker, int64_t row, T* out) = nullptr;
-  const void* maker = nullptr;
+  int64_t run_length = 0;
+  void (*find_runs)(const void* finder, int64_t row, const T** starts) = nullptr;
+  const void* finder = nullptr;
 };
 
-// The matrix whose row i is what `maker(i, out)` writes.
-template <class T, class Maker>
-TEGULA_INLINE Matrix<T> made_by(const Maker& maker) {
-  const auto call = [](const void* self, int64_t row, T* out) {
-    (*static_cast<const Maker*>(self))(row, out);
+// The matrix whose row i is made of the runs that `finder(i, starts)` points `starts` at, each of
+// `length` elements. A null one is zeros, and the last may be cut short. There are at most kMostRuns.
+template <class T, class Finder>
+TEGULA_INLINE Matrix<T> in_runs(int64_t length, const Finder& finder) {
+  const auto call = [](const void* self, int64_t row, const T** starts) {
+    (*static_cast<const Finder*>(self))(row, starts);
   };
-  return {nullptr, 0, 1, 0, 0, call, &maker};
+  return {nullptr, 0, 1, 0, 0, length, call, &finder};
 }
 
 // c[m][n] = (accumulates ? c[m][n] : 0) + the sum over k of a[m][k] * b[k][n]. Any size may be 0,
@@ -59,6 +61,18 @@ TEGULA_INLINE int64_t column_offset(const Matrix<T>& matrix, int64_t column) {
 template <class T>
 TEGULA_INLINE const T* element_address(const Matrix<T>& matrix, int64_t row, int64_t column) {
   return matrix.data + (row * matrix.row_step + column_offset(matrix, column));
+}
+
+// Writes out a row of a matrix that lies in runs.
+template <class T>
+TEGULA_OUTLINE void copy_runs(const Matrix<T>& matrix, int64_t row, int64_t depth, T* out) {
+  const T* starts[kMostRuns];
+  matrix.find_runs(matrix.finder, row, starts);
+  const T* const* start = starts;
+  for (int64_t k = 0; k < depth; k += matrix.run_length, ++start) {
+    const int64_t bytes = min(depth - k, matrix.run_length) * sizeof(T);
+    *start ? __builtin_memcpy(out + k, *start, bytes) : __builtin_memset(out + k, 0, bytes);
+  }
 }
 
 // Does a product that has no terms, and says whether it was one.

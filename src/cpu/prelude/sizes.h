@@ -32,6 +32,9 @@ constexpr int kMostStreamedRows = 4;
 constexpr int kBandRows = 48;
 static_assert(kBandRows % kTileRows == 0);
 
+// In a row of a that does not lie in one piece.
+constexpr int kMostRuns = 64;
+
 // The rows of an AMX register, and the side of the block of sums that four of them hold.
 constexpr int kAmxRows = 16;
 constexpr int kAmxBlock = 2 * kAmxRows;
