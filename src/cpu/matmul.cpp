@@ -44,7 +44,7 @@ class ProductPrinter {
     c_.out.line("Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ", storage_type(matmul_.dtype), "> product{",
                 join(std::vector<std::string>{c_.print(a_.shape[0]), c_.print(b_.shape[1]), c_.print(b_.shape[0]), left,
                     b_steps_ ? matrix(b_, *b_steps_) : matrix_type(b_.dtype) + "{}", address(store_.buffer, sums.start), c_.print(sums.row),
-                    matmul_.operands[2]->op == Op::Load ? "true" : "false"}), "};");
+                    accumulates()}), "};");
     b_steps_ ? print_stream() : print_decoding();
     const Expr bytes = is_on_amx_ ? simd::amx_scratch_bytes(room_[0], room_[1], room_[2] * itemsize(a_.dtype))
                                   : simd::vector_scratch_bytes(room_[1], room_[2], itemsize(matmul_.dtype));
@@ -64,16 +64,34 @@ class ProductPrinter {
     return text(matrix_type(load.dtype), "{", fields, "}");
   }
 
+  std::string accumulates() {
+    const Node& start = *matmul_.operands[2];
+    if (!start.is(Primitive::Select)) return start.op == Op::Load ? "true" : "false";
+    return join(start.operands[0]->map.conditions, " && ", [&](const Expr& e) { return c_.print(e) + " >= 0"; });
+  }
+
+  /// Prints what `e` is in a row's first run, and gives it in terms of that.
+  Expr from_first_run(const Expr& e) {
+    const Expr first = substitute(e, axes_of(a_.shape)[1], 0);
+    const Expr symbol = c_.new_symbol();
+    c_.out.line("const int64_t ", c_.print(symbol), " = ", c_.print(first), ";");
+    return e - first + symbol;
+  }
+
   std::string print_run_finder() {
     const Runs runs = runs_of(c_.program, a_).value();
     const std::string type = storage_type(a_.dtype);
-    const std::string holds = join(runs.place.conditions, " && ", [&](const Expr& e) { return c_.print(e) + " >= 0"; });
-    const std::string start = address(runs.buffer, runs.place.offset);
-    c_.out.block(text("const auto finder = [=](int64_t j0, const ", type, "** starts)"), [&] {
+    const auto print_body = [&] {
+      Place place{from_first_run(runs.place.offset)};
+      for (const Expr& condition : runs.place.conditions) place.conditions.push_back(from_first_run(condition));
+      const std::string start = address(runs.buffer, place.offset);
+      // One test of all the signs, since which of them fails cannot be predicted.
+      const std::string signs = join(place.conditions, " | ", [&](const Expr& e) { return text("(", c_.print(e), ")"); });
       c_.out.line("#pragma GCC unroll 9");
       c_.out.line("for (int64_t j1 = 0; j1 < ", c_.print(ceil_div(a_.shape[1], runs.length)), "; ++j1)");
-      c_.out.line("  starts[j1] = ", holds.empty() ? start : text(holds, " ? ", start, " : nullptr"), ";");
-    }, ";");
+      c_.out.line("  starts[j1] = ", signs.empty() ? start : text("(", signs, ") >= 0 ? ", start, " : nullptr"), ";");
+    };
+    c_.out.block(text("const auto finder = [=](int64_t j0, const ", type, "** __restrict starts)"), print_body, ";");
     return text("in_runs<", type, ">(", runs.length, ", finder)");
   }
 

@@ -43,6 +43,7 @@ NodePrinter::NodePrinter(Context& context, const Node& sweep) : c_(context), swe
   const auto is_bfloat = [](Value value) { return value->dtype == bfloat16; };
   for (const Node* node : sweep.body) {
     indices_.insert(node->indices().begin(), node->indices().end());
+    for (const Value factor : node->is(Primitive::Fma) ? node->operands : Block()) ++multiply_adds_[factor];
     const bool only_moves = node->op == Op::Load || node->op == Op::Store ||
                             node->op == Op::Constant || node->is(Primitive::Select);
     if (!only_moves && (is_bfloat(node) || std::ranges::any_of(node->operands, is_bfloat)))
@@ -53,6 +54,12 @@ NodePrinter::NodePrinter(Context& context, const Node& sweep) : c_(context), swe
 /// A register of f16 is the bits as they lie in memory, while one of bf16 is widened.
 DType NodePrinter::seen_as(const Node& node) const {
   return node.dtype == bfloat16 && !computes_with_bfloat_ ? float16 : node.dtype;
+}
+
+/// Whether it is a load that several multiply-adds share, or one of those.
+bool NodePrinter::is_of_stencil(const Node& node) {
+  const auto is_shared = [&](Value value) { return value->op == Op::Load && multiply_adds_[value] > 1; };
+  return node.dtype == float32 && (is_shared(&node) || (node.is(Primitive::Fma) && std::ranges::any_of(node.operands, is_shared)));
 }
 
 std::string NodePrinter::pointer_for(const Node& access) {
@@ -190,7 +197,8 @@ void NodePrinter::check(const Node& node, const SweepBody& body, const VectorAcc
 void NodePrinter::print(const Block& nodes, const SweepBody& body, const VectorAccess& access) {
   for (const Node* node : nodes) {
     if (node->is_value()) {
-      const std::string value = value_text(*node, body, access);
+      std::string value = value_text(*node, body, access);
+      if (is_of_stencil(*node) && body.varies(node)) value = text("in_register(", value, ")");
       // g++ 12 keeps a const pair of registers in memory.
       c_.out.line(itemsize(node->dtype) == 8 ? "" : "const ", type_of(*node), " ", name(node),
                   " = ", value, ";");

@@ -28,6 +28,7 @@ class NodePrinter {
 
  private:
   DType seen_as(const ir::Node& node) const;
+  bool is_of_stencil(const ir::Node& node);
   std::string pointer_for(const ir::Node& access);
   /// Gives the name of an array that holds the lanes of `index`.
   std::string declare_lanes(const ir::Node& index, const SweepBody& body);
@@ -42,6 +43,8 @@ class NodePrinter {
   Context& c_;
   const ir::Node& sweep_;
   std::set<ir::Value> indices_;
+  /// How many take each value.
+  std::unordered_map<ir::Value, int> multiply_adds_;
   bool computes_with_bfloat_ = false;
   std::unordered_map<ir::Value, size_t> numbers_;
 };

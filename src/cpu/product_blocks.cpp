@@ -31,7 +31,7 @@ struct RowBlocks {
   /// Each block of rows packs b again. With fewer than `least`, that takes over a tenth of the time.
   int64_t least, most;
 };
-constexpr RowBlocks kOnVectors = {simd::kTileRows, 48, 384}, kOnAmx = {simd::kAmxBlock, 256, 512};
+constexpr RowBlocks kOnVectors = {simd::kTileRows, 48, 768}, kOnAmx = {simd::kAmxBlock, 256, 512};
 
 /// `multiple` times one of two counts.
 Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t multiple) {
@@ -39,8 +39,9 @@ Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t mu
 }
 
 /// `scale` doubles the area of a block, or halves it, in quarters.
-Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, int64_t cores, int64_t row_quarters, int64_t column_quarters) {
+Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine, int64_t row_quarters, int64_t column_quarters) {
   const RowBlocks limits = uses_amx ? kOnAmx : kOnVectors;
+  const int64_t cores = machine.cores;
   const Expr rows = max(kernel.product[0], 1);
   const Expr panels = max(ceil_div(kernel.product[1], kPanel), 1) * max(kernel.product[3], 1);
   // Blocks shrink until there are about this many, so that the threads end together.
@@ -50,7 +51,7 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, int64_t cores, i
   const Expr streams = at_least(kMostStreamedRows, rows);
   // With few rows a product waits for memory, which is read fastest in long runs.
   const Expr few = at_least(uses_amx ? limits.least : kFewRows, rows);
-  Expr most_panels = choose(few, 8, 4);
+  Expr most_panels = choose(few, 8, machine.own_cache_bytes < (2 << 20) ? 2 : 4);
   Expr shares = choose(few, std::max(wanted / 2, cores), wanted);
   if (!kernel.b_is_transposed) {
     most_panels = choose(streams, 32, most_panels);
@@ -93,11 +94,11 @@ class BlockCutter {
   }
 
  private:
-  /// For many rows. On vectors, 256 columns of b then take 3/8 of a cache of 1 MB, which leaves room
-  /// for the sums. On AMX, a strip of a takes 32 KB of the L1 cache.
+  /// For many rows. On vectors, a block of b then takes a quarter of the L2 cache, which leaves room
+  /// for the sums and the next block. On AMX, a strip of a takes 32 KB of the L1 cache.
   int64_t deep() const {
     if (is_on_amx_) return 1024 / size_;
-    const int64_t words = machine_.own_cache_bytes < (1 << 20) ? 256 : 384;
+    const int64_t words = machine_.own_cache_bytes < (1 << 20) ? 256 : 512;
     return words * per_word_ / (size_ == 8 ? 2 : 1);
   }
 
@@ -113,10 +114,10 @@ class BlockCutter {
   Shape block_of_runs(int64_t length) const {
     const int64_t unit = is_on_amx_ ? std::lcm(length, simd::kAmxBlock) : length;
     const int64_t units = (capacity_[2].constant().value_or(deep()) + unit - 1) / unit;
-    const int64_t most = std::max(std::min(deep() * 3 / 2, length * simd::kMostRuns) / unit, int64_t{1});
+    const int64_t most = std::max(std::min(deep() * 5 / 4, length * simd::kMostRuns) / unit, int64_t{1});
     const int64_t cuts = std::max((units + most - 1) / most, int64_t{1});
     const int64_t depth = std::max((units + cuts - 1) / cuts, int64_t{1}) * unit;
-    return {capacity_[0], kPanel * std::clamp(6 * deep() / depth, int64_t{1}, int64_t{8}), depth};
+    return {capacity_[0], kPanel * std::clamp(4 * deep() / depth, int64_t{1}, int64_t{8}), depth};
   }
 
   const Program& program_;
@@ -166,7 +167,7 @@ bool may_stream(const Program& program, const Node& b, bool is_on_amx) {
 std::vector<Shape> product_tiles(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine) {
   std::vector<Shape> tiles;
   for (const auto& [rows, columns] : {std::pair(4, 4), {8, 4}, {4, 2}, {2, 8}})
-    tiles.push_back(tile_of(kernel, uses_amx, machine.cores, rows, columns));
+    tiles.push_back(tile_of(kernel, uses_amx, machine, rows, columns));
   return tiles;
 }
 
@@ -180,7 +181,7 @@ passes::MatmulRules matmul_rules(const Schedule& schedule, const Machine& machin
             const std::optional<Runs> runs = runs_of(program, *source);
             return runs && proves_nonnegative(runs->length * simd::kMostRuns - passes::capacity_of(source->shape[1]));
           },
-          arrange};
+          arrange, true, true};
 }
 
 }  // namespace tegula::cpu

@@ -53,6 +53,26 @@ std::optional<double> distance_of_sharing(const Program& program, const Node& sw
   return 3 * shared >= 2 * loads && moved > 0 ? std::optional(distance / moved) : std::nullopt;
 }
 
+/// The body with its chains of arithmetic advancing together, and each load just before its first use.
+Block in_order_of_need(const Block& body) {
+  std::map<Value, int> depths;
+  Block steps;
+  for (const Node* node : body) {
+    for (const Value operand : node->operands) depths[node] = std::max(depths[node], depths[operand] + 1);
+    if (!node->is_value()) depths[node] = INT32_MAX;
+    if (node->is(Primitive::Fma) || node->is(Primitive::Add) || !node->is_value()) steps.push_back(node);
+  }
+  std::ranges::stable_sort(steps, {}, [&](Value node) { return depths[node]; });
+  Block ordered;
+  const std::function<void(Value)> add = [&](Value node) {
+    if (depths.erase(node) == 0) return;
+    std::ranges::for_each(node->operands, add);
+    ordered.push_back(node);
+  };
+  std::ranges::for_each(steps, add);
+  return ordered;
+}
+
 /// The sweep over `count` steps of `dim`, each of which takes `rows` of its rows, from `first` on.
 void add_rows(Builder& builder, const Node& sweep, int dim, const Expr& count, int64_t rows, const Expr& first) {
   if (count == 0) return;
@@ -79,18 +99,20 @@ void add_rows(Builder& builder, const Node& sweep, int dim, const Expr& count, i
 Block share_loads(Builder& builder, const Block& sweeps, const Sizes& sizes) {
   return builder.build_block([&] {
     rewrite_nested(builder, sweeps, [&](const Node& /*original*/, Node node) -> Value {
+      if (node.op != Op::Sweep || !is_plain_stencil(builder.program(), node)) return builder.add(std::move(node));
+      Node sweep = node;
+      sweep.body = in_order_of_need(node.body);
       std::optional<std::pair<double, int>> best;
-      const bool is_stencil = node.op == Op::Sweep && is_plain_stencil(builder.program(), node);
-      for (int dim = 0; is_stencil && dim < node.vector_axis; ++dim) {
+      for (int dim = 0; dim < node.vector_axis; ++dim) {
         if (sizes.extent(node.shape[dim]) < kRows) continue;
-        const std::optional<double> distance = distance_of_sharing(builder.program(), node, dim);
+        const std::optional<double> distance = distance_of_sharing(builder.program(), sweep, dim);
         if (distance && (!best || *distance < best->first)) best = {*distance, dim};
       }
       if (!best) return builder.add(std::move(node));
       const Expr extent = max(node.shape[best->second], 0);
       const Expr steps = floor_div(extent, kRows);
-      add_rows(builder, node, best->second, steps, kRows, 0);
-      add_rows(builder, node, best->second, extent - steps * kRows, 1, steps * kRows);
+      add_rows(builder, sweep, best->second, steps, kRows, 0);
+      add_rows(builder, sweep, best->second, extent - steps * kRows, 1, steps * kRows);
       return nullptr;
     });
   });

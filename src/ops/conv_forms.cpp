@@ -11,21 +11,18 @@ namespace {
 
 /// A stencil is unrolled, so this bounds the time that it takes to build.
 constexpr int64_t kMostStencilTerms = 128;
+/// A core cannot look far enough ahead to overlap longer ones, so their terms take turns at two.
+constexpr int64_t kLongestChain = 16;
 /// With more outputs to a group, the rows of a product share each window.
 constexpr int64_t kMostStencilOutputs = 2;
 /// Fewer channels than this fill neither a vector of results nor a run of a window.
 constexpr int64_t kFewestChannelsLast = 16;
 
-std::vector<int> counting(int first, int end) {
-  std::vector<int> dims(end - first);
-  std::iota(dims.begin(), dims.end(), first);
-  return dims;
-}
-
-/// The dims, with dim 1 moved to the end.
-std::vector<int> channels_last(int rank) {
-  std::vector<int> order = counting(0, rank);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+/// The dims, with `dim` moved to the end.
+std::vector<int> with_last(int dim, int rank) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
   return order;
 }
 
@@ -53,12 +50,12 @@ bool is_in_memory(Value value) {
   return value->op == ir::Op::Load ? value->operands.empty() : value->op == ir::Op::Reindex && is_in_memory(value->operands[0]);
 }
 
-/// `x` in memory, with its channels side by side.
-TensorState stored_channels_last(const TensorState& x) {
+/// `x` in memory, with the elements along `dim` side by side.
+TensorState stored_along(const TensorState& x, int dim) {
   const Value value = read(x);
-  if (is_in_memory(value) && lies_channels_last(value)) return x;
+  if (is_in_memory(value) && runs_along(value, IndexMap::identity(value->shape), dim)) return x;
   const int buffer = new_buffer(x.dtype, value->shape);
-  builder().program().buffers[buffer].lay_out(channels_last(x.rank()));
+  builder().program().buffers[buffer].lay_out(with_last(dim, x.rank()));
   builder().store(buffer, IndexMap::identity(value->shape), value);
   builder().add({.op = ir::Op::Barrier, .buffer = buffer});
   return buffer_tensor(buffer, x.shape).state();
@@ -88,13 +85,14 @@ class Convolver {
  private:
   static bool is_at_most(const Expr& size, int64_t most) { return size.constant().value_or(INT64_MAX) <= most; }
 
+  bool may_store() const { return !trace().scope()->in_kernel && is_wholly_valid(c_.x) && is_wholly_valid(c_.weight); }
+
   bool is_stencil() const {
     return c_.groups > 1 && c_.inputs == 1 && is_at_most(c_.outputs, kMostStencilOutputs) && is_at_most(depth_, kMostStencilTerms);
   }
 
   bool suits_pixel_rows() const {
-    if (trace().scope()->in_kernel || !is_wholly_valid(c_.x) || !is_wholly_valid(c_.weight) ||
-        is_at_most(c_.outputs, kFewestChannelsLast - 1) || is_at_most(c_.inputs, kFewestChannelsLast - 1))
+    if (!may_store() || is_at_most(c_.outputs, kFewestChannelsLast - 1) || is_at_most(c_.inputs, kFewestChannelsLast - 1))
       return false;
     // Otherwise the images are the right operand as they lie.
     const auto moves = [](const Slide& slide) {
@@ -111,31 +109,38 @@ class Convolver {
 
   Shape result_shape() const { return joined({batch_, c_.outputs * c_.groups}, places_.valid); }
 
-  /// Each output has one input channel, so it is a chain of multiply-adds. The first spatial dim
-  /// varies fastest, so that neighbouring rows need an element at nearly the same time.
+  /// Each output has one input channel, so it is a chain of multiply-adds. The taps step fastest
+  /// along the second dim in memory, so that neighbouring rows need an element at nearly the same time.
   Value as_stencil() {
     const auto wide = [&](const TensorState& x) { return make_tensor(builder().cast(read(x), c_.sum_dtype), x.shape).state(); };
     const Value elements = windows(wide(c_.x));
-    const Value filters = read(wide(c_.weight));
     const Shape shape = result_shape();
     const std::vector<Expr> axes = axes_of(shape);
-    std::optional<Formula> sum;
+    const bool is_last = lies_channels_last(read(c_.x));
+    const Value filters = read(is_last && may_store() ? stored_along(wide(c_.weight), 0) : wide(c_.weight));
+    std::vector<Formula> chains;
+    const int64_t chain_count = depth_.constant_term() > kLongestChain ? 2 : 1;
     for (int64_t term = 0; term < depth_.constant_term(); ++term) {
-      Shape tap = ir::unflatten_index(term, {window_.rbegin(), window_.rend()});
-      std::ranges::reverse(tap);
+      Shape tap = ir::unflatten_index(term, is_last ? window_ : Shape(window_.rbegin(), window_.rend()));
+      if (!is_last) std::ranges::reverse(tap);
       const Shape place = joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs)}, tap), {axes.begin() + 2, axes.end()});
       const Formula element = formula(builder().reindex(elements, {shape, place}));
       const Formula factor = formula(builder().reindex(filters, {shape, joined({axes[1], 0}, tap)}));
-      sum = !sum ? element * factor : is_float(c_.sum_dtype) ? element.fma(factor, *sum) : element * factor + *sum;
+      if (term < chain_count) {
+        chains.push_back(element * factor);
+      } else {
+        Formula& sum = chains[term % chain_count];
+        sum = is_float(c_.sum_dtype) ? element.fma(factor, sum) : element * factor + sum;
+      }
     }
-    return sum.value().value();
+    return (chain_count == 1 ? chains[0] : chains[0] + chains[1]).value();
   }
 
   /// One product for each group: [pixels, depth] by [depth, outputs], with the channels innermost
   /// in the depth. A row is then a few long runs of memory.
   Value with_pixels_as_rows() {
     const int dims = static_cast<int>(window_.size());
-    const Value elements = windows(stored_channels_last(c_.x));
+    const Value elements = windows(stored_along(c_.x, 1));
     const Shape& places = places_.valid;
     const Expr pixels = batch_ * ir::element_count(places);
 
@@ -150,8 +155,8 @@ class Convolver {
                         ir::unflatten_index(rows.index[2], joined(window_, {c_.inputs})));
     const Value left = builder().reindex(elements, compose(rows, {apart, source}));
 
-    const Value weights = read(depth_ == c_.inputs ? c_.weight : stored_channels_last(c_.weight));
-    const Value filters = reshaped(permuted(weights, channels_last(dims + 2)), {c_.groups, c_.outputs, depth_});
+    const Value weights = read(depth_ == c_.inputs ? c_.weight : stored_along(c_.weight, 1));
+    const Value filters = reshaped(permuted(weights, with_last(1, dims + 2)), {c_.groups, c_.outputs, depth_});
     const Value sums = builder().matmul(left, permuted(filters, {0, 2, 1}),
                                         builder().constant(c_.sum_dtype, {c_.groups, pixels, c_.outputs}, 0), false);
     IndexMap back = IndexMap::identity(result_shape());

@@ -61,6 +61,7 @@ class Fuser {
     }
     for (const Node* step : steps) {
       if (step->is_value() || step->is_statement()) continue;
+      if (step->op == Op::Barrier) fixed.insert(step->buffer);
       for_each_node(step->is_region() ? step->body : step->operands, [&](const Node& node) {
         ++readers[node.buffer];
         fixed.insert(node.buffer);

@@ -30,6 +30,28 @@ bool repeats_in_blocks(const IndexMap& map) {
   });
 }
 
+/// Whether a Reindex may read over half of its operand, as the parts of a `split` do not.
+bool overlaps_others(const Node& reindex) {
+  return !proves_nonnegative(element_count(reindex.operands[0]->shape) - 2 * element_count(reindex.shape));
+}
+
+/// Whether `map` only shifts its domain, into the last dims.
+bool is_window(const IndexMap& map) {
+  const std::vector<Expr> axes = axes_of(map.domain);
+  std::vector<Expr> corner = map.index;
+  if (corner.size() < axes.size()) return false;
+  std::transform(axes.rbegin(), axes.rend(), corner.rbegin(), corner.rbegin(),
+                 [](const Expr& a, const Expr& i) { return i - a; });
+  return std::ranges::none_of(corner, [](const Expr& e) { return contains(e, Atom::Kind::Axis); });
+}
+
+/// Whether `offset` is that of contiguous rows, evenly spaced.
+bool is_plain_matrix(const Expr& offset, const Shape& shape) {
+  const std::vector<Expr> axes = axes_of(shape);
+  const std::optional<Expr> row = slope(offset, axes.rbegin()[1]);
+  return slope(offset, axes.back()) == 1 && row && !contains(*row, Atom::Kind::Axis);
+}
+
 /// The order of the dims in which `map` is a reshape of `source`, if that is not their own.
 std::vector<int> order_as_reshape(const IndexMap& map, const Shape& source) {
   if (map.is_reshape || !map.conditions.empty() || element_count(map.domain) != element_count(source)) return {};
@@ -86,7 +108,7 @@ struct Facts {
   int uses = 0;
   /// The same, seen through any Reindex.
   int readers = 0;
-  /// Those of its uses that read it elsewhere than at their own point.
+  /// Those of its uses that read most of it, at other points than their own.
   int shifts = 0;
   const Node* user = nullptr;
 
@@ -140,7 +162,7 @@ class Materializer {
       Facts& facts = facts_[operand];
       ++facts.uses;
       facts.readers += is_reindex ? above.readers : 1;
-      facts.shifts += is_reindex && !broadcasts ? 1 : 0;
+      facts.shifts += is_reindex && !broadcasts && overlaps_others(user) ? 1 : 0;
       facts.user = &user;
       facts.repeated |= facts.context >= 0 && facts.context != context;
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
@@ -166,23 +188,18 @@ class Materializer {
     });
   }
 
-  /// Whether the Matmul can add up in the window of a Local buffer that it is assigned to.
+  /// Whether the Matmul can add up in the place that it is assigned to.
   bool sums_in_place(const Node& matmul, const Facts& facts) {
     const Node& store = *facts.user;
-    if (facts.uses > 1 || store.op != Op::Store || !store.indices().empty() ||
-        builder_.program().buffers[store.buffer].kind != Buffer::Kind::Local)
-      return false;
-    std::vector<Expr> corner = store.map.index;
-    const std::vector<Expr> axes = axes_of(store.shape);
-    if (corner.size() < axes.size()) return false;
-    std::transform(axes.rbegin(), axes.rend(), corner.rbegin(), corner.rbegin(),
-                   [](const Expr& a, const Expr& i) { return i - a; });
+    if (facts.uses > 1 || store.op != Op::Store || !store.indices().empty()) return false;
+    const Buffer& target = builder_.program().buffers[store.buffer];
     const auto reads_target = [&](Value operand) {
-      return facts_[operand].classes_read.contains(alias_class(store.buffer));
+      return facts_[operand].classes_read.contains(target.alias_class);
     };
-    return std::ranges::none_of(corner,
-                                [](const Expr& e) { return contains(e, Atom::Kind::Axis); }) &&
-           !reads_target(matmul.operands[0]) && !reads_target(matmul.operands[1]);
+    if (reads_target(matmul.operands[0]) || reads_target(matmul.operands[1])) return false;
+    if (target.kind == Buffer::Kind::Local) return is_window(store.map);
+    return storage_.sums_anywhere && target.kind != Buffer::Kind::Argument &&
+           is_plain_matrix(dot(store.map.index, target.strides), store.shape);
   }
 
   bool exceeds(double instructions, double price) { return instructions > price * model_.noise(); }
@@ -206,7 +223,7 @@ class Materializer {
     if (is_strided_operand(node, facts)) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     // Each term of a stencil would compute it anew.
-    if (facts.shifts >= (getenv("SH") ? atoi(getenv("SH")) : 8) && exceeds((facts.cost - 1.0) * facts.shifts, prices.shared)) return true;
+    if (facts.shifts > 2 && exceeds((facts.cost - 1.0) * (facts.shifts - 1), prices.shared)) return true;
     // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
     // anew from all its terms; the second spares each tile of a product the norm before it.
     if (facts.replaces_product || (facts.feeds_product && facts.newest_reduction >= 0)) return true;

@@ -19,6 +19,8 @@ namespace tegula::passes {
 struct Storage {
   ir::Buffer::Kind kind;
   StoragePrices prices;
+  /// See MatmulRules.
+  bool sums_anywhere = false;
 };
 
 /// Adds the rewritten `block` to `builder`.

@@ -11,6 +11,8 @@ using namespace ir;
 
 namespace {
 
+bool is_zero(Value value) { return value->op == Op::Constant && value->bits == 0; }
+
 class Stager {
  public:
   Stager(Builder& builder, const Node& store, const MatmulRules& rules)
@@ -35,9 +37,12 @@ class Stager {
 
     const Node& store = *statement_.root;
     const Value start = operand(2, IndexMap::identity(matmul_.shape));
-    from_zero_ = start->op == Op::Constant && start->bits == 0 && !blocks_.back();
-    const bool is_in_place =
-        start->op == Op::Load && start->buffer == store.buffer && start->map == store.map;
+    // An outer layout's block of K, which has the sums so far unless it is the first.
+    const bool is_resumed = rules_.resumes && start->is(Primitive::Select) && start->operands[0]->op == Op::Mask && is_zero(start->operands[2]);
+    const Value before = is_resumed ? start->operands[1] : start;
+    const bool is_in_place = before->op == Op::Load && before->buffer == store.buffer && before->map == store.map && !(is_resumed && may_cut);
+    if (is_in_place && is_resumed) resumes_if_ = start->operands[0]->map.conditions;
+    from_zero_ = is_zero(start) && (!blocks_.back() || rules_.resumes);
     builder_.set_origin(matmul_.origin);
     if (!from_zero_ && !is_in_place) builder_.store(store.buffer, store.map, start);
     const Node* added = add_loops();
@@ -66,6 +71,8 @@ class Stager {
       return add_loops();
     }
     Node loop{.op = Op::Loop, .shape = {ceil_div(extent, *blocks_[dim])}};
+    // Even an empty sum has its zeros to write.
+    if (from_zero_ && dim + 1 == blocks_.size()) loop.shape[0] = max(loop.shape[0], 1);
     loop.symbols = {builder_.program().add_counter(loop.shape[0])};
     starts_.push_back(loop.symbols[0] * *blocks_[dim]);
     extents_.push_back(min(*blocks_[dim], extent - starts_.back()));
@@ -100,8 +107,11 @@ class Stager {
     const Value b = staged(1, window(2, 1));
     const int buffer = statement_.root->buffer;
     const IndexMap place = compose(window(0, 1), statement_.root->map);
-    const Value start = from_zero_ ? builder_.constant(matmul_.dtype, place.domain, 0)
-                                   : builder_.load(buffer, place);
+    const Value zero = builder_.constant(matmul_.dtype, place.domain, 0);
+    if (from_zero_) resumes_if_ = {starts_.back() - 1};
+    Value start = from_zero_ && starts_.back() == 0 ? zero : builder_.load(buffer, place);
+    if (start != zero && !resumes_if_.empty())
+      start = builder_.apply(Primitive::Select, {builder_.mask({place.domain, {}, resumes_if_}), start, zero});
     return builder_.store(buffer, place, builder_.matmul(a, b, start, matmul_.allows_tf32));
   }
 
@@ -115,6 +125,8 @@ class Stager {
   Shape extents_;
   bool has_loops_ = false;
   bool from_zero_ = false;
+  /// Unless these are all at least 0, a block starts from zero.
+  std::vector<Expr> resumes_if_;
 };
 
 }  // namespace

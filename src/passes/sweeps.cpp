@@ -432,7 +432,7 @@ bool reduces(const Sweep& sweep) {
 
 Block make_sweeps(Builder& builder, const Node& kernel, const StoragePrices& prices,
                   const SweepRules& rules, CostModel& model) {
-  const Storage storage{Buffer::Kind::Local, prices};
+  const Storage storage{Buffer::Kind::Local, prices, rules.matmul.sums_anywhere};
   return builder.build_block(
       [&] { BlockLayout(builder, *kernel.note, storage, rules, model).run(kernel.body, true); });
 }

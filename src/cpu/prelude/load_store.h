@@ -303,6 +303,15 @@ TEGULA_INLINE void copy_run(T* to, const T* from, int64_t count) {
   move(count - kStep);
 }
 
+// Has `x` worked out here, and once. In a stencil, g++ would load a value again for each use, and
+// put off the arithmetic until all the loads had filled the registers.
+TEGULA_INLINE F32 in_register(F32 x) {
+#ifdef __x86_64__
+  asm("" : "+v"(x.v));
+#endif
+  return x;
+}
+
 // For elements that are only moved.
 TEGULA_INLINE Half* as_halves(BFloat* p) { return reinterpret_cast<Half*>(p); }
 TEGULA_INLINE const Half* as_halves(const BFloat* p) { return reinterpret_cast<const Half*>(p); }

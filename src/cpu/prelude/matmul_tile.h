@@ -50,6 +50,13 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
       for (int j = 0; j < Vectors; ++j) totals[i][j] = read<Native<C>>(row + j * kSize);
       row += i + 1 < tile.rows ? c_row_step : 0;
     }
+  } else {
+    // A result that is in no cache would hold up the next tile until it was stored.
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < tile.rows; ++i) {
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors * kSize; j += kLineBytes / sizeof(C)) prefetch_soon(c, i * c_row_step + j);
+    }
   }
 
   int64_t word = 0, b_offset = 0, run_end = tile.run_words;
