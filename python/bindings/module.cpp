@@ -134,6 +134,9 @@ void bind_runtime(nb::module_& module) {
     for (const std::string_view isa : cpu::supported_isas()) names.append(from_text(isa));
     return names;
   });
+  module.def("uses_amx_for", [](nb::handle dtype) {
+    return cpu::amx_feature_for(cpu::resolve_features(), Convert<DType>::from(dtype, "dtype")).has_value();
+  });
   module.def("is_tracing", Trace::is_active);
   module.def("is_tracing_for_cpu", [] { return !Trace::current().device().is_cuda(); });
   Context<NoCompile>::bind(

@@ -49,10 +49,10 @@ bool is_plain_arithmetic(const Block& nodes, Value codes) {
 }
 
 /// How many points in a row read one element, if the next ones read its neighbour.
-std::optional<int64_t> packing_of(const passes::Stride& stride) {
+std::optional<int64_t> packing_of(const passes::Stride& stride, int lanes) {
   if (!stride.is_constant) return std::nullopt;
   if (stride.is_packed()) return static_cast<int64_t>(stride.run);
-  return stride.is_contiguous() ? std::optional<int64_t>(1) : std::nullopt;
+  return stride.is_contiguous() && stride.run >= lanes ? std::optional<int64_t>(1) : std::nullopt;
 }
 
 std::optional<Decoding::Across> lying_across(const Program& program, const Node& codes,
@@ -113,8 +113,8 @@ std::optional<Decoding> decoding_of(const Program& program, Value b, int lanes) 
     return std::nullopt;
 
   const std::vector<passes::Stride> strides = passes::strides_of(program, reads[*heaviest], Sizes());
-  std::optional<int64_t> packing = packing_of(strides[0]);
-  if (const std::optional<int64_t> across = packing_of(strides[1]); across && !packing) {
+  std::optional<int64_t> packing = packing_of(strides[0], lanes);
+  if (const std::optional<int64_t> across = packing_of(strides[1], lanes); across && !packing) {
     decoding.across = lying_across(program, *decoding.codes, strides[0], *across);
     if (decoding.across) packing = decoding.across->depth_packing;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "ops/indexed.h"
 
@@ -9,11 +10,12 @@ namespace tegula::ops {
 
 namespace {
 
-/// A stencil is unrolled, so this bounds the time that it takes to build.
+/// A stencil is unrolled, so this bounds the time that it takes to build. With one output to a group
+/// it may be longer, since a product would then use each element of a window only once.
 constexpr int64_t kMostStencilTerms = 128;
 /// A core cannot look far enough ahead to overlap longer ones, so their terms take turns at two.
 constexpr int64_t kLongestChain = 16;
-/// With more outputs to a group, the rows of a product share each window.
+/// Of plain images. With more, the rows of a product share each window.
 constexpr int64_t kMostStencilOutputs = 2;
 /// Fewer channels than this fill neither a vector of results nor a run of a window.
 constexpr int64_t kFewestChannelsLast = 16;
@@ -72,7 +74,7 @@ Value part_as(Value value, const Shape& part, const Shape& shape) {
 
 class Convolver {
  public:
-  explicit Convolver(const Convolution& convolution) : c_(convolution), batch_(c_.x.valid()[0]) {
+  explicit Convolver(Convolution convolution) : c_(std::move(convolution)), batch_(c_.x.valid()[0]) {
     for (const Slide& slide : c_.slides) window_.push_back(slide.size);
     depth_ = c_.inputs * ir::element_count(window_);
   }
@@ -85,15 +87,21 @@ class Convolver {
  private:
   static bool is_at_most(const Expr& size, int64_t most) { return size.constant().value_or(INT64_MAX) <= most; }
 
+  static bool is_few(const Expr& channels) { return is_at_most(channels, kFewestChannelsLast - 1); }
+
   bool may_store() const { return !trace().scope()->in_kernel && is_wholly_valid(c_.x) && is_wholly_valid(c_.weight); }
 
   bool is_stencil() const {
-    return c_.groups > 1 && c_.inputs == 1 && is_at_most(c_.outputs, kMostStencilOutputs) && is_at_most(depth_, kMostStencilTerms);
+    const bool suits_product = c_.groups == 1 && !is_at_most(c_.outputs, kMostStencilOutputs) && !lies_channels_last(read(c_.x));
+    return is_few(c_.outputs) && !suits_product && is_at_most(depth_, kMostStencilTerms * (c_.outputs == 1 ? 3 : 1)) && depth_ != 0;
   }
 
   bool suits_pixel_rows() const {
-    if (!may_store() || is_at_most(c_.outputs, kFewestChannelsLast - 1) || is_at_most(c_.inputs, kFewestChannelsLast - 1))
-      return false;
+    if (!may_store()) return false;
+    // Turning the images about would take longer than their products.
+    if ((is_few(c_.outputs) || is_few(c_.inputs)) && !lies_channels_last(read(c_.x))) return false;
+    // The taps along the last dim are then one run.
+    if (is_few(c_.inputs)) return c_.groups == 1 && c_.slides.back().dilation == 1 && !is_at_most(c_.inputs * window_.back(), 7);
     // Otherwise the images are the right operand as they lie.
     const auto moves = [](const Slide& slide) {
       return slide.size != 1 || slide.stride != 1 || slide.padding.before + slide.padding.after != 0;
@@ -109,7 +117,7 @@ class Convolver {
 
   Shape result_shape() const { return joined({batch_, c_.outputs * c_.groups}, places_.valid); }
 
-  /// Each output has one input channel, so it is a chain of multiply-adds. The taps step fastest
+  /// Each output is a chain of multiply-adds. The taps step fastest
   /// along the second dim in memory, so that neighbouring rows need an element at nearly the same time.
   Value as_stencil() {
     const auto wide = [&](const TensorState& x) { return make_tensor(builder().cast(read(x), c_.sum_dtype), x.shape).state(); };
@@ -121,11 +129,13 @@ class Convolver {
     std::vector<Formula> chains;
     const int64_t chain_count = depth_.constant_term() > kLongestChain ? 2 : 1;
     for (int64_t term = 0; term < depth_.constant_term(); ++term) {
-      Shape tap = ir::unflatten_index(term, is_last ? window_ : Shape(window_.rbegin(), window_.rend()));
+      const int64_t taps = ir::element_count(window_).constant_term();
+      const Expr input = term / taps;
+      Shape tap = ir::unflatten_index(term % taps, is_last ? window_ : Shape(window_.rbegin(), window_.rend()));
       if (!is_last) std::ranges::reverse(tap);
-      const Shape place = joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs)}, tap), {axes.begin() + 2, axes.end()});
+      const Shape place = joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs) * c_.inputs + input}, tap), {axes.begin() + 2, axes.end()});
       const Formula element = formula(builder().reindex(elements, {shape, place}));
-      const Formula factor = formula(builder().reindex(filters, {shape, joined({axes[1], 0}, tap)}));
+      const Formula factor = formula(builder().reindex(filters, {shape, joined({axes[1], input}, tap)}));
       if (term < chain_count) {
         chains.push_back(element * factor);
       } else {
@@ -136,10 +146,34 @@ class Convolver {
     return (chain_count == 1 ? chains[0] : chains[0] + chains[1]).value();
   }
 
+  /// Makes the padding part of the images, so that nothing breaks a run of taps, and adds channels of
+  /// zeros until those of a pixel are whole words.
+  void pad_in_memory() {
+    const int64_t per_word = std::max(4 / itemsize(c_.x.dtype), 1);
+    c_.inputs = ir::ceil_div(c_.inputs, per_word) * per_word;
+    depth_ = c_.inputs * ir::element_count(window_);
+    const auto padded = [&](const TensorState& x, Shape shape, const Shape& offsets) {
+      shape[1] = c_.inputs;
+      return make_tensor(extend(read(x), shape, builder().constant(x.dtype, shape, 0), offsets), shape).state();
+    };
+    Shape shape = c_.x.shape;
+    Shape offsets(2);
+    for (Slide& slide : c_.slides) {
+      shape[offsets.size()] = shape[offsets.size()] + slide.padding.before + slide.padding.after;
+      offsets.emplace_back(std::exchange(slide.padding, {0, 0}).before);
+    }
+    c_.x = padded(c_.x, shape, offsets);
+    c_.weight = padded(c_.weight, c_.weight.shape, {});
+  }
+
   /// One product for each group: [pixels, depth] by [depth, outputs], with the channels innermost
   /// in the depth. A row is then a few long runs of memory.
   Value with_pixels_as_rows() {
     const int dims = static_cast<int>(window_.size());
+    if (is_few(c_.inputs)) {
+      windows(c_.x);  // An error must show the images as they came.
+      pad_in_memory();
+    }
     const Value elements = windows(stored_along(c_.x, 1));
     const Shape& places = places_.valid;
     const Expr pixels = batch_ * ir::element_count(places);
@@ -180,7 +214,7 @@ class Convolver {
     return reshaped(sums, result_shape());
   }
 
-  const Convolution& c_;
+  Convolution c_;
   Expr batch_;
   Shape window_;
   Expr depth_;

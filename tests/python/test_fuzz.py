@@ -1,12 +1,12 @@
 import pytest
 
-from fuzz import indexing, tile_programs
-from fuzz.check import TARGETS, check_model, report, shrink, with_random_choices
+from fuzz import indexing, product_programs, tile_programs
+from fuzz.check import PRODUCT_TARGETS, TARGETS, check_model, report, shrink, with_random_choices
 from fuzz.programs import generate
 
 
-def case(seed):
-    target = TARGETS[seed % len(TARGETS)]
+def case(seed, targets=TARGETS):
+    target = targets[seed % len(targets)]
     return pytest.param(seed, target, marks=[pytest.mark.cuda] * (target == "cuda"))
 
 
@@ -24,6 +24,12 @@ def test_a_random_program_is_right(seed, target):
 @pytest.mark.parametrize(("seed", "target"), cases(8, 1))
 def test_a_random_tile_program_is_right(seed, target):
     found = report(tile_programs.generate(seed), target)
+    assert found is None, found
+
+
+@pytest.mark.parametrize(("seed", "target"), [case(seed, PRODUCT_TARGETS) for seed in range(30)])
+def test_a_random_layer_is_right(seed, target):
+    found = report(with_random_choices(product_programs.generate(seed), seed), target)
     assert found is None, found
 
 

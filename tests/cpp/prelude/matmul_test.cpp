@@ -43,7 +43,7 @@ struct Steps {
 };
 
 enum Layout { kRows, kFarRows, kColumns, kSpaced, kReversed, kSameRow, kSameColumn, kBlocks };
-constexpr int kBlockedLayouts = 4;
+constexpr int kBlockedLayouts = 4, kOddRuns = kBlocks + kBlockedLayouts;
 
 Steps steps_of(int layout, int64_t rows, int64_t columns) {
   switch (layout) {
@@ -57,6 +57,7 @@ Steps steps_of(int layout, int64_t rows, int64_t columns) {
     case kBlocks: return {16, 1, 16, 16 * rows};
     case kBlocks + 1: return {35, 1, 32, -35 * rows};
     case kBlocks + 2: return {64, 1, 64, 64 * rows + 1};
+    case kOddRuns: return {-23, 1, 21, 23 * rows + 1};
     default: return {128, 1, 128, 128 * rows};
   }
 }
@@ -101,6 +102,7 @@ struct Types {
   const char* name;
   Element a, b, c;
   double epsilon;  // Zero for integers.
+  bool is_on_amx;
   void (*multiply)(int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
                    bool accumulates, const void* next_b, char* scratch);
 };
@@ -111,18 +113,34 @@ Matrix<T> matrix_of(Operand x) {
           x.steps.block};
 }
 
-template <class A, class B, class C>
+// A blocked a goes as runs.
+template <class A>
+auto finder_of(Operand a, int64_t depth) {
+  return [=](int64_t row, const A** starts) {
+    for (int64_t k = 0; k < depth; k += a.steps.block_width) *starts++ = reinterpret_cast<const A*>(a.at(row, k));
+  };
+}
+
+template <class A, class B, class C, bool IsOnAmx = false>
 Types types_of(const char* name) {
   return {name,
           {sizeof(A), value_of<A>, randomise<A>},
           {sizeof(B), value_of<B>, randomise<B>},
           {sizeof(C), value_of<C>, randomise<C>},
           double{Limits<C>::epsilon()},
+          IsOnAmx,
           [](int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
-             bool accumulates, const void* next_b, char* scratch) {
-            multiply(rows, columns, depth, matrix_of<A>(a), matrix_of<B>(b),
-                     reinterpret_cast<C*>(c.data), c.steps.row, accumulates,
-                     static_cast<const B*>(next_b), scratch);
+             bool accumulates, [[maybe_unused]] const void* next_b, char* scratch) {
+            const auto finder = finder_of<A>(a, depth);
+            const Matrix<A> left = a.steps.block_width > 0 ? in_runs<A>(a.steps.block_width, finder) : matrix_of<A>(a);
+            Product<A, B, C> product{rows, columns, depth, left, matrix_of<B>(b), reinterpret_cast<C*>(c.data), c.steps.row, accumulates};
+            if constexpr (IsOnAmx) {
+              AmxModel amx;
+              multiply_on(amx, product, scratch);
+            } else {
+              if (rows <= kMostStreamedRows && !left.find_runs) stream<false>(product, scratch);
+              multiply(product, static_cast<const B*>(next_b), scratch);
+            }
           }};
 }
 
@@ -197,7 +215,7 @@ class Multiply : public ::testing::TestWithParam<Types> {
 
   void run(int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
            bool accumulates) {
-    const int64_t scratch_bytes = (depth + 64) * (columns + 112) * c.element_bytes / 64 * 64;
+    const int64_t scratch_bytes = GetParam().is_on_amx ? amx_scratch_bytes(rows, columns, depth * a.element_bytes) : vector_scratch_bytes(columns, depth, c.element_bytes);
     const void* wild = reinterpret_cast<const void*>(random_() % 2 ? random_() : 0);
     GetParam().multiply(rows, columns, depth, a, b, c, accumulates, wild,
                         memory(6).place(scratch_bytes, random_() % 4));
@@ -211,7 +229,7 @@ class Multiply : public ::testing::TestWithParam<Types> {
     const auto from = [](Operand x, int64_t i, int64_t j) {
       return Operand{x.at(i, j), x.steps, x.element_bytes};
     };
-    const auto is = cut(test.rows, 1), js = cut(test.columns, 1), ks = cut(test.depth, 4);
+    const auto is = cut(test.rows, 1), js = cut(test.columns, 1), ks = cut(test.depth, GetParam().is_on_amx ? kAmxBlock : 4);
     for (int part = 0; part < 8; ++part) {
       const int i = part / 4, j = part / 2 % 2, k = part % 2;
       run(is[i + 1] - is[i], js[j + 1] - js[j], ks[k + 1] - ks[k], from(a, is[i], ks[k]),
@@ -259,7 +277,7 @@ TEST_P(Multiply, EveryRemainderOfTheDepth) {
 }
 
 TEST_P(Multiply, EveryPairOfLayouts) {
-  for (int a_layout = 0; a_layout < kBlocks; ++a_layout) {
+  for (int a_layout = 0; a_layout <= kOddRuns; ++a_layout) {
     for (int b_layout = 0; b_layout < kBlocks + kBlockedLayouts && !HasFailure(); ++b_layout) {
       check({1 + int64_t(random_() % 40), 1 + int64_t(random_() % 150), int64_t(random_() % 80),
              a_layout, b_layout});
@@ -271,21 +289,28 @@ TEST_P(Multiply, SeveralPiecesOfEveryLayout) {
   for (int layout = 0; layout < kBlocks + kBlockedLayouts && !HasFailure(); ++layout) {
     check({1, 192, 260, kRows, layout});
     check({7, 211, 263, kRows, layout});
-    check({detail::kFewRows + 1, 147, 70, kRows, layout});
+    check({kFewRows + 1, 147, 70, kRows, layout});
   }
 }
 
 TEST_P(Multiply, FewRowsByLongColumns) {
   constexpr int kLong = detail::kLeastStreamedDepth<int8_t>;
-  for (int64_t rows = 1; rows <= detail::kMostStreamedRows + 1; ++rows) {
+  for (int64_t rows = 1; rows <= kMostStreamedRows + 1; ++rows) {
     for (int64_t columns = 1; columns <= 2 * kLanes + 1 && !HasFailure(); ++columns) {
       const int64_t depth = kLong + (columns % 3 == 0 ? 0 : random_() % 200);
-      check({rows, columns, depth, kRows, kColumns});
+      for (int layout : {kColumns, kRows}) check({rows, columns, depth, kRows, layout});
     }
   }
   for (int layout : {kReversed, kSameColumn, kSameRow, kSpaced}) {
     check({2, 6, kLong + 3, layout, kColumns});
     check({2, 6, kLong + 3, kRows, layout});
+  }
+}
+
+TEST_P(Multiply, FewRowsByManyColumnsAsALayerHas) {
+  for (int64_t rows : {5, 16, 17, 37}) {
+    check({rows, 96, 512, kRows, kColumns});
+    check({rows, 101, 517, kColumns, kColumns});
   }
 }
 
@@ -297,7 +322,8 @@ INSTANTIATE_TEST_SUITE_P(, Multiply,
                                            types_of<int8_t, int8_t, int32_t>("i8_i8"),
                                            types_of<int8_t, uint8_t, int32_t>("i8_u8"),
                                            types_of<uint8_t, int8_t, int32_t>("u8_i8"),
-                                           types_of<uint8_t, uint8_t, int32_t>("u8_u8")),
+                                           types_of<uint8_t, uint8_t, int32_t>("u8_u8"),
+types_of<BFloat, BFloat, float, true>("bf16_on_amx"), types_of<Half, Half, float, true>("f16_on_amx"), types_of<uint8_t, int8_t, int32_t, true>("u8_i8_on_amx")),
                          [](const auto& instance) { return instance.param.name; });
 
 }  // namespace

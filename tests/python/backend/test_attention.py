@@ -54,6 +54,9 @@ def masked(*shape):
         (66, 70, False, (66, 70)),
         (5, 70, False, (2, 1, 1, 70)),
         (5, 9, False, (1, 4, 5, 1)),
+        (1, 1100, False, (2, 4, 1, 1100)),
+        (1, 600, False, (1, 600)),
+        (260, 131, True, None),
     ],
 )
 def test_values_and_gradients(dtype, error, queries, keys, causal, mask_shape):
@@ -66,6 +69,20 @@ def test_values_and_gradients(dtype, error, queries, keys, causal, mask_shape):
     for actual, wanted in zip(both_ways.reference(*arguments), exact(*arguments), strict=True):
         assert actual.dtype == dtype
         assert (actual - wanted).abs().max() <= error * max(wanted.abs().max(), 1)
+
+
+@pytest.mark.parametrize("unit", ["", "amx-model"])
+@pytest.mark.parametrize("queries", [1, 300])
+def test_tiles_outside_a_window_are_never_read(unit, queries, monkeypatch):
+    monkeypatch.setenv("TEGULA_ISA", unit)
+    dout, q, k, v = (torch.randn(1, *size, 40).bfloat16() for size in [(6, queries)] * 2 + [(2, 700)] * 2)
+    gap = torch.arange(700 - queries, 700)[:, None] - torch.arange(700)
+    mask = torch.zeros(gap.shape).masked_fill((gap < 0) | (gap >= 100), -math.inf).bfloat16()
+    expected = exact(dout, q, k, v, False, mask, None)
+    k[:, :, :256] = v[:, :, :256] = math.nan
+    results = tg.jit(both_ways.__wrapped__)(dout, q, k, v, False, mask, None)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert (actual - wanted).abs().max() <= 3e-2 * max(wanted.abs().max(), 1)
 
 
 def test_one_compiled_kernel_serves_all_lengths():

@@ -190,6 +190,24 @@ def test_convolutions_go_to_the_library_unless_that_is_off(libraries):
     assert plan_counts(report) == [1 + libraries]
 
 
+def test_a_depthwise_convolution_is_fused():
+    def function(x, weight):
+        return functional.conv2d(x.tanh(), weight, padding=1, groups=3).relu()
+
+    report = check(function, torch.randn(2, 3, 6, 5), torch.randn(3, 1, 3, 3))
+    assert not report.library_calls and plan_counts(report) == [1]
+
+
+@pytest.mark.parametrize(
+    "isa, rows, calls", [("amx-model", 40, 0), ("amx-model", 600, 1), ("generic", 40, 1), ("generic", 2, 0)]
+)
+def test_a_product_goes_to_the_library_where_its_amx_wins(isa, rows, calls, monkeypatch):
+    monkeypatch.setenv("TEGULA_ISA", isa)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
+    x, weight = (torch.randint(-2, 3, (n, 32)).bfloat16() for n in (rows, 16))
+    assert len(check(functional.linear, x, weight).library_calls) == calls
+
+
 def test_our_operators_fuse_with_their_neighbours():
     def function(x, residual, gamma):
         y, total, *_ = torch.ops.tegula.add_rms_norm(x.sigmoid(), residual, gamma)

@@ -1,4 +1,4 @@
-"""Checks a whole-tensor program and a tile program for each seed, taking the targets in turn."""
+"""Checks a whole-tensor program, a tile program and a layer for each seed, taking the targets in turn."""
 
 import argparse
 import faulthandler
@@ -7,15 +7,15 @@ import os
 import sys
 from pathlib import Path
 
-from . import programs, tile_programs
-from .check import TARGETS, report, with_random_choices
+from . import product_programs, programs, tile_programs
+from .check import PRODUCT_TARGETS, report, with_random_choices
 
-KINDS = {"tensor": programs, "tile": tile_programs}
+KINDS = {"tensor": programs, "tile": tile_programs, "product": product_programs}
 
 parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
 parser.add_argument("first", type=int, help="seed")
 parser.add_argument("count", type=int, help="of seeds")
-parser.add_argument("targets", nargs="*", default=TARGETS)
+parser.add_argument("targets", nargs="*", default=PRODUCT_TARGETS)
 parser.add_argument("--no-compile", action="store_true", help="stop each check after the passes")
 parser.add_argument("--only", choices=KINDS, help="one kind of program")
 parser.add_argument("--quick", action="store_true", help="build CPU kernels at -O0: half the time")

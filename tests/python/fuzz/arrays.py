@@ -57,6 +57,12 @@ def array(seed, shape, dtype, layout):
     return in_layout(values(np.random.default_rng(seed), shape, dtype), layout)
 
 
+def any_bits(seed, shape, dtype, layout="contiguous"):
+    """Integers from all of their range."""
+    data = np.random.default_rng(seed).integers(0, 2**32, shape).astype(dtype)
+    return in_layout(data, layout)
+
+
 def small(seed, shape, dtype, layout="contiguous"):
     """Integers so small that sums of their products are exact, in any order and any dtype."""
     least = 0 if dtype.startswith("u") else -4

@@ -16,6 +16,7 @@ from tegula._core import supported_isas
 from . import model
 
 TARGETS = [*supported_isas(), "cuda"]
+PRODUCT_TARGETS = [*TARGETS, "amx-model"]
 
 
 class Mismatch(Exception):

@@ -12,7 +12,7 @@ import numpy as np
 import tegula as tg
 
 from . import indexing
-from .arrays import DTYPES, FLOATS, LAYOUTS, array, small
+from .arrays import DTYPES, FLOATS, LAYOUTS, any_bits, array, small
 
 SIZES = [0, 1, 1, 2, 3, 3, 4, 5, 7, 8, 12, 16, 17, 31, 32, 33, 48, 64, 70, 130]
 LONG_SIZES = [257, 1024, 4096, 4097, 9000]
@@ -102,7 +102,7 @@ class Program:
     def arguments(self):
         made = {}
         for name, code in self.inputs.items():
-            made[name] = eval(code, {"array": array, "small": small, **made})
+            made[name] = eval(code, {"array": array, "small": small, "any_bits": any_bits, **made})
         return made
 
     def __str__(self):

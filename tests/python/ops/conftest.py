@@ -62,14 +62,18 @@ TARGETS = [Cpu(), Cuda()]
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "every_isa: run on each instruction set of the target")
+    config.addinivalue_line("markers", "every_product_unit: the same, and on the model of AMX")
 
 
 def pytest_generate_tests(metafunc):
     if "target" not in metafunc.fixturenames:
         return
     targets = TARGETS
-    if metafunc.definition.get_closest_marker("every_isa"):
+    has_products = metafunc.definition.get_closest_marker("every_product_unit")
+    if has_products or metafunc.definition.get_closest_marker("every_isa"):
         targets = [variant for target in TARGETS for variant in target.variants()]
+    if has_products:
+        targets.append(Cpu("amx-model"))
     cases = [pytest.param(t, marks=[pytest.mark.cuda] * isinstance(t, Cuda)) for t in targets]
     metafunc.parametrize("target", cases, ids=str, indirect=True)
 

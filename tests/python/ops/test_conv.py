@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import tegula as tg
 from fuzz.arrays import in_layout, small
 
 from .fences import Fenced
@@ -38,6 +39,49 @@ def test_stride_padding_dilation_and_groups(target, shape, weight, options):
     x, w = small(0, shape, "float32"), small(1, weight, "float32")
     expected = {call("conv(x, w", options): exactly(convolved(x, w, **options), "float32")}
     check(Fenced(target), expected, {"x": x, "w": w})
+
+
+def channels_last(x):
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+
+
+@pytest.mark.parametrize("layout", [np.array, channels_last])
+@pytest.mark.parametrize(
+    ("dtype", "shape", "weight", "options"),
+    [
+        ("float32", (2, 21, 10, 19), (21, 1, 7, 7), {"padding": 3, "groups": 21}),
+        ("bfloat16", (1, 12, 9, 20), (12, 4, 3, 3), {"padding": 1, "stride": 2, "groups": 3}),
+        ("int8", (2, 6, 11, 9), (12, 1, 5, 4), {"padding": (2, (0, 3)), "groups": 6}),
+        ("bfloat16", (2, 3, 13, 11), (20, 3, 7, 7), {"padding": 3, "stride": 2}),
+        ("float16", (2, 34, 30), (32, 17, 3), {"padding": 2, "dilation": 2, "groups": 2}),
+        ("float32", (3, 16, 5, 6), (19, 16, 1, 1), {}),
+    ],
+    ids=str,
+)
+def test_each_form_in_both_layouts(target, layout, dtype, shape, weight, options):
+    x, w = layout(operand(dtype, shape)), layout(operand(dtype, weight, 1))
+    expected = {call("conv(x, w", options): convolution(x, w, **options)}
+    check(Fenced(target, is_large=True), expected, {"x": x, "w": w})
+
+
+@pytest.mark.every_product_unit
+@pytest.mark.parametrize("dtype", ["bfloat16", "int8"])
+def test_windows_are_read_in_place_at_any_image_size(target, dtype):
+    w = channels_last(operand(dtype, (35, 160, 3, 3), 1))
+    for shape in [(1, 160, 1, 1), (2, 160, 5, 7)] + [(1, 160, 30, 29)] * (not target.is_simulated):
+        x = channels_last(operand(dtype, shape))
+        expected = {"tg.conv(x, w, padding=1)": convolution(x, w, padding=1)}
+        check(Fenced(target, is_large=True), expected, {"x": x, "w": w}, dynamic=True)
+
+
+def test_a_channels_last_layer_is_one_kernel_with_its_epilogue():
+    @tg.jit
+    def layer(x, w, shift):
+        return tg.with_dim_order(tg.relu(tg.conv(x, w, padding=1) + shift), (0, 2, 3, 1))
+
+    x, w = (channels_last(np.ones(s, np.float32)) for s in [(2, 32, 9, 9), (48, 32, 3, 3)])
+    (kernel,) = layer.compile(x, w, np.ones((48, 1, 1), np.float32)).kernels
+    assert "in_runs" in kernel.source
 
 
 @pytest.mark.every_isa

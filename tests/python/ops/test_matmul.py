@@ -41,7 +41,7 @@ def remainders(target):
     ]
 
 
-@pytest.mark.every_isa
+@pytest.mark.every_product_unit
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("dtypes", ONE_OF_EACH_WIDTH, ids="-".join)
 def test_every_remainder_of_a_register_tile(target, dtypes, transposed):
@@ -62,6 +62,7 @@ def test_sizes_around_each_block(target, dtypes, transposed):
     check_sizes(target, dtypes, sizes, transposed)
 
 
+@pytest.mark.every_product_unit
 @pytest.mark.parametrize("dtypes", PAIRS, ids="-".join)
 def test_every_dtype_within_the_bound(target, dtypes):
     for m, n, k in [(1, 70, 131), (5, 33, 67), (41, 67, 35), (3, 2, 0), (7, 3, long_sum(target))]:

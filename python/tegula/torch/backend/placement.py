@@ -15,6 +15,7 @@ from tegula import _core
 from tegula.torch._dtypes import storage_dtype
 from tegula.torch._fake import SymbolicSizes
 from tegula.torch.backend.draws import draw_key
+from tegula.torch.backend.libraries import LIBRARY_OPS, library_reason
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.sizes import SYMBOLIC, Sizes, tensors_in
 from tegula.torch.lowering.operators import lowering_for
@@ -24,12 +25,6 @@ from tegula.torch.lowering.table import Lowering, Randomness, UnsupportedError
 aten = torch.ops.aten
 
 _SIZE_QUERIES = (aten.sym_size, aten.sym_numel, aten.sym_stride, aten.sym_storage_offset)
-_CONVOLUTIONS = ("convolution", "convolution_backward")
-_GPU_ATTENTION = [
-    f"_scaled_dot_product_{kind}_attention{direction}"
-    for kind in ("flash", "efficient", "cudnn")
-    for direction in ("", "_backward")
-]
 
 
 class Where(enum.Enum):
@@ -98,7 +93,7 @@ class Placer:
         moved = [t for t in operands if t.device != device and (t.dim() > 0 or not t.is_cpu)]
         if moved and op in (aten._to_copy.default, aten.copy.default, aten.copy_.default):
             return Place(Where.HOST)
-        if self._options.libraries and (reason := _library_reason(op)):
+        if self._options.libraries and (reason := self._library_reason(node, op)):
             return Place(Where.LIBRARY, reason)
         objection = (
             ("its operands are on several devices" if moved else "")
@@ -108,6 +103,19 @@ class Placer:
         if op.is_view:
             return Place(Where.HOST if objection else Where.VIEW)
         return Place(Where.FALLBACK, objection) if objection else Place(Where.PLAN)
+
+    def _library_reason(self, node: fx.Node, op: torch._ops.OpOverload) -> str:
+        if op.overloadpacket not in LIBRARY_OPS:
+            return ""
+        return library_reason(op, device_of(node), self._described(node.args))
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return _Described(value.dtype, self._sizes.examples(value.shape))
+        return self._sizes.example(value)
+
+    def _described(self, arguments: Any) -> Any:
+        return map_aggregate(fx.map_arg(arguments, value_of), self._describe)
 
     def _objection_to_call(self, node: fx.Node, op: torch._ops.OpOverload) -> str:
         lowering = lowering_for(op)
@@ -120,14 +128,8 @@ class Placer:
         operands = tensors_in([value_of(each) for each in node.all_input_nodes])
         if device_of(node).type == "cuda" and is_unrepeatable_on_gpu(op, operands):
             return UNREPEATABLE
-
-        def describe(value: Any) -> Any:
-            if isinstance(value, torch.Tensor):
-                return _Described(value.dtype, self._sizes.examples(value.shape))
-            return self._sizes.example(value)
-
-        call = map_aggregate(fx.map_arg((node.args, node.kwargs), value_of), describe)
-        expected = [describe(each) for each in tree_leaves(value_of(node))]
+        call = self._described((node.args, node.kwargs))
+        expected = [self._describe(each) for each in tree_leaves(value_of(node))]
         key = repr((op, call, expected))
         if key not in self._objections:
             self._objections[key] = _probe(str(op), lowering, call, expected)
@@ -144,13 +146,6 @@ class _Described:
 
 def _is_input(argument: Any) -> bool:
     return isinstance(argument, fx.Node) and argument.op == "placeholder"
-
-
-def _library_reason(op: torch._ops.OpOverload) -> str:
-    name = op.overloadpacket.__name__ if op.namespace == "aten" else ""
-    if name in _CONVOLUTIONS:
-        return "PyTorch's convolution is faster"
-    return "PyTorch's attention is tuned for each GPU" if name in _GPU_ATTENTION else ""
 
 
 def _objection_to_tensors(tensors: Sequence[torch.Tensor]) -> str:

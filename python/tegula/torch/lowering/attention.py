@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 import tegula as tg
+from tegula import _core
 from tegula.torch.lowering.table import UnsupportedError, lowers
 
 aten = torch.ops.aten
@@ -60,7 +61,7 @@ class _Scores:
         self, q: tg.Tensor, causal: bool, mask: Any, scale: float | None, queries: int = 0
     ) -> None:
         # Products of 16 bits are faster, so packing their operands takes larger tiles to pay off.
-        self.keys = 128 if q.dtype.itemsize == 2 else 64
+        self.keys = 128 if q.dtype.itemsize == 2 and _core.is_tracing_for_cpu() else 64
         self.causal, self.queries = causal, queries or self.keys
         self.wide = tg.float64 if q.dtype == tg.float64 else tg.float32
         # Its error is far below that of rounding the weights to 16 bits.

@@ -21,6 +21,9 @@ from tegula.torch.lowering.windows import Slide, each_dim, fold, slides_of, tap_
 
 Steps = Sequence[Size]
 
+# Fewer do not fill a vector.
+_FEWEST_CHANNELS_LAST = 16
+
 
 def _columns(x: Tensor, slides: Sequence[Slide], places: Sequence[Size], groups: int) -> Tensor:
     """[batch, groups, a group's channels * taps, places]"""
@@ -70,15 +73,30 @@ def _spread(
     return fold(tg.reshape(columns, (batch, groups * outputs, *taps, *x.shape[2:])), slides, sizes)
 
 
+def _channels_last(x: Tensor) -> Tensor:
+    """In memory, so that the products that read it transpose nothing."""
+    stored: Tensor = tg.with_dim_order(x, (0, *range(2, x.ndim), 1))
+    tg.depend(stored)
+    return stored
+
+
 def _weight_gradient(x: Tensor, grad: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
     """[grad's channels, x's channels / groups, taps...], not yet rounded."""
-    batch, places = x.shape[0], element_count(grad.shape[2:])
+    batch, places, dims = x.shape[0], grad.shape[2:], len(slides)
     inputs, outputs = int(x.shape[1]) // groups, int(grad.shape[1]) // groups
-    windows = tg.permute(_columns(x, slides, grad.shape[2:], groups), (1, 2, 0, 3))
-    windows = tg.reshape(windows, (*windows.shape[:2], batch * places))
-    rows = tg.reshape(tg.transpose(grad, 0, 1), (groups, outputs, batch * places))
-    shape = (groups * outputs, inputs, *(slide.taps for slide in slides))
-    return tg.reshape(accumulated(rows, windows.mT), shape)
+    taps, pixels = [slide.taps for slide in slides], batch * element_count(places)
+    if inputs < _FEWEST_CHANNELS_LAST:
+        windows = tg.permute(_columns(x, slides, places, groups), (1, 2, 0, 3))
+        windows = tg.reshape(windows, (*windows.shape[:2], pixels))
+        rows = tg.reshape(tg.transpose(grad, 0, 1), (groups, outputs, pixels))
+        return tg.reshape(accumulated(rows, windows.mT), (groups * outputs, inputs, *taps))
+    # A product for each tap, whose right operand has a pixel's channels in each row.
+    rows = tg.reshape(moved(_channels_last(grad), 1, -1), (pixels, groups, 1, outputs))
+    windows = unfold(_channels_last(x), slides, places)
+    windows = tg.permute(windows, (*range(2, 2 + dims), 0, *range(2 + dims, 2 + 2 * dims), 1))
+    windows = tg.reshape(windows, (tap_count(slides), pixels, groups, inputs))
+    sums = accumulated(moved(rows, 0, -1), moved(windows, 2, 0))
+    return tg.reshape(moved(sums, 1, -1), (groups * outputs, inputs, *taps))
 
 
 @lowers(aten.convolution.default)

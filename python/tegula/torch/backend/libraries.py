@@ -1,0 +1,58 @@
+"""The calls on which PyTorch's libraries are expected to beat Tegula's kernels."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tegula import _core
+
+aten = torch.ops.aten
+
+_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
+_GPU_ATTENTION = [
+    getattr(aten, f"_scaled_dot_product_{kind}_attention{direction}")
+    for kind in ("flash", "efficient", "cudnn")
+    for direction in ("", "_backward")
+]
+LIBRARY_OPS = {*_PRODUCTS, aten.convolution, aten.convolution_backward, *_GPU_ATTENTION}
+
+
+# Up to here a product is a stream of weights, whatever unit multiplies them.
+_MOST_STREAMED_ROWS = 4
+# Up to here, reading the weights in place saves more than oneDNN's blocking gains.
+_MOST_ROWS_ON_AMX = 512
+_MOST_DEPTHWISE_TAPS = 49
+
+
+def _pytorch_has_amx(dtype: torch.dtype) -> bool:
+    if dtype == torch.float16:
+        return torch.cpu._is_amx_fp16_supported()
+    return dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+
+
+def _product_reason(dtype: torch.dtype, rows: int) -> str:
+    if rows <= _MOST_STREAMED_ROWS or not _pytorch_has_amx(dtype):
+        return ""
+    if not _core.uses_amx_for(dtype):
+        return "PyTorch has AMX for this product, and Tegula does not"
+    return "oneDNN is faster on AMX for so many rows" if rows > _MOST_ROWS_ON_AMX else ""
+
+
+def _is_small_depthwise(weight: Sequence[int], transposed: bool, groups: int) -> bool:
+    outputs, inputs, *taps = weight
+    return not transposed and inputs == 1 and outputs == groups and math.prod(taps) <= _MOST_DEPTHWISE_TAPS
+
+
+def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequence[Any]) -> str:
+    """Of one of `LIBRARY_OPS`; empty unless it wins. Tensors have only a dtype and a shape."""
+    kind, on_cpu = op.overloadpacket, device.type == "cpu"
+    if kind in _GPU_ATTENTION:
+        return "PyTorch's attention is tuned for each GPU"
+    if kind in _PRODUCTS:
+        a = args[0 if kind in (aten.mm, aten.bmm) else 1]
+        return _product_reason(a.dtype, a.shape[-2]) if on_cpu else ""
+    if kind is aten.convolution and on_cpu and _is_small_depthwise(args[1].shape, args[6], args[8]):
+        return ""
+    return "PyTorch's convolution is faster"
