@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kMostStencilTerms = 128;
 /// A core cannot look far enough ahead to overlap longer ones, so their terms take turns at two.
 constexpr int64_t kLongestChain = 16;
-/// Of plain images. With more, the rows of a product share each window.
+/// Without groups. With more, the rows of a product share each window.
 constexpr int64_t kMostStencilOutputs = 2;
 /// Fewer channels than this fill neither a vector of results nor a run of a window.
 constexpr int64_t kFewestChannelsLast = 16;
@@ -92,7 +92,7 @@ class Convolver {
   bool may_store() const { return !trace().scope()->in_kernel && is_wholly_valid(c_.x) && is_wholly_valid(c_.weight); }
 
   bool is_stencil() const {
-    const bool suits_product = c_.groups == 1 && !is_at_most(c_.outputs, kMostStencilOutputs) && !lies_channels_last(read(c_.x));
+    const bool suits_product = c_.groups == 1 && !is_at_most(c_.outputs, kMostStencilOutputs);
     return is_few(c_.outputs) && !suits_product && is_at_most(depth_, kMostStencilTerms * (c_.outputs == 1 ? 3 : 1)) && depth_ != 0;
   }
 
@@ -117,25 +117,44 @@ class Convolver {
 
   Shape result_shape() const { return joined({batch_, c_.outputs * c_.groups}, places_.valid); }
 
+  /// [groups, outputs, depth]. Both products take the channels innermost in the depth, so that the
+  /// order of a sum does not depend on the layout.
+  Value filters() {
+    const Value all = read(may_store() && depth_ != c_.inputs ? stored_along(c_.weight, 1) : c_.weight);
+    return part_as(permuted(all, with_last(1, c_.weight.rank())), joined(joined({c_.outputs * c_.groups}, window_), {c_.inputs}),
+                   {c_.groups, c_.outputs, depth_});
+  }
+
+  /// [groups, pixels, depth], or with each image apart, [N, groups, its pixels, depth].
+  Value rows_of(Value elements, bool joins_images) {
+    const Shape& places = places_.valid;
+    const Shape pixels = joins_images ? joined({batch_}, places) : places;
+    IndexMap map = IndexMap::identity(joined(joins_images ? Shape() : Shape{batch_}, {c_.groups, ir::element_count(pixels), depth_}));
+    const Expr group = map.index.rbegin()[2];
+    const Shape pixel = joined({map.index.begin(), map.index.end() - 3}, ir::unflatten_index(map.index.rbegin()[1], pixels));
+    const Shape term = ir::unflatten_index(map.index.back(), joined(window_, {c_.inputs}));
+    map.index = joined(joined({pixel[0], group * c_.inputs + term.back()}, {term.begin(), term.end() - 1}), {pixel.begin() + 1, pixel.end()});
+    return builder().reindex(elements, map);
+  }
+
   /// Each output is a chain of multiply-adds. The taps step fastest
-  /// along the second dim in memory, so that neighbouring rows need an element at nearly the same time.
+  /// along the first dim, so that neighbouring rows need an element at nearly the same time.
   Value as_stencil() {
     const auto wide = [&](const TensorState& x) { return make_tensor(builder().cast(read(x), c_.sum_dtype), x.shape).state(); };
     const Value elements = windows(wide(c_.x));
     const Shape shape = result_shape();
     const std::vector<Expr> axes = axes_of(shape);
-    const bool is_last = lies_channels_last(read(c_.x));
-    const Value filters = read(is_last && may_store() ? stored_along(wide(c_.weight), 0) : wide(c_.weight));
+    const Value weights = read(may_store() && lies_channels_last(read(c_.x)) ? stored_along(wide(c_.weight), 0) : wide(c_.weight));
     std::vector<Formula> chains;
     const int64_t chain_count = depth_.constant_term() > kLongestChain ? 2 : 1;
     for (int64_t term = 0; term < depth_.constant_term(); ++term) {
       const int64_t taps = ir::element_count(window_).constant_term();
       const Expr input = term / taps;
-      Shape tap = ir::unflatten_index(term % taps, is_last ? window_ : Shape(window_.rbegin(), window_.rend()));
-      if (!is_last) std::ranges::reverse(tap);
+      Shape tap = ir::unflatten_index(term % taps, {window_.rbegin(), window_.rend()});
+      std::ranges::reverse(tap);
       const Shape place = joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs) * c_.inputs + input}, tap), {axes.begin() + 2, axes.end()});
       const Formula element = formula(builder().reindex(elements, {shape, place}));
-      const Formula factor = formula(builder().reindex(filters, {shape, joined({axes[1], input}, tap)}));
+      const Formula factor = formula(builder().reindex(weights, {shape, joined({axes[1], input}, tap)}));
       if (term < chain_count) {
         chains.push_back(element * factor);
       } else {
@@ -166,32 +185,17 @@ class Convolver {
     c_.weight = padded(c_.weight, c_.weight.shape, {});
   }
 
-  /// One product for each group: [pixels, depth] by [depth, outputs], with the channels innermost
-  /// in the depth. A row is then a few long runs of memory.
+  /// One product for each group: [pixels, depth] by [depth, outputs]. A row is a few long runs of memory.
   Value with_pixels_as_rows() {
-    const int dims = static_cast<int>(window_.size());
     if (is_few(c_.inputs)) {
       windows(c_.x);  // An error must show the images as they came.
       pad_in_memory();
     }
-    const Value elements = windows(stored_along(c_.x, 1));
+    const Value left = rows_of(windows(stored_along(c_.x, 1)), true);
     const Shape& places = places_.valid;
     const Expr pixels = batch_ * ir::element_count(places);
 
-    // [groups, N, places..., window..., inputs]
-    const Shape apart = joined(joined(joined({c_.groups, batch_}, places), window_), {c_.inputs});
-    const std::vector<Expr> axes = axes_of(apart);
-    const Shape source = joined(joined({axes[1], axes[0] * c_.inputs + axes.back()}, {axes.begin() + 2 + dims, axes.end() - 1}),
-                                {axes.begin() + 2, axes.begin() + 2 + dims});
-    // The rows and the depth are joined apart from each other, so that neither's index has the other.
-    IndexMap rows = IndexMap::identity({c_.groups, pixels, depth_});
-    rows.index = joined(joined({rows.index[0]}, ir::unflatten_index(rows.index[1], joined({batch_}, places))),
-                        ir::unflatten_index(rows.index[2], joined(window_, {c_.inputs})));
-    const Value left = builder().reindex(elements, compose(rows, {apart, source}));
-
-    const Value weights = read(depth_ == c_.inputs ? c_.weight : stored_along(c_.weight, 1));
-    const Value filters = reshaped(permuted(weights, with_last(1, dims + 2)), {c_.groups, c_.outputs, depth_});
-    const Value sums = builder().matmul(left, permuted(filters, {0, 2, 1}),
+    const Value sums = builder().matmul(left, permuted(filters(), {0, 2, 1}),
                                         builder().constant(c_.sum_dtype, {c_.groups, pixels, c_.outputs}, 0), false);
     IndexMap back = IndexMap::identity(result_shape());
     const Expr channel = back.index[1];
@@ -202,14 +206,11 @@ class Convolver {
 
   /// One product for each group of each image: [outputs, depth] by [depth, pixels].
   Value with_pixels_as_columns() {
-    const Value elements = windows(c_.x);
-    const Expr pixels = ir::element_count(places_.valid);
-    const Value columns = part_as(elements, joined(joined({batch_, c_.inputs * c_.groups}, window_), places_.valid),
-                                  {batch_, c_.groups, depth_, pixels});
-    const Value filters = part_as(read(c_.weight), joined({c_.outputs * c_.groups, c_.inputs}, window_), {c_.groups, c_.outputs, depth_});
+    const Value columns = permuted(rows_of(windows(c_.x), false), {0, 1, 3, 2});
+    const Expr pixels = columns->shape.back();
     IndexMap for_each_image = IndexMap::identity({batch_, c_.groups, c_.outputs, depth_});
     for_each_image.index.erase(for_each_image.index.begin());
-    const Value sums = builder().matmul(builder().reindex(filters, for_each_image), columns,
+    const Value sums = builder().matmul(builder().reindex(filters(), for_each_image), columns,
                                         builder().constant(c_.sum_dtype, {batch_, c_.groups, c_.outputs, pixels}, 0), false);
     return reshaped(sums, result_shape());
   }

@@ -1,5 +1,5 @@
-// The ways to write a convolution in primitives. They differ in the order of their sums, so which
-// one is taken depends on the channels, the window and the layout alone.
+// The ways to write a convolution in primitives. The order of a sum depends on the channels and the
+// window alone.
 #pragma once
 
 #include "ops/windows.h"

@@ -30,11 +30,6 @@ bool repeats_in_blocks(const IndexMap& map) {
   });
 }
 
-/// Whether a Reindex may read over half of its operand, as the parts of a `split` do not.
-bool overlaps_others(const Node& reindex) {
-  return !proves_nonnegative(element_count(reindex.operands[0]->shape) - 2 * element_count(reindex.shape));
-}
-
 /// Whether `map` only shifts its domain, into the last dims.
 bool is_window(const IndexMap& map) {
   const std::vector<Expr> axes = axes_of(map.domain);
@@ -108,8 +103,9 @@ struct Facts {
   int uses = 0;
   /// The same, seen through any Reindex.
   int readers = 0;
-  /// Those of its uses that read most of it, at other points than their own.
+  /// Those of its uses that read it at other points than their own, and how much they read in all.
   int shifts = 0;
+  Expr shifted_elements;
   const Node* user = nullptr;
 
   // From the operands, back to loads and stored values.
@@ -162,7 +158,10 @@ class Materializer {
       Facts& facts = facts_[operand];
       ++facts.uses;
       facts.readers += is_reindex ? above.readers : 1;
-      facts.shifts += is_reindex && !broadcasts && overlaps_others(user) ? 1 : 0;
+      if (is_reindex && !broadcasts) {
+        ++facts.shifts;
+        facts.shifted_elements = facts.shifted_elements + element_count(user.shape);
+      }
       facts.user = &user;
       facts.repeated |= facts.context >= 0 && facts.context != context;
       facts.repeated |= broadcasts || (is_reindex && above.repeated);
@@ -222,8 +221,9 @@ class Materializer {
     if (facts.decodes_bytes && !facts.feeds_other) return false;
     if (is_strided_operand(node, facts)) return true;
     if (node.op != Op::Elementwise || !facts.repeated) return false;
-    // Each term of a stencil would compute it anew.
-    if (facts.shifts > 2 && exceeds((facts.cost - 1.0) * (facts.shifts - 1), prices.shared)) return true;
+    // Each term of a stencil would compute it anew, unlike the parts of a `split`.
+    if (facts.shifts > 2 && exceeds((facts.cost - 1.0) * (facts.shifts - 1), prices.shared) &&
+        !proves_nonnegative(2 * element_count(node.shape) - facts.shifted_elements)) return true;
     // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
     // anew from all its terms; the second spares each tile of a product the norm before it.
     if (facts.replaces_product || (facts.feeds_product && facts.newest_reduction >= 0)) return true;

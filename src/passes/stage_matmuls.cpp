@@ -37,11 +37,10 @@ class Stager {
 
     const Node& store = *statement_.root;
     const Value start = operand(2, IndexMap::identity(matmul_.shape));
-    // An outer layout's block of K, which has the sums so far unless it is the first.
-    const bool is_resumed = rules_.resumes && start->is(Primitive::Select) && start->operands[0]->op == Op::Mask && is_zero(start->operands[2]);
-    const Value before = is_resumed ? start->operands[1] : start;
-    const bool is_in_place = before->op == Op::Load && before->buffer == store.buffer && before->map == store.map && !(is_resumed && may_cut);
-    if (is_in_place && is_resumed) resumes_if_ = start->operands[0]->map.conditions;
+    // Within its loops, the start is what `add_block` made of it.
+    const Value before = !may_cut && start->is(Primitive::Select) ? start->operands[1] : start;
+    if (before != start) resumes_if_ = before->map.conditions;
+    const bool is_in_place = before->op == Op::Load && before->buffer == store.buffer && before->map.index == store.map.index;
     from_zero_ = is_zero(start) && (!blocks_.back() || rules_.resumes);
     builder_.set_origin(matmul_.origin);
     if (!from_zero_ && !is_in_place) builder_.store(store.buffer, store.map, start);
@@ -107,11 +106,14 @@ class Stager {
     const Value b = staged(1, window(2, 1));
     const int buffer = statement_.root->buffer;
     const IndexMap place = compose(window(0, 1), statement_.root->map);
-    const Value zero = builder_.constant(matmul_.dtype, place.domain, 0);
-    if (from_zero_) resumes_if_ = {starts_.back() - 1};
-    Value start = from_zero_ && starts_.back() == 0 ? zero : builder_.load(buffer, place);
-    if (start != zero && !resumes_if_.empty())
-      start = builder_.apply(Primitive::Select, {builder_.mask({place.domain, {}, resumes_if_}), start, zero});
+    IndexMap so_far = place;
+    so_far.conditions = from_zero_ ? std::vector{starts_.back() - 1} : resumes_if_;
+    Value start = builder_.constant(matmul_.dtype, place.domain, 0);
+    if (so_far.conditions.empty()) {
+      start = builder_.load(buffer, place);
+    } else if (!from_zero_ || starts_.back() != 0) {
+      start = builder_.apply(Primitive::Select, {builder_.mask(so_far), builder_.load(buffer, so_far), start});
+    }
     return builder_.store(buffer, place, builder_.matmul(a, b, start, matmul_.allows_tf32));
   }
 
