@@ -18,11 +18,15 @@ harness.restart_without_page_faults()
 import torch  # noqa: E402
 from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E402
 
+import attention  # noqa: E402
 import cliffs  # noqa: E402
+import convolution  # noqa: E402
 import growth  # noqa: E402
 import layouts  # noqa: E402
 import models  # noqa: E402
+import product_table  # noqa: E402
 import products  # noqa: E402
+import quantized_weights  # noqa: E402
 import rows  # noqa: E402
 import scaling  # noqa: E402
 import sweep  # noqa: E402
@@ -32,26 +36,18 @@ import workloads  # noqa: E402
 from harness import duration, print_table, race, ratio  # noqa: E402
 from peers import Data, inductor  # noqa: E402
 
-
-def matmul_f32() -> None:
-    products.cpu_matmul("Matmul, f32", torch.float32, 0.9)
-
-
-def matmul_bf16() -> None:
-    products.cpu_matmul("Matmul, bf16", torch.bfloat16, 1)
-
-
-def matmul_int8() -> None:
-    products.cpu_matmul("Matmul, int8", torch.int8, 1)
+PRODUCTS = [
+    products.matmul_f32,
+    products.matmul_bf16,
+    products.matmul_int8,
+    quantized_weights.quantized_weights,
+    attention.attention,
+    convolution.convolution,
+]
 
 
-def attention() -> None:
-    title = "Tile attention, f32, 8 heads x 2048 x 64"
-    products.attention_table(title, (8, 2048, 64), torch.float32, "cpu", 1)
-
-
-def convolution() -> None:
-    products.convolution_table("3x3 convolution, f32", torch.float32, "cpu", 0.6)
+def all_products() -> None:
+    product_table.summarize([row for table in PRODUCTS for row in table()])
 
 
 def warm_call() -> None:
@@ -62,10 +58,14 @@ def warm_call() -> None:
     print_table("Warm call on 8 elements", ["Tegula", "`torch.add`", "Time ratio"], [row])
 
 
-def seconds_for(function: Callable[..., Any], arguments: list[torch.Tensor]) -> float:
+def seconds_for(function: Callable[..., Any], arguments: list[torch.Tensor]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function(*arguments)
-    seconds = time.perf_counter() - start
+    return time.perf_counter() - start, result
+
+
+def seconds_to_quantize(function: Callable[..., Any], arguments: list[torch.Tensor]) -> float:
+    seconds, result = seconds_for(function, arguments)
     workloads.check_quantized(arguments, result)
     return seconds
 
@@ -76,9 +76,9 @@ def first_call_with_empty_caches() -> None:
     for width in (4096, 1024, 1280, 1536, 2048, 2560):
         arguments = workloads.ADD_RMS_QUANT.arguments((64, width), Data())
         compiles = tg.stats().compiles
-        ours.append(seconds_for(tg.jit(workloads.add_rms_quant.__wrapped__), arguments))
+        ours.append(seconds_to_quantize(tg.jit(workloads.add_rms_quant.__wrapped__), arguments))
         assert tg.stats().compiles == compiles + 1
-        theirs.append(seconds_for(inductor(workloads.torch_add_rms_quant), arguments))
+        theirs.append(seconds_to_quantize(inductor(workloads.torch_add_rms_quant), arguments))
     own, peer = statistics.median(ours[1:]), statistics.median(theirs[1:])
     table = [
         ["A new function", duration(own), duration(peer), ratio(peer / own)],
@@ -89,6 +89,12 @@ def first_call_with_empty_caches() -> None:
             ratio(theirs[0] / ours[0]),
         ],
     ]
+    x, weight = torch.randn(2, 512, 768).bfloat16()
+    linear = [
+        seconds_for(compiled(lambda x, w: x @ w.T + w[:, 0]), [x, weight])[0]
+        for compiled in (tg.jit, inductor)
+    ]
+    table.append(["A bf16 linear layer", *map(duration, linear), ratio(linear[1] / linear[0])])
     print_table(
         "First call of add + RMS norm + dynamic int8",
         ["Case", "Tegula", "Inductor", "Speed-up"],
@@ -129,12 +135,12 @@ def main() -> None:
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
     fusions = [rows.add_rms_quant, rows.softmax, rows.row_family, layouts.layouts, cliffs.cliffs]
-    matrices = [matmul_f32, matmul_bf16, matmul_int8, attention, convolution]
     calls = [warm_call, first_call, *models.BENCHMARKS, device]
     sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling, threads.thread_scaling]
     harness.run_chosen(
-        [*fusions, *matrices, *calls, *sizes],
+        [*fusions, all_products, *calls, *sizes],
         {name: rows.family_member(name) for name in rows.FAMILY}
+        | {table.__name__: table for table in PRODUCTS}
         | {name: functools.partial(layouts.table, [name]) for name in layouts.CASES},
     )
 

@@ -16,6 +16,8 @@ import products
 import quantize
 import selection
 import workloads
+from attention import tile_table
+from convolution import convolution as convolution_table
 from harness import duration, print_table, ratio
 from peers import Data, Shape, Tensor, Workload, compare
 
@@ -101,11 +103,11 @@ def matmul() -> None:
 def attention() -> None:
     title = "Tile attention in bf16, 128 heads x 4096 x 128"
     peers = {"FlashAttention-2": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
-    products.attention_table(title, (128, 4096, 128), torch.bfloat16, "cuda", None, peers)
+    tile_table(title, (128, 4096, 128), torch.bfloat16, "cuda", peers)
 
 
 def convolution() -> None:
-    products.convolution_table("3x3 convolution in bf16", torch.bfloat16, "cuda", None)
+    convolution_table([torch.bfloat16], "cuda")
 
 
 def warm_call() -> None:

@@ -135,7 +135,8 @@ void bind_runtime(nb::module_& module) {
     return names;
   });
   module.def("uses_amx_for", [](nb::handle dtype) {
-    return cpu::amx_feature_for(cpu::resolve_features(), Convert<DType>::from(dtype, "dtype")).has_value();
+    return cpu::amx_feature_for(cpu::resolve_features(), Convert<DType>::from(dtype, "dtype"))
+        .has_value();
   });
   module.def("is_tracing", Trace::is_active);
   module.def("is_tracing_for_cpu", [] { return !Trace::current().device().is_cuda(); });

@@ -47,7 +47,8 @@ class Lister {
   std::vector<Schedule> run() {
     if (kernel_.tiling == Schedule::Tiling::Product) {
       model_.uses_amx = is_faster_on_amx(kernel_.product, kernel_.operand, target_.machine);
-      for (Shape& blocks : product_tiles(kernel_, model_.uses_amx, target_.machine)) add(std::move(blocks), {}, true);
+      for (Shape& blocks : product_tiles(kernel_, model_.uses_amx, target_.machine))
+        add(std::move(blocks), {}, true);
     } else if (kernel_.tiling == Schedule::Tiling::Lanes) {
       add_lanes();
     } else {

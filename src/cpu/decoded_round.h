@@ -26,10 +26,12 @@ struct DecodedRound {
 };
 
 /// Adds the round that starts at `start` to the open block of `builder`.
-DecodedRound add_round(ir::Builder& builder, const Decoding& decoding, const VectorPlace& start, int lanes);
+DecodedRound add_round(ir::Builder& builder, const Decoding& decoding, const VectorPlace& start,
+                       int lanes);
 
 /// The same in pairs of bf16, two vectors of them, unless that would take more instructions.
-std::optional<DecodedRound> add_paired_round(ir::Builder& builder, const Decoding& decoding, const VectorPlace& start);
+std::optional<DecodedRound> add_paired_round(ir::Builder& builder, const Decoding& decoding,
+                                             const VectorPlace& start);
 inline constexpr int64_t kPairedRound = 64;
 
 }  // namespace tegula::cpu

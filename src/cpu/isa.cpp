@@ -30,11 +30,12 @@ constexpr auto kAvx512 = std::to_array<std::string_view>(
 constexpr std::array kProducts = {kByteProducts, kBFloatProducts};
 constexpr auto kWithAmx = std::to_array<std::string_view>(
     {"avx2", "avx512f", "avx512bw", "avx512dq", "avx512vl", "fma", "f16c", "bmi2", kAmx});
-constexpr std::array kAmxProducts = {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes, kAmxHalf};
+constexpr std::array kAmxProducts = {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes,
+                                     kAmxHalf};
 constexpr std::array<Unit, 4> kUnits = {{{"generic", "TEGULA_GENERIC", 4, {}, {}},
                                          {"avx2", "TEGULA_AVX2", 8, kAvx2, {}},
                                          {"avx512", "TEGULA_AVX512", 16, kAvx512, kProducts},
-{"amx", "TEGULA_AVX512", 16, kWithAmx, kAmxProducts}}};
+                                         {"amx", "TEGULA_AVX512", 16, kWithAmx, kAmxProducts}}};
 
 bool has_unit(const Features& features, const Unit& unit) {
   return std::ranges::all_of(unit.needs,
@@ -49,7 +50,8 @@ const Unit& widest_unit(const Features& features) {
 const Unit& unit_named(std::string_view isa) {
   const auto* unit = std::ranges::find(kUnits, isa, &Unit::name);
   if (unit == kUnits.end())
-    fail(ErrorKind::Value, "TEGULA_ISA must be amx, avx512, avx2, generic or amx-model, but it is '", isa, "'.");
+    fail(ErrorKind::Value,
+         "TEGULA_ISA must be amx, avx512, avx2, generic or amx-model, but it is '", isa, "'.");
   return *unit;
 }
 
@@ -116,7 +118,8 @@ std::vector<std::string_view> supported_isas() {
 
 Features resolve_features() {
   const std::string wanted = environment_variable("TEGULA_ISA");
-  const Unit& unit = wanted.empty() || wanted == kAmxModel ? widest_unit(host_features()) : unit_named(wanted);
+  const Unit& unit =
+      wanted.empty() || wanted == kAmxModel ? widest_unit(host_features()) : unit_named(wanted);
   if (!has_unit(host_features(), unit)) {
     fail(ErrorKind::Value, "TEGULA_ISA is ", wanted,
          ", which this CPU lacks. Unset it, or choose from: ", join(supported_isas()), ".");
@@ -135,11 +138,15 @@ Features resolve_features() {
 std::optional<std::string_view> amx_feature_for(const Features& features, DType operand) {
   if (itemsize(operand) > 2) return std::nullopt;
   if (features.contains(kAmxModel)) return kAmxModel;
-  const std::string_view name = operand == bfloat16 ? kAmxBFloat : operand == float16 ? kAmxHalf : kAmxBytes;
+  const std::string_view name = operand == bfloat16  ? kAmxBFloat
+                                : operand == float16 ? kAmxHalf
+                                                     : kAmxBytes;
   return features.contains(name) ? std::optional(name) : std::nullopt;
 }
 
-std::string_view isa_of(const Features& features) { return features.contains(kAmxModel) ? kAmxModel : widest_unit(features).name; }
+std::string_view isa_of(const Features& features) {
+  return features.contains(kAmxModel) ? kAmxModel : widest_unit(features).name;
+}
 int lane_count(const Features& features) { return widest_unit(features).lanes; }
 
 std::vector<std::string> missing_features(std::vector<std::string> features) {

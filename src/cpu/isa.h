@@ -15,7 +15,8 @@ using passes::Features;
 /// These two serve only some matmuls.
 inline constexpr std::string_view kByteProducts = "avx512vnni", kBFloatProducts = "avx512bf16";
 /// AMX's registers, and its products of bf16, of bytes and of f16.
-inline constexpr std::string_view kAmx = "amx-tile", kAmxBFloat = "amx-bf16", kAmxBytes = "amx-int8", kAmxHalf = "amx-fp16";
+inline constexpr std::string_view kAmx = "amx-tile", kAmxBFloat = "amx-bf16",
+                                  kAmxBytes = "amx-int8", kAmxHalf = "amx-fp16";
 /// All of those, by a model in plain C++. Every processor has it, but only TEGULA_ISA chooses it.
 inline constexpr std::string_view kAmxModel = "amx-model";
 

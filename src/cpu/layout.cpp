@@ -30,13 +30,14 @@ double cost_along(const Sweep& sweep, size_t dim, double runs, double extent,
 }
 
 Block lay_out(Builder& builder, const Node& kernel, CostModel& model) {
-  const SweepRules rules = {.cost_along = cost_along,
-                            // The rows of a staged tile then spread over the cache's sets.
-                            .staging_padding = 32,
-                            .matmul = matmul_rules(kernel.note->schedule.value(), model.target().machine),
-                            .copies_transpose = true,
-                            .takes_any_matrix = true,
-                            .parts_sweeps = true};
+  const SweepRules rules = {
+      .cost_along = cost_along,
+      // The rows of a staged tile then spread over the cache's sets.
+      .staging_padding = 32,
+      .matmul = matmul_rules(kernel.note->schedule.value(), model.target().machine),
+      .copies_transpose = true,
+      .takes_any_matrix = true,
+      .parts_sweeps = true};
   // Reloading a value from the nearest cache costs about as much as a load and a widening.
   const StoragePrices near = {.shared = 2, .broadcast = 2, .row_value = 2, .keeps_strided = true};
   const Block keep = make_sweeps(builder, kernel, near, rules, model);
@@ -60,7 +61,8 @@ Program layout(const Program& program, const Target& target) {
   CostModel model(target);
   return rewrite_kernels(program, [&](Builder& builder, const Node& kernel) {
     const Sizes& sizes = kernel.note->sizes[0];
-    return share_loads(builder, join_short_dims(builder, lay_out(builder, kernel, model), sizes, target), sizes);
+    return share_loads(
+        builder, join_short_dims(builder, lay_out(builder, kernel, model), sizes, target), sizes);
   });
 }
 

@@ -30,7 +30,11 @@ constexpr std::array<Family, 6> kFamilies = {
      {"zen4", "avx512", {kByteProducts, kBFloatProducts}, 1024, 4096},
      {"icelake", "avx512", {kByteProducts}, 1280, 1536},
      {"sapphirerapids", "amx", {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes}, 2048, 1920},
-     {"graniterapids", "amx", {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes, kAmxHalf}, 2048, 4032}}};
+     {"graniterapids",
+      "amx",
+      {kByteProducts, kBFloatProducts, kAmxBFloat, kAmxBytes, kAmxHalf},
+      2048,
+      4032}}};
 
 int64_t cache_bytes(int level, int64_t otherwise) {
   const int64_t bytes = sysconf(level);

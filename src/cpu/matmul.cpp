@@ -21,7 +21,8 @@ std::string matrix_type(DType dtype) { return text("Matrix<", storage_type(dtype
 std::string amx_call(DType dtype) { return text("multiply_on<", storage_type(dtype), ">(amx, "); }
 
 bool is_on_amx(const Context& c, const Node& matmul) {
-  return runs_on_amx(c.parallel.note->schedule.value(), matmul.operands[0]->dtype, c.target.machine);
+  return runs_on_amx(c.parallel.note->schedule.value(), matmul.operands[0]->dtype,
+                     c.target.machine);
 }
 
 class ProductPrinter {
@@ -41,13 +42,17 @@ class ProductPrinter {
   void run() {
     const std::string left = a_steps_ ? matrix(a_, *a_steps_) : print_run_finder();
     const Steps sums = steps_of(c_.program, store_).value();
-    c_.out.line("Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ", storage_type(matmul_.dtype), "> product{",
-                join(std::vector<std::string>{c_.print(a_.shape[0]), c_.print(b_.shape[1]), c_.print(b_.shape[0]), left,
-                    b_steps_ ? matrix(b_, *b_steps_) : matrix_type(b_.dtype) + "{}", address(store_.buffer, sums.start), c_.print(sums.row),
-                    accumulates()}), "};");
+    c_.out.line("Product<", storage_type(a_.dtype), ", ", storage_type(b_.dtype), ", ",
+                storage_type(matmul_.dtype), "> product{",
+                join(std::vector<std::string>{
+                    c_.print(a_.shape[0]), c_.print(b_.shape[1]), c_.print(b_.shape[0]), left,
+                    b_steps_ ? matrix(b_, *b_steps_) : matrix_type(b_.dtype) + "{}",
+                    address(store_.buffer, sums.start), c_.print(sums.row), accumulates()}),
+                "};");
     b_steps_ ? print_stream() : print_decoding();
-    const Expr bytes = is_on_amx_ ? simd::amx_scratch_bytes(room_[0], room_[1], room_[2] * itemsize(a_.dtype))
-                                  : simd::vector_scratch_bytes(room_[1], room_[2], itemsize(matmul_.dtype));
+    const Expr bytes =
+        is_on_amx_ ? simd::amx_scratch_bytes(room_[0], room_[1], room_[2] * itemsize(a_.dtype))
+                   : simd::vector_scratch_bytes(room_[1], room_[2], itemsize(matmul_.dtype));
     // A stream that leaves some of the depth may copy its few rows to the same place.
     const std::string scratch = c_.take_scratch((1 - is_finished_) * bytes);
     if (is_on_amx_) return c_.out.line(amx_call(a_.dtype), "product, ", scratch, ");");
@@ -55,7 +60,9 @@ class ProductPrinter {
   }
 
  private:
-  std::string address(int buffer, const Expr& offset) { return text(c_.pointer(buffer), " + (", c_.print(offset), ")"); }
+  std::string address(int buffer, const Expr& offset) {
+    return text(c_.pointer(buffer), " + (", c_.print(offset), ")");
+  }
 
   std::string matrix(const Node& load, const Steps& steps) {
     std::string fields = address(load.buffer, steps.start);
@@ -67,7 +74,8 @@ class ProductPrinter {
   std::string accumulates() {
     const Node& start = *matmul_.operands[2];
     if (!start.is(Primitive::Select)) return start.op == Op::Load ? "true" : "false";
-    return join(start.operands[0]->map.conditions, " && ", [&](const Expr& e) { return c_.print(e) + " >= 0"; });
+    return join(start.operands[0]->map.conditions, " && ",
+                [&](const Expr& e) { return c_.print(e) + " >= 0"; });
   }
 
   /// Prints what `e` is in a row's first run, and gives it in terms of that.
@@ -83,15 +91,20 @@ class ProductPrinter {
     const std::string type = storage_type(a_.dtype);
     const auto print_body = [&] {
       Place place{from_first_run(runs.place.offset)};
-      for (const Expr& condition : runs.place.conditions) place.conditions.push_back(from_first_run(condition));
+      for (const Expr& condition : runs.place.conditions)
+        place.conditions.push_back(from_first_run(condition));
       const std::string start = address(runs.buffer, place.offset);
       // One test of all the signs, since which of them fails cannot be predicted.
-      const std::string signs = join(place.conditions, " | ", [&](const Expr& e) { return text("(", c_.print(e), ")"); });
+      const std::string signs =
+          join(place.conditions, " | ", [&](const Expr& e) { return text("(", c_.print(e), ")"); });
       c_.out.line("#pragma GCC unroll 9");
-      c_.out.line("for (int64_t j1 = 0; j1 < ", c_.print(ceil_div(a_.shape[1], runs.length)), "; ++j1)");
-      c_.out.line("  starts[j1] = ", signs.empty() ? start : text("(", signs, ") >= 0 ? ", start, " : nullptr"), ";");
+      c_.out.line("for (int64_t j1 = 0; j1 < ", c_.print(ceil_div(a_.shape[1], runs.length)),
+                  "; ++j1)");
+      c_.out.line("  starts[j1] = ",
+                  signs.empty() ? start : text("(", signs, ") >= 0 ? ", start, " : nullptr"), ";");
     };
-    c_.out.block(text("const auto finder = [=](int64_t j0, const ", type, "** __restrict starts)"), print_body, ";");
+    c_.out.block(text("const auto finder = [=](int64_t j0, const ", type, "** __restrict starts)"),
+                 print_body, ";");
     return text("in_runs<", type, ">(", runs.length, ", finder)");
   }
 
@@ -107,20 +120,25 @@ class ProductPrinter {
   void print_stream() {
     if (streams() == 0 || !may_stream(c_.program, b_, is_on_amx_)) return;
     if (b_steps_->column == 1 && b_steps_->block_width == 0) is_finished_ = always_streams();
-    // How any other b lies is up to the passes, and the copy that `verify` builds must get these bits.
+    // How any other b lies is up to the passes, and the copy that `verify` builds must get these
+    // bits.
     const bool reorders = c_.program.buffers[b_.buffer].kind == Buffer::Kind::Argument;
-    c_.out.line("if (", c_.print(streams()), " != 0) stream<", reorders ? "true" : "false", ">(product, ", c_.take_scratch(0), ");");
+    c_.out.line("if (", c_.print(streams()), " != 0) stream<", reorders ? "true" : "false",
+                ">(product, ", c_.take_scratch(0), ");");
   }
 
   void print_decoding() {
     print_decoder(c_, decoding_of(c_.program, &b_, c_.lanes()).value());
     is_finished_ = always_streams();
-    const Expr bytes = simd::decoded_scratch_bytes(is_finished_, room_[1], room_[2], itemsize(b_.dtype));
-    c_.out.line("decode(", c_.print(streams()), " != 0, decoder, product, ", c_.take_scratch(bytes), ");");
+    const Expr bytes =
+        simd::decoded_scratch_bytes(is_finished_, room_[1], room_[2], itemsize(b_.dtype));
+    c_.out.line("decode(", c_.print(streams()), " != 0, decoder, product, ", c_.take_scratch(bytes),
+                ");");
   }
 
   std::string next_b() {
-    const bool moves = b_steps_ && c_.program.buffers[b_.buffer].kind != Buffer::Kind::Local && loops_.steps(b_steps_->start);
+    const bool moves = b_steps_ && c_.program.buffers[b_.buffer].kind != Buffer::Kind::Local &&
+                       loops_.steps(b_steps_->start);
     return moves ? address(b_.buffer, loops_.in_next_run(b_steps_->start)) : "nullptr";
   }
 
@@ -145,9 +163,12 @@ Expr matmul_work(const Node& matmul) {
 }
 
 void declare_amx(Context& context) {
-  const auto needs_it = [&](const Node& node) { return node.op == Op::Matmul && is_on_amx(context, node); };
+  const auto needs_it = [&](const Node& node) {
+    return node.op == Op::Matmul && is_on_amx(context, node);
+  };
   if (any_node(context.parallel.body, needs_it))
-    context.out.line(context.target.machine.features.contains(kAmxModel) ? "AmxModel" : "Amx", " amx;");
+    context.out.line(context.target.machine.features.contains(kAmxModel) ? "AmxModel" : "Amx",
+                     " amx;");
 }
 
 void print_matmul(Context& context, const Node& sweep, const LoopNest& loops) {
@@ -156,13 +177,17 @@ void print_matmul(Context& context, const Node& sweep, const LoopNest& loops) {
 
 Features features_used(const std::vector<std::string>& sources, Features features) {
   const auto has = [&](const std::string& code) {
-    return std::ranges::any_of(sources, [&](const std::string& source) { return source.find(code) != std::string::npos; });
+    return std::ranges::any_of(
+        sources, [&](const std::string& source) { return source.find(code) != std::string::npos; });
   };
-  Features unused = {std::string(kByteProducts), std::string(kBFloatProducts), std::string(kAmx), std::string(kAmxBFloat),
-                     std::string(kAmxBytes), std::string(kAmxHalf), std::string(kAmxModel)};
+  Features unused = {std::string(kByteProducts), std::string(kBFloatProducts),
+                     std::string(kAmx),          std::string(kAmxBFloat),
+                     std::string(kAmxBytes),     std::string(kAmxHalf),
+                     std::string(kAmxModel)};
   const auto keep = [&](std::string_view feature) { unused.erase(std::string(feature)); };
   for (const DType dtype : {int8, uint8, bfloat16, float16}) {
-    if (has(matrix_type(dtype)) && dtype != float16) keep(dtype == bfloat16 ? kBFloatProducts : kByteProducts);
+    if (has(matrix_type(dtype)) && dtype != float16)
+      keep(dtype == bfloat16 ? kBFloatProducts : kByteProducts);
     if (!has(amx_call(dtype))) continue;
     keep(kAmx);
     keep(amx_feature_for(features, dtype).value());

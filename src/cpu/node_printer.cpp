@@ -43,7 +43,8 @@ NodePrinter::NodePrinter(Context& context, const Node& sweep) : c_(context), swe
   const auto is_bfloat = [](Value value) { return value->dtype == bfloat16; };
   for (const Node* node : sweep.body) {
     indices_.insert(node->indices().begin(), node->indices().end());
-    for (const Value factor : node->is(Primitive::Fma) ? node->operands : Block()) ++multiply_adds_[factor];
+    for (const Value factor : node->is(Primitive::Fma) ? node->operands : Block())
+      ++multiply_adds_[factor];
     const bool only_moves = node->op == Op::Load || node->op == Op::Store ||
                             node->op == Op::Constant || node->is(Primitive::Select);
     if (!only_moves && (is_bfloat(node) || std::ranges::any_of(node->operands, is_bfloat)))
@@ -58,8 +59,12 @@ DType NodePrinter::seen_as(const Node& node) const {
 
 /// Whether it is a load that several multiply-adds share, or one of those.
 bool NodePrinter::is_of_stencil(const Node& node) {
-  const auto is_shared = [&](Value value) { return value->op == Op::Load && multiply_adds_[value] > 1; };
-  return node.dtype == float32 && (is_shared(&node) || (node.is(Primitive::Fma) && std::ranges::any_of(node.operands, is_shared)));
+  const auto is_shared = [&](Value value) {
+    return value->op == Op::Load && multiply_adds_[value] > 1;
+  };
+  return node.dtype == float32 &&
+         (is_shared(&node) ||
+          (node.is(Primitive::Fma) && std::ranges::any_of(node.operands, is_shared)));
 }
 
 std::string NodePrinter::pointer_for(const Node& access) {

@@ -21,14 +21,15 @@ using simd::kMostStreamedRows;
 
 namespace {
 
-// The sizes for the vector units were measured on Zen 4 and Zen 5, at 1536^3 and at 1 to 128 rows by
-// 4096x4096. Those for AMX follow from its caches and rates, and have not been measured.
+// The sizes for the vector units were measured on Zen 4 and Zen 5, at 1536^3 and at 1 to 128 rows
+// by 4096x4096. Those for AMX follow from its caches and rates, and have not been measured.
 
 constexpr int64_t kPanel = simd::kWidestPanel;
 
 struct RowBlocks {
   int64_t multiple;
-  /// Each block of rows packs b again. With fewer than `least`, that takes over a tenth of the time.
+  /// Each block of rows packs b again. With fewer than `least`, that takes over a tenth of the
+  /// time.
   int64_t least, most;
 };
 constexpr RowBlocks kOnVectors = {simd::kTileRows, 48, 768}, kOnAmx = {simd::kAmxBlock, 256, 512};
@@ -39,7 +40,8 @@ Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t mu
 }
 
 /// `scale` doubles the area of a block, or halves it, in quarters.
-Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine, int64_t row_quarters, int64_t column_quarters) {
+Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine,
+              int64_t row_quarters, int64_t column_quarters) {
   const RowBlocks limits = uses_amx ? kOnAmx : kOnVectors;
   const int64_t cores = machine.cores;
   const Expr rows = max(kernel.product[0], 1);
@@ -59,12 +61,14 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& m
   }
   const Expr height = limits.multiple * ceil_div(rows, limits.multiple * row_blocks);
   const Expr width = min(floor_div(panels * row_blocks, shares), most_panels);
-  return {positive(choose(streams, kMostStreamedRows, height)), kPanel * positive(floor_div(width * column_quarters, 4))};
+  return {positive(choose(streams, kMostStreamedRows, height)),
+          kPanel * positive(floor_div(width * column_quarters, 4))};
 }
 
 class BlockCutter {
  public:
-  BlockCutter(const Program& program, Shape capacity, DType operand, bool is_on_amx, const Machine& machine)
+  BlockCutter(const Program& program, Shape capacity, DType operand, bool is_on_amx,
+              const Machine& machine)
       : program_(program),
         capacity_(std::move(capacity)),
         size_(itemsize(operand)),
@@ -75,27 +79,33 @@ class BlockCutter {
         few_(at_least(is_on_amx ? kOnAmx.least : kFewRows, capacity_[0])) {}
 
   Shape block_of(Value a, Value b) const {
-    if (const std::optional<Decoding> decoding = decoding_of(program_, b, machine_.lanes)) return decoded_block(*decoding);
-    if (const std::optional<Runs> runs = steps_of(program_, *a) ? std::nullopt : runs_of(program_, *a))
+    if (const std::optional<Decoding> decoding = decoding_of(program_, b, machine_.lanes))
+      return decoded_block(*decoding);
+    if (const std::optional<Runs> runs =
+            steps_of(program_, *a) ? std::nullopt : runs_of(program_, *a))
       return block_of_runs(runs->length);
     const std::optional<Steps> steps = steps_of(program_, *b);
-    const Expr streams = steps && steps->block_width == 0 && may_stream(program_, *b, is_on_amx_) ? streams_ : 0;
+    const Expr streams =
+        steps && steps->block_width == 0 && may_stream(program_, *b, is_on_amx_) ? streams_ : 0;
     if (passes::is_column_major(program_, b)) {
       // AMX reads these weights in place. Vectors prefetch the next block while they use this one.
       const int64_t few_columns = is_on_amx_ && steps ? 8 * kPanel : kPanel;
       const int64_t few_depth = is_on_amx_ ? 4096 / size_ : 256 * per_word_;
       return {capacity_[0], either(few_, few_columns, 8 * kPanel, kPanel),
-              positive(choose(streams, 128 * per_word_, choose(few_, few_depth / kPanel, deep() / kPanel))) * kPanel};
+              positive(choose(streams, 128 * per_word_,
+                              choose(few_, few_depth / kPanel, deep() / kPanel))) *
+                  kPanel};
     }
     const Expr along_rows = steps && steps->column == 1 ? streams : 0;
     const Expr shallow = is_on_amx_ ? at_least(kFewRows, capacity_[0]) : few_;
-    return {capacity_[0], either(along_rows, 32 * kPanel, 8 * kPanel, kPanel),
-            positive(choose(along_rows, 256, choose(shallow, per_word_, deep() / kPanel))) * kPanel};
+    return {
+        capacity_[0], either(along_rows, 32 * kPanel, 8 * kPanel, kPanel),
+        positive(choose(along_rows, 256, choose(shallow, per_word_, deep() / kPanel))) * kPanel};
   }
 
  private:
-  /// For many rows. On vectors, a block of b then takes a quarter of the L2 cache, which leaves room
-  /// for the sums and the next block. On AMX, a strip of a takes 32 KB of the L1 cache.
+  /// For many rows. On vectors, a block of b then takes a quarter of the L2 cache, which leaves
+  /// room for the sums and the next block. On AMX, a strip of a takes 32 KB of the L1 cache.
   int64_t deep() const {
     if (is_on_amx_) return 1024 / size_;
     const int64_t words = machine_.own_cache_bytes < (1 << 20) ? 256 : 512;
@@ -106,15 +116,18 @@ class BlockCutter {
   Shape decoded_block(const Decoding& decoding) const {
     constexpr int64_t kMultiple = 256;
     const int64_t written = std::max(deep() / kMultiple, int64_t{1}) * kMultiple;
-    if (decoding.across) return {capacity_[0], 4 * kPanel, either(streams_, 1024, written, kMultiple)};
-    return {capacity_[0], either(streams_, 8 * kPanel, kPanel, kPanel) , either(streams_, 16384, written, kMultiple)};
+    if (decoding.across)
+      return {capacity_[0], 4 * kPanel, either(streams_, 1024, written, kMultiple)};
+    return {capacity_[0], either(streams_, 8 * kPanel, kPanel, kPanel),
+            either(streams_, 16384, written, kMultiple)};
   }
 
   /// Whole runs, which AMX must take 32 elements at a time.
   Shape block_of_runs(int64_t length) const {
     const int64_t unit = is_on_amx_ ? std::lcm(length, simd::kAmxBlock) : length;
     const int64_t units = (capacity_[2].constant().value_or(deep()) + unit - 1) / unit;
-    const int64_t most = std::max(std::min(deep() * 5 / 4, length * simd::kMostRuns) / unit, int64_t{1});
+    const int64_t most =
+        std::max(std::min(deep() * 5 / 4, length * simd::kMostRuns) / unit, int64_t{1});
     const int64_t cuts = std::max((units + most - 1) / most, int64_t{1});
     const int64_t depth = std::max((units + cuts - 1) / cuts, int64_t{1}) * unit;
     return {capacity_[0], kPanel * std::clamp(4 * deep() / depth, int64_t{1}, int64_t{8}), depth};
@@ -144,14 +157,16 @@ bool is_faster_on_amx(const Shape& sizes, DType operand, const Machine& machine)
   if (!amx_feature_for(machine.features, operand)) return false;
   const auto size = [&](size_t dim) {
     constexpr int64_t kLarge = 256;
-    return static_cast<double>(upper_bound(sizes[dim]).value_or(kLarge).constant().value_or(kLarge));
+    return static_cast<double>(
+        upper_bound(sizes[dim]).value_or(kLarge).constant().value_or(kLarge));
   };
   const double rows = size(0);
   if (rows <= kMostStreamedRows) return false;
   // In cycles of a Sapphire Rapids core, for 16 columns and one line of the depth. Both pack b.
   constexpr double kTileProduct = 16, kBlockOverhead = 150;
   const double per_line = static_cast<double>(simd::kLineBytes) / itemsize(operand);
-  const double on_amx = std::ceil(rows / simd::kAmxRows) * (kTileProduct * std::ceil(size(2) / per_line) + kBlockOverhead / 2);
+  const double on_amx = std::ceil(rows / simd::kAmxRows) *
+                        (kTileProduct * std::ceil(size(2) / per_line) + kBlockOverhead / 2);
   const double products_per_cycle = itemsize(operand) == 1 ? 8 : 2;
   return on_amx < rows * size(2) / products_per_cycle;
 }
@@ -161,10 +176,12 @@ bool runs_on_amx(const Schedule& schedule, DType operand, const Machine& machine
 }
 
 bool may_stream(const Program& program, const Node& b, bool is_on_amx) {
-  return !is_on_amx || !is_float(b.dtype) || program.buffers[b.buffer].kind == Buffer::Kind::Argument;
+  return !is_on_amx || !is_float(b.dtype) ||
+         program.buffers[b.buffer].kind == Buffer::Kind::Argument;
 }
 
-std::vector<Shape> product_tiles(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine) {
+std::vector<Shape> product_tiles(const passes::KernelFacts& kernel, bool uses_amx,
+                                 const Machine& machine) {
   std::vector<Shape> tiles;
   for (const auto& [rows, columns] : {std::pair(4, 4), {8, 4}, {4, 2}, {2, 8}})
     tiles.push_back(tile_of(kernel, uses_amx, machine, rows, columns));
@@ -173,13 +190,17 @@ std::vector<Shape> product_tiles(const passes::KernelFacts& kernel, bool uses_am
 
 passes::MatmulRules matmul_rules(const Schedule& schedule, const Machine& machine) {
   return {[&](const Program& program, const Shape& capacity, Value a, Value b) {
-            return BlockCutter(program, capacity, a->dtype, runs_on_amx(schedule, a->dtype, machine), machine).block_of(a, b);
+            return BlockCutter(program, capacity, a->dtype,
+                               runs_on_amx(schedule, a->dtype, machine), machine)
+                .block_of(a, b);
           },
           [&](const Program& program, Value source, int operand) {
-            if (const std::optional<Steps> steps = steps_of(program, *source)) return operand == 1 || steps->block_width == 0;
+            if (const std::optional<Steps> steps = steps_of(program, *source))
+              return operand == 1 || steps->block_width == 0;
             if (operand == 1) return decoding_of(program, source, machine.lanes).has_value();
             const std::optional<Runs> runs = runs_of(program, *source);
-            return runs && proves_nonnegative(runs->length * simd::kMostRuns - passes::capacity_of(source->shape[1]));
+            return runs && proves_nonnegative(runs->length * simd::kMostRuns -
+                                              passes::capacity_of(source->shape[1]));
           },
           arrange, true, true};
 }

@@ -11,7 +11,8 @@ namespace tegula::cpu {
 bool is_faster_on_amx(const ir::Shape& sizes, DType operand, const passes::Machine& machine);
 
 /// The rows and columns that one iteration may take, the best first.
-std::vector<ir::Shape> product_tiles(const passes::KernelFacts& kernel, bool uses_amx, const passes::Machine& machine);
+std::vector<ir::Shape> product_tiles(const passes::KernelFacts& kernel, bool uses_amx,
+                                     const passes::Machine& machine);
 
 passes::MatmulRules matmul_rules(const ir::Schedule& schedule, const passes::Machine& machine);
 

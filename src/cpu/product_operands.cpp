@@ -19,7 +19,8 @@ Expr offset_of(const Program& program, const Node& access) {
 Value padded_load(const Node& matrix) {
   if (matrix.op == Op::Load) return matrix.map.conditions.empty() ? &matrix : nullptr;
   if (!matrix.is(Primitive::Select)) return nullptr;
-  const auto [mask, load, fill] = std::tie(matrix.operands[0], matrix.operands[1], matrix.operands[2]);
+  const auto [mask, load, fill] =
+      std::tie(matrix.operands[0], matrix.operands[1], matrix.operands[2]);
   const bool is_padded = mask->op == Op::Mask && load->op == Op::Load && fill->op == Op::Constant &&
                          fill->bits == 0 && mask->map.conditions == load->map.conditions;
   return is_padded ? load : nullptr;
@@ -59,14 +60,16 @@ std::optional<Runs> runs_of(const Program& program, const Node& matrix) {
     for (const Expr& quotient : quotients_along(part, column))
       length = std::min(length, quotient.atom()->operands[1].constant().value_or(INT64_MAX));
   }
-  if (length == INT64_MAX || length * itemsize(matrix.dtype) < simd::kLineBytes / 2) return std::nullopt;
+  if (length == INT64_MAX || length * itemsize(matrix.dtype) < simd::kLineBytes / 2)
+    return std::nullopt;
 
   const Expr run = axis(1, matrix.shape[1]);
   const Expr within = axis(2, length);
   for (Expr& part : parts) part = substitute(part, column, run * length + within);
   const Expr start = parts.back() - within;
   parts.back() = start;
-  if (std::ranges::any_of(parts, [&](const Expr& part) { return depends_on(part, within); })) return std::nullopt;
+  if (std::ranges::any_of(parts, [&](const Expr& part) { return depends_on(part, within); }))
+    return std::nullopt;
   parts.pop_back();
   return Runs{load->buffer, length, {start, parts}};
 }

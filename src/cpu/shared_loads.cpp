@@ -24,9 +24,11 @@ bool is_plain_stencil(const Program& program, const Node& sweep) {
     if (node->mixes_elements() || !node->indices().empty() || !node->map.conditions.empty() ||
         (!node->is_value() && node->op != Op::Store))
       return false;
-    if (node->buffer >= 0) (node->writes() ? written : read).insert(program.buffers[node->buffer].alias_class);
+    if (node->buffer >= 0)
+      (node->writes() ? written : read).insert(program.buffers[node->buffer].alias_class);
   }
-  return std::ranges::count(sweep.body, Op::Load, &Node::op) >= kFewestLoads && std::ssize(sweep.body) <= kMostNodes &&
+  return std::ranges::count(sweep.body, Op::Load, &Node::op) >= kFewestLoads &&
+         std::ssize(sweep.body) <= kMostNodes &&
          std::ranges::find_first_of(read, written) == read.end();
 }
 
@@ -37,7 +39,8 @@ std::optional<double> distance_of_sharing(const Program& program, const Node& sw
   std::map<int, std::map<Expr, int, ExprOrder>> places;
   int loads = 0;
   for (const Node* node : sweep.body) {
-    if (node->op == Op::Load) places[node->buffer][passes::offset_of(program, {node->buffer, node->map})] = loads++;
+    if (node->op == Op::Load)
+      places[node->buffer][passes::offset_of(program, {node->buffer, node->map})] = loads++;
   }
   int shared = 0, moved = 0;
   double distance = 0;
@@ -53,14 +56,17 @@ std::optional<double> distance_of_sharing(const Program& program, const Node& sw
   return 3 * shared >= 2 * loads && moved > 0 ? std::optional(distance / moved) : std::nullopt;
 }
 
-/// The body with its chains of arithmetic advancing together, and each load just before its first use.
+/// The body with its chains of arithmetic advancing together, and each load just before its first
+/// use.
 Block in_order_of_need(const Block& body) {
   std::map<Value, int> depths;
   Block steps;
   for (const Node* node : body) {
-    for (const Value operand : node->operands) depths[node] = std::max(depths[node], depths[operand] + 1);
+    for (const Value operand : node->operands)
+      depths[node] = std::max(depths[node], depths[operand] + 1);
     if (!node->is_value()) depths[node] = INT32_MAX;
-    if (node->is(Primitive::Fma) || node->is(Primitive::Add) || !node->is_value()) steps.push_back(node);
+    if (node->is(Primitive::Fma) || node->is(Primitive::Add) || !node->is_value())
+      steps.push_back(node);
   }
   std::ranges::stable_sort(steps, {}, [&](Value node) { return depths[node]; });
   Block ordered;
@@ -74,7 +80,8 @@ Block in_order_of_need(const Block& body) {
 }
 
 /// The sweep over `count` steps of `dim`, each of which takes `rows` of its rows, from `first` on.
-void add_rows(Builder& builder, const Node& sweep, int dim, const Expr& count, int64_t rows, const Expr& first) {
+void add_rows(Builder& builder, const Node& sweep, int dim, const Expr& count, int64_t rows,
+              const Expr& first) {
   if (count == 0) return;
   Node joined = sweep;
   joined.shape[dim] = count;
@@ -99,7 +106,8 @@ void add_rows(Builder& builder, const Node& sweep, int dim, const Expr& count, i
 Block share_loads(Builder& builder, const Block& sweeps, const Sizes& sizes) {
   return builder.build_block([&] {
     rewrite_nested(builder, sweeps, [&](const Node& /*original*/, Node node) -> Value {
-      if (node.op != Op::Sweep || !is_plain_stencil(builder.program(), node)) return builder.add(std::move(node));
+      if (node.op != Op::Sweep || !is_plain_stencil(builder.program(), node))
+        return builder.add(std::move(node));
       Node sweep = node;
       sweep.body = in_order_of_need(node.body);
       std::optional<std::pair<double, int>> best;

@@ -302,10 +302,12 @@ std::string VectorAccess::atomic(const std::string& pointer, DType dtype, const 
                                  const std::string& combiner, bool is_private) const {
   const auto moves = [&](const Expr& e) { return depends_on(e, coordinate_); };
   const bool is_contiguous = indices_.empty() && !coordinate_.is_constant() &&
-      slope(offset, coordinate_) == 1 && std::ranges::none_of(conditions, moves);
+                             slope(offset, coordinate_) == 1 &&
+                             std::ranges::none_of(conditions, moves);
   if (is_contiguous && !is_private) {
-    return text(conditions.empty() ? "" : text("if (", all_hold_in_lane(conditions), ") "), "atomic_update<", combiner, ">(",
-                address(pointer, offset), ", 1, ", value, ", ", print(count_.value_or(lanes_)), ")");
+    return text(conditions.empty() ? "" : text("if (", all_hold_in_lane(conditions), ") "),
+                "atomic_update<", combiner, ">(", address(pointer, offset), ", 1, ", value, ", ",
+                print(count_.value_or(lanes_)), ")");
   }
   if (is_contiguous) {
     const std::string old = load(pointer, dtype, {offset});

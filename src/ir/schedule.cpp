@@ -17,8 +17,10 @@ std::string to_string(const Schedule& schedule, const Sizes* sizes) {
                                             join(schedule.dims, ", ", dim), ")")};
       break;
     case Schedule::Tiling::Lanes: parts = {text("partial totals, rows by ", blocks)}; break;
-    case Schedule::Tiling::Product: return text("product in blocks of ", blocks, schedule.uses_amx ? ", on AMX" : "");
-    case Schedule::Tiling::Written: return text("tiles as written", schedule.uses_amx ? ", with products on AMX" : "");
+    case Schedule::Tiling::Product:
+      return text("product in blocks of ", blocks, schedule.uses_amx ? ", on AMX" : "");
+    case Schedule::Tiling::Written:
+      return text("tiles as written", schedule.uses_amx ? ", with products on AMX" : "");
   }
   if (schedule.lanes) {
     parts.push_back(*schedule.lanes == Schedule::kAlongRows

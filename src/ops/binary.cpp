@@ -91,7 +91,8 @@ Tensor sub(In x, In y, const Scalar& alpha) { return add_scaled("sub", x, y, alp
 Tensor mul(In x, In y) { return elementwise("mul", {x, y}, Takes::Anything, Primitive::Mul); }
 
 Tensor div(In x, In y, Precision precision) {
-  return elementwise("div", {x, y}, Takes::AsFloats, [&](Operands v) { return ratio(v[0], v[1], precision); });
+  return elementwise("div", {x, y}, Takes::AsFloats,
+                     [&](Operands v) { return ratio(v[0], v[1], precision); });
 }
 
 Tensor floor_divide(In x, In y) {

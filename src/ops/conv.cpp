@@ -50,8 +50,10 @@ Tensor convolve(const TensorState& x, const TensorState& weight, const ConvOptio
       groups == 1 ? trace().resolve(ir::min(x.valid()[1], weight.valid()[1])) : group_inputs;
   const Expr outputs = groups == 1 ? trace().resolve(weight.valid()[0]) : group_outputs;
 
-  const std::vector<Slide> slides = slides_of({weight.shape.begin() + 2, weight.shape.end()}, options.stride, options.dilation, options.padding);
-  return sums_of({widened_operand(x), widened_operand(weight), slides, groups, inputs, outputs, dtype});
+  const std::vector<Slide> slides = slides_of({weight.shape.begin() + 2, weight.shape.end()},
+                                              options.stride, options.dilation, options.padding);
+  return sums_of(
+      {widened_operand(x), widened_operand(weight), slides, groups, inputs, outputs, dtype});
 }
 
 }  // namespace

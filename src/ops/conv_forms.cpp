@@ -10,8 +10,8 @@ namespace tegula::ops {
 
 namespace {
 
-/// A stencil is unrolled, so this bounds the time that it takes to build. With one output to a group
-/// it may be longer, since a product would then use each element of a window only once.
+/// A stencil is unrolled, so this bounds the time that it takes to build. With one output to a
+/// group it may be longer, since a product would then use each element of a window only once.
 constexpr int64_t kMostStencilTerms = 128;
 /// A core cannot look far enough ahead to overlap longer ones, so their terms take turns at two.
 constexpr int64_t kLongestChain = 16;
@@ -30,7 +30,8 @@ std::vector<int> with_last(int dim, int rank) {
 
 /// Whether what `value` is made from is contiguous where `dim` of `map`'s domain steps.
 bool runs_along(Value value, const IndexMap& map, int dim) {
-  if (value->op == ir::Op::Reindex) return runs_along(value->operands[0], compose(map, value->map), dim);
+  if (value->op == ir::Op::Reindex)
+    return runs_along(value->operands[0], compose(map, value->map), dim);
   if (value->op == ir::Op::Elementwise) {
     const auto is_whole = [](Value operand) {
       return operand->op != ir::Op::Constant && operand->op != ir::Op::Mask &&
@@ -40,16 +41,21 @@ bool runs_along(Value value, const IndexMap& map, int dim) {
     return source != value->operands.end() && runs_along(*source, map, dim);
   }
   const Expr offset = value->op == ir::Op::Load
-                          ? ir::dot(compose(map, value->map).index, builder().program().buffers[value->buffer].strides)
+                          ? ir::dot(compose(map, value->map).index,
+                                    builder().program().buffers[value->buffer].strides)
                           : ir::flatten_index(map.index, value->shape);
   return slope(offset, axes_of(map.domain)[dim]) == 1;
 }
 
-bool lies_channels_last(Value value) { return runs_along(value, IndexMap::identity(value->shape), 1); }
+bool lies_channels_last(Value value) {
+  return runs_along(value, IndexMap::identity(value->shape), 1);
+}
 
 /// Whether it is read from memory as it is.
 bool is_in_memory(Value value) {
-  return value->op == ir::Op::Load ? value->operands.empty() : value->op == ir::Op::Reindex && is_in_memory(value->operands[0]);
+  return value->op == ir::Op::Load
+             ? value->operands.empty()
+             : value->op == ir::Op::Reindex && is_in_memory(value->operands[0]);
 }
 
 /// `x` in memory, with the elements along `dim` side by side.
@@ -69,31 +75,40 @@ Value permuted(Value value, const std::vector<int>& order) {
 
 /// The leading box `part` of `value`, as `shape`.
 Value part_as(Value value, const Shape& part, const Shape& shape) {
-  return builder().reindex(value, compose(IndexMap::reshape(shape, part), IndexMap::identity(part)));
+  return builder().reindex(value,
+                           compose(IndexMap::reshape(shape, part), IndexMap::identity(part)));
 }
 
 class Convolver {
  public:
-  explicit Convolver(Convolution convolution) : c_(std::move(convolution)), batch_(c_.x.valid()[0]) {
+  explicit Convolver(Convolution convolution)
+      : c_(std::move(convolution)), batch_(c_.x.valid()[0]) {
     for (const Slide& slide : c_.slides) window_.push_back(slide.size);
     depth_ = c_.inputs * ir::element_count(window_);
   }
 
   Tensor run() {
-    const Value sums = is_stencil() ? as_stencil() : suits_pixel_rows() ? with_pixels_as_rows() : with_pixels_as_columns();
+    const Value sums = is_stencil()         ? as_stencil()
+                       : suits_pixel_rows() ? with_pixels_as_rows()
+                                            : with_pixels_as_columns();
     return make_tensor(sums, joined({c_.x.shape[0], c_.weight.shape[0]}, places_.shape));
   }
 
  private:
-  static bool is_at_most(const Expr& size, int64_t most) { return size.constant().value_or(INT64_MAX) <= most; }
+  static bool is_at_most(const Expr& size, int64_t most) {
+    return size.constant().value_or(INT64_MAX) <= most;
+  }
 
   static bool is_few(const Expr& channels) { return is_at_most(channels, kFewestChannelsLast - 1); }
 
-  bool may_store() const { return !trace().scope()->in_kernel && is_wholly_valid(c_.x) && is_wholly_valid(c_.weight); }
+  bool may_store() const {
+    return !trace().scope()->in_kernel && is_wholly_valid(c_.x) && is_wholly_valid(c_.weight);
+  }
 
   bool is_stencil() const {
     const bool suits_product = c_.groups == 1 && !is_at_most(c_.outputs, kMostStencilOutputs);
-    return is_few(c_.outputs) && !suits_product && is_at_most(depth_, kMostStencilTerms * (c_.outputs == 1 ? 3 : 1)) && depth_ != 0;
+    return is_few(c_.outputs) && !suits_product &&
+           is_at_most(depth_, kMostStencilTerms * (c_.outputs == 1 ? 3 : 1)) && depth_ != 0;
   }
 
   bool suits_pixel_rows() const {
@@ -101,10 +116,13 @@ class Convolver {
     // Turning the images about would take longer than their products.
     if ((is_few(c_.outputs) || is_few(c_.inputs)) && !lies_channels_last(read(c_.x))) return false;
     // The taps along the last dim are then one run.
-    if (is_few(c_.inputs)) return c_.groups == 1 && c_.slides.back().dilation == 1 && !is_at_most(c_.inputs * window_.back(), 7);
+    if (is_few(c_.inputs))
+      return c_.groups == 1 && c_.slides.back().dilation == 1 &&
+             !is_at_most(c_.inputs * window_.back(), 7);
     // Otherwise the images are the right operand as they lie.
     const auto moves = [](const Slide& slide) {
-      return slide.size != 1 || slide.stride != 1 || slide.padding.before + slide.padding.after != 0;
+      return slide.size != 1 || slide.stride != 1 ||
+             slide.padding.before + slide.padding.after != 0;
     };
     return std::ranges::any_of(c_.slides, moves) || lies_channels_last(read(c_.x));
   }
@@ -120,8 +138,10 @@ class Convolver {
   /// [groups, outputs, depth]. Both products take the channels innermost in the depth, so that the
   /// order of a sum does not depend on the layout.
   Value filters() {
-    const Value all = read(may_store() && depth_ != c_.inputs ? stored_along(c_.weight, 1) : c_.weight);
-    return part_as(permuted(all, with_last(1, c_.weight.rank())), joined(joined({c_.outputs * c_.groups}, window_), {c_.inputs}),
+    const Value all =
+        read(may_store() && depth_ != c_.inputs ? stored_along(c_.weight, 1) : c_.weight);
+    return part_as(permuted(all, with_last(1, c_.weight.rank())),
+                   joined(joined({c_.outputs * c_.groups}, window_), {c_.inputs}),
                    {c_.groups, c_.outputs, depth_});
   }
 
@@ -129,22 +149,30 @@ class Convolver {
   Value rows_of(Value elements, bool joins_images) {
     const Shape& places = places_.valid;
     const Shape pixels = joins_images ? joined({batch_}, places) : places;
-    IndexMap map = IndexMap::identity(joined(joins_images ? Shape() : Shape{batch_}, {c_.groups, ir::element_count(pixels), depth_}));
+    IndexMap map = IndexMap::identity(joined(joins_images ? Shape() : Shape{batch_},
+                                             {c_.groups, ir::element_count(pixels), depth_}));
     const Expr group = map.index.rbegin()[2];
-    const Shape pixel = joined({map.index.begin(), map.index.end() - 3}, ir::unflatten_index(map.index.rbegin()[1], pixels));
+    const Shape pixel = joined({map.index.begin(), map.index.end() - 3},
+                               ir::unflatten_index(map.index.rbegin()[1], pixels));
     const Shape term = ir::unflatten_index(map.index.back(), joined(window_, {c_.inputs}));
-    map.index = joined(joined({pixel[0], group * c_.inputs + term.back()}, {term.begin(), term.end() - 1}), {pixel.begin() + 1, pixel.end()});
+    map.index =
+        joined(joined({pixel[0], group * c_.inputs + term.back()}, {term.begin(), term.end() - 1}),
+               {pixel.begin() + 1, pixel.end()});
     return builder().reindex(elements, map);
   }
 
   /// Each output is a chain of multiply-adds. The taps step fastest
   /// along the first dim, so that neighbouring rows need an element at nearly the same time.
   Value as_stencil() {
-    const auto wide = [&](const TensorState& x) { return make_tensor(builder().cast(read(x), c_.sum_dtype), x.shape).state(); };
+    const auto wide = [&](const TensorState& x) {
+      return make_tensor(builder().cast(read(x), c_.sum_dtype), x.shape).state();
+    };
     const Value elements = windows(wide(c_.x));
     const Shape shape = result_shape();
     const std::vector<Expr> axes = axes_of(shape);
-    const Value weights = read(may_store() && lies_channels_last(read(c_.x)) ? stored_along(wide(c_.weight), 0) : wide(c_.weight));
+    const Value weights =
+        read(may_store() && lies_channels_last(read(c_.x)) ? stored_along(wide(c_.weight), 0)
+                                                           : wide(c_.weight));
     std::vector<Formula> chains;
     const int64_t chain_count = depth_.constant_term() > kLongestChain ? 2 : 1;
     for (int64_t term = 0; term < depth_.constant_term(); ++term) {
@@ -152,9 +180,12 @@ class Convolver {
       const Expr input = term / taps;
       Shape tap = ir::unflatten_index(term % taps, {window_.rbegin(), window_.rend()});
       std::ranges::reverse(tap);
-      const Shape place = joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs) * c_.inputs + input}, tap), {axes.begin() + 2, axes.end()});
+      const Shape place =
+          joined(joined({axes[0], ir::floor_div(axes[1], c_.outputs) * c_.inputs + input}, tap),
+                 {axes.begin() + 2, axes.end()});
       const Formula element = formula(builder().reindex(elements, {shape, place}));
-      const Formula factor = formula(builder().reindex(weights, {shape, joined({axes[1], input}, tap)}));
+      const Formula factor =
+          formula(builder().reindex(weights, {shape, joined({axes[1], input}, tap)}));
       if (term < chain_count) {
         chains.push_back(element * factor);
       } else {
@@ -165,15 +196,17 @@ class Convolver {
     return (chain_count == 1 ? chains[0] : chains[0] + chains[1]).value();
   }
 
-  /// Makes the padding part of the images, so that nothing breaks a run of taps, and adds channels of
-  /// zeros until those of a pixel are whole words.
+  /// Makes the padding part of the images, so that nothing breaks a run of taps, and adds channels
+  /// of zeros until those of a pixel are whole words.
   void pad_in_memory() {
     const int64_t per_word = std::max(4 / itemsize(c_.x.dtype), 1);
     c_.inputs = ir::ceil_div(c_.inputs, per_word) * per_word;
     depth_ = c_.inputs * ir::element_count(window_);
     const auto padded = [&](const TensorState& x, Shape shape, const Shape& offsets) {
       shape[1] = c_.inputs;
-      return make_tensor(extend(read(x), shape, builder().constant(x.dtype, shape, 0), offsets), shape).state();
+      return make_tensor(extend(read(x), shape, builder().constant(x.dtype, shape, 0), offsets),
+                         shape)
+          .state();
     };
     Shape shape = c_.x.shape;
     Shape offsets(2);
@@ -185,7 +218,8 @@ class Convolver {
     c_.weight = padded(c_.weight, c_.weight.shape, {});
   }
 
-  /// One product for each group: [pixels, depth] by [depth, outputs]. A row is a few long runs of memory.
+  /// One product for each group: [pixels, depth] by [depth, outputs]. A row is a few long runs of
+  /// memory.
   Value with_pixels_as_rows() {
     if (is_few(c_.inputs)) {
       windows(c_.x);  // An error must show the images as they came.
@@ -195,12 +229,15 @@ class Convolver {
     const Shape& places = places_.valid;
     const Expr pixels = batch_ * ir::element_count(places);
 
-    const Value sums = builder().matmul(left, permuted(filters(), {0, 2, 1}),
-                                        builder().constant(c_.sum_dtype, {c_.groups, pixels, c_.outputs}, 0), false);
+    const Value sums = builder().matmul(
+        left, permuted(filters(), {0, 2, 1}),
+        builder().constant(c_.sum_dtype, {c_.groups, pixels, c_.outputs}, 0), false);
     IndexMap back = IndexMap::identity(result_shape());
     const Expr channel = back.index[1];
     back.index.erase(back.index.begin() + 1);
-    back.index = {ir::floor_div(channel, c_.outputs), ir::flatten_index(back.index, joined({batch_}, places)), ir::mod(channel, c_.outputs)};
+    back.index = {ir::floor_div(channel, c_.outputs),
+                  ir::flatten_index(back.index, joined({batch_}, places)),
+                  ir::mod(channel, c_.outputs)};
     return builder().reindex(sums, back);
   }
 
@@ -210,8 +247,9 @@ class Convolver {
     const Expr pixels = columns->shape.back();
     IndexMap for_each_image = IndexMap::identity({batch_, c_.groups, c_.outputs, depth_});
     for_each_image.index.erase(for_each_image.index.begin());
-    const Value sums = builder().matmul(builder().reindex(filters(), for_each_image), columns,
-                                        builder().constant(c_.sum_dtype, {batch_, c_.groups, c_.outputs, pixels}, 0), false);
+    const Value sums = builder().matmul(
+        builder().reindex(filters(), for_each_image), columns,
+        builder().constant(c_.sum_dtype, {batch_, c_.groups, c_.outputs, pixels}, 0), false);
     return reshaped(sums, result_shape());
   }
 

@@ -14,7 +14,9 @@ Tensor function(std::string_view op, In x, Primitive primitive) {
 }
 
 Tensor function(std::string_view op, In x, Precision precision, Primitive high, Primitive fast) {
-  return elementwise(op, {x}, Takes::AsFloats, [&](Operands v) { return v[0].apply(is_fast(v[0], precision) ? fast : high); });
+  return elementwise(op, {x}, Takes::AsFloats, [&](Operands v) {
+    return v[0].apply(is_fast(v[0], precision) ? fast : high);
+  });
 }
 
 Tensor to_whole_number(std::string_view op, In x, Primitive primitive) {
@@ -26,7 +28,8 @@ Tensor to_whole_number(std::string_view op, In x, Primitive primitive) {
 }  // namespace
 
 Tensor exp(In x, Precision precision) {
-  return elementwise("exp", {x}, Takes::AsFloats, [&](Operands v) { return exponential(v[0], precision); });
+  return elementwise("exp", {x}, Takes::AsFloats,
+                     [&](Operands v) { return exponential(v[0], precision); });
 }
 
 Tensor exp2(In x, Precision precision) {
@@ -63,8 +66,10 @@ Tensor reciprocal(In x, Precision precision) {
 }
 
 Tensor rsqrt(In x, Precision precision) {
-  return elementwise("rsqrt", {x}, Takes::AsFloats,
-                     [&](Operands v) { return is_fast(v[0], precision) ? v[0].apply(Primitive::FastRsqrt) : v[0].like(1) / v[0].apply(Primitive::Sqrt); });
+  return elementwise("rsqrt", {x}, Takes::AsFloats, [&](Operands v) {
+    return is_fast(v[0], precision) ? v[0].apply(Primitive::FastRsqrt)
+                                    : v[0].like(1) / v[0].apply(Primitive::Sqrt);
+  });
 }
 
 Tensor sigmoid(In x, Precision precision) {

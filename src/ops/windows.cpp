@@ -3,7 +3,9 @@
 namespace tegula::ops {
 
 Expr Slide::places(const Expr& extent) const {
-  return ir::floor_div(extent + padding.before + padding.after - dilation * (size - 1) - 1, stride) + 1;
+  return ir::floor_div(extent + padding.before + padding.after - dilation * (size - 1) - 1,
+                       stride) +
+         1;
 }
 
 int64_t within(int64_t value, int64_t least, std::string_view name) {

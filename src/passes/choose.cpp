@@ -36,9 +36,10 @@ class Chooser {
   }
 
   KernelNote note_for(const Node& kernel) {
-    KernelNote note = kernel.op == Op::Group
-                          ? *kernel.note
-                          : KernelNote{"it is a parallel loop", {ample_}, {}, target_.written(kernel, target_)};
+    KernelNote note =
+        kernel.op == Op::Group
+            ? *kernel.note
+            : KernelNote{"it is a parallel loop", {ample_}, {}, target_.written(kernel, target_)};
     const size_t number = note.choice = kernel_count_++;
     if (kernel.op == Op::Parallel) return note;
     const std::vector<Candidate> ranking = rank(kernel);
@@ -118,7 +119,8 @@ class Chooser {
   /// Their blocks are formulas of the run-time sizes, which the target lists with the best first.
   std::vector<Candidate> product_candidates(const KernelFacts& facts) {
     std::vector<Candidate> candidates;
-    for (Schedule& schedule : target_.candidates(facts, target_)) candidates.push_back({std::move(schedule)});
+    for (Schedule& schedule : target_.candidates(facts, target_))
+      candidates.push_back({std::move(schedule)});
     if (target_.seed) std::ranges::shuffle(candidates, model_.random());
     return candidates;
   }

@@ -104,11 +104,13 @@ std::optional<int> main_direction(const Program& program, std::span<const Access
       ->first;
 }
 
-std::optional<size_t> heaviest_of(const Program& program, std::span<const Access> accesses, const Sizes& sizes) {
+std::optional<size_t> heaviest_of(const Program& program, std::span<const Access> accesses,
+                                  const Sizes& sizes) {
   std::optional<size_t> heaviest;
   double most = 0;
   for (size_t k = 0; k < accesses.size(); ++k) {
-    const double bytes = bytes_reached(program, accesses[k], strides_of(program, accesses[k], sizes), sizes);
+    const double bytes =
+        bytes_reached(program, accesses[k], strides_of(program, accesses[k], sizes), sizes);
     if (bytes > most) heaviest = k, most = bytes;
   }
   return heaviest;
@@ -177,7 +179,8 @@ bool is_column_major(const Program& program, Value matrices) {
   const std::vector<Access> reads = reads_behind(matrices);
   const std::optional<size_t> heaviest = heaviest_of(program, reads, Sizes());
   // Several elements may come from each of its own, as packed ones do.
-  const std::vector<Stride> strides = heaviest ? strides_of(program, reads[*heaviest], Sizes()) : std::vector<Stride>();
+  const std::vector<Stride> strides =
+      heaviest ? strides_of(program, reads[*heaviest], Sizes()) : std::vector<Stride>();
   if (heaviest && strides[rows].is_packed()) return true;
   return main_direction(program, reads, Sizes()) == rows;
 }

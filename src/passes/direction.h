@@ -47,7 +47,8 @@ std::optional<int> main_direction(const ir::Program& program, std::span<const Ac
                                   const ir::Sizes& sizes);
 
 /// The place of the one that reaches the most bytes; of equals, the first.
-std::optional<size_t> heaviest_of(const ir::Program& program, std::span<const Access> accesses, const ir::Sizes& sizes);
+std::optional<size_t> heaviest_of(const ir::Program& program, std::span<const Access> accesses,
+                                  const ir::Sizes& sizes);
 
 /// The dims from the widest apart in memory to the nearest. Those without a stride keep their
 /// places.

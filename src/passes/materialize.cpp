@@ -49,14 +49,18 @@ bool is_plain_matrix(const Expr& offset, const Shape& shape) {
 
 /// The order of the dims in which `map` is a reshape of `source`, if that is not their own.
 std::vector<int> order_as_reshape(const IndexMap& map, const Shape& source) {
-  if (map.is_reshape || !map.conditions.empty() || element_count(map.domain) != element_count(source)) return {};
+  if (map.is_reshape || !map.conditions.empty() ||
+      element_count(map.domain) != element_count(source))
+    return {};
   const Expr position = flatten_index(map.index, source);
   const std::vector<Expr> axes = axes_of(map.domain);
   std::vector<int> left(axes.size());
   std::iota(left.begin(), left.end(), 0);
   std::vector<int> order;
   for (Expr step = 1, found = 0; !left.empty();) {
-    const auto next = std::ranges::find_if(left, [&](int dim) { return axes[dim].is_constant() || slope(position, axes[dim]) == step; });
+    const auto next = std::ranges::find_if(left, [&](int dim) {
+      return axes[dim].is_constant() || slope(position, axes[dim]) == step;
+    });
     if (next == left.end()) return {};
     found = found + axes[*next] * step;
     step = step * map.domain[*next];
@@ -74,13 +78,15 @@ struct Form {
 
   /// From that shape into the value's.
   IndexMap map_into(const Shape& own) const {
-    if (order.empty()) return *shape == own ? IndexMap::identity(own) : IndexMap::reshape(*shape, own);
+    if (order.empty())
+      return *shape == own ? IndexMap::identity(own) : IndexMap::reshape(*shape, own);
     const IndexMap permutation = IndexMap::permutation(own, order);
     return compose(IndexMap::reshape(*shape, permutation.domain), permutation);
   }
 
   IndexMap map_from(const Shape& own) const {
-    if (order.empty()) return *shape == own ? IndexMap::identity(own) : IndexMap::reshape(own, *shape);
+    if (order.empty())
+      return *shape == own ? IndexMap::identity(own) : IndexMap::reshape(own, *shape);
     IndexMap map = IndexMap::identity(own);
     Shape index, sizes;
     for (const int dim : order) index.push_back(map.index[dim]), sizes.push_back(own[dim]);
@@ -223,7 +229,8 @@ class Materializer {
     if (node.op != Op::Elementwise || !facts.repeated) return false;
     // Each term of a stencil would compute it anew, unlike the parts of a `split`.
     if (facts.shifts > 2 && exceeds((facts.cost - 1.0) * (facts.shifts - 1), prices.shared) &&
-        !proves_nonnegative(2 * element_count(node.shape) - facts.shifted_elements)) return true;
+        !proves_nonnegative(2 * element_count(node.shape) - facts.shifted_elements))
+      return true;
     // Neither costs a kernel. The first ends a residual stream, which would otherwise be summed
     // anew from all its terms; the second spares each tile of a product the norm before it.
     if (facts.replaces_product || (facts.feeds_product && facts.newest_reduction >= 0)) return true;
@@ -255,14 +262,17 @@ class Materializer {
       if (node.op == Op::Bind || node.op == Op::Print) from.natural = {&operand->shape};
       const bool is_product = operand->op == Op::Matmul && storage_.kind == Buffer::Kind::Temporary;
       // A convolution's result is its product, turned about.
-      const std::vector<int> order = is_product && node.op == Op::Reindex ? order_as_reshape(node.map, operand->shape) : std::vector<int>();
+      const std::vector<int> order = is_product && node.op == Op::Reindex
+                                         ? order_as_reshape(node.map, operand->shape)
+                                         : std::vector<int>();
       if (from.newest_reduction > facts.newest_reduction) {
         facts.newest_reduction = from.newest_reduction;
-        if (node.op == Op::Elementwise || (node.map.is_reshape && from.natural.order.empty())) facts.natural = from.natural;
+        if (node.op == Op::Elementwise || (node.map.is_reshape && from.natural.order.empty()))
+          facts.natural = from.natural;
         if (!order.empty()) facts.natural = {&operand->shape, order};
       }
-      const bool is_pointwise =
-          node.op == Op::Elementwise || (node.op == Op::Reindex && node.map.is_reshape) || !order.empty();
+      const bool is_pointwise = node.op == Op::Elementwise ||
+                                (node.op == Op::Reindex && node.map.is_reshape) || !order.empty();
       facts.replaces_product |=
           is_pointwise && !from.repeated && (is_product || (from.replaces_product && !from.stored));
       facts.decodes_bytes |= from.stored ? is_narrow(*operand) : from.decodes_bytes;
@@ -297,7 +307,9 @@ class Materializer {
 
   /// Statements run in the shape that their reduction was broadcast in, whatever reshapes follow:
   /// there, rows are plain dims, so fuse can match them with the reduction's.
-  Value in_form(Value value, const Form& form) { return builder_.reindex(value, form.map_into(value->shape)); }
+  Value in_form(Value value, const Form& form) {
+    return builder_.reindex(value, form.map_into(value->shape));
+  }
 
   Value spill(Value value, const Form& form) {
     const Shape& shape = *form.shape;
@@ -305,7 +317,8 @@ class Materializer {
     const int buffer = builder_.program().add_buffer(storage_.kind, value->dtype,
                                                      is_local ? capacity_of(shape) : shape);
     builder_.store(buffer, IndexMap::identity(shape), in_form(value, form));
-    return builder_.reindex(builder_.load(buffer, IndexMap::identity(shape)), form.map_from(value->shape));
+    return builder_.reindex(builder_.load(buffer, IndexMap::identity(shape)),
+                            form.map_from(value->shape));
   }
 
   /// That of the value, unless the store would then have to transpose.
@@ -313,7 +326,9 @@ class Materializer {
     if (store.rivals == Rivals::InOrder) return {&store.shape};
     if (natural.order.empty()) return natural;
     const Access write{store.buffer, compose(natural.map_into(store.shape), store.map)};
-    const bool is_contiguous = store.indices().empty() && contiguous_dim(builder_.program(), write) == std::ssize(*natural.shape) - 1;
+    const bool is_contiguous =
+        store.indices().empty() &&
+        contiguous_dim(builder_.program(), write) == std::ssize(*natural.shape) - 1;
     return is_contiguous ? natural : Form{&store.shape};
   }
 

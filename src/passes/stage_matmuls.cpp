@@ -26,7 +26,8 @@ class Stager {
     for (size_t dim = batch_rank; dim < domain.size(); ++dim)
       capacity.push_back(capacity_of(domain[dim]));
     const Shape largest =
-        may_cut ? rules_.block(builder_.program(), capacity, first_matrix(0), first_matrix(1)) : capacity;
+        may_cut ? rules_.block(builder_.program(), capacity, first_matrix(0), first_matrix(1))
+                : capacity;
     for (size_t dim = 0; dim < domain.size(); ++dim) {
       const Expr block = dim < batch_rank ? 1 : largest[dim - batch_rank];
       const bool fits = dim < batch_rank ? domain[dim] == 1
@@ -40,7 +41,8 @@ class Stager {
     // Within its loops, the start is what `add_block` made of it.
     const Value before = !may_cut && start->is(Primitive::Select) ? start->operands[1] : start;
     if (before != start) resumes_if_ = before->map.conditions;
-    const bool is_in_place = before->op == Op::Load && before->buffer == store.buffer && before->map.index == store.map.index;
+    const bool is_in_place = before->op == Op::Load && before->buffer == store.buffer &&
+                             before->map.index == store.map.index;
     from_zero_ = is_zero(start) && (!blocks_.back() || rules_.resumes);
     builder_.set_origin(matmul_.origin);
     if (!from_zero_ && !is_in_place) builder_.store(store.buffer, store.map, start);
@@ -112,7 +114,8 @@ class Stager {
     if (so_far.conditions.empty()) {
       start = builder_.load(buffer, place);
     } else if (!from_zero_ || starts_.back() != 0) {
-      start = builder_.apply(Primitive::Select, {builder_.mask(so_far), builder_.load(buffer, so_far), start});
+      start = builder_.apply(Primitive::Select,
+                             {builder_.mask(so_far), builder_.load(buffer, so_far), start});
     }
     return builder_.store(buffer, place, builder_.matmul(a, b, start, matmul_.allows_tf32));
   }

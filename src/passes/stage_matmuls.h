@@ -15,7 +15,8 @@ namespace tegula::passes {
 struct MatmulRules {
   /// The largest [M, N, K] to multiply at once, given the most that these can be. An extent that is
   /// returned as it came is not cut. `a` and `b` are the first matrices of the batch.
-  std::function<ir::Shape(const ir::Program&, const ir::Shape& capacity, ir::Value a, ir::Value b)> block;
+  std::function<ir::Shape(const ir::Program&, const ir::Shape& capacity, ir::Value a, ir::Value b)>
+      block;
   /// Whether this value can be operand 0 or 1 as it is.
   std::function<bool(const ir::Program&, ir::Value source, int operand)> reads_in_place;
   /// May pad or transpose the row-major Local buffer that `source` is copied to otherwise.

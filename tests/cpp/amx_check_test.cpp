@@ -25,7 +25,8 @@ TEST(AmxCheck, DropsOnlyWhatDisagreesAndWarnsOfIt) {
   std::vector<std::string> warnings;
   const auto warn = [&](std::string_view feature) { warnings.emplace_back(feature); };
   EXPECT_EQ(checked_amx_features<simd::AmxModel>(all, warn), all);
-  EXPECT_EQ(checked_amx_features<MistakenAmx>(all, warn), (Features{"amx-tile", "amx-bf16", "amx-fp16"}));
+  EXPECT_EQ(checked_amx_features<MistakenAmx>(all, warn),
+            (Features{"amx-tile", "amx-bf16", "amx-fp16"}));
   EXPECT_EQ(warnings, std::vector<std::string>{"amx-int8"});
 }
 

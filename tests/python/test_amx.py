@@ -38,8 +38,16 @@ def instructions(plan, folder):
 CASES = {
     "bf16": (linear, ones(torch.bfloat16, (100, 256), (96, 256)), "tdpbf16ps"),
     "int8": (linear, ones(torch.int8, (100, 256), (96, 256)), "tdpbssd"),
-    "attention": (tg.jit(attention.attention), ones(torch.bfloat16, *[(1, 2, 200, 64)] * 3), "tdpbf16ps"),
-    "convolution": (tg.jit(lambda x, w: tg.conv(x, w, padding=1)), ones(torch.bfloat16, (2, 32, 9, 9), (48, 32, 3, 3)), "tdpbf16ps"),
+    "attention": (
+        tg.jit(attention.attention),
+        ones(torch.bfloat16, *[(1, 2, 200, 64)] * 3),
+        "tdpbf16ps",
+    ),
+    "convolution": (
+        tg.jit(lambda x, w: tg.conv(x, w, padding=1)),
+        ones(torch.bfloat16, (2, 32, 9, 9), (48, 32, 3, 3)),
+        "tdpbf16ps",
+    ),
 }
 
 
@@ -48,8 +56,21 @@ def test_a_named_xeon_gets_tile_instructions(name, tmp_path):
     function, arguments, product = CASES[name]
     assert sum("on AMX" in schedule for schedule in schedules(function, arguments)) == 1
     assert not any("AMX" in each for each in schedules(function, arguments, "cpu:zen4"))
-    found = set(re.findall(r"\b(?:tile|tdp|ldtile)\w+", instructions(function.compile(*arguments, target=XEON), tmp_path)))
-    assert found == {"ldtilecfg", "tilezero", "tileloadd", "tileloaddt1", product, "tilestored", "tilerelease"}
+    found = set(
+        re.findall(
+            r"\b(?:tile|tdp|ldtile)\w+",
+            instructions(function.compile(*arguments, target=XEON), tmp_path),
+        )
+    )
+    assert found == {
+        "ldtilecfg",
+        "tilezero",
+        "tileloadd",
+        "tileloaddt1",
+        product,
+        "tilestored",
+        "tilerelease",
+    }
 
 
 def test_f16_takes_a_processor_that_has_it(tmp_path):
@@ -83,7 +104,10 @@ def test_an_export_names_only_the_features_that_it_needs(tmp_path):
 
 def test_subnormal_bf16_counts_as_zero(monkeypatch):
     monkeypatch.setenv("TEGULA_ISA", "amx" if HAS_AMX else "amx-model")
-    x, weight = torch.full((32, 32), 2.0**-130).bfloat16(), torch.full((32, 32), 2.0**100).bfloat16()
+    x, weight = (
+        torch.full((32, 32), 2.0**-130).bfloat16(),
+        torch.full((32, 32), 2.0**100).bfloat16(),
+    )
     function = tg.jit(linear.__wrapped__)
     assert (function(x, weight) == 0).all()
     function.verify(x, weight)

@@ -15,13 +15,15 @@ class AmxModel {
   template <int To, bool Reused = true>
   void load(const void* p, int64_t pitch) {
     for (int row = 0; row < kAmxRows; ++row)
-      __builtin_memcpy(registers_[To].words[row], static_cast<const char*>(p) + row * pitch, kLineBytes);
+      __builtin_memcpy(registers_[To].words[row], static_cast<const char*>(p) + row * pitch,
+                       kLineBytes);
   }
 
   template <int From>
   void store(void* p, int64_t pitch) {
     for (int row = 0; row < kAmxRows; ++row)
-      __builtin_memcpy(static_cast<char*>(p) + row * pitch, registers_[From].words[row], kLineBytes);
+      __builtin_memcpy(static_cast<char*>(p) + row * pitch, registers_[From].words[row],
+                       kLineBytes);
   }
 
   template <class L, class R, int Sums, int Left, int Right>
@@ -47,7 +49,8 @@ class AmxModel {
   }
 
   // The even members and the odd ones each have a sum of their own, by fused multiply-adds.
-  [[gnu::noinline]] static void add_floats(bool is_half, Square& sums, const Square& left, const Square& right) {
+  [[gnu::noinline]] static void add_floats(bool is_half, Square& sums, const Square& left,
+                                           const Square& right) {
     double a[kAmxRows][2 * kAmxRows], b[kAmxRows][2 * kAmxRows];
     for (int row = 0; row < kAmxRows; ++row) {
       for (int member = 0; member < 2 * kAmxRows; ++member) {
@@ -70,7 +73,8 @@ class AmxModel {
   }
 
   template <class L, class R>
-  [[gnu::noinline]] static void add_integers(Square& sums, const Square& left, const Square& right) {
+  [[gnu::noinline]] static void add_integers(Square& sums, const Square& left,
+                                             const Square& right) {
     for (int m = 0; m < kAmxRows; ++m) {
       for (int k = 0; k < kAmxRows; ++k) {
         for (int shift = 0; shift < 32; shift += 8) {

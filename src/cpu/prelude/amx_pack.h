@@ -44,7 +44,8 @@ TEGULA_OUTLINE void transpose_words(const void* rows, int64_t pitch, Square& out
 #else
   Square turned;
   for (int64_t i = 0; i < kAmxRows; ++i) {
-    for (int64_t j = 0; j < kAmxRows; ++j) __builtin_memcpy(&turned.words[j][i], in + i * pitch + 4 * j, 4);
+    for (int64_t j = 0; j < kAmxRows; ++j)
+      __builtin_memcpy(&turned.words[j][i], in + i * pitch + 4 * j, 4);
   }
   out = turned;
 #endif
@@ -67,15 +68,16 @@ TEGULA_OUTLINE void interleave_words(const char* in, int64_t depth_step, Square&
 #else
     for (int64_t member = 0; member < kMembers; ++member, in += depth_step) {
       for (int64_t line = 0; line < kAmxRows; ++line)
-        __builtin_memcpy(reinterpret_cast<char*>(words + line) + member * Size, in + line * Size, Size);
+        __builtin_memcpy(reinterpret_cast<char*>(words + line) + member * Size, in + line * Size,
+                         Size);
     }
 #endif
   }
 }
 
 // Copies `rows` rows of `bytes` each, at most a line.
-TEGULA_OUTLINE void copy_short_rows(void* to, int64_t to_pitch, const void* from, int64_t from_pitch,
-                                    int64_t rows, int64_t bytes) {
+TEGULA_OUTLINE void copy_short_rows(void* to, int64_t to_pitch, const void* from,
+                                    int64_t from_pitch, int64_t rows, int64_t bytes) {
   for (int64_t i = 0; i < rows; ++i) {
     char* const out = static_cast<char*>(to) + i * to_pitch;
     const char* const in = static_cast<const char*>(from) + i * from_pitch;
@@ -112,7 +114,8 @@ TEGULA_OUTLINE void pack_amx_square(const Lines& lines, int64_t line, int64_t k,
     } else {
       for (int64_t i = 0; i < depth; ++i) {
         for (int64_t j = 0; j < count; ++j)
-          __builtin_memcpy(padded[i] + j * Size, in + i * lines.depth_step + j * lines.line_step, Size);
+          __builtin_memcpy(padded[i] + j * Size, in + i * lines.depth_step + j * lines.line_step,
+                           Size);
       }
     }
     interleave_words<Size>(padded[0], sizeof padded[0], out);
@@ -124,7 +127,8 @@ TEGULA_OUTLINE void pack_amx_square(const Lines& lines, int64_t line, int64_t k,
 template <int Size>
 TEGULA_OUTLINE void pack_amx_lines(const Lines& lines, int64_t first, int64_t count, bool is_right,
                                    Square* out) {
-  const int64_t steps = ceil_div(lines.depth * Size, kLineBytes), groups = ceil_div(count, kAmxRows);
+  const int64_t steps = ceil_div(lines.depth * Size, kLineBytes),
+                groups = ceil_div(count, kAmxRows);
   // In the order of their addresses.
   const bool by_lines = lines.depth_step == Size;
   for (int64_t outer = 0; outer < (by_lines ? groups : steps); ++outer) {

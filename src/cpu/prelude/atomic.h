@@ -54,10 +54,12 @@ TEGULA_OUTLINE void update_by_fours(T* p, Register<T> x) {
   for (int four = 0; four < kFours; ++four) {
     bool is_done = false;
     asm volatile("lock cmpxchg16b %1"
-                 : "=@ccz"(is_done), "+m"(reinterpret_cast<Four*>(p)[four]), "+a"(before[four].low), "+d"(before[four].high)
+                 : "=@ccz"(is_done), "+m"(reinterpret_cast<Four*>(p)[four]), "+a"(before[four].low),
+                   "+d"(before[four].high)
                  : "b"(after[four].low), "c"(after[four].high)
                  : "memory");
-    for (int lane = 4 * four; !is_done && lane < 4 * four + 4; ++lane) update_element<By>(p + lane, bits_of(x)[lane]);
+    for (int lane = 4 * four; !is_done && lane < 4 * four + 4; ++lane)
+      update_element<By>(p + lane, bits_of(x)[lane]);
   }
 }
 #endif

@@ -35,7 +35,8 @@ struct InPhases {
           round.vectors[even] = detail::pick<0, 2>(before.vectors[v], before.vectors[v + 1]);
           round.vectors[odd] = detail::pick<1, 2>(before.vectors[v], before.vectors[v + 1]);
         } else {
-          zip(before.vectors[even], before.vectors[odd], round.vectors + v, detail::IndicesOf<float>{});
+          zip(before.vectors[even], before.vectors[odd], round.vectors + v,
+              detail::IndicesOf<float>{});
         }
       }
     }
@@ -60,7 +61,8 @@ TEGULA_INLINE F32 look_up(Vector<E> code, F32 table) {
 template <class E>
 TEGULA_INLINE F32 look_up(Vector<E> code, F32 low, F32 high) {
   const auto index = (__m256i)code.v;
-  return {_mm256_blendv_ps(_mm256_permutevar8x32_ps(low.v, index), _mm256_permutevar8x32_ps(high.v, index),
+  return {_mm256_blendv_ps(_mm256_permutevar8x32_ps(low.v, index),
+                           _mm256_permutevar8x32_ps(high.v, index),
                            (__m256)_mm256_slli_epi32(index, 28))};
 }
 #endif
@@ -75,7 +77,8 @@ struct InPairs {
   template <bool Forward, int Count>
   TEGULA_INLINE static void shuffle(Round<Count>& round) {
 #pragma GCC unroll 4
-    for (F32& vector : round.vectors) vector = permuted<Forward>(vector, typename detail::CountTo<32>::Type{});
+    for (F32& vector : round.vectors)
+      vector = permuted<Forward>(vector, typename detail::CountTo<32>::Type{});
   }
 
  private:
@@ -102,9 +105,11 @@ TEGULA_INLINE F32 rounded_pairs(F32 first, F32 second) {
 // What the 32 codes in 16 bytes stand for, where `table` has the 16 weights twice over. Number i is
 // that of the nibble i % 8 * 4 + i / 8.
 TEGULA_INLINE F32 look_up_pairs(const void* codes, F32 table) {
-  const __m512i copies = _mm512_broadcast_i32x4(_mm_loadu_si128(static_cast<const __m128i*>(codes)));
+  const __m512i copies =
+      _mm512_broadcast_i32x4(_mm_loadu_si128(static_cast<const __m128i*>(codes)));
   const auto shifts = (__m512i)(detail::lane_numbers<uint32_t>() / 4 * 4);
-  return {(F32::Native)_mm512_permutexvar_epi16(_mm512_srlv_epi32(copies, shifts), (__m512i)table.v)};
+  return {
+      (F32::Native)_mm512_permutexvar_epi16(_mm512_srlv_epi32(copies, shifts), (__m512i)table.v)};
 }
 
 #endif

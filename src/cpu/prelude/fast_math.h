@@ -26,7 +26,8 @@ TEGULA_INLINE F32 fast_exp2(F32 x) {
   const F32 capped = select(lt(x, splat(-150.0f)), splat(-254.0f), smaller(splat(128.0f), x));
   const F32 whole = floor(capped);
   const U32 biased = as<uint32_t>(add(whole, splat(0x1.8p23f + 254))), half{biased.v >> 1};
-  return mul(mul(exp2_of_fraction(sub(capped, whole)), power_of_two(half)), power_of_two(sub(biased, half)));
+  return mul(mul(exp2_of_fraction(sub(capped, whole)), power_of_two(half)),
+             power_of_two(sub(biased, half)));
 #endif
 }
 
@@ -44,7 +45,8 @@ TEGULA_INLINE F32 fast_rsqrt(F32 x) {
   const F32 estimate = mul(F32{_mm256_rsqrt_ps(mul(x, mul(scale, scale)).v)}, scale);
 #endif
   const F32 error = multiply_add(neg(mul(x, estimate)), estimate, splat(1.0f));
-  return select(eq(error, error), multiply_add(mul(estimate, splat(0.5f)), error, estimate), estimate);
+  return select(eq(error, error), multiply_add(mul(estimate, splat(0.5f)), error, estimate),
+                estimate);
 #endif
 }
 

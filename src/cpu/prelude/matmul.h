@@ -13,8 +13,9 @@ namespace tegula::simd {
 
 namespace detail {
 
-// Measured on Zen 4, as is what follows. A piece is a panel of this depth, 16 KB with AVX-512. For a single strip it is half as deep:
-// with a transposed b that took 10% less time for one row, but 5% more for 16.
+// Measured on Zen 4, as is what follows. A piece is a panel of this depth, 16 KB with AVX-512. For
+// a single strip it is half as deep: with a transposed b that took 10% less time for one row, but
+// 5% more for 16.
 constexpr int kPieceWords = 64;
 
 // Any number of strips reads b in place if its rows are this near, since they then spread over the
@@ -46,7 +47,7 @@ TEGULA_INLINE void prepare_strip(const Routines<A, B, C>& routines, Tile<C>& til
   const int64_t in_band = routines.pack_band ? start % kBandRows : 0;
   if (routines.pack_band && in_band == 0) {
     routines.pack_band(first, routines.a.column_step, min(routines.rows - start, kBandRows), depth,
-                      reinterpret_cast<C*>(routines.scratch), pitch / sizeof(C));
+                       reinterpret_cast<C*>(routines.scratch), pitch / sizeof(C));
   }
   tile.run_words = tile.words;
   const C* words = nullptr;
@@ -79,9 +80,11 @@ TEGULA_OUTLINE void point_at_runs(const Routines<A, B, C>& routines, Tile<C>& ti
     if (i < tile.rows) routines.a.find_runs(routines.a.finder, start + i, starts);
     tile.corrections[i] = 0;
     for (int64_t run = 0, word = 0; word < tile.words; ++run, word += length) {
-      const C* const words = reinterpret_cast<const C*>(starts[run] ? static_cast<const void*>(starts[run]) : routines.scratch);
+      const C* const words = reinterpret_cast<const C*>(
+          starts[run] ? static_cast<const void*>(starts[run]) : routines.scratch);
       tile.a[run][i] = static_cast<const C*>(lane_address<C>(words, -word));
-      if constexpr (kFlipsB<A, B>) tile.corrections[i] += flip_correction<A>(words, min(length, tile.words - word));
+      if constexpr (kFlipsB<A, B>)
+        tile.corrections[i] += flip_correction<A>(words, min(length, tile.words - word));
     }
   }
 }
@@ -114,15 +117,19 @@ TEGULA_INLINE void multiply_strip(const Routines<A, B, C>& routines, Tile<C>& ti
 
 // Takes b a piece at a time: packs it if need be, and passes every strip of a over it.
 template <class A, class B, class C>
-TEGULA_OUTLINE void multiply_pieces(const Routines<A, B, C>& routines, int64_t columns, int64_t depth,
-                                    const Matrix<B>& b, C* c, bool accumulates, const B* next_b) {
+TEGULA_OUTLINE void multiply_pieces(const Routines<A, B, C>& routines, int64_t columns,
+                                    int64_t depth, const Matrix<B>& b, C* c, bool accumulates,
+                                    const B* next_b) {
   constexpr int kSize = Vector<C>::kSize, kWidth = kPanelWidth<C>;
   const int64_t rows = routines.rows, words = ceil_div(depth, kGroup<B>);
-  const bool in_small_pieces = rows <= kFewRows && !routines.reads_b_in_place && !routines.a.find_runs;
+  const bool in_small_pieces =
+      rows <= kFewRows && !routines.reads_b_in_place && !routines.a.find_runs;
   const int64_t piece_words = rows <= kTileRows ? kPieceWords / 2 : kPieceWords;
   const int64_t piece_depth = in_small_pieces ? piece_words * kGroup<B> : depth;
   // The strip or band of a comes first in the scratch memory.
-  C* packed = reinterpret_cast<C*>(routines.scratch + (routines.pack_band ? kBandRows : kTileRows + 1) * pitch_bytes<int64_t>(words * sizeof(C)));
+  C* packed =
+      reinterpret_cast<C*>(routines.scratch + (routines.pack_band ? kBandRows : kTileRows + 1) *
+                                                  pitch_bytes<int64_t>(words * sizeof(C)));
 
   Tile<C> tile;
   if (next_b) {
@@ -153,7 +160,8 @@ TEGULA_OUTLINE void multiply_pieces(const Routines<A, B, C>& routines, int64_t c
       for (int64_t i = 0; i < rows; i += kTileRows) {
         tile.rows = min(rows - i, kTileRows);
         const A* strip = routines.a.data + (i * routines.a.row_step + k * routines.a.column_step);
-        routines.point_at_runs ? routines.point_at_runs(routines, tile, i) : prepare_strip(routines, tile, strip, i, height);
+        routines.point_at_runs ? routines.point_at_runs(routines, tile, i)
+                               : prepare_strip(routines, tile, strip, i, height);
         // Corrections read a whole strip before any arithmetic can hide the wait: 5% of 1536^3.
         Prefetcher next_strip;
         if (kFlipsB<A, B> && rows > kFewRows && !routines.a.find_runs) {
@@ -173,16 +181,17 @@ TEGULA_INLINE void choose_packing(Routines<A, B, C>& routines, int64_t columns, 
   constexpr bool kFlips = kFlipsB<A, B>;
   const bool rows_are_near = __builtin_llabs(b.row_step) * sizeof(B) <= kNearRowBytes;
   routines.reads_b_in_place = __is_same(B, C) && b.column_step == 1 &&
-                             (b.block_width > 0 || rows_are_near || routines.rows <= kFewRows);
+                              (b.block_width > 0 || rows_are_near || routines.rows <= kFewRows);
   if (!routines.reads_b_in_place || columns % Vector<C>::kSize != 0) {
     // Either step, if it is a constant 1, rules out the other's function.
     routines.pack_b = b.column_step == 1 && b.row_step != 1   ? pack_rows<C, B, kFlips>
-                     : b.row_step == 1 && b.column_step != 1 ? pack_columns<C, B, kFlips>
-                                                             : pack_strided<C, B, kFlips>;
+                      : b.row_step == 1 && b.column_step != 1 ? pack_columns<C, B, kFlips>
+                                                              : pack_strided<C, B, kFlips>;
   }
   if (routines.a.row_step == 1 && routines.a.column_step != 1) {
     routines.pack_band = pack_transposed_rows<C, A>;
-  } else if (!kFillsWords<A> || routines.a.column_step != 1 || depth % kGroup<A> != 0 || routines.a.run_length % kGroup<A> != 0) {
+  } else if (!kFillsWords<A> || routines.a.column_step != 1 || depth % kGroup<A> != 0 ||
+             routines.a.run_length % kGroup<A> != 0) {
     routines.pack_a = pack_row<C, A>;
   } else if (routines.a.find_runs) {
     routines.point_at_runs = point_at_runs<A, B, C>;
@@ -196,11 +205,12 @@ TEGULA_INLINE void choose_tiles(Routines<A, B, C>& routines, int64_t columns) {
   const int64_t vectors = ceil_div(columns, Vector<C>::kSize);
   const int64_t last_vectors = vectors % kTileVectors, last_rows = routines.rows % kTileRows;
   if (vectors >= kTileVectors) {
-    if (routines.rows > 4) routines.whole_tile = multiply_tile<A, C, kFlips, kTileRows, kTileVectors>;
+    if (routines.rows > 4)
+      routines.whole_tile = multiply_tile<A, C, kFlips, kTileRows, kTileVectors>;
     routines.last_rows_tile = last_rows == 0 || last_rows > 4 ? routines.whole_tile
-                             : last_rows > 2 ? multiply_tile<A, C, kFlips, 4, kTileVectors>
-                             : last_rows > 1 ? multiply_tile<A, C, kFlips, 2, kTileVectors>
-                                             : multiply_tile<A, C, kFlips, 1, kTileVectors>;
+                              : last_rows > 2 ? multiply_tile<A, C, kFlips, 4, kTileVectors>
+                              : last_rows > 1 ? multiply_tile<A, C, kFlips, 2, kTileVectors>
+                                              : multiply_tile<A, C, kFlips, 1, kTileVectors>;
   }
   if (last_vectors >= 2) routines.two_vector_tile = multiply_tile<A, C, kFlips, kTileRows, 2>;
   if (last_vectors % 2 != 0) routines.one_vector_tile = multiply_tile<A, C, kFlips, kTileRows, 1>;

@@ -101,7 +101,8 @@ struct AmxProduct {
     const bool is_worth_copying = left.line_step % kConflictingBytes == 0 &&
                                   bytes * kAmxBlock <= kMostCopiedBytes &&
                                   right_lines >= kLeastLinesForCopy;
-    if (left.depth_step == kSize && bytes % kLineBytes == 0 && lines % kAmxRows == 0 && !is_worth_copying)
+    if (left.depth_step == kSize && bytes % kLineBytes == 0 && lines % kAmxRows == 0 &&
+        !is_worth_copying)
       return {left.at(first, 0), lines, left.line_step, kLineBytes, kAmxRows * left.line_step};
     auto* const squares = reinterpret_cast<Square*>(scratch);
     pack_amx_lines<kSize>(left, first, lines, false, squares);
@@ -153,7 +154,8 @@ TEGULA_OUTLINE void multiply_lines(const AmxProduct<L, R, Unit>& p) {
     for (int64_t i = 0; i < p.left.count; i += kAmxBlock) {
       const AmxStrip left = p.left_strip(i, count);
       for (int64_t j = 0; j < count; j += kAmxBlock) {
-        const AmxStrip right = p.packed_strip(packed + j / kAmxRows * p.steps(), min(count - j, kAmxBlock));
+        const AmxStrip right =
+            p.packed_strip(packed + j / kAmxRows * p.steps(), min(count - j, kAmxBlock));
         p.multiply_block(left, i, right, first + j);
       }
     }
@@ -169,8 +171,20 @@ TEGULA_INLINE void multiply_on(Unit& amx, const Product<A, B, C>& p, char* scrat
   using namespace detail;
   if (finish_if_empty(p)) return;
   constexpr int64_t kSize = sizeof(A), kDepth = kLineBytes / kSize;
-  const Lines rows{reinterpret_cast<const char*>(p.a.data), p.rows, p.depth, p.a.column_step * kSize, p.a.row_step * kSize, 0, 0};
-  const Lines columns{reinterpret_cast<const char*>(p.b.data), p.columns, p.depth, p.b.row_step * kSize, p.b.column_step * kSize, p.b.block_width, p.b.block_step * kSize};
+  const Lines rows{reinterpret_cast<const char*>(p.a.data),
+                   p.rows,
+                   p.depth,
+                   p.a.column_step * kSize,
+                   p.a.row_step * kSize,
+                   0,
+                   0};
+  const Lines columns{reinterpret_cast<const char*>(p.b.data),
+                      p.columns,
+                      p.depth,
+                      p.b.row_step * kSize,
+                      p.b.column_step * kSize,
+                      p.b.block_width,
+                      p.b.block_step * kSize};
   char* const c = reinterpret_cast<char*>(p.c);
   const int64_t c_pitch = p.c_row_step * int64_t{sizeof(C)};
   // Either way, most of what is not multiplying is transposing: b, or else a and the sums.
@@ -180,7 +194,8 @@ TEGULA_INLINE void multiply_on(Unit& amx, const Product<A, B, C>& p, char* scrat
       tall * (steps + wide * (p.accumulates ? 2 : 1)) < wide * steps) {
     multiply_lines<B, A, Unit>({amx, columns, rows, {}, c, c_pitch, true, p.accumulates, scratch});
   } else {
-    multiply_lines<A, B, Unit>({amx, rows, columns, p.a, c, c_pitch, false, p.accumulates, scratch});
+    multiply_lines<A, B, Unit>(
+        {amx, rows, columns, p.a, c, c_pitch, false, p.accumulates, scratch});
   }
 }
 

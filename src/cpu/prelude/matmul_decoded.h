@@ -20,7 +20,8 @@ TEGULA_INLINE Register<T> narrowed(F32 x) {
 
 // The rows of a, in the form and the order of the decoder's vectors.
 template <class D, class A>
-TEGULA_OUTLINE void pack_as_decoded(Matrix<A> a, int64_t rows, int64_t depth, char* out, int64_t pitch) {
+TEGULA_OUTLINE void pack_as_decoded(Matrix<A> a, int64_t rows, int64_t depth, char* out,
+                                    int64_t pitch) {
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t turn = 0; turn < depth / D::kRoundDepth; ++turn) {
       const A* in = element_address(a, i, turn * D::kRoundDepth);
@@ -34,7 +35,8 @@ TEGULA_OUTLINE void pack_as_decoded(Matrix<A> a, int64_t rows, int64_t depth, ch
 #pragma GCC unroll 16
       for (int64_t v = 0; v < D::kCount; ++v) {
         const A* const first = in + v * D::kVectorDepth;
-        round.vectors[v] = D::kIsPaired ? F32{read<F32::Native>(first)} : simd::convert<F32>(load(first));
+        round.vectors[v] =
+            D::kIsPaired ? F32{read<F32::Native>(first)} : simd::convert<F32>(load(first));
       }
       D::template shuffle<true>(round);
       __builtin_memcpy(out + i * pitch + turn * sizeof round, &round, sizeof round);
@@ -64,7 +66,8 @@ TEGULA_INLINE void stream_columns(const D& decoder, const Product<A, A, float>& 
           for (int i = 0; i < Rows; ++i) {
             const F32 a{read<F32::Native>(packed + min(i, p.rows - 1) * pitch + v * sizeof(F32))};
             F32& total = totals[i][n][v % kChains];
-            total = D::kIsPaired ? add_products<BFloat>(a, round.vectors[v], total) : multiply_add(a, round.vectors[v], total);
+            total = D::kIsPaired ? add_products<BFloat>(a, round.vectors[v], total)
+                                 : multiply_add(a, round.vectors[v], total);
           }
         }
       };
@@ -75,7 +78,8 @@ TEGULA_INLINE void stream_columns(const D& decoder, const Product<A, A, float>& 
 #pragma GCC unroll 16
   for (int place = 0; place < Rows * kColumns; ++place) {
     const F32* const chains = totals[place / kColumns][place % kColumns];
-    sums[place / kColumns][place % kColumns] = kChains == 1 ? chains[0] : add(chains[0], chains[kChains - 1]);
+    sums[place / kColumns][place % kColumns] =
+        kChains == 1 ? chains[0] : add(chains[0], chains[kChains - 1]);
   }
   for (int64_t n = 0; n < min(p.columns - first, kColumns); ++n) {
     if constexpr (D::kHasTail) {
@@ -83,9 +87,9 @@ TEGULA_INLINE void stream_columns(const D& decoder, const Product<A, A, float>& 
         const int64_t count = min(p.depth - k, kLanes);
         const F32 b = select(lanes_between(0, count), decoder.tail(first + n, k), F32{});
         for (int64_t i = 0; i < p.rows; ++i) {
-  const auto a = load_strided(element_address(p.a, i, k), p.a.column_step, 0, count);
-  sums[i][n] = multiply_add(simd::convert<F32>(a), b, sums[i][n]);
-  }
+          const auto a = load_strided(element_address(p.a, i, k), p.a.column_step, 0, count);
+          sums[i][n] = multiply_add(simd::convert<F32>(a), b, sums[i][n]);
+        }
       }
     }
     for (int64_t i = 0; i < p.rows; ++i) {
@@ -96,13 +100,16 @@ TEGULA_INLINE void stream_columns(const D& decoder, const Product<A, A, float>& 
 }
 
 template <int Rows, class D, class A>
-TEGULA_OUTLINE void stream_rows(const D decoder, const Product<A, A, float> p, const char* packed, int64_t pitch) {
+TEGULA_OUTLINE void stream_rows(const D decoder, const Product<A, A, float> p, const char* packed,
+                                int64_t pitch) {
   for (int64_t first = 0; first < p.columns; first += kDecodedColumns)
-    stream_columns<Rows>(decoder, p, first, packed, pitch, typename CountTo<kDecodedColumns>::Type{});
+    stream_columns<Rows>(decoder, p, first, packed, pitch,
+                         typename CountTo<kDecodedColumns>::Type{});
 }
 
 template <class D, class T>
-TEGULA_OUTLINE void write_columns(const D decoder, int64_t columns, int64_t depth, T* out, int64_t step) {
+TEGULA_OUTLINE void write_columns(const D decoder, int64_t columns, int64_t depth, T* out,
+                                  int64_t step) {
   const int64_t groups = depth / D::kGroupDepth;
   for (int64_t column = 0; column < columns; ++column) {
     T* to = out + column * step;
@@ -115,7 +122,8 @@ TEGULA_OUTLINE void write_columns(const D decoder, int64_t columns, int64_t dept
 #pragma GCC unroll 16
         for (int v = 0; v < D::kCount; ++v) {
           T* const first = to + int64_t{v} * D::kVectorDepth;
-          D::kIsPaired ? write(first, round.vectors[v].v) : store(first, narrowed<T>(round.vectors[v]));
+          D::kIsPaired ? write(first, round.vectors[v].v)
+                       : store(first, narrowed<T>(round.vectors[v]));
         }
       }
     }

@@ -1,6 +1,7 @@
 // Products of a few rows, as when a linear layer takes one token.
 //
-// Reading b is then all the work, so it is read once, in the order that it lies in, and never packed.
+// Reading b is then all the work, so it is read once, in the order that it lies in, and never
+// packed.
 #pragma once
 
 #include "matmul_pack.h"
@@ -107,7 +108,8 @@ TEGULA_INLINE void add_to_columns(int64_t rows, const C* a, const Vector<C>* b, 
                                   int64_t c_row_step, int64_t count) {
   constexpr int kSize = Vector<C>::kSize;
   for (int64_t i = 0; i < rows; ++i, a += kBandPitch, c += c_row_step) {
-    Vector<C> total = count == kSize ? Vector<C>{read<Native<C>>(c)} : gather_words<C>(c, 1, count, 0, 1);
+    Vector<C> total =
+        count == kSize ? Vector<C>{read<Native<C>>(c)} : gather_words<C>(c, 1, count, 0, 1);
 #pragma GCC unroll 8
     for (int word = 0; word < Words; ++word)
       total = add_products<A>(broadcast(a[word]), flip_if<kFlipsB<A, B>>(b[word]), total);
@@ -119,7 +121,8 @@ TEGULA_INLINE void add_to_columns(int64_t rows, const C* a, const Vector<C>* b, 
 // wait in the cache. This keeps the order of a float sum.
 template <class A, class B, class C>
 TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
-  constexpr int kSize = Vector<C>::kSize, kWords = kGroup<B> == 1 ? 8 : 4, kBand = kWords * kGroup<B>;
+  constexpr int kSize = Vector<C>::kSize, kWords = kGroup<B> == 1 ? 8 : 4,
+                kBand = kWords * kGroup<B>;
   const int64_t step = p.b.row_step;
   for (int64_t i = 0; !p.accumulates && i < p.rows; ++i)
     __builtin_memset(p.c + i * p.c_row_step, 0, p.columns * sizeof(C));
@@ -148,7 +151,8 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
       const int64_t count = min(p.columns - j, kSize);
       for (int64_t word = 0; word < words; ++word) {
         const int64_t first = word * kGroup<B>;
-        const Vector<C> right = gather_words<C>(band + first * step + j, 1, count, step, height - first);
+        const Vector<C> right =
+            gather_words<C>(band + first * step + j, 1, count, step, height - first);
         add_to_columns<1, A, B>(p.rows, left[0] + word, &right, p.c + j, p.c_row_step, count);
       }
     }
@@ -180,14 +184,17 @@ TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
     if (a.column_step != 1) {
       A* copy = reinterpret_cast<A*>(scratch);
       for (int64_t i = 0; i < p.rows; ++i) {
-        for (int64_t k = 0; k < done; ++k) write(copy + i * done + k, read<A>(element_address(a, i, k)));
+        for (int64_t k = 0; k < done; ++k)
+          write(copy + i * done + k, read<A>(element_address(a, i, k)));
       }
       a = {copy, done, 1};
     }
     if constexpr (Reorders || !kIsFloat<C>) {
-      multiply_by_dots(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c, p.c_row_step, p.accumulates);
+      multiply_by_dots(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c,
+                       p.c_row_step, p.accumulates);
     } else {
-      multiply_by_squares(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c, p.c_row_step, p.accumulates);
+      multiply_by_squares(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step,
+                          p.c, p.c_row_step, p.accumulates);
     }
   } else {
     return;

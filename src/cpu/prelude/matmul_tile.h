@@ -25,7 +25,8 @@ constexpr int kWordsPerTurn = 8;
 template <class C>
 struct Tile {
   int64_t rows, words, run_words;  // None is 0.
-  // For each run of the depth: where word 0 of each row would be. Those past `rows` repeat the last.
+  // For each run of the depth: where word 0 of each row would be. Those past `rows` repeat the
+  // last.
   const C* a[kMostRuns][kTileRows];
   int32_t corrections[kTileRows];  // Only if b is flipped.
   const C* b[kTileVectors];        // Each vector's first word.
@@ -55,7 +56,8 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
 #pragma GCC unroll 1
     for (int64_t i = 0; i < tile.rows; ++i) {
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors * kSize; j += kLineBytes / sizeof(C)) prefetch_soon(c, i * c_row_step + j);
+      for (int j = 0; j < Vectors * kSize; j += kLineBytes / sizeof(C))
+        prefetch_soon(c, i * c_row_step + j);
     }
   }
 

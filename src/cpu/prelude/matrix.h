@@ -25,7 +25,8 @@ struct Matrix {
 };
 
 // The matrix whose row i is made of the runs that `finder(i, starts)` points `starts` at, each of
-// `length` elements. A null one is zeros, and the last may be cut short. There are at most kMostRuns.
+// `length` elements. A null one is zeros, and the last may be cut short. There are at most
+// kMostRuns.
 template <class T, class Finder>
 TEGULA_INLINE Matrix<T> in_runs(int64_t length, const Finder& finder) {
   const auto call = [](const void* self, int64_t row, const T** starts) {

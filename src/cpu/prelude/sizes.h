@@ -62,8 +62,10 @@ Size amx_scratch_bytes(const Size& rows, const Size& columns, const Size& depth_
 
 // For `decode`: the rows of a in f32 where it `streams`, which is 0 or 1, and else all of b.
 template <class Size>
-Size decoded_scratch_bytes(const Size& streams, const Size& columns, const Size& depth, int element_bytes) {
-  return max(pitch_bytes<Size>(depth * 4) * kMostStreamedRows, (1 - streams) * columns * pitch_bytes<Size>(depth * element_bytes));
+Size decoded_scratch_bytes(const Size& streams, const Size& columns, const Size& depth,
+                           int element_bytes) {
+  return max(pitch_bytes<Size>(depth * 4) * kMostStreamedRows,
+             (1 - streams) * columns * pitch_bytes<Size>(depth * element_bytes));
 }
 
 }  // namespace tegula::simd

@@ -83,12 +83,13 @@ TEGULA_DEVICE float larger(float a, float b) {
   return result;
 }
 
-// The special function unit's own results, within 2 ULP or so. Without ".ftz" they cover subnormals.
-#define TEGULA_APPROXIMATE(name, instruction)              \
-  TEGULA_DEVICE float name(float x) {                      \
-    float result;                                          \
+// The special function unit's own results, within 2 ULP or so. Without ".ftz" they cover
+// subnormals.
+#define TEGULA_APPROXIMATE(name, instruction)            \
+  TEGULA_DEVICE float name(float x) {                    \
+    float result;                                        \
     asm(instruction " %0, %1;" : "=f"(result) : "f"(x)); \
-    return result;                                         \
+    return result;                                       \
   }
 TEGULA_APPROXIMATE(approximate_exp2, "ex2.approx.f32")
 TEGULA_APPROXIMATE(approximate_sqrt, "sqrt.approx.f32")

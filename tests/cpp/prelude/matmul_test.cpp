@@ -117,7 +117,8 @@ Matrix<T> matrix_of(Operand x) {
 template <class A>
 auto finder_of(Operand a, int64_t depth) {
   return [=](int64_t row, const A** starts) {
-    for (int64_t k = 0; k < depth; k += a.steps.block_width) *starts++ = reinterpret_cast<const A*>(a.at(row, k));
+    for (int64_t k = 0; k < depth; k += a.steps.block_width)
+      *starts++ = reinterpret_cast<const A*>(a.at(row, k));
   };
 }
 
@@ -132,8 +133,11 @@ Types types_of(const char* name) {
           [](int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
              bool accumulates, [[maybe_unused]] const void* next_b, char* scratch) {
             const auto finder = finder_of<A>(a, depth);
-            const Matrix<A> left = a.steps.block_width > 0 ? in_runs<A>(a.steps.block_width, finder) : matrix_of<A>(a);
-            Product<A, B, C> product{rows, columns, depth, left, matrix_of<B>(b), reinterpret_cast<C*>(c.data), c.steps.row, accumulates};
+            const Matrix<A> left =
+                a.steps.block_width > 0 ? in_runs<A>(a.steps.block_width, finder) : matrix_of<A>(a);
+            Product<A, B, C> product{rows,        columns,         depth,
+                                     left,        matrix_of<B>(b), reinterpret_cast<C*>(c.data),
+                                     c.steps.row, accumulates};
             if constexpr (IsOnAmx) {
               AmxModel amx;
               multiply_on(amx, product, scratch);
@@ -215,7 +219,9 @@ class Multiply : public ::testing::TestWithParam<Types> {
 
   void run(int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
            bool accumulates) {
-    const int64_t scratch_bytes = GetParam().is_on_amx ? amx_scratch_bytes(rows, columns, depth * a.element_bytes) : vector_scratch_bytes(columns, depth, c.element_bytes);
+    const int64_t scratch_bytes = GetParam().is_on_amx
+                                      ? amx_scratch_bytes(rows, columns, depth * a.element_bytes)
+                                      : vector_scratch_bytes(columns, depth, c.element_bytes);
     const void* wild = reinterpret_cast<const void*>(random_() % 2 ? random_() : 0);
     GetParam().multiply(rows, columns, depth, a, b, c, accumulates, wild,
                         memory(6).place(scratch_bytes, random_() % 4));
@@ -229,7 +235,8 @@ class Multiply : public ::testing::TestWithParam<Types> {
     const auto from = [](Operand x, int64_t i, int64_t j) {
       return Operand{x.at(i, j), x.steps, x.element_bytes};
     };
-    const auto is = cut(test.rows, 1), js = cut(test.columns, 1), ks = cut(test.depth, GetParam().is_on_amx ? kAmxBlock : 4);
+    const auto is = cut(test.rows, 1), js = cut(test.columns, 1),
+               ks = cut(test.depth, GetParam().is_on_amx ? kAmxBlock : 4);
     for (int part = 0; part < 8; ++part) {
       const int i = part / 4, j = part / 2 % 2, k = part % 2;
       run(is[i + 1] - is[i], js[j + 1] - js[j], ks[k + 1] - ks[k], from(a, is[i], ks[k]),
@@ -314,17 +321,18 @@ TEST_P(Multiply, FewRowsByManyColumnsAsALayerHas) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Multiply,
-                         ::testing::Values(types_of<float, float, float>("f32"),
-                                           types_of<double, double, double>("f64"),
-                                           types_of<Half, Half, float>("f16"),
-                                           types_of<BFloat, BFloat, float>("bf16"),
-                                           types_of<int8_t, int8_t, int32_t>("i8_i8"),
-                                           types_of<int8_t, uint8_t, int32_t>("i8_u8"),
-                                           types_of<uint8_t, int8_t, int32_t>("u8_i8"),
-                                           types_of<uint8_t, uint8_t, int32_t>("u8_u8"),
-types_of<BFloat, BFloat, float, true>("bf16_on_amx"), types_of<Half, Half, float, true>("f16_on_amx"), types_of<uint8_t, int8_t, int32_t, true>("u8_i8_on_amx")),
-                         [](const auto& instance) { return instance.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    , Multiply,
+    ::testing::Values(types_of<float, float, float>("f32"), types_of<double, double, double>("f64"),
+                      types_of<Half, Half, float>("f16"), types_of<BFloat, BFloat, float>("bf16"),
+                      types_of<int8_t, int8_t, int32_t>("i8_i8"),
+                      types_of<int8_t, uint8_t, int32_t>("i8_u8"),
+                      types_of<uint8_t, int8_t, int32_t>("u8_i8"),
+                      types_of<uint8_t, uint8_t, int32_t>("u8_u8"),
+                      types_of<BFloat, BFloat, float, true>("bf16_on_amx"),
+                      types_of<Half, Half, float, true>("f16_on_amx"),
+                      types_of<uint8_t, int8_t, int32_t, true>("u8_i8_on_amx")),
+    [](const auto& instance) { return instance.param.name; });
 
 }  // namespace
 }  // namespace tegula::simd::testing

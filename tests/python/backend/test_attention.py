@@ -75,7 +75,9 @@ def test_values_and_gradients(dtype, error, queries, keys, causal, mask_shape):
 @pytest.mark.parametrize("queries", [1, 300])
 def test_tiles_outside_a_window_are_never_read(unit, queries, monkeypatch):
     monkeypatch.setenv("TEGULA_ISA", unit)
-    dout, q, k, v = (torch.randn(1, *size, 40).bfloat16() for size in [(6, queries)] * 2 + [(2, 700)] * 2)
+    dout, q, k, v = (
+        torch.randn(1, *size, 40).bfloat16() for size in [(6, queries)] * 2 + [(2, 700)] * 2
+    )
     gap = torch.arange(700 - queries, 700)[:, None] - torch.arange(700)
     mask = torch.zeros(gap.shape).masked_fill((gap < 0) | (gap >= 100), -math.inf).bfloat16()
     expected = exact(dout, q, k, v, False, mask, None)

@@ -194,12 +194,13 @@ def test_a_depthwise_convolution_is_fused():
     def function(x, weight):
         return functional.conv2d(x.tanh(), weight, padding=1, groups=3).relu()
 
-    report = check(function, torch.randn(2, 3, 6, 5), torch.randn(3, 1, 3, 3))
+    report = check(function, torch.randn(2, 3, 6, 15), torch.randn(3, 1, 3, 3))
     assert not report.library_calls and plan_counts(report) == [1]
 
 
 @pytest.mark.parametrize(
-    "isa, rows, calls", [("amx-model", 40, 0), ("amx-model", 600, 1), ("generic", 40, 1), ("generic", 2, 0)]
+    "isa, rows, calls",
+    [("amx-model", 40, 0), ("amx-model", 600, 1), ("generic", 40, 1), ("generic", 2, 0)],
 )
 def test_a_product_goes_to_the_library_where_its_amx_wins(isa, rows, calls, monkeypatch):
     monkeypatch.setenv("TEGULA_ISA", isa)

@@ -18,9 +18,17 @@ def made(maker, seed, shape, dtype, layout):
 
 
 def operands(draw, shapes, layouts=USUAL):
-    dtypes = draw.choice([[each] * 2 for each in [*FLOATS, "float64", "int8"]] + [["uint8", "int8"]])
+    dtypes = draw.choice(
+        [[each] * 2 for each in [*FLOATS, "float64", "int8"]] + [["uint8", "int8"]]
+    )
     return {
-        name: made("any_bits" if "int" in dtype else "array", draw.randrange(999), shape, dtype, draw.choice(layouts))
+        name: made(
+            "any_bits" if "int" in dtype else "array",
+            draw.randrange(999),
+            shape,
+            dtype,
+            draw.choice(layouts),
+        )
         for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True)
     }
 
@@ -36,9 +44,17 @@ def quantised(draw):
     packing, dtype = draw.choice(list(PACKINGS.values())), draw.choice(FLOATS)
     group, n = draw.choice([8, 24, 32, 32, 64, 128, 128]), draw.choice([8, 24, 72])
     k = group * draw.choice([1, 2, 3, 5, 9])
-    inputs = {"x": made("array", draw.randrange(999), (draw.choice(ROWS), k), dtype, draw.choice(USUAL))}
+    inputs = {
+        "x": made("array", draw.randrange(999), (draw.choice(ROWS), k), dtype, draw.choice(USUAL))
+    }
     for name, (shape, kind) in packing.stored(k, n, k // group).items():
-        inputs[name] = made("any_bits" if kind else "array", draw.randrange(999), shape, kind or dtype, draw.choice(USUAL))
+        inputs[name] = made(
+            "any_bits" if kind else "array",
+            draw.randrange(999),
+            shape,
+            kind or dtype,
+            draw.choice(USUAL),
+        )
     inputs["shifts"] = made("any_bits", 0, (8,), "int32", "contiguous") + " & 28"
     weights = packing.code.format(k=k, n=n, g=group)
     start = draw.choice([0, 0, 0, 1, 32]) % k
@@ -52,7 +68,10 @@ def convolution(draw):
     stride, dilation, padding = (draw.choice(each) for each in ([1, 1, 2], [1, 1, 2], [0, 1, 2]))
     sizes = [dilation * taps + draw.randrange([40, 8, 3][dims - 1]) for taps in window]
     is_last = draw.random() < 0.5
-    shape = (draw.choice([1, 2]), *([*sizes, channels * groups] if is_last else [channels * groups, *sizes]))
+    shape = (
+        draw.choice([1, 2]),
+        *([*sizes, channels * groups] if is_last else [channels * groups, *sizes]),
+    )
     inputs = operands(draw, {"x": shape, "w": (outputs * groups, channels, *window)})
     images = f"x.permute(0, -1, *range(1, {dims + 1}))" if is_last else "x"
     options = f"{stride=}, {dilation=}, {padding=}, {groups=}, relu={draw.random() < 0.3}"
@@ -63,4 +82,6 @@ def convolution(draw):
 def generate(seed):
     draw = random.Random(f"products {seed}")
     inputs, code = draw.choice([plain, quantised, convolution])(draw)
-    return Program(inputs, [Line("t0", code)], ["t0"], dynamic=draw.choice([None, None, True, False]))
+    return Program(
+        inputs, [Line("t0", code)], ["t0"], dynamic=draw.choice([None, None, True, False])
+    )

@@ -66,7 +66,9 @@ def test_a_nan_scale_reaches_only_its_column(target):
     stored["s"][2, 2] = weights[64:, 2] = np.nan
     for rows in (1, 6):
         x = small(rows, (rows, 96), "bfloat16")
-        check(Fenced(target), {f"x @ {code}": product(x, weights)}, {"x": x, **stored}, dynamic=None)
+        check(
+            Fenced(target), {f"x @ {code}": product(x, weights)}, {"x": x, **stored}, dynamic=None
+        )
 
 
 @pytest.mark.parametrize("machine", ["cpu:zen3", "cpu:zen4", "cpu:sapphirerapids"])

@@ -37,7 +37,9 @@ def test_every_binade_and_the_whole_range_of_exp(target):
 
 def test_it_runs_other_code_except_in_f64():
     def source(dtype, precision):
-        function = tg.jit(lambda x: tg.exp(x, precision=precision) * tg.rsqrt(x, precision=precision))
+        function = tg.jit(
+            lambda x: tg.exp(x, precision=precision) * tg.rsqrt(x, precision=precision)
+        )
         x = np.linspace(0, 9, 100).astype(dtype)
         function.verify(x)
         return function.compile(x).kernels[0].source

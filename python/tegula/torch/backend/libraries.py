@@ -23,7 +23,7 @@ LIBRARY_OPS = {*_PRODUCTS, aten.convolution, aten.convolution_backward, *_GPU_AT
 _MOST_STREAMED_ROWS = 4
 # Up to here, reading the weights in place saves more than oneDNN's blocking gains.
 _MOST_ROWS_ON_AMX = 512
-_MOST_DEPTHWISE_TAPS = 49
+_LEAST_STENCIL_WIDTH = 14
 
 
 def _pytorch_has_amx(dtype: torch.dtype) -> bool:
@@ -40,9 +40,17 @@ def _product_reason(dtype: torch.dtype, rows: int) -> str:
     return "oneDNN is faster on AMX for so many rows" if rows > _MOST_ROWS_ON_AMX else ""
 
 
-def _is_small_depthwise(weight: Sequence[int], transposed: bool, groups: int) -> bool:
-    outputs, inputs, *taps = weight
-    return not transposed and inputs == 1 and outputs == groups and math.prod(taps) <= _MOST_DEPTHWISE_TAPS
+def _suits_a_stencil(x: Any, weight: Any, _: Any, stride: Sequence[int], *options: Any) -> bool:
+    """Of a convolution's arguments: whether it is depthwise, and its rows fill the vectors."""
+    (outputs, inputs, *window), (*_, transposed, _, groups) = weight.shape, options
+    most_taps = 49 if max(stride) == 1 else 9
+    return (
+        not transposed
+        and inputs == 1
+        and outputs == groups
+        and math.prod(window) <= most_taps
+        and x.shape[-1] >= _LEAST_STENCIL_WIDTH
+    )
 
 
 def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequence[Any]) -> str:
@@ -53,6 +61,6 @@ def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequen
     if kind in _PRODUCTS:
         a = args[0 if kind in (aten.mm, aten.bmm) else 1]
         return _product_reason(a.dtype, a.shape[-2]) if on_cpu else ""
-    if kind is aten.convolution and on_cpu and _is_small_depthwise(args[1].shape, args[6], args[8]):
+    if kind is aten.convolution and on_cpu and _suits_a_stencil(*args):
         return ""
     return "PyTorch's convolution is faster"

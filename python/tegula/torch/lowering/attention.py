@@ -32,7 +32,9 @@ class _Mask:
     def __init__(self, mask: tg.Tensor, queries: int, keys: int) -> None:
         self._mask, self._varies = mask, [bool(size != 1) for size in mask.shape]
         self._steps = (1, 1, queries, keys)
-        tiles = [(size + step - 1) // step for size, step in zip(mask.shape, self._steps, strict=True)]
+        tiles = [
+            (size + step - 1) // step for size, step in zip(mask.shape, self._steps, strict=True)
+        ]
         self._shows = tg.empty(tiles, dtype=tg.int32)
         for place in tg.parallel(mask.shape, step=self._steps):
             self._shows[self._number(place)] = (tg.amax(self.tile(place)) != -math.inf).to(tg.int32)
