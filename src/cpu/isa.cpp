@@ -70,8 +70,6 @@ const char* libmvec_path() {
   return path;
 }
 
-bool is_of_amx(std::string_view feature) { return feature.starts_with("amx-"); }
-
 bool uses_libmvec(const Features& features) { return features.contains("avx2") && has_libmvec(); }
 
 }  // namespace

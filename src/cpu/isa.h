@@ -20,6 +20,8 @@ inline constexpr std::string_view kAmx = "amx-tile", kAmxBFloat = "amx-bf16",
 /// All of those, by a model in plain C++. Every processor has it, but only TEGULA_ISA chooses it.
 inline constexpr std::string_view kAmxModel = "amx-model";
 
+inline bool is_of_amx(std::string_view feature) { return feature.starts_with("amx-"); }
+
 /// The feature by which AMX multiplies `operand`, if `features` have one.
 std::optional<std::string_view> amx_feature_for(const Features& features, DType operand);
 

@@ -96,7 +96,7 @@ def test_an_export_names_only_the_features_that_it_needs(tmp_path):
     manifest = (tmp_path / "plan.tegula").read_text()
     assert set(re.findall(r"amx-\w+", manifest)) == {"amx-bf16", "amx-tile"}
     if HAS_AMX:
-        assert (tg.Plan.load(tmp_path)(x, weight) == 64).all()
+        assert (tg.Plan.load(tmp_path)(x, weight)[0] == 64).all()
     else:
         with pytest.raises(tg.DeviceError, match="need amx-bf16, amx-tile"):
             tg.Plan.load(tmp_path)
