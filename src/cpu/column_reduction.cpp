@@ -4,6 +4,7 @@
 
 #include "cpu/dense_columns.h"
 #include "cpu/loop_printer.h"
+#include "cpu/prelude/sizes.h"
 #include "cpu/sweep_facts.h"
 #include "cpu/totals.h"
 #include "passes/extents.h"
@@ -15,8 +16,9 @@ using passes::capacity_of;
 
 namespace {
 
-/// The prelude's, and the rows of three levels of such bands.
-constexpr int64_t kBandTurns = 4, kShortColumn = 64;
+using simd::kBandTurns;
+/// The rows of three levels of bands.
+constexpr int64_t kShortColumn = kBandTurns * kBandTurns * kBandTurns;
 /// Rows that are a multiple of this many bytes apart share few sets of a cache, in which only
 /// `kFewRows` of them fit.
 constexpr int64_t kCrowdingBytes = 1024, kFewRows = 16;

@@ -1,14 +1,14 @@
 // The CPU as the shared passes see it.
 #pragma once
 
+#include "cpu/prelude/sizes.h"
 #include "passes/target.h"
 
 namespace tegula::cpu {
 
-/// Two AVX-512 registers of f32: enough independent chains for a sum to keep up with the L2 cache.
-/// The prelude's reduce.h has the same number. Common model widths fit one chunk, and a lane adds
-/// only 128 terms in a row, which bounds error.
-inline constexpr ir::ReductionTree kTree = {32, 4096, ir::Fold::Halves};
+/// Common model widths fit one chunk, and a lane adds only 128 terms in a row, which bounds error.
+inline constexpr ir::ReductionTree kTree = {simd::kTreeLanes, 4096, ir::Fold::Halves};
+static_assert(simd::kScanChunk == ir::kScanChunk);
 
 passes::Target target_for(const passes::Machine& machine);
 

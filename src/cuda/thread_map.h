@@ -6,18 +6,17 @@
 // one the whole block, and no schedule needs tuning.
 #pragma once
 
+#include "cuda/prelude/sizes.h"
 #include "ir/program.h"
 
 namespace tegula::cuda {
 
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kMostThreads = 256;
-/// 16 bytes of the 16-bit floats. The prelude's reduce.h has this number and the lane count too.
-inline constexpr int kPackSize = 8;
-/// One lane for each element that a full block holds at once, so a smaller block can reduce only
-/// what it holds at once. A chunk is 16 loads for each thread.
-inline constexpr ir::ReductionTree kTree = {int64_t{kMostThreads} * kPackSize, 32768,
-                                            ir::Fold::Neighbours};
+using simt::kPackSize;
+/// A smaller block can reduce only what it holds at once. A chunk is 16 loads for each thread.
+inline constexpr ir::ReductionTree kTree = {simt::kTreeLanes, 32768, ir::Fold::Neighbours};
+static_assert(simt::kTreeLanes == kMostThreads * kPackSize && simt::kScanChunk == ir::kScanChunk);
 
 struct ThreadMap {
   ThreadMap(const ir::Node& sweep, int block_threads);

@@ -322,6 +322,7 @@ Dispatcher::EntryRef Dispatcher::trace(const ir::Arguments& arguments,
   const DebugTimer timer("trace");
   const Trace::Active active;
   active->set_follows_numpy(arguments.follows_numpy);
+  active->set_keeps_dim_orders(options_.order == ResultOrder::Keep);
   std::vector<Tensor> tensors;
   std::vector<Scalar> scalars;
   std::vector<bool> is_constant;
@@ -335,7 +336,7 @@ Dispatcher::EntryRef Dispatcher::trace(const ir::Arguments& arguments,
   Returned returned = tracer(tensors, scalars);
   const OpScope scope(returned.origin);
   ir::Traced traced = active->finish(returned.values, arguments.packs_results);
-  if (options_.order == ResultOrder::Keep) ops::keep_dim_orders(traced, arguments);
+  if (active->keeps_dim_orders()) ops::keep_dim_orders(traced, arguments);
   const auto variant =
       std::make_shared<const Variant>(std::move(traced), why_needed, options_.tune);
   ensure(variant->bind(arguments, symbols), "a program rejects the call it was traced on");

@@ -70,14 +70,16 @@ Tensor conv(In x, In weight, const ConvOptions& options) {
              "dims, got ",
              describe(input), " and ", describe(filters));
     }
-    const Tensor sums = convolve(is_batched ? input : traced(unsqueeze(x, 0)), filters, options);
+    const TensorState images = is_batched ? input : traced(unsqueeze(x, 0));
+    const Tensor sums = convolve(images, filters, options);
     const size_t spatial_dims = filters.shape.size() - 2;
     const Tensor result = finish_product(sums, input.dtype, options.out_dtype,
                                          {per_channel(options.bias, "bias", spatial_dims),
                                           per_channel(options.scale, "scale", spatial_dims),
                                           {},
                                           options.relu});
-    return is_batched ? result : squeeze(result, 0);
+    const Tensor laid = laid_like(result, images);
+    return is_batched ? laid : squeeze(laid, 0);
   });
 }
 

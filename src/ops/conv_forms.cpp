@@ -32,6 +32,11 @@ std::vector<int> with_last(int dim, int rank) {
 bool runs_along(Value value, const IndexMap& map, int dim) {
   if (value->op == ir::Op::Reindex)
     return runs_along(value->operands[0], compose(map, value->map), dim);
+  if (value->op == ir::Op::Reduce) {
+    IndexMap firsts = map;
+    firsts.index.emplace_back(0);
+    return runs_along(value->operands[0], firsts, dim);
+  }
   if (value->op == ir::Op::Elementwise) {
     const auto is_whole = [](Value operand) {
       return operand->op != ir::Op::Constant && operand->op != ir::Op::Mask &&
@@ -264,5 +269,14 @@ class Convolver {
 }  // namespace
 
 Tensor sums_of(const Convolution& convolution) { return Convolver(convolution).run(); }
+
+Tensor laid_like(const Tensor& result, const TensorState& images) {
+  if (!trace().keeps_dim_orders() || trace().scope()->in_kernel) return result;
+  const bool has_channels_last = lies_channels_last(read(images));
+  if (lies_channels_last(read(traced(result))) == has_channels_last) return result;
+  const int rank = images.rank();
+  const std::vector<int> order = with_last(has_channels_last ? 1 : rank - 1, rank);
+  return with_dim_order(result, {order.begin(), order.end()});
+}
 
 }  // namespace tegula::ops

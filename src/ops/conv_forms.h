@@ -19,4 +19,8 @@ struct Convolution {
 /// The sums, [N, groups * outputs, places...].
 Tensor sums_of(const Convolution& convolution);
 
+/// The fastest form may lie otherwise than the images. Where dim orders are kept, this is `result`
+/// with its channels last just if theirs are.
+Tensor laid_like(const Tensor& result, const TensorState& images);
+
 }  // namespace tegula::ops

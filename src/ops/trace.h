@@ -126,6 +126,10 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// As in ir::Arguments. Asking sends callers of the other kind to a trace of their own.
   bool follows_numpy() { return signature_.follows_numpy.emplace(follows_numpy_); }
 
+  /// Whether results will lie as their operands do; see kept_order.h.
+  bool keeps_dim_orders() const { return keeps_dim_orders_; }
+  void set_keeps_dim_orders(bool keeps) { keeps_dim_orders_ = keeps; }
+
   const std::shared_ptr<Scope>& scope() const { return scope_; }
   void enter(std::shared_ptr<Scope> scope);
   /// Ends `scope`, which must be the innermost, and returns its nodes.
@@ -202,6 +206,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   bool takes_arrays_ = false;
   std::vector<Tensor> adopted_;
   bool follows_numpy_ = false;
+  bool keeps_dim_orders_ = false;
   RunningResults running_results_;
   std::vector<std::function<void()>> last_checks_;
 

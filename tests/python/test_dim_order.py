@@ -183,6 +183,25 @@ def test_other_results_keep_the_order_of_their_dims(ours, theirs, order):
         assert kept.reference(x.contiguous()).is_contiguous()
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("channels", "outputs", "taps", "groups"),
+    [(32, 16, 3, 1), (32, 16, 1, 1), (2, 16, 1, 1), (3, 16, 3, 1), (16, 16, 3, 16), (32, 32, 3, 2)],
+)
+def test_a_convolution_lies_as_its_images_do(channels, outputs, taps, groups, layout):
+    x = torch.randn(2, channels, 10, 12).contiguous(memory_format=layout)
+    weight = torch.randn(outputs, channels // groups, taps, taps)
+
+    @tg.jit(order="keep")
+    def layer(x, weight):
+        return tg.relu(tg.conv(tg.max_pool(x, (2, 2)), weight, groups=groups))
+
+    result = layer(x, weight)
+    assert result.is_contiguous(memory_format=layout)
+    expected = F.conv2d(F.max_pool2d(x, 2).double(), weight.double(), groups=groups).relu()
+    torch.testing.assert_close(result.double(), expected, rtol=1e-4, atol=1e-4)
+
+
 def test_batch_norm_and_the_norms_gradients_keep_channels_last():
     @tg.jit(order="keep")
     def norms(dy, x, mean, invstd):

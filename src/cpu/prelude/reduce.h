@@ -9,6 +9,7 @@
 #include "elementwise.h"
 #include "lanes.h"
 #include "load_store.h"
+#include "sizes.h"
 
 namespace tegula::simd {
 
@@ -20,9 +21,6 @@ inline int64_t floor_div(int64_t a, int64_t b) {
 
 inline double real_of(int64_t bits) { return __builtin_bit_cast(double, bits); }
 inline int64_t bits_of_real(double real) { return __builtin_bit_cast(int64_t, real); }
-
-/// The compiler's side of this is kTreeLanes in cpu/backend.cpp.
-constexpr int kTreeLanes = 32;
 
 #define TEGULA_COMBINER(Name, function)  \
   struct Name {                          \
@@ -125,8 +123,6 @@ class RowBatch {
 
   V rows_[kLanes];
 };
-
-constexpr int kBandTurns = 4;
 
 /// The elements of a band are those of one lane. In a reduction of 64 or fewer they are the four
 /// that the tree joins first, which leaves only this many lanes to fold.

@@ -10,9 +10,6 @@
 
 namespace tegula::simd {
 
-// The IR's kScanChunk.
-constexpr int64_t kScanChunk = 32;
-
 namespace detail {
 
 template <class By, class T>

@@ -14,6 +14,13 @@ inline int64_t ceil_div(uint64_t count, uint64_t size) { return (count + size - 
 
 constexpr int kLineBytes = 64;
 
+// Two AVX-512 registers of f32: enough independent chains for a sum to keep up with the L2 cache.
+constexpr int kTreeLanes = 32;
+// The rows of a lane that a column reduction joins in registers.
+constexpr int64_t kBandTurns = 4;
+// The elements that a scan takes in order.
+constexpr int64_t kScanChunk = 32;
+
 // The rows of a register tile, and the most columns that one has under any instruction set.
 constexpr int kTileRows = 6;
 constexpr int kWidestPanel = 64;

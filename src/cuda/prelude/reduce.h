@@ -11,12 +11,9 @@
 #include "elementwise.h"
 #include "index.h"
 #include "load_store.h"
+#include "sizes.h"
 
 namespace tegula::simt {
-
-// The compiler's side of these is in cuda/thread_map.h.
-constexpr int kTreeLanes = 2048;
-constexpr int kPackSize = 8;
 
 #define TEGULA_COMBINER(Name, function)                \
   struct Name {                                        \

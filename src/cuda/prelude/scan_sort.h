@@ -6,9 +6,6 @@
 
 namespace tegula::simt {
 
-// The IR's kScanChunk.
-constexpr int64_t kScanChunk = 32;
-
 TEGULA_DEVICE double as_carry(float total) { return total; }
 template <class T>
 TEGULA_DEVICE T as_carry(T total) {
