@@ -16,7 +16,7 @@ using OptionalDType = std::optional<DType>;
 using OptionalSizes = std::optional<Sizes>;
 using OptionalDim = std::optional<int64_t>;
 
-/// `Fast` allows a relative error of 1e-5. Today both run the same code.
+/// `Fast` allows a relative error of 1e-5. docs/numerics.md lists the functions that it speeds up.
 enum class Precision { High, Fast };
 enum class Combine { Sum, Prod, Max, Min };
 enum class GeluApproximation { None, Tanh };

@@ -179,8 +179,9 @@ void require_runnable(const codegen::MachineCode& code) {
   if (!missing.empty()) {
     fail(ErrorKind::Device, "its kernels need ", join(missing),
          ", which this machine lacks. Export it with TEGULA_ISA set to ",
-         supported_isas().back() == "generic" ? "generic"
-         : std::ranges::all_of(missing, is_of_amx) ? "avx512" : "avx2 or generic");
+         supported_isas().back() == "generic"      ? "generic"
+         : std::ranges::all_of(missing, is_of_amx) ? "avx512"
+                                                   : "avx2 or generic");
   }
   code.require_convention(kConvention);
 }

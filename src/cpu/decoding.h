@@ -1,4 +1,4 @@
-// Finds how a product can work out its right operand in registers, as prelude/matmul_decoded.h
+// Finds how a product can work out its right operand in registers, as prelude/decoder.h
 // describes. For int4 weights with a scale for each 128, on 16 lanes,
 //
 //   b[k, n] = scales[n, k / 128] * ((bytes[n, k / 2] >> 4 * (k % 2)) & 15)

@@ -39,7 +39,7 @@ Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t mu
   return positive(choose(condition, if_true / multiple, if_false / multiple)) * multiple;
 }
 
-/// `scale` doubles the area of a block, or halves it, in quarters.
+/// The last two scale the usual height and width, in quarters.
 Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine,
               int64_t row_quarters, int64_t column_quarters) {
   const RowBlocks limits = uses_amx ? kOnAmx : kOnVectors;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/indexed.h"
+#include "ops/packed_weights.h"
 #include "ops/product.h"
 
 namespace tegula {
@@ -74,6 +75,7 @@ Tensor multiply(const TensorState& a, const TensorState& b, const std::optional<
                 trace().show(from_end(a.shape, 1)), " and ", trace().show(from_end(b.shape, 2)),
                 " differ");
   });
+  specialize_packing(b);
   const Box batch = broadcast_boxes({batch_of(a), batch_of(b)});
   Box box{with_matrix(batch.shape, from_end(a.shape, 2), from_end(b.shape, 1)),
           with_matrix(batch.valid, from_end(a.valid(), 2), from_end(b.valid(), 1))};

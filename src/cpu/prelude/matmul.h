@@ -1,9 +1,8 @@
 // Matrix products on the vector units.
 //
-// Every float result has one accumulator, which takes its products in
-// order of depth. So its bits depend neither on sizes, steps or alignment, nor on how the depth is
-// cut into calls at multiples of 4. They do depend on the CPU: vdpbf16ps, for one, takes subnormals
-// for zero.
+// Every float result has one accumulator, which takes its products in order of depth. So its bits
+// depend neither on sizes, steps or alignment, nor on how the depth is cut into calls at multiples
+// of 4. They do depend on the CPU: vdpbf16ps, for one, takes subnormals for zero.
 #pragma once
 
 #include "matmul_pack.h"

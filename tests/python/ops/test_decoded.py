@@ -80,3 +80,26 @@ def test_the_weights_are_decoded_in_the_products_own_kernel(name, machine):
     (kernel,) = plan.kernels
     assert "decode(" in kernel.source
     assert ("look_up" in kernel.source) == (name != "fp8")
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+@pytest.mark.parametrize("joined", ["-1, x.shape[1]", "q.shape[0], -1"])
+def test_the_sizes_of_a_packing_become_constants(joined, dynamic):
+    weights = f"(tg.cat([q & 15, q >> 4], -1).to(x.dtype) * s).reshape({joined})"
+    linear = tg.jit(eval(f"lambda x, q, s: x @ {weights}.T", {"tg": tg}), dynamic=dynamic)
+    for groups, group in [(4, 64), (6, 32)]:
+        q, s = any_bits(0, (24, groups, group // 2), "uint8"), operand("float32", (24, groups, 1))
+        x = operand("float32", (2, groups * group))
+        values = round_to(np.concatenate([q & 15, q >> 4], -1) * wide(s), "float32")
+        expected = wide(x) @ wide(values).reshape(24, -1).T
+        np.testing.assert_allclose(linear(x, q, s), expected, atol=1e-5 * abs(expected).max())
+        plan = linear.compile(x, q, s, target="cpu:zen4")
+        assert "look_up" in plan.kernels[0].source
+
+
+def test_the_sizes_of_masked_activations_stay_run_time_values():
+    gradient = tg.jit(lambda dy, x, mask: dy @ (x * mask).reshape(-1, x.shape[2]), dynamic=True)
+    ones = np.ones((2, 7, 8), np.float32)
+    gradient(np.ones((3, 10), np.float32), ones[:, :5].copy(), np.ones((2, 5, 8), np.uint8))
+    with tg.no_compile():
+        assert (gradient(np.ones((3, 14), np.float32), ones, ones.astype(np.uint8)) == 14).all()
