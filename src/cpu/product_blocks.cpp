@@ -48,13 +48,19 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& m
   const Expr panels = max(ceil_div(kernel.product[1], kPanel), 1) * max(kernel.product[3], 1);
   // Blocks shrink until there are about this many, so that the threads end together.
   const int64_t wanted = std::max<int64_t>(uses_amx ? 8 : 16, 2 * cores);
-  const Expr row_blocks = max(ceil_div(rows, limits.most * row_quarters / 4),
-                              min(max(floor_div(rows, limits.least), 1), ceil_div(wanted, panels)));
+  const Expr needed = max(ceil_div(rows, limits.most * row_quarters / 4),
+                          min(max(floor_div(rows, limits.least), 1), ceil_div(wanted, panels)));
+  const Expr row_blocks =
+      positive(choose(at_least(needed, 4 * cores), ceil_div(needed, cores) * cores, needed));
   const Expr streams = at_least(kMostStreamedRows, rows);
   // With few rows a product waits for memory, which is read fastest in long runs.
   const Expr few = at_least(uses_amx ? limits.least : kFewRows, rows);
-  Expr most_panels = choose(few, 8, machine.own_cache_bytes < (2 << 20) ? 2 : 4);
-  Expr shares = choose(few, std::max(wanted / 2, cores), wanted);
+  // Each block of columns prepares a again, which for bytes takes a sum of each row. A shallow b
+  // leaves room in the cache for more columns.
+  const bool is_shallow = itemsize(kernel.operand) == 1 && !uses_amx &&
+                          kernel.product[2].constant().value_or(INT64_MAX) <= 1024;
+  Expr most_panels = choose(few, 8, machine.own_cache_bytes < (2 << 20) && !is_shallow ? 2 : 4);
+  Expr shares = choose(is_shallow ? 1 : few, std::max(wanted / 2, cores), wanted);
   if (!kernel.b_is_transposed) {
     most_panels = choose(streams, 32, most_panels);
     shares = choose(streams, cores, shares);
