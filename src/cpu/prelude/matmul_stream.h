@@ -32,8 +32,10 @@ TEGULA_OUTLINE void multiply_by_dots(int64_t rows, int64_t columns, int64_t dept
       corrections[i] = flip_correction<A>(words, depth / kByteGroup);
     }
   }
-  for (int64_t j = 0; j < columns; j += kColumns) {
-    const int64_t count = min(columns - j, kColumns);
+  // Those that are taken together lie far apart, so that each stream runs on into the next column.
+  const int64_t gap = ceil_div(columns, kColumns);
+  for (int64_t j = 0; j < gap; ++j) {
+    const int64_t count = ceil_div(columns - j, gap);
     for (int64_t i = 0; i < rows; ++i) {
       Vector<C> totals[kColumns] = {};
       for (int64_t k = 0; k < depth; k += kStreamStep<A, C>) {
@@ -41,17 +43,17 @@ TEGULA_OUTLINE void multiply_by_dots(int64_t rows, int64_t columns, int64_t dept
         const B* column = b + j * b_column_step + k;
 #pragma GCC unroll 4
         for (int n = 0; n < kColumns; ++n) {
-          // Without this, four rows took twice as long.
-          prefetch(lane_address<B>(column, kColumns, b_column_step));
+          // Without this, four rows took twice as long. One row is a tenth faster without.
+          if (rows > 1) prefetch(lane_address<B>(column, 1, b_column_step));
           const Vector<C> right = flip_if<kFlipsB<A, B>>(read_words_along<C>(column));
           totals[n] = add_products<A>(left, right, totals[n]);
-          column += n + 1 < count ? b_column_step : 0;
+          column += n + 1 < count ? gap * b_column_step : 0;
         }
       }
       const C sums[] = {sum_lanes(totals[0]), sum_lanes(totals[1]), sum_lanes(totals[2]),
                         sum_lanes(totals[3])};
       for (int64_t n = 0; n < count; ++n) {
-        C* result = c + i * c_row_step + j + n;
+        C* result = c + i * c_row_step + j + n * gap;
         write<C>(result, sums[n] + corrections[i] + (accumulates ? read<C>(result) : 0));
       }
     }
