@@ -143,8 +143,9 @@ class Convolver {
   /// [groups, outputs, depth]. Both products take the channels innermost in the depth, so that the
   /// order of a sum does not depend on the layout.
   Value filters() {
-    const Value all =
-        read(may_store() && depth_ != c_.inputs ? stored_along(c_.weight, 1) : c_.weight);
+    // Each block gathers a few filters again in less time than its windows take.
+    const bool is_stored = may_store() && depth_ != c_.inputs && !is_few(c_.outputs);
+    const Value all = read(is_stored ? stored_along(c_.weight, 1) : c_.weight);
     return part_as(permuted(all, with_last(1, c_.weight.rank())),
                    joined(joined({c_.outputs * c_.groups}, window_), {c_.inputs}),
                    {c_.groups, c_.outputs, depth_});
