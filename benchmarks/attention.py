@@ -41,9 +41,12 @@ def in_f64(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, **options: Any) ->
     """A head at a time, so that the scores stay small."""
     group = len(q) // len(k)
     with sdpa_kernel(SDPBackend.MATH):
-        heads = ((q[h], k[h // group], v[h // group]) for h in range(len(q)))
+        q, k, v = q.double(), k.double(), v.double()
         return torch.stack(
-            [scaled_dot_product_attention(*(x.double() for x in head), **options) for head in heads]
+            [
+                scaled_dot_product_attention(q[h], k[h // group], v[h // group], **options)
+                for h in range(len(q))
+            ]
         )
 
 

@@ -20,7 +20,8 @@ def int4_linear(x: tg.Tensor, packed: tg.Tensor, scales: tg.Tensor) -> tg.Tensor
 def gptq_linear(x: tg.Tensor, words: tg.Tensor, zeros: tg.Tensor, scales: tg.Tensor) -> tg.Tensor:
     codes = (words[:, None] >> (tg.arange(8, dtype=tg.int32) * 4)[:, None]) & 15
     steps = codes.reshape(-1, GROUP, words.shape[1]) - zeros[:, None]
-    return x @ (steps.to(x.dtype) * scales[:, None]).reshape(x.shape[1], -1)
+    weights: tg.Tensor = (steps.to(x.dtype) * scales[:, None]).reshape(x.shape[1], -1)
+    return x @ weights
 
 
 @tg.jit

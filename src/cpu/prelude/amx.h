@@ -59,6 +59,7 @@ class Amx {
   // members are of types L and R.
   template <class L, class R, int Sums, int Left, int Right>
   TEGULA_INLINE void multiply_add() {
+    // NOLINTNEXTLINE(bugprone-macro-parentheses): asm takes only a literal
 #define TEGULA_TILE_PRODUCT(code) asm volatile(code : : "i"(Sums), "i"(Left), "i"(Right))
 #define TEGULA_NAMED_TILE_PRODUCT(name) TEGULA_TILE_PRODUCT(name " %%tmm%c2, %%tmm%c1, %%tmm%c0")
     constexpr bool kLeftIsSigned = __is_same(L, int8_t), kRightIsSigned = __is_same(R, int8_t);

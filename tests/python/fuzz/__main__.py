@@ -1,4 +1,4 @@
-"""Checks a whole-tensor program, a tile program and a layer for each seed, taking the targets in turn."""
+"""Checks a whole-tensor program, a tile program and a layer for each seed, on targets in turn."""
 
 import argparse
 import faulthandler

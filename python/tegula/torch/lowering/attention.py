@@ -132,7 +132,7 @@ def _with_all_dims(mask: tg.Tensor | None) -> tg.Tensor | None:
 def _decode(
     q: tg.Tensor, k: tg.Tensor, v: tg.Tensor, group: int, mask: Any, scale: float | None
 ) -> tuple[tg.Tensor, tg.Tensor]:
-    """For one query. The heads of a group are the rows of one tile, so they read their keys once."""
+    """For one query. A group's heads are the rows of one tile, so they read their keys once."""
     (batch, heads, length), width = k.shape[:3], v.shape[3]
     if mask is not None and mask.shape[1] != 1:
         mask = tg.reshape(mask, (mask.shape[0], heads, group, mask.shape[3]))
