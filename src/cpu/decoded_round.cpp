@@ -16,8 +16,6 @@ using Kind = DecodedRound::Result::Kind;
 
 constexpr int64_t kCodes = 16, kPairLanes = 16, kPairs = 2 * kPairLanes;
 
-bool is_constant(Value value) { return value->op == Op::Constant; }
-
 bool keeps_low_bits(const Node& node) {
   return (node.is(Primitive::Cast) || node.is(Primitive::Bitcast)) && !node.saturate &&
          is_integer(node.dtype) && is_integer(node.operands[0]->dtype);

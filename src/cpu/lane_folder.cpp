@@ -7,12 +7,6 @@ namespace tegula::cpu {
 
 using namespace ir;
 
-namespace {
-
-bool is_constant(Value value) { return value->op == Op::Constant; }
-
-}  // namespace
-
 Value LaneFolder::at(const Block& nodes, const VectorPlace& place) {
   const IndexMap map{lanes_, {place.depth, place.column}};
   std::map<Value, Value> copies;

@@ -4,6 +4,7 @@
 
 #include "cpu/prelude/sizes.h"
 #include "cpu/vector_loop.h"
+#include "passes/statement.h"
 
 namespace tegula::cpu {
 
@@ -11,18 +12,14 @@ using namespace ir;
 
 namespace {
 
-Expr offset_of(const Program& program, const Node& access) {
-  return dot(access.map.index, program.buffers[access.buffer].strides);
-}
-
 /// The Load that `matrix` is, with zeros where that has no source; or null.
 Value padded_load(const Node& matrix) {
   if (matrix.op == Op::Load) return matrix.map.conditions.empty() ? &matrix : nullptr;
   if (!matrix.is(Primitive::Select)) return nullptr;
   const auto [mask, load, fill] =
       std::tie(matrix.operands[0], matrix.operands[1], matrix.operands[2]);
-  const bool is_padded = mask->op == Op::Mask && load->op == Op::Load && fill->op == Op::Constant &&
-                         fill->bits == 0 && mask->map.conditions == load->map.conditions;
+  const bool is_padded = mask->op == Op::Mask && load->op == Op::Load && is_zero(fill) &&
+                         mask->map.conditions == load->map.conditions;
   return is_padded ? load : nullptr;
 }
 
@@ -30,7 +27,7 @@ Value padded_load(const Node& matrix) {
 
 std::optional<Steps> steps_of(const Program& program, const Node& access) {
   if (access.buffer < 0 || !access.map.conditions.empty()) return std::nullopt;
-  const Expr offset = offset_of(program, access);
+  const Expr offset = passes::offset_of(program, {access.buffer, access.map});
   const std::vector<Expr> axes = axes_of(access.shape);
   const auto at_column = [&](const Expr& column) {
     return substitute_axes(offset, std::vector<Expr>{0, column});
@@ -54,7 +51,7 @@ std::optional<Runs> runs_of(const Program& program, const Node& matrix) {
   const Expr column = axes_of(matrix.shape)[1];
   if (load == nullptr || !load->indices().empty() || column.is_constant()) return std::nullopt;
   std::vector<Expr> parts = load->map.conditions;
-  parts.push_back(offset_of(program, *load));
+  parts.push_back(passes::offset_of(program, {load->buffer, load->map}));
   int64_t length = matrix.shape[1].constant().value_or(INT64_MAX);
   for (const Expr& part : parts) {
     for (const Expr& quotient : quotients_along(part, column))

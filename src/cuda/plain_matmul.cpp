@@ -61,8 +61,6 @@ std::optional<std::array<Expr, 4>> whole_matrices(const Program& program, const 
   return result;
 }
 
-bool is_zero(Value value) { return value->op == Op::Constant && value->bits == 0; }
-
 }  // namespace
 
 void note_plain_matmul(const Program& program, const Node& parallel, const BlockSchedule& schedule,

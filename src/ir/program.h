@@ -184,6 +184,10 @@ struct Node {
   bool is(Primitive which) const { return op == Op::Elementwise && primitive == which; }
 };
 
+inline bool is_constant(Value value) { return value->op == Op::Constant; }
+/// A negative zero is not.
+inline bool is_zero(Value value) { return is_constant(value) && value->bits == 0; }
+
 /// Whether the two do the same, given the same operands and body.
 bool have_same_meaning(const Node& a, const Node& b);
 

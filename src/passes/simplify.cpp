@@ -14,8 +14,6 @@ using namespace ir;
 
 namespace {
 
-bool is_constant(Value value) { return value->op == Op::Constant; }
-
 bool is_widening(Value value) {
   return value->is(Primitive::Cast) && !value->saturate &&
          holds_all_of(value->dtype, value->operands[0]->dtype);

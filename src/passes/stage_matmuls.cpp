@@ -11,8 +11,6 @@ using namespace ir;
 
 namespace {
 
-bool is_zero(Value value) { return value->op == Op::Constant && value->bits == 0; }
-
 class Stager {
  public:
   Stager(Builder& builder, const Node& store, const MatmulRules& rules)
