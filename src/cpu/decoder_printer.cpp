@@ -29,8 +29,10 @@ bool is_multiple(const Expr& e, int64_t divisor) {
 
 class DecoderPrinter {
  public:
-  DecoderPrinter(Context& context, Decoding decoding)
+  DecoderPrinter(Context& context, Decoding decoding, const LoopNest& loops)
       : c_(context),
+        loops_(loops),
+        source_(decoding.codes->buffer),
         decoding_(std::move(decoding)),
         builder_(context.program.fork().empty_copy()),
         depth_(decoding_.codes->shape[0]),
@@ -73,6 +75,8 @@ class DecoderPrinter {
                 join(in_elements(codes.shape), ", ", [&](const Expr& e) { return c_.print(e); }),
                 ");");
     c_.locals[copy] = "codes";
+    if (loops_.steps(across.start))
+      c_.out.line("const int64_t next_codes = ", c_.print(loops_.in_next_run(across.start)), ";");
 
     const IndexMap place{
         codes.shape,
@@ -112,6 +116,20 @@ class DecoderPrinter {
          ahead += simd::kLineBytes / itemsize(codes.dtype))
       c_.out.line("prefetch_soon(", c_.pointer(codes.buffer), ", ", c_.print(at(start) + ahead),
                   ");");
+  }
+
+  /// The columns that share a line take turns to fetch the rows of the next block, so that memory
+  /// is read while this one is decoded, and not only while it is transposed.
+  void prefetch_next_block(const Decoding::Across& across, const Expr& start, int64_t length) {
+    if (!loops_.steps(across.start)) return;
+    const int64_t rows = std::max(length / across.depth_packing, int64_t{1});
+    const int64_t lines = simd::ceil_div(
+        rows, simd::kLineBytes / itemsize(decoding_.codes->dtype) * across.column_packing);
+    for (int64_t line = 0; line < lines; ++line) {
+      const Expr row = floor_div(start, across.depth_packing) + mod(column_ * lines + line, rows);
+      c_.out.line("prefetch_at(", c_.pointer(source_), ", next_codes + (",
+                  c_.print(row * across.step + floor_div(column_, across.column_packing)), "));");
+    }
   }
 
   /// One group of one column, which is one or more rounds.
@@ -180,7 +198,9 @@ class DecoderPrinter {
              ") TEGULA_INLINE_LAMBDA"),
         [&] {
           c_.out.line("static constexpr int64_t ", c_.print(lane), " = 0;");
-          if (!decoding_.across) prefetch_codes(group.number * group.length, group.length);
+          const Expr start = group.number * group.length;
+          decoding_.across ? prefetch_next_block(*decoding_.across, start, group.length)
+                           : prefetch_codes(start, group.length);
           nodes.print(shared, body, access);
           c_.out.block(text("return [=](", parameter(group.turn), ") TEGULA_INLINE_LAMBDA"),
                        print_round, ";");
@@ -214,6 +234,9 @@ class DecoderPrinter {
   }
 
   Context& c_;
+  const LoopNest& loops_;
+  /// The buffer of the codes, before any copy.
+  int source_;
   Decoding decoding_;
   Builder builder_;
   Expr depth_, column_;
@@ -221,8 +244,8 @@ class DecoderPrinter {
 
 }  // namespace
 
-void print_decoder(Context& context, Decoding decoding) {
-  DecoderPrinter(context, std::move(decoding)).run();
+void print_decoder(Context& context, Decoding decoding, const LoopNest& loops) {
+  DecoderPrinter(context, std::move(decoding), loops).run();
 }
 
 }  // namespace tegula::cpu

@@ -128,7 +128,7 @@ class ProductPrinter {
   }
 
   void print_decoding() {
-    print_decoder(c_, decoding_of(c_.program, &b_, c_.lanes()).value());
+    print_decoder(c_, decoding_of(c_.program, &b_, c_.lanes()).value(), loops_);
     is_finished_ = always_streams();
     const Expr bytes =
         simd::decoded_scratch_bytes(is_finished_, room_[1], room_[2], itemsize(b_.dtype));

@@ -122,8 +122,14 @@ class BlockCutter {
   Shape decoded_block(const Decoding& decoding) const {
     constexpr int64_t kMultiple = 256;
     const int64_t written = std::max(deep() / kMultiple, int64_t{1}) * kMultiple;
-    if (decoding.across)
-      return {capacity_[0], 4 * kPanel, either(streams_, 1024, written, kMultiple)};
+    if (decoding.across) {
+      // Four lines of each row of codes.
+      const int64_t narrow =
+          4 * simd::kLineBytes / itemsize(decoding.codes->dtype) * decoding.across->column_packing;
+      return {capacity_[0],
+              either(streams_, std::clamp(narrow, kPanel, 4 * kPanel), 4 * kPanel, kPanel),
+              either(streams_, 512, written, kMultiple)};
+    }
     return {capacity_[0], either(streams_, 8 * kPanel, kPanel, kPanel),
             either(streams_, 16384, written, kMultiple)};
   }

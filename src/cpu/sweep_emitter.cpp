@@ -164,8 +164,8 @@ class SweepEmitter {
           text("for (int64_t ", name, " = first; ", name, " < first + count; ++", name, ")"), [&] {
             prefetch_boxes(sweep_.vector_axis);
             add_to_lanes();
-            totals_.line("batch#.set(", name, " - first, lanes#.halves(",
-                         c_.print(sweep_.shape.back()), "));");
+            totals_.line("batch#[", name, " - first] = lanes#.halves(",
+                         c_.print(sweep_.shape.back()), ");");
           });
       totals_.each([&](size_t k, const Node& root, const Node& /*reduce*/) {
         c_.out.line("batch", k, ".store_totals(", c_.pointer(root.buffer), " + (",

@@ -77,6 +77,7 @@ passes::Target target_for(const passes::Machine& machine) {
       .budget = codegen::budget_for(4000),
       // A compare-and-swap for each element made index_add 13 times as slow as PyTorch's.
       .orders_scatters = true,
+      .converts_int32_to_bf16 = true,
       .has_class_for_few_rows = true,
       // Beyond a few vectors, a run-time length costs little.
       .longest_fixed_size = 64,

@@ -63,7 +63,10 @@ Formula between_floats(const Formula& x, DType dtype, Rounding rounding) {
 
 Formula integer_to_float(const Formula& x, DType dtype, Rounding rounding) {
   if (itemsize(dtype) >= 4 && rounding == Rounding::NearestEven) return x.to(dtype);
-  if (itemsize(x.dtype()) == 4 && itemsize(dtype) < 4) {
+  // All that f32 cannot hold is far beyond f16.
+  if (itemsize(x.dtype()) == 4 && dtype == float16)
+    return between_floats(x.to(float32), dtype, rounding);
+  if (itemsize(x.dtype()) == 4 && dtype == bfloat16) {
     // Beyond what f32 holds, the low byte is folded into one sticky bit, which rounds to odd.
     const Formula sticky = (x | ((x & 0xff) + 0xff)) & ~x.like(0xff);
     const Formula size = x.abs().bits_as(uint32);
@@ -94,9 +97,9 @@ Formula from_storage(const Formula& x, DType dtype, Rounding rounding, bool satu
   }
   const Formula code = x.bits_as(uint8).to(int32) & 0xf;
   const Formula wide = x.dtype() == int4 ? (code ^ 8) - 8 : code;
-  return holds_all_of(dtype, x.dtype()) && !is_storage_only(dtype)
-             ? expand(wide, dtype, Rounding::NearestEven, false)
-             : expand(wide, dtype, rounding, saturate);
+  if (!holds_all_of(dtype, x.dtype()) || is_storage_only(dtype))
+    return expand(wide, dtype, rounding, saturate);
+  return expand(is_float(dtype) ? wide.to(float32) : wide, dtype, Rounding::NearestEven, false);
 }
 
 Formula to_storage(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
@@ -135,6 +138,9 @@ Program expand_casts(const Program& program, const Target& target) {
     if (target.converts_to_fp8 && (node.dtype == float8_e4m3fn || node.dtype == float8_e5m2) &&
         node.rounding == Rounding::NearestEven && node.saturate)
       return expand(x, float32, Rounding::Odd, false).to(node.dtype, node.rounding, true).value();
+    if (target.converts_int32_to_bf16 && x.dtype() == int32 && node.dtype == bfloat16 &&
+        node.rounding == Rounding::NearestEven)
+      return x.to(bfloat16).value();
     return expand(x, node.dtype, node.rounding, node.saturate).value();
   });
   return builder.finish();

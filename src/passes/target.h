@@ -115,6 +115,8 @@ struct Target {
   bool orders_scatters = false;
   /// Whether it has instructions from f32 to e4m3fn and e5m2, to nearest even and saturating.
   bool converts_to_fp8 = false;
+  /// Whether its prelude rounds int32 to bf16 itself, to nearest even.
+  bool converts_int32_to_bf16 = false;
   /// Whether calls with few rows may get kernels of their own, as those with long columns do.
   bool has_class_for_few_rows = false;
   /// A run-time size up to this may get kernels that are for its traced value alone.

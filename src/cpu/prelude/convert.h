@@ -131,6 +131,17 @@ TEGULA_INLINE U32 rounded_in_high_halves(F32 x) {
 
 TEGULA_INLINE BF16 convert(To<BF16>, F32 x) { return {{rounded_in_high_halves(x).v & 0xffff0000}}; }
 
+// Most such integers are codes of quantised numbers, which need no rounding. Where f32 would round
+// first, the low byte is folded into one sticky bit.
+TEGULA_INLINE BF16 convert(To<BF16> to, I32 x) {
+  const auto exceeds = [&](uint32_t size) TEGULA_INLINE_LAMBDA {
+    return lt(splat(2 * size), U32{bits_of(x) + size});
+  };
+  if (__builtin_expect(!any(exceeds(256)), true)) return {as<uint32_t>(convert(To<F32>{}, x))};
+  const I32 sticky{(x.v | ((x.v & 0xff) + 0xff)) & ~0xff};
+  return convert(to, convert(To<F32>{}, select(exceeds(1 << 24), sticky, x)));
+}
+
 template <template <class> class V, class Target, class E>
 TEGULA_INLINE auto bitcast(To<V<Target>>, V<E> x) {
   return as<Target>(x);
@@ -142,9 +153,9 @@ TEGULA_INLINE BF16 bitcast(To<BF16>, I32 x) { return {{bits_of(x) << 16}}; }
 
 }  // namespace detail
 
-// Any pair among F32, F64, I32, U32, I64 and U64, and F32 to or from F16 and BF16. Integers wrap
-// into integers. A float result is rounded once, to nearest even. Floats truncate and saturate
-// into integers, and NaN gives 0.
+// Any pair among F32, F64, I32, U32, I64 and U64, F32 to or from F16 and BF16, and I32 to BF16.
+// Integers wrap into integers. A float result is rounded once, to nearest even. Floats truncate and
+// saturate into integers, and NaN gives 0.
 template <class Result, class V>
 TEGULA_INLINE auto convert(V x) {
   return detail::convert(detail::To<Result>{}, x);

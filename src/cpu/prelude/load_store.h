@@ -319,12 +319,16 @@ TEGULA_INLINE const Half* as_halves(const BFloat* p) { return reinterpret_cast<c
 // Into the L2 cache: in L1 the next row would push out the one being worked on. Never faults.
 TEGULA_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
+template <class T>
+TEGULA_INLINE void prefetch_at(const T* p, int64_t offset) {
+  prefetch(detail::lane_address<T>(p, offset));
+}
+
 // The same for `count` elements from p[offset] on.
 template <class T>
 TEGULA_INLINE void prefetch_run(const T* p, int64_t offset, int64_t count) {
-  for (int64_t at = 0; at < count; at += 64 / sizeof(T))
-    prefetch(detail::lane_address<T>(p, offset + at));
-  prefetch(detail::lane_address<T>(p, offset + count - 1));
+  for (int64_t at = 0; at < count; at += 64 / sizeof(T)) prefetch_at(p, offset + at);
+  prefetch_at(p, offset + count - 1);
 }
 
 // p[offset] into the L1 cache.

@@ -50,7 +50,8 @@ constexpr int kDecodedColumns = kLanes == 16 ? 4 : 2;
 // Serves fewer than Rows rows too, and N columns from `first` on, by computing the last again.
 template <int Rows, class D, class A, int... N>
 TEGULA_INLINE void stream_columns(const D& decoder, const Product<A, A, float>& p, int64_t first,
-                                  const char* packed, int64_t pitch, Indices<N...>) {
+                                  const char* packed, int64_t pitch, RowBatch<by_add, F32>* sums,
+                                  Indices<N...>) {
   constexpr int kColumns = sizeof...(N), kChains = Rows == 1 ? 2 : 1;
   const int64_t columns[] = {min(first + N, p.columns - 1)...};
   const int64_t groups = p.depth / D::kGroupDepth;
@@ -74,37 +75,48 @@ TEGULA_INLINE void stream_columns(const D& decoder, const Product<A, A, float>& 
       (add_column(N, decoders[N](r)), ...);
     }
   }
-  F32 sums[Rows][kColumns];
 #pragma GCC unroll 16
   for (int place = 0; place < Rows * kColumns; ++place) {
     const F32* const chains = totals[place / kColumns][place % kColumns];
-    sums[place / kColumns][place % kColumns] =
+    sums[place / kColumns][first % kLanes + place % kColumns] =
         kChains == 1 ? chains[0] : add(chains[0], chains[kChains - 1]);
   }
-  for (int64_t n = 0; n < min(p.columns - first, kColumns); ++n) {
-    if constexpr (D::kHasTail) {
-      for (int64_t k = groups * D::kGroupDepth; k < p.depth; k += kLanes) {
-        const int64_t count = min(p.depth - k, kLanes);
-        const F32 b = select(lanes_between(0, count), decoder.tail(first + n, k), F32{});
-        for (int64_t i = 0; i < p.rows; ++i) {
-          const auto a = load_strided(element_address(p.a, i, k), p.a.column_step, 0, count);
-          sums[i][n] = multiply_add(simd::convert<F32>(a), b, sums[i][n]);
-        }
-      }
-    }
+}
+
+template <class D, class A>
+TEGULA_INLINE void add_tail(const D& decoder, const Product<A, A, float>& p, int64_t column,
+                            RowBatch<by_add, F32>* sums) {
+  for (int64_t k = p.depth / D::kGroupDepth * D::kGroupDepth; k < p.depth; k += kLanes) {
+    const int64_t count = min(p.depth - k, kLanes);
+    const F32 b = select(lanes_between(0, count), decoder.tail(column, k), F32{});
     for (int64_t i = 0; i < p.rows; ++i) {
-      float* const result = p.c + i * p.c_row_step + first + n;
-      write(result, sum_lanes(sums[i][n]) + (p.accumulates ? read<float>(result) : 0));
+      const auto a = load_strided(element_address(p.a, i, k), p.a.column_step, 0, count);
+      F32& sum = sums[i][column % kLanes];
+      sum = multiply_add(simd::convert<F32>(a), b, sum);
     }
   }
 }
 
+// The lanes of a vector's worth of columns are summed together, which a shallow product needs.
 template <int Rows, class D, class A>
 TEGULA_OUTLINE void stream_rows(const D decoder, const Product<A, A, float> p, const char* packed,
                                 int64_t pitch) {
-  for (int64_t first = 0; first < p.columns; first += kDecodedColumns)
-    stream_columns<Rows>(decoder, p, first, packed, pitch,
-                         typename CountTo<kDecodedColumns>::Type{});
+  RowBatch<by_add, F32> sums[Rows];
+  for (int64_t first = 0; first < p.columns; first += kLanes) {
+    const int64_t count = min(p.columns - first, kLanes);
+    for (int64_t n = 0; n < count; n += kDecodedColumns)
+      stream_columns<Rows>(decoder, p, first + n, packed, pitch, sums,
+                           typename CountTo<kDecodedColumns>::Type{});
+    if constexpr (D::kHasTail) {
+      for (int64_t n = 0; n < count && p.depth % D::kGroupDepth != 0; ++n)
+        add_tail(decoder, p, first + n, sums);
+    }
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < p.rows; ++i) {
+      float* const results = p.c + i * p.c_row_step + first;
+      store(results, add(sums[i].totals(), p.accumulates ? load(results, 0, count) : F32{}), count);
+    }
+  }
 }
 
 template <class D, class T>

@@ -90,16 +90,19 @@ class RowLanes {
 template <typename By, typename V>
 class RowBatch {
  public:
-  explicit RowBatch(V identity) {
+  explicit RowBatch(V identity = V{}) {
     for (V& row : rows_) row = identity;
   }
 
-  void set(int64_t row, V halves) { rows_[row] = halves; }
+  V& operator[](int64_t row) { return rows_[row]; }
+
+  /// Lane i is that of row i.
+  V totals() const { return folded<kLanes>(0); }
 
   template <typename T>
   void store_totals(T* out, int64_t count) const {
-    const V totals = folded<kLanes>(0);
-    count == kLanes ? store(out, totals) : store(out, totals, count);
+    const V all = totals();
+    count == kLanes ? store(out, all) : store(out, all, count);
   }
 
  private:

@@ -82,6 +82,21 @@ void check_sixteen_bit_float(Format format) {
 TEST(Convert, F16) { check_sixteen_bit_float<Half>({10}); }
 TEST(Convert, BF16) { check_sixteen_bit_float<BFloat>({7}); }
 
+TEST(Convert, OneLargeIntegerAmongSmallOnesIsRoundedOnceToBF16) {
+  for (const int64_t middle : {0, 256, 1 << 24, (1 << 24) + (1 << 16), (1 << 30) + (3 << 22)}) {
+    for (int64_t size = middle - 300; size < middle + 300; ++size) {
+      for (const int64_t x : {size, -size}) {
+        const double ulp = std::ldexp(1.0, std::max(std::ilogb(double(x)), 7) - 7);
+        int32_t inputs[kLanes] = {};
+        float results[kLanes];
+        inputs[size & (kLanes - 1)] = int32_t(x);
+        store(results, convert<F32>(convert<BF16>(load(inputs))));
+        ASSERT_EQ(results[size & (kLanes - 1)], std::nearbyint(double(x) / ulp) * ulp) << x;
+      }
+    }
+  }
+}
+
 TEST(Convert, Wrap) {
   using T = int32_t;
   EXPECT_EXACT(T, wrap<int8_t>(a), int8_t(a));
