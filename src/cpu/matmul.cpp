@@ -88,7 +88,6 @@ class ProductPrinter {
 
   std::string print_run_finder() {
     const Runs runs = runs_of(c_.program, a_).value();
-    const std::string type = storage_type(a_.dtype);
     const auto print_body = [&] {
       Place place{from_first_run(runs.place.offset)};
       for (const Expr& condition : runs.place.conditions)
@@ -101,11 +100,12 @@ class ProductPrinter {
       c_.out.line("for (int64_t j1 = 0; j1 < ", c_.print(ceil_div(a_.shape[1], runs.length)),
                   "; ++j1)");
       c_.out.line("  starts[j1] = ",
-                  signs.empty() ? start : text("(", signs, ") >= 0 ? ", start, " : nullptr"), ";");
+                  signs.empty() ? start : text("(", signs, ") >= 0 ? ", start, " : zeros"), ";");
     };
-    c_.out.block(text("const auto finder = [=](int64_t j0, const ", type, "** __restrict starts)"),
-                 print_body, ";");
-    return text("in_runs<", type, ">(", runs.length, ", finder)");
+    c_.out.block(
+        "const auto finder = [=](int64_t j0, const void* zeros, const void** __restrict starts)",
+        print_body, ";");
+    return text("in_runs<", storage_type(a_.dtype), ">(", runs.length, ", finder)");
   }
 
   /// The room for a block says whether a whole product has few rows, so that its bits do not depend

@@ -45,13 +45,18 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& m
   const RowBlocks limits = uses_amx ? kOnAmx : kOnVectors;
   const int64_t cores = machine.cores;
   const Expr rows = max(kernel.product[0], 1);
-  const Expr panels = max(ceil_div(kernel.product[1], kPanel), 1) * max(kernel.product[3], 1);
+  const Expr across = max(ceil_div(kernel.product[1], kPanel), 1);
+  const Expr panels = across * max(kernel.product[3], 1);
   // Blocks shrink until there are about this many, so that the threads end together.
   const int64_t wanted = std::max<int64_t>(uses_amx ? 8 : 16, 2 * cores);
   const Expr needed = max(ceil_div(rows, limits.most * row_quarters / 4),
                           min(max(floor_div(rows, limits.least), 1), ceil_div(wanted, panels)));
-  const Expr row_blocks =
-      positive(choose(at_least(needed, 4 * cores), ceil_div(needed, cores) * cores, needed));
+  const Expr even = ceil_div(needed, cores) * cores;
+  // Tall blocks of one panel spend too long on a. Where the rows alone give each core an equal
+  // share, half as many blocks will do.
+  const Expr widens = min(at_least(rows, even * std::max(3 * kPanel, limits.least)),
+                          at_least(2 * wanted, panels * even));
+  const Expr row_blocks = positive(choose(max(at_least(needed, 4 * cores), widens), even, needed));
   const Expr streams = at_least(kMostStreamedRows, rows);
   // With few rows a product waits for memory, which is read fastest in long runs.
   const Expr few = at_least(uses_amx ? limits.least : kFewRows, rows);
@@ -60,13 +65,15 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& m
   const bool is_shallow = itemsize(kernel.operand) == 1 && !uses_amx &&
                           kernel.product[2].constant().value_or(INT64_MAX) <= 1024;
   Expr most_panels = choose(few, 8, machine.own_cache_bytes < (2 << 20) && !is_shallow ? 2 : 4);
-  Expr shares = choose(is_shallow ? 1 : few, std::max(wanted / 2, cores), wanted);
+  Expr shares = choose(is_shallow ? 1 : max(few, widens), std::max(wanted / 2, cores), wanted);
   if (!kernel.b_is_transposed) {
     most_panels = choose(streams, 32, most_panels);
     shares = choose(streams, cores, shares);
   }
   const Expr height = limits.multiple * ceil_div(rows, limits.multiple * row_blocks);
-  const Expr width = min(floor_div(panels * row_blocks, shares), most_panels);
+  const Expr most = min(floor_div(panels * row_blocks, shares), most_panels);
+  // Three panels do not halve.
+  const Expr width = max(most, 3 * min(at_least(most, 2), equals(across, 3)));
   return {positive(choose(streams, kMostStreamedRows, height)),
           kPanel * positive(floor_div(width * column_quarters, 4))};
 }

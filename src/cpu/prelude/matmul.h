@@ -34,7 +34,9 @@ struct Routines {
   void (*pack_a)(const A*, int64_t, int64_t, C*);
   void (*pack_band)(const A*, int64_t, int64_t, int64_t, C*, int64_t);
   void (*point_at_runs)(const Routines&, Tile<C>&, int64_t);
-  TileFunction<C> whole_tile, last_rows_tile, two_vector_tile, one_vector_tile;
+  TileFunction<C> whole_tile, last_rows_tile;
+  // By the number of vectors.
+  TileFunction<C> narrow_tiles[kTileVectors];
   void (*ragged_tile)(TileFunction<C>, Tile<C>&, int64_t, C*, int64_t);
 };
 
@@ -65,7 +67,7 @@ TEGULA_INLINE void prepare_strip(const Routines<A, B, C>& routines, Tile<C>& til
       words = routines.pack_a || routines.pack_band ? packed : reinterpret_cast<const C*>(row);
       if constexpr (kFlipsB<A, B>) correction = flip_correction<A>(words, tile.words);
     }
-    tile.a[0][i] = words, tile.corrections[i] = correction;
+    tile.a[i][0] = words, tile.corrections[i] = correction;
   }
 }
 
@@ -74,18 +76,21 @@ template <class A, class B, class C>
 TEGULA_OUTLINE void point_at_runs(const Routines<A, B, C>& routines, Tile<C>& tile, int64_t start) {
   const int64_t length = routines.a.run_length / kGroup<A>;
   tile.run_words = min(length, tile.words);
-  const A* starts[kMostRuns];
   for (int64_t i = 0; i < kTileRows; ++i) {
-    if (i < tile.rows) routines.a.find_runs(routines.a.finder, start + i, starts);
-    tile.corrections[i] = 0;
-    for (int64_t run = 0, word = 0; word < tile.words; ++run, word += length) {
-      const C* const words = reinterpret_cast<const C*>(
-          starts[run] ? static_cast<const void*>(starts[run]) : routines.scratch);
-      tile.a[run][i] = static_cast<const C*>(lane_address<C>(words, -word));
-      if constexpr (kFlipsB<A, B>)
-        tile.corrections[i] += flip_correction<A>(words, min(length, tile.words - word));
+    routines.a.find_runs(routines.a.finder, start + min(i, tile.rows - 1), routines.scratch,
+                         tile.a[i]);
+    if constexpr (kFlipsB<A, B>) {
+      tile.corrections[i] = 0;
+      for (int64_t run = 0, left = tile.words; left > 0; ++run, left -= length)
+        tile.corrections[i] +=
+            flip_correction<A>(static_cast<const C*>(tile.a[i][run]), min(length, left));
     }
   }
+}
+
+// A tile of one vector has too few totals to hide their latency, and takes as long as one of two.
+TEGULA_INLINE int64_t next_tile_vectors(int64_t left) {
+  return kTileVectors == 4 && left == 5 ? 3 : min(left, kTileVectors);
 }
 
 // One strip of a by all of `b`, which is a matrix of words in whole vectors.
@@ -96,16 +101,12 @@ TEGULA_INLINE void multiply_strip(const Routines<A, B, C>& routines, Tile<C>& ti
   constexpr int kSize = Vector<C>::kSize;
   for (int64_t j = 0, width; j < columns; j += width) {
     if constexpr (kFlipsB<A, B>) next_strip.advance(1);
-    TileFunction<C> function;
-    if (columns - j > kPanelWidth<C> - kSize) {
-      width = kPanelWidth<C>;
-      function = tile.rows == kTileRows ? routines.whole_tile : routines.last_rows_tile;
-    } else if (columns - j > kSize) {
-      width = 2 * kSize, function = routines.two_vector_tile;
-    } else {
-      width = kSize, function = routines.one_vector_tile;
-    }
-    for (int64_t v = 0; v * kSize < width; ++v) tile.b[v] = element_address(b, 0, j + v * kSize);
+    const int64_t vectors = next_tile_vectors(ceil_div(columns - j, kSize));
+    const TileFunction<C> function = vectors < kTileVectors   ? routines.narrow_tiles[vectors]
+                                     : tile.rows == kTileRows ? routines.whole_tile
+                                                              : routines.last_rows_tile;
+    width = vectors * kSize;
+    for (int64_t v = 0; v < vectors; ++v) tile.b[v] = element_address(b, 0, j + v * kSize);
     if (j + width <= columns) {
       function(tile, c + j, routines.c_row_step);
     } else {
@@ -211,8 +212,14 @@ TEGULA_INLINE void choose_tiles(Routines<A, B, C>& routines, int64_t columns) {
                               : last_rows > 1 ? multiply_tile<A, C, kFlips, 2, kTileVectors>
                                               : multiply_tile<A, C, kFlips, 1, kTileVectors>;
   }
-  if (last_vectors >= 2) routines.two_vector_tile = multiply_tile<A, C, kFlips, kTileRows, 2>;
-  if (last_vectors % 2 != 0) routines.one_vector_tile = multiply_tile<A, C, kFlips, kTileRows, 1>;
+  if (last_vectors == 1) routines.narrow_tiles[1] = multiply_tile<A, C, kFlips, kTileRows, 1>;
+  if constexpr (kTileVectors == 4) {
+    const bool ends_in_five = last_vectors == 1 && vectors > 1;
+    if (last_vectors == 2 || ends_in_five)
+      routines.narrow_tiles[2] = multiply_tile<A, C, kFlips, kTileRows, 2>;
+    if (last_vectors == 3 || ends_in_five)
+      routines.narrow_tiles[3] = multiply_tile<A, C, kFlips, kTileRows, 3>;
+  }
   if (columns % Vector<C>::kSize != 0) routines.ragged_tile = multiply_ragged_tile<C>;
 }
 

@@ -25,9 +25,8 @@ constexpr int kWordsPerTurn = 8;
 template <class C>
 struct Tile {
   int64_t rows, words, run_words;  // None is 0.
-  // For each run of the depth: where word 0 of each row would be. Those past `rows` repeat the
-  // last.
-  const C* a[kMostRuns][kTileRows];
+  // The words of each run of each row. Those past `rows` repeat the last.
+  const void* a[kTileRows][kMostRuns];
   int32_t corrections[kTileRows];  // Only if b is flipped.
   const C* b[kTileVectors];        // Each vector's first word.
   int64_t b_step;
@@ -61,10 +60,9 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
     }
   }
 
-  int64_t word = 0, b_offset = 0, run_end = tile.run_words;
-  const auto* run = tile.a;
+  int64_t run = 0, word = 0, run_end = tile.run_words, later = tile.words - run_end, b_offset = 0;
   do {
-    if (word == run_end) ++run, run_end = min(run_end + tile.run_words, tile.words);
+    if (word == run_end) ++run, word = 0, run_end = min(run_end, later), later -= run_end;
     const int64_t end = tile.prefetcher.is_done() ? run_end : min(word + kWordsPerTurn, run_end);
     tile.prefetcher.advance(kWordsPerTurn * Rows * Vectors);
     do {
@@ -73,7 +71,7 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
       for (int j = 0; j < Vectors; ++j) b[j].v = read<Native<C>>(tile.b[j] + b_offset);
 #pragma GCC unroll 8
       for (int i = 0; i < Rows; ++i) {
-        const Vector<C> a = broadcast(read<C>((*run)[i] + word));
+        const Vector<C> a = broadcast(read<C>(static_cast<const C*>(tile.a[i][run]) + word));
 #pragma GCC unroll 4
         for (int j = 0; j < Vectors; ++j) {
           totals[i][j] = add_products<A>(a, b[j], Vector<C>{totals[i][j]}).v;
@@ -81,7 +79,7 @@ TEGULA_OUTLINE void multiply_tile(Tile<C>& tile, C* c, int64_t c_row_step) {
       }
       b_offset += tile.b_step;
     } while (++word < end);
-  } while (word < tile.words);
+  } while (word < run_end || later > 0);
 
   const int64_t rows = tile.rows;
 #pragma GCC unroll 8

@@ -20,17 +20,18 @@ struct Matrix {
   int64_t row_step, column_step;
   int64_t block_width = 0, block_step = 0;
   int64_t run_length = 0;
-  void (*find_runs)(const void* finder, int64_t row, const T** starts) = nullptr;
+  void (*find_runs)(const void* finder, int64_t row, const void* zeros,
+                    const void** starts) = nullptr;
   const void* finder = nullptr;
 };
 
-// The matrix whose row i is made of the runs that `finder(i, starts)` points `starts` at, each of
-// `length` elements. A null one is zeros, and the last may be cut short. There are at most
-// kMostRuns.
+// The matrix whose row i is made of the runs that `finder(i, zeros, starts)` points `starts` at,
+// each of `length` elements. For one of zeros it gives `zeros`, and the last may be cut short.
+// There are at most kMostRuns.
 template <class T, class Finder>
 TEGULA_INLINE Matrix<T> in_runs(int64_t length, const Finder& finder) {
-  const auto call = [](const void* self, int64_t row, const T** starts) {
-    (*static_cast<const Finder*>(self))(row, starts);
+  const auto call = [](const void* self, int64_t row, const void* zeros, const void** starts) {
+    (*static_cast<const Finder*>(self))(row, zeros, starts);
   };
   return {nullptr, 0, 1, 0, 0, length, call, &finder};
 }
@@ -67,9 +68,9 @@ TEGULA_INLINE const T* element_address(const Matrix<T>& matrix, int64_t row, int
 // Writes out a row of a matrix that lies in runs.
 template <class T>
 TEGULA_OUTLINE void copy_runs(const Matrix<T>& matrix, int64_t row, int64_t depth, T* out) {
-  const T* starts[kMostRuns];
-  matrix.find_runs(matrix.finder, row, starts);
-  const T* const* start = starts;
+  const void* starts[kMostRuns];
+  matrix.find_runs(matrix.finder, row, nullptr, starts);
+  const void* const* start = starts;
   for (int64_t k = 0; k < depth; k += matrix.run_length, ++start) {
     const int64_t bytes = min(depth - k, matrix.run_length) * sizeof(T);
     *start ? __builtin_memcpy(out + k, *start, bytes) : __builtin_memset(out + k, 0, bytes);

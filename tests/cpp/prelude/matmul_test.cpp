@@ -114,11 +114,9 @@ Matrix<T> matrix_of(Operand x) {
 }
 
 // A blocked a goes as runs.
-template <class A>
 auto finder_of(Operand a, int64_t depth) {
-  return [=](int64_t row, const A** starts) {
-    for (int64_t k = 0; k < depth; k += a.steps.block_width)
-      *starts++ = reinterpret_cast<const A*>(a.at(row, k));
+  return [=](int64_t row, const void* /*zeros*/, const void** starts) {
+    for (int64_t k = 0; k < depth; k += a.steps.block_width) *starts++ = a.at(row, k);
   };
 }
 
@@ -132,7 +130,7 @@ Types types_of(const char* name) {
           IsOnAmx,
           [](int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
              bool accumulates, [[maybe_unused]] const void* next_b, char* scratch) {
-            const auto finder = finder_of<A>(a, depth);
+            const auto finder = finder_of(a, depth);
             const Matrix<A> left =
                 a.steps.block_width > 0 ? in_runs<A>(a.steps.block_width, finder) : matrix_of<A>(a);
             Product<A, B, C> product{rows,        columns,         depth,

@@ -1,6 +1,7 @@
 """matmul and head_matmul: sizes, dtypes, batches, layouts and options."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -243,6 +244,16 @@ def test_the_same_bits_on_any_number_of_threads(threads, transposed):
             threads(count)
             results.add(multiply(a, b).tobytes())
         assert len(results) == 1
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3000, 80), (3000, 144), (1600, 200)])
+def test_a_tall_product_leaves_no_block_of_a_few_columns(monkeypatch, rows, columns):
+    monkeypatch.setenv("TEGULA_SCHEDULE_FOR", "zen4x2")
+    a, b = small(0, (rows, 8), "float32"), small(1, (8, columns), "float32")
+    plan = tg.jit(lambda a, b: a @ b).compile(a, b)
+    width = int(re.search(r"product in blocks of \d+x(\d+)", plan.explain())[1])
+    assert columns % width > 64
+    np.testing.assert_allclose(plan(a, b), a.astype(np.float64) @ b, atol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [1, 5])
