@@ -3,6 +3,7 @@
 
 #include <forward_list>
 
+#include "dlpack.h"
 #include "python.h"
 #include "runtime/executable.h"
 
@@ -35,6 +36,9 @@ struct Extents {
     return strides;
   }
 };
+
+/// It owns nothing.
+Array array_of(const ir::ArrayView& view);
 
 /// A NumPy array, a PyTorch tensor, or another producer of DLPack.
 bool is_array(nb::handle object);
@@ -70,20 +74,28 @@ void* current_stream(Device device);
 namespace cupy {
 bool is_array(nb::handle object);
 void* current_stream(Device device);
+/// The array, or its bytes if CuPy would not export their dtype.
+nb::object exportable(nb::handle array);
 nb::object new_array(Device device, DType dtype, const Extents& extents, void*& data);
 }  // namespace cupy
 
 namespace dlpack {
-/// Nothing if the producer's memory is not a GPU's.
-std::optional<Device> gpu_of(nb::handle object);
-/// Makes the array ready for CuPy's current stream if it is CuPy's, else for the legacy stream.
-void import_array(nb::handle object, Device device, Imported& imported);
+/// What DLPack lacks crosses as uint8, and float4_e2m1 in pairs.
+Type type_of(DType dtype);
+/// Fills in all of `view` but `read_only`. `object` is only for error messages.
+void describe(const Tensor& tensor, nb::handle object, ir::ArrayView& view);
+/// On a GPU, makes the array ready for CuPy's current stream if it is CuPy's, else for the legacy
+/// stream.
+void import_array(nb::handle object, Imported& imported);
 /// A capsule of the array, whose producer has made `stream` wait for its writes.
 nb::object share(nb::handle object, void* stream);
 /// Keeps capsules until the work now on the stream is done. Their producers know nothing of that
 /// stream, and would reuse the memory under a running kernel.
-void hold(const Stream& stream, std::forward_list<nb::object> capsules);
+/// With `is_urgent` they go as soon as it is, and not only at a later call.
+void hold(const Stream& stream, std::forward_list<nb::object> capsules, bool is_urgent);
 void drop_finished();
+/// For Python's `atexit`: the driver's threads must not call into it from then on.
+void stop_dropping();
 }  // namespace dlpack
 
 /// A tg.DeviceArray for the legacy default stream.
@@ -91,6 +103,8 @@ nb::object new_device_array(Device device, DType dtype, const Extents& extents, 
 /// Waits for the GPUs, and then lets go of all arrays that were kept for their work.
 void synchronize_and_release();
 bool is_device_array(nb::handle object);
+/// What `from_dlpack` of an array's own library makes of a tg.DeviceArray.
+nb::object convert_device_array(nb::handle device_array, nb::handle from_dlpack);
 /// As `numpy::view_within`.
 nb::object device_view_within(nb::handle base, Array part);
 /// Makes a new tg.DeviceArray of uint8 one of pairs of float4_e2m1.

@@ -20,6 +20,11 @@ void* current_stream(Device device) {
   return pointer_of(module().attr("cuda").attr("get_current_stream")(device.cuda_index));
 }
 
+nb::object exportable(nb::handle array) {
+  const std::optional<DType> dtype = dtype_from(array.attr("dtype"));
+  return dtype && is_storage_only(*dtype) ? array.attr("view")("uint8") : nb::borrow(array);
+}
+
 nb::object new_array(Device device, DType dtype, const Extents& extents, void*& data) {
   const std::vector<int64_t> order(extents.order.begin(), extents.order.end());
   nb::object array =

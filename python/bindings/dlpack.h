@@ -1,12 +1,23 @@
-// The parts of DLPack 1.x that Tegula uses.
+// The parts of DLPack 1.1 that Tegula uses. A test holds them against its own header.
 #pragma once
 
-#include "ir/signature.h"
-#include "python.h"
+#include <cstdint>
 
 namespace tegula::python::dlpack {
 
-enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kCudaManaged = 13 };
+enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kCudaManaged = 13 };
+
+enum Code : uint8_t {
+  kInt = 0,
+  kUInt = 1,
+  kFloat = 2,
+  kBFloat = 4,
+  kBool = 6,
+  kFloat8E4M3 = 10,
+  kFloat8E5M2 = 12,
+  kFloat8E8M0 = 14,
+  kFloat4E2M1 = 17,
+};
 
 struct Type {
   uint8_t code;
@@ -15,9 +26,6 @@ struct Type {
 
   bool operator==(const Type&) const = default;
 };
-
-/// What DLPack lacks crosses as uint8, and float4_e2m1 in pairs.
-Type type_of(DType dtype);
 
 /// How `__dlpack__` is told of the legacy default stream.
 inline constexpr intptr_t kLegacyStream = 1;
@@ -44,17 +52,26 @@ struct Managed {
 
 struct Versioned {
   static constexpr const char* kCapsuleName = "dltensor_versioned";
-  static constexpr uint64_t kReadOnly = 1, kCopied = 2;
+  static constexpr uint64_t kReadOnly = 1, kCopied = 2, kPadded = 4;
 
   uint32_t major_version = 1;
-  uint32_t minor_version = 0;
+  uint32_t minor_version = 1;
   void* context;
   void (*deleter)(Versioned* self);
   uint64_t flags;
   Tensor tensor;
 };
 
-/// Fills in all of `view` but `read_only`. `object` is only for error messages.
-void describe(const Tensor& tensor, nb::handle object, ir::ArrayView& view);
+/// The start of what a tensor's type may offer as `__dlpack_c_exchange_api__`.
+struct ExchangeApi {
+  uint32_t major_version;
+  uint32_t minor_version;
+  const void* older_api;
+  const void* allocate;
+  const void* managed_from_object;
+  const void* managed_to_object;
+  /// Far cheaper than `__dlpack__`: no capsule, no allocation, no Python frame.
+  int (*view_object)(void* object, Tensor* out);
+};
 
 }  // namespace tegula::python::dlpack

@@ -6,15 +6,6 @@
 namespace tegula::python {
 namespace {
 
-Array array_of(const ir::ArrayView& view) {
-  return {.data = view.data,
-          .dtype = view.dtype,
-          .shape = {view.shape.begin(), view.shape.begin() + view.rank},
-          .strides = {view.strides.begin(), view.strides.begin() + view.rank},
-          .read_only = view.read_only,
-          .device = view.device};
-}
-
 /// `part` lies within `whole`, which is what the call saw of `base`.
 nb::object view_within(nb::handle base, const ir::ArrayView& whole, Array part) {
   if (numpy::is_array(base)) return numpy::view_within(base, part);

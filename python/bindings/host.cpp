@@ -67,7 +67,7 @@ void PythonHost::finish(std::span<const ir::Result> results) {
     if (convert.is_none()) continue;
     for (PyObject*& output : outputs_.span()) {
       if (output == nullptr) continue;
-      nb::object converted = convert(nb::handle(output));
+      nb::object converted = convert_device_array(output, convert);
       Py_DECREF(std::exchange(output, converted.release().ptr()));
     }
     return;

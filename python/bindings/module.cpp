@@ -5,6 +5,7 @@
 #include "convert.h"
 #include "cpu/isa.h"
 #include "cpu/threads.h"
+#include "cuda/faults.h"
 #include "cuda/libraries.h"
 #include "device_runtime.h"
 #include "extras.h"
@@ -126,6 +127,9 @@ void bind_runtime(nb::module_& module) {
       "synchronize", synchronize_and_release,
       "Waits for all launched kernels, and raises the error of any check that failed on a GPU. CPU "
       "kernels finish before their call returns.");
+  module.def("gpu_count", cuda::usable_gpu_count);
+  module.def("has_gpu_fault",
+             [](int index) { return cuda::has_fault(cuda::gpu(Device::cuda(index))); });
   module.def("search_for_cuda_libraries", [](const nb::list& folders) {
     for (const nb::handle folder : folders) cuda::search_folder(to_text(folder));
   });

@@ -106,6 +106,15 @@ nb::object numpy_scalar_value(nb::handle object) {
   return object.attr("item")();
 }
 
+Array array_of(const ir::ArrayView& view) {
+  return {.data = view.data,
+          .dtype = view.dtype,
+          .shape = {view.shape.begin(), view.shape.begin() + view.rank},
+          .strides = {view.strides.begin(), view.strides.begin() + view.rank},
+          .read_only = view.read_only,
+          .device = view.device};
+}
+
 bool is_array(nb::handle object) {
   return numpy::is_array(object) || torch::is_tensor(object) ||
          (!PyType_Check(object.ptr()) && !PyObject_TypeCheck(object.ptr(), api->scalar_type) &&
@@ -115,17 +124,16 @@ bool is_array(nb::handle object) {
 void import_array(nb::handle object, Imported& imported) {
   if (numpy::is_array(object)) return numpy::import_array(object, imported);
   if (torch::is_tensor(object)) return torch::import_tensor(object, imported);
-  nb::object shared;
   try {
-    if (const std::optional<Device> gpu = dlpack::gpu_of(object))
-      return dlpack::import_array(object, *gpu, imported);
-    shared = api->module.attr("from_dlpack")(object);
+    dlpack::import_array(object, imported);
   } catch (const nb::python_error& error) {
     fail(ErrorKind::Type, "is a ", class_name(object),
          " that cannot be read through DLPack: ", to_text(error.value()));
   }
-  numpy::import_array(shared, imported);
-  if (!imported.copy.is_valid()) imported.copy = std::move(shared);
+  if (imported.view.device.is_cuda()) return;
+  imported.framework = Framework::NumPy;
+  if (!imported.view.packing.is_packed())
+    imported.copy = numpy::view_within(imported.copy, array_of(imported.view));
 }
 
 namespace numpy {

@@ -6,16 +6,7 @@
 namespace tegula::python::torch {
 namespace {
 
-struct ExchangeApi {
-  uint32_t major_version;
-  uint32_t minor_version;
-  const void* older_api;
-  const void* allocate;
-  const void* managed_from_object;
-  const void* managed_to_object;
-  /// Far cheaper than `__dlpack__`: no capsule, no allocation, no Python frame.
-  int (*view_object)(void* object, dlpack::Tensor* out);
-};
+using dlpack::ExchangeApi;
 
 nb::handle interned(const char* name) { return forever(checked(PyUnicode_InternFromString(name))); }
 

@@ -112,17 +112,20 @@ Stream Leaves::choose_stream() const {
 void Leaves::hand_back(const Stream& stream) {
   if (!stream.device.is_cuda() || (!mixes_frameworks_ && framework_ != Framework::DLPack)) return;
   bool has_unknown_producer = false;
+  // JAX cannot donate an array while its capsule lives.
+  bool may_be_donated = false;
   std::optional<cuda::Event> done;
   for (PyObject* array : arrays_.span()) {
     if (torch::is_tensor(array)) continue;
     const bool is_cupy = cupy::is_array(array);
     has_unknown_producer |= !is_cupy;
+    may_be_donated |= !is_cupy && !is_device_array(array);
     void* const own = is_cupy ? cupy::current_stream(stream.device) : nullptr;
     if (own == stream.handle) continue;
     if (!done) done.emplace(stream);
     done->precede(own);
   }
-  if (has_unknown_producer) dlpack::hold(stream, std::move(copies_));
+  if (has_unknown_producer) dlpack::hold(stream, std::move(copies_), may_be_donated);
 }
 
 void Leaves::add(nb::handle object, bool is_size, int depth) {

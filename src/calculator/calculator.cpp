@@ -54,29 +54,35 @@ Bits update(const Node& atomic, Bits newcomer, Bits old) {
               atomic.dtype);
 }
 
-Bits reduce_lanes(const Node& node, std::span<const Bits> row, ir::ReductionTree tree) {
-  // Lanes beyond these would hold the identity, which changes no bit.
-  const size_t count = std::min<size_t>(tree.lanes, std::bit_ceil(row.size()));
-  std::vector<Bits> lanes(count, ir::identity_of(node.primitive, node.dtype));
-  for (size_t i = 0; i < row.size(); ++i)
-    lanes[i % count] = combine(node, row[i], lanes[i % count]);
-  for (size_t half = count / 2; half > 0; half /= 2) {
+Bits fold(const Node& node, std::span<Bits> lanes, ir::Fold way) {
+  for (size_t half = lanes.size() / 2; half > 0; half /= 2) {
     for (size_t i = 0; i < half; ++i) {
-      lanes[i] = tree.fold == ir::Fold::Halves ? combine(node, lanes[i + half], lanes[i])
-                                               : combine(node, lanes[2 * i + 1], lanes[2 * i]);
+      lanes[i] = way == ir::Fold::Halves ? combine(node, lanes[i + half], lanes[i])
+                                         : combine(node, lanes[2 * i + 1], lanes[2 * i]);
     }
   }
   return lanes[0];
 }
 
+Bits reduce_lanes(const Node& node, std::span<const Bits> row, ir::Order order, ir::Fold way) {
+  // Lanes beyond these would hold the identity, which changes no bit.
+  const size_t count = std::min<size_t>(order.lanes, std::bit_ceil(row.size()));
+  std::vector<Bits> lanes(count, ir::identity_of(node.primitive, node.dtype));
+  for (size_t i = 0; i < row.size(); ++i) {
+    Bits& lane = lanes[i / order.run % count];
+    lane = combine(node, row[i], lane);
+  }
+  return fold(node, lanes, way);
+}
+
 Bits reduce(const Node& node, std::span<const Bits> row, ir::ReductionTree tree) {
-  if (node.order == ir::Order::Lanes) return reduce_lanes(node, row, tree);
+  if (!node.order.is_tree()) return reduce_lanes(node, row, node.order, tree.fold);
   std::vector<Bits> chunks;
   for (size_t start = 0; start < row.size(); start += tree.chunk) {
     const size_t length = std::min<size_t>(tree.chunk, row.size() - start);
-    chunks.push_back(reduce_lanes(node, row.subspan(start, length), tree));
+    chunks.push_back(reduce_lanes(node, row.subspan(start, length), {tree.lanes}, tree.fold));
   }
-  return reduce_lanes(node, chunks, tree);
+  return reduce_lanes(node, chunks, {tree.lanes}, tree.fold);
 }
 
 void print(const Node& node, const std::vector<const Elements*>& operands) {
@@ -96,12 +102,13 @@ void scan_row(const Node& node, std::span<const Bits> row, Bits* out) {
   const auto join = ir::info(node.primitive).meaning[static_cast<size_t>(wide)];
   Bits total = 0;
   Bits carry = 0;
+  const size_t chunk = node.order.is_tree() ? ir::kScanChunk : row.size();
   for (size_t i = 0; i < row.size(); ++i) {
-    total = i % ir::kScanChunk == 0 ? row[i] : combine(node, row[i], total);
+    total = i % chunk == 0 ? row[i] : combine(node, row[i], total);
     Bits result = ir::cast_bits(total, node.dtype, wide, Rounding::NearestEven, false);
-    if (i >= ir::kScanChunk) result = join(result, carry, 0);
+    if (i >= chunk) result = join(result, carry, 0);
     out[i] = ir::cast_bits(result, wide, node.dtype, Rounding::NearestEven, false);
-    if ((i + 1) % ir::kScanChunk == 0) carry = result;
+    if ((i + 1) % chunk == 0) carry = result;
   }
 }
 
@@ -297,15 +304,21 @@ class Interpreter {
 
   void accumulate(const Node& node, const Operands& operands) {
     Memory& totals = memory(node.buffer);
-    for (size_t i = 0; i < totals.written.size(); ++i) {
-      ir::write_element(&totals.bytes[i * itemsize(node.dtype)], node.dtype,
-                        ir::identity_of(node.primitive, node.dtype));
-      totals.written[i] = true;
-    }
-    access(node, operands, [&](char* address, int64_t position) {
-      const Bits total = ir::read_element(address, node.dtype);
-      ir::write_element(address, node.dtype, combine(node, operands[0]->bits[position], total));
+    const int size = itemsize(node.dtype);
+    const int64_t count = node.order.lanes;
+    const Elements& rows = *operands[0];
+    std::vector<Bits> lanes(totals.written.size() * count,
+                            ir::identity_of(node.primitive, node.dtype));
+    totals.written.assign(totals.written.size(), true);
+    access(node, operands, [&](const char* address, int64_t position) {
+      const int64_t row = position / (std::ssize(rows.bits) / rows.shape[0]);
+      Bits& lane = lanes[(address - totals.bytes.data()) / size * count + row % count];
+      lane = combine(node, rows.bits[position], lane);
     });
+    for (size_t i = 0; i < totals.written.size(); ++i) {
+      ir::write_element(&totals.bytes[i * size], node.dtype,
+                        fold(node, std::span(lanes).subspan(i * count, count), tree_.fold));
+    }
   }
 
   void iterate(const Node& node) {

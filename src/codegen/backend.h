@@ -13,17 +13,6 @@
 
 namespace tegula::codegen {
 
-/// A kernel that is nothing but a matmul of strided matrices, which a library may stand in for.
-struct PlainMatmul {
-  DType operand_dtype, result_dtype;
-  bool allows_tf32;
-  /// The batches, rows, columns and depth; and then, for the two operands and the result, the start
-  /// and the strides of the batch, the rows and the columns.
-  std::array<ir::Expr, 16> sizes = {};
-  /// The two operands and the result.
-  std::array<int, 3> buffers = {};
-};
-
 /// What a Check or a Require reports.
 struct Check {
   ir::Origin origin;
@@ -59,8 +48,6 @@ struct KernelCode {
   int block_threads = 1;
   int64_t shared_bytes = 0;
   bool uses_tensor_cores = false;
-  /// The script makes this a step of its own, with the kernel behind it.
-  std::optional<PlainMatmul> plain_matmul;
   /// Whether iterations may differ in cost, and whether their order can change a float's bits.
   bool is_uneven = false;
   bool depends_on_order = false;
@@ -82,6 +69,8 @@ inline std::vector<bool> spares_of(const std::vector<KernelCode>& codes) {
   return spares;
 }
 
+class Graph;
+
 /// A KernelCode's expressions and buffers, evaluated for one call.
 struct Launch {
   void* const* buffers;
@@ -99,6 +88,8 @@ struct Launch {
   bool repeatable = false;
   /// Null, or `most_threads` of them, for each thread that takes part to note its time in.
   TimeSpan* thread_spans = nullptr;
+  /// Null, or one of the engine's, which gets the launch in place of the stream.
+  Graph* graph = nullptr;
 };
 
 struct Status {
@@ -144,7 +135,7 @@ class Backend {
   virtual std::string name() const = 0;
   const passes::Target& target() const { return target_; }
   virtual ir::Program layout(const ir::Program& tiled) const = 0;
-  /// Prints one Parallel of a program that went through `layout`.
+  /// Prints one launch, a Parallel or a Batch, of a program that went through `layout`.
   virtual KernelCode emit(const ir::Program& program, const ir::Node& parallel) const = 0;
   /// Compiles the sources, or finds them in the cache.
   virtual Kernels build(const std::vector<KernelCode>& codes) const = 0;

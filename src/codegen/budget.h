@@ -5,8 +5,9 @@
 
 namespace tegula::codegen {
 
-/// `class_ns` is about what a size class must save in each call to be worth compiling.
-constexpr passes::Budget budget_for(double class_ns) {
+/// To be worth compiling, a size class must save about `class_ns` in each call, and by
+/// `class_ratio`.
+constexpr passes::Budget budget_for(double class_ns, double class_ratio) {
   return {
       // A kernel of this size compiles in about a second.
       .largest_statement = 400,
@@ -20,7 +21,7 @@ constexpr passes::Budget budget_for(double class_ns) {
       // Each choice is made without the statements to come, which mostly gain from staying
       // together.
       .apart_ratio = 1.4,
-      .class_ratio = 1.25,
+      .class_ratio = class_ratio,
       .class_ns = class_ns,
       // Beyond all caches, and a size at which launches no longer show.
       .largest_elements = 1 << 25,

@@ -14,12 +14,15 @@ struct Matrices {
   int64_t batch_stride, row_stride, column_stride;
 };
 
-/// A PlainMatmul, evaluated for one call.
+/// An ir::LibraryCall, evaluated for one call.
 struct LibraryMatmul {
-  DType operand_dtype, result_dtype;
+  DType a_dtype, b_dtype, result_dtype;
   bool allows_tf32;
   int64_t batches, rows, columns, depth;
   Matrices a, b, result;
+  /// Null where there is none.
+  const void* bias = nullptr;
+  std::array<const void*, 2> scales = {};
 };
 
 /// A vendor's library, which a machine may lack.
@@ -30,12 +33,21 @@ class MatmulLibrary {
   virtual bool suits(const LibraryMatmul& matmul) const = 0;
   /// What a call must be given. Nothing if this machine lacks the library.
   virtual std::optional<size_t> workspace_bytes(Device device) const = 0;
-  /// False, with nothing done, if it turns out to have no kernel for the matmul.
+  /// False, with nothing done, if it turns out to refuse the matmul.
   virtual bool multiply(const LibraryMatmul& matmul, const Stream& stream,
                         void* workspace) const = 0;
 
  protected:
   ~MatmulLibrary() = default;
+};
+
+/// Launches that are queued together, as often as wanted. Kernels add themselves; see Launch.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  /// After the last kernel, and before any launch.
+  virtual void finish() = 0;
+  virtual void launch(const Stream& stream) = 0;
 };
 
 struct Timing {
@@ -67,6 +79,11 @@ class Engine {
   /// `launch` gets what Launch calls `thread_spans`. Nothing if the work cannot be waited for.
   virtual std::optional<Timing> time(const Stream& stream, int most_threads,
                                      const std::function<void(TimeSpan*)>& launch) const = 0;
+
+  /// Whether the stream can take a Graph now.
+  virtual bool can_replay(const Stream& /*stream*/) const { return false; }
+  /// For such a device.
+  virtual std::unique_ptr<Graph> new_graph(Device /*device*/) const { return nullptr; }
 
   /// Null if there is none for such devices.
   virtual const MatmulLibrary* library() const = 0;

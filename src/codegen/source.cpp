@@ -125,6 +125,7 @@ void KernelWriter::run_row_routine(const Node& sweep, const std::vector<std::str
     const bool is_side_by_side =
         !axes[1].is_constant() && (step(load, 1) != 1 || step(store, 1) != 1);
     name = is_side_by_side ? "scan_columns" : "scan_rows";
+    if (!routine.order.is_tree()) name = "scan_in_order";
     types.insert(types.begin(), text("by_", info(routine.primitive).name));
     for (const Node* access : {&store, &load}) {
       const Expr start = substitute_axes(offset(*access), std::vector<Expr>(2));

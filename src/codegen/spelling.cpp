@@ -27,6 +27,7 @@ std::string wrapped(DType dtype, const std::string& value) {
 /// Only the casts that expand_casts leaves.
 std::string spell_cast(DType from, DType to, const std::string& value) {
   if (is_storage_only(to)) return text("to_", to, "(", value, ")");
+  if (is_storage_only(from)) return text("from_", from, "(", value, ")");
   if (is_float(from) && is_narrow_integer(to)) {
     return text("round_clamp(", value, ", ", static_cast<int>(lowest_value(to)), ", ",
                 static_cast<int>(highest_value(to)), ")");

@@ -20,6 +20,7 @@ passes::Rates rates_for(const passes::Machine& machine) {
       // Waking a spinning team of threads and joining it.
       .launch_ns = 1000,
       .iteration_ns = 10,
+      .least_turns = 1,
       .exposed_share = 0.7,
       // A page: above that, the system chooses the sets.
       .set_span_bytes = 4096,
@@ -74,11 +75,10 @@ passes::Target target_for(const passes::Machine& machine) {
       .machine = machine,
       .tree = kTree,
       .rates = rates_for(machine),
-      .budget = codegen::budget_for(4000),
+      .budget = codegen::budget_for(4000, 1.25),
       // A compare-and-swap for each element made index_add 13 times as slow as PyTorch's.
       .orders_scatters = true,
       .converts_int32_to_bf16 = true,
-      .has_class_for_few_rows = true,
       // Beyond a few vectors, a run-time length costs little.
       .longest_fixed_size = 64,
       .candidates = candidates,

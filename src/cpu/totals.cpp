@@ -20,7 +20,7 @@ Totals::Totals(Context& context, const Node& sweep, Block stores)
     : c_(context),
       length_(sweep.shape.back()),
       stores_(std::move(stores)),
-      is_chunked_(!empty() && stores_[0]->operands[0]->order == Order::Tree &&
+      is_chunked_(!empty() && stores_[0]->operands[0]->order.is_tree() &&
                   !proves_nonnegative(c_.target.tree.chunk - length_)) {}
 
 std::string Totals::identity(const Node& reduce) {

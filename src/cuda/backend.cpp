@@ -5,7 +5,9 @@
 
 #include "cuda/compiler.h"
 #include "cuda/cubin_facts.h"
+#include "cuda/emit.h"
 #include "cuda/faults.h"
+#include "cuda/graph.h"
 #include "cuda/launches.h"
 #include "cuda/self_check.h"
 #include "cuda/target.h"
@@ -70,7 +72,7 @@ class CudaKernel final : public codegen::Kernel {
     if (self_check_ != nullptr) check_tensor_cores(*self_check_, launch.stream.device);
     const Gpu& on = gpu(launch.stream.device);
     const auto address = [](void* pointer) { return reinterpret_cast<int64_t>(pointer); };
-    SmallBuffer<int64_t, 384> words;
+    SmallBuffer<int64_t, kMostWords> words;
     for (const int64_t word :
          {launch.iterations, address(launch.workspace), scratch_pitch(launch),
           address(on.fault_word.on_device), int64_t{faults_ != nullptr ? faults_->base : 0}})
@@ -78,10 +80,15 @@ class CudaKernel final : public codegen::Kernel {
     for (size_t i = 0; i < buffer_count_; ++i) words.append() = address(launch.buffers[i]);
     for (size_t i = 0; i < parameter_count_; ++i) words.append() = launch.parameters[i];
 
+    void* const function = cubin_->function(launch.stream.device, shared_bytes_);
+    const Driver::Grid grid = {static_cast<unsigned>(block_count(launch, on.multiprocessors)),
+                               block_threads_, shared_bytes_};
+    if (launch.graph != nullptr) {
+      static_cast<Graph*>(launch.graph)->add(function, grid, words.span(), launches_.needs());
+      return {};
+    }
     const ContextScope scope(on);
-    on.api.launch_with(cubin_->function(launch.stream.device, shared_bytes_),
-                       static_cast<unsigned>(block_count(launch, on.multiprocessors)),
-                       block_threads_, shared_bytes_, launch.stream.handle, words.span());
+    on.api.launch_with(function, grid, launch.stream.handle, words.span());
     launches_.note(launch.stream);
     return {};
   }

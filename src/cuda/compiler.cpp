@@ -15,9 +15,6 @@ namespace {
 using kernel_cache::Kernel;
 using kernel_cache::Kernels;
 
-/// From cuda.h.
-constexpr int kMostDynamicSharedBytes = 8;
-
 struct Recipe {
   Nvrtc nvrtc;
   int architecture;
@@ -120,11 +117,11 @@ std::vector<std::shared_ptr<Cubin>> build_kernels(const std::vector<std::string>
                                                   Platform platform,
                                                   const std::vector<bool>& spares) {
   if (sources.empty()) return {};
-  const Recipe recipe{Nvrtc::find(platform), platform.architecture,
-                      compile_flags(platform.architecture)};
+  const Nvrtc nvrtc = Nvrtc::find(platform);
+  const Recipe recipe{nvrtc, platform.architecture, compile_flags(nvrtc.architecture())};
   const std::string key =
       sha256(text(kernel_cache::prelude_digest(prelude_files()), '\n', recipe.nvrtc.identity(),
-                  '\n', join(recipe.flags), '\n', translation_unit({})));
+                  '\n', join(recipe.flags), platform.architecture, '\n', translation_unit({})));
   std::vector<std::shared_ptr<Cubin>> cubins;
   for (const kernel_cache::Code& code : kernel_cache::find_or_build(
            sources, spares, key,

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 
+#include "cuda/cublas_api.h"
 #include "cuda/gpu.h"
 #include "cuda/libraries.h"
 #include "support/fail.h"
@@ -18,47 +19,18 @@ namespace {
 
 using codegen::LibraryMatmul;
 using codegen::Matrices;
-
-// From cublasLt.h, cublas_api.h and library_types.h.
-constexpr int kTransposeA = 3, kTransposeB = 4;
-constexpr int kBatchCount = 5, kBatchStride = 6;
-constexpr int kMostWorkspace = 1, kReductionSchemes = 3, kAlignmentOfA = 5;
-constexpr uint32_t kReduceInComputeType = 2;
-constexpr int kComputeF32 = 68, kComputeF64 = 70, kComputeI32 = 72, kComputeTf32 = 77;
-
-struct Heuristic {
-  std::array<uint64_t, 8> algorithm;
-  size_t workspace_bytes;
-  int status;
-  float waves;
-  std::array<int, 4> reserved;
-};
+using namespace cublas_lt;
 
 /// Below this many multiply-adds, the library's descriptors and heuristics take longer on the host
 /// than a generated kernel takes on the GPU.
 constexpr double kFewestMultiplies = 0x1p22;
+/// But one block takes that long over such a depth, however few its results are.
+constexpr int64_t kLongDepth = 1024;
+/// Of the rows of matrices of bytes, and of a bias or a scale.
+constexpr int64_t kVectorBytes = 16;
 /// The library's int32 sums may saturate where Tegula's wrap. Shorter ones cannot overflow.
 constexpr int64_t kShortestOverflowingDepth = 1 << 17;
 constexpr uint64_t kAlignmentBytes = 256;
-
-using SetAttribute = int(void* object, int attribute, const void* value, size_t bytes);
-using Destroy = int(void* object);
-
-/// The library, opened for one GPU. The handle is null if that failed.
-struct Cublas {
-  void* handle = nullptr;
-  int (*create_operation)(void** operation, int compute_type, int scale_type);
-  int (*create_layout)(void** layout, int type, uint64_t rows, uint64_t columns, int64_t pitch);
-  int (*create_preference)(void** preference);
-  SetAttribute *set_operation, *set_layout, *set_preference;
-  Destroy *destroy_operation, *destroy_layout, *destroy_preference;
-  int (*choose)(void* handle, void* operation, void* a, void* b, void* c, void* d, void* preference,
-                int wanted, Heuristic* results, int* count);
-  int (*matmul)(void* handle, void* operation, const void* alpha, const void* a, void* a_layout,
-                const void* b, void* b_layout, const void* beta, const void* c, void* c_layout,
-                void* d, void* d_layout, const void* algorithm, void* workspace,
-                size_t workspace_bytes, void* stream);
-};
 
 Cublas open(const Gpu& on) {
   const std::string chosen = environment_variable("TEGULA_CUBLASLT");
@@ -67,24 +39,12 @@ Cublas open(const Gpu& on) {
                                      ? library_files("libcublasLt", on.api.version / 1000)
                                      : std::vector<LibraryFile>{{chosen}}) {
     void* const library = file.open();
-    const auto find = [&](const char* name, auto& function) {
-      return find_symbol(library, name, function);
-    };
     Cublas api{};
-    int (*create)(void** handle) = nullptr;
-    if (library != nullptr && find("cublasLtCreate", create) &&
-        find("cublasLtMatmulDescCreate", api.create_operation) &&
-        find("cublasLtMatrixLayoutCreate", api.create_layout) &&
-        find("cublasLtMatmulPreferenceCreate", api.create_preference) &&
-        find("cublasLtMatmulDescSetAttribute", api.set_operation) &&
-        find("cublasLtMatrixLayoutSetAttribute", api.set_layout) &&
-        find("cublasLtMatmulPreferenceSetAttribute", api.set_preference) &&
-        find("cublasLtMatmulDescDestroy", api.destroy_operation) &&
-        find("cublasLtMatrixLayoutDestroy", api.destroy_layout) &&
-        find("cublasLtMatmulPreferenceDestroy", api.destroy_preference) &&
-        find("cublasLtMatmulAlgoGetHeuristic", api.choose) && find("cublasLtMatmul", api.matmul) &&
-        create(&api.handle) == 0)
-      return api;
+    bool is_whole = library != nullptr;
+#define TEGULA_FIND(name, member) is_whole = is_whole && find_symbol(library, #name, api.member);
+    TEGULA_CUBLAS_FUNCTIONS(TEGULA_FIND)
+#undef TEGULA_FIND
+    if (is_whole && api.create(&api.handle) == 0) return api;
   }
   return {};
 }
@@ -100,12 +60,14 @@ const Cublas& cublas(Device device) {
 
 int type_code(DType dtype) {
   switch (dtype) {
-    case float32: return 0;
-    case float64: return 1;
-    case float16: return 2;
-    case int8: return 3;
-    case int32: return 10;
-    case bfloat16: return 14;
+    case float32: return kFloat32;
+    case float64: return kFloat64;
+    case float16: return kFloat16;
+    case int8: return kInt8;
+    case int32: return kInt32;
+    case bfloat16: return kBFloat16;
+    case float8_e4m3fn: return kFloat8E4M3;
+    case float8_e5m2: return kFloat8E5M2;
     default: bug("cuBLASLt has no such dtype");
   }
 }
@@ -175,8 +137,17 @@ class CublasLibrary final : public codegen::MatmulLibrary {
     double multiplies = 1;
     for (const int64_t size : {m.batches, m.rows, m.columns, m.depth})
       multiplies *= static_cast<double>(std::max<int64_t>(size, 0));
-    return multiplies >= kFewestMultiplies && m.batches <= INT32_MAX && stored_forms(m) &&
-           (m.operand_dtype != int8 || m.depth < kShortestOverflowingDepth);
+    const std::optional<std::array<Stored, 3>> forms = stored_forms(m);
+    if (multiplies == 0 || !is_worth_the_library(multiplies, m.depth) || m.batches > INT32_MAX ||
+        !forms)
+      return false;
+    if (itemsize(m.a_dtype) > 1) return true;
+    // Bytes must lie along the depth, in whole words.
+    const auto [left, right, result] = *forms;
+    const int64_t multiple = m.a_dtype == int8 ? itemsize(int32) : kVectorBytes;
+    return left.needs_transpose && !right.needs_transpose &&
+           (left.pitch | right.pitch | m.depth | m.columns) % multiple == 0 &&
+           (m.a_dtype != int8 || m.depth < kShortestOverflowingDepth);
   }
 
   std::optional<size_t> workspace_bytes(Device device) const override {
@@ -194,10 +165,8 @@ bool CublasLibrary::multiply(const LibraryMatmul& m, const Stream& stream, void*
   // The library loads its kernels when it first needs them.
   const RelaxedScope scope(on);
 
-  const DType sum = m.operand_dtype == int8      ? int32
-                    : m.operand_dtype == float64 ? float64
-                                                 : float32;
-  const int in_floats = m.allows_tf32 && m.operand_dtype == float32 ? kComputeTf32 : kComputeF32;
+  const DType sum = m.a_dtype == int8 ? int32 : m.a_dtype == float64 ? float64 : float32;
+  const int in_floats = m.allows_tf32 && m.a_dtype == float32 ? kComputeTf32 : kComputeF32;
   const Descriptor operation(api.create_operation, api.set_operation, api.destroy_operation,
                              sum == int32     ? kComputeI32
                              : sum == float64 ? kComputeF64
@@ -205,6 +174,13 @@ bool CublasLibrary::multiply(const LibraryMatmul& m, const Stream& stream, void*
                              type_code(sum));
   operation.set<int32_t>(kTransposeA, forms[0].needs_transpose);
   operation.set<int32_t>(kTransposeB, forms[1].needs_transpose);
+  for (const auto& [attribute, vector] :
+       {std::pair(kBiasPointer, m.bias), std::pair(kScaleOfA, m.scales[1]),
+        std::pair(kScaleOfB, m.scales[0])}) {
+    if (reinterpret_cast<uintptr_t>(vector) % kVectorBytes != 0) return false;
+    if (vector != nullptr) operation.set(attribute, vector);
+  }
+  if (m.bias != nullptr) operation.set(kEpilogue, kAddBias);
 
   const Descriptor preference(api.create_preference, api.set_preference, api.destroy_preference);
   preference.set<uint64_t>(kMostWorkspace, recommended_workspace_bytes(on));
@@ -216,7 +192,7 @@ bool CublasLibrary::multiply(const LibraryMatmul& m, const Stream& stream, void*
   for (const Matrices* matrices : {&m.b, &m.a, &m.result, &m.result}) {
     const int position = static_cast<int>(layouts.size());
     const Stored& form = forms[std::min(position, 2)];
-    const DType dtype = position < 2 ? m.operand_dtype : m.result_dtype;
+    const DType dtype = position == 0 ? m.b_dtype : position == 1 ? m.a_dtype : m.result_dtype;
     const Descriptor& layout =
         layouts.emplace_back(api.create_layout, api.set_layout, api.destroy_layout,
                              type_code(dtype), form.rows, form.columns, form.pitch);
@@ -244,10 +220,14 @@ bool CublasLibrary::multiply(const LibraryMatmul& m, const Stream& stream, void*
   if (sum == int32) one = &one_i32;
   const uint64_t aligned =
       (reinterpret_cast<uint64_t>(workspace) + kAlignmentBytes - 1) & -kAlignmentBytes;
-  check(api.matmul(api.handle, operation.get(), one, m.b.data, layouts[0].get(), m.a.data,
-                   layouts[1].get(), &zero, m.result.data, layouts[2].get(), m.result.data,
-                   layouts[3].get(), best.algorithm.data(), reinterpret_cast<void*>(aligned),
-                   recommended_workspace_bytes(on), stream.handle));
+  const int outcome =
+      api.matmul(api.handle, operation.get(), one, m.b.data, layouts[0].get(), m.a.data,
+                 layouts[1].get(), &zero, m.result.data, layouts[2].get(), m.result.data,
+                 layouts[3].get(), best.algorithm.data(), reinterpret_cast<void*>(aligned),
+                 recommended_workspace_bytes(on), stream.handle);
+  // The heuristic does not look at all that a launch needs, such as the size of its grid.
+  if (outcome == kNotSupported || outcome == kInvalidValue) return false;
+  check(outcome);
   return true;
 }
 
@@ -257,7 +237,14 @@ constexpr CublasLibrary kLibrary;
 
 bool has_library(Device device) { return cublas(device).handle != nullptr; }
 
+bool is_worth_the_library(double multiplies, int64_t depth) {
+  return multiplies >= kFewestMultiplies || depth >= kLongDepth;
+}
+
 bool library_has(DType a, DType b, DType result) {
+  const bool is_fp8 = (a == float8_e4m3fn && (b == a || b == float8_e5m2)) ||
+                      (a == float8_e5m2 && b == float8_e4m3fn);
+  if (is_fp8) return result == float16 || result == bfloat16 || result == float32;
   if (a != b) return false;
   if (a == float16 || a == bfloat16) return result == a || result == float32;
   return a == int8 ? result == int32 : (a == float32 || a == float64) && result == a;

@@ -6,11 +6,6 @@
 #include "support/fail.h"
 
 namespace tegula::cuda {
-namespace {
-
-constexpr unsigned kEventDisableTiming = 2;
-
-}  // namespace
 
 bool is_capturing(const Stream& stream) {
   const Driver& api = driver();
@@ -28,6 +23,13 @@ void synchronize() {
     }
     for (const Gpu* each : gpus) raise_fault(*each);
   });
+}
+
+void call_when_done(const Stream& stream, void (*function)(void*)) {
+  const Gpu& on = gpu(stream.device);
+  const ContextScope scope(on);
+  if (!is_capturing(stream))
+    on.api.check(on.api.launch_on_host(stream.handle, function, nullptr), "queue a call");
 }
 
 Event::Event(const Stream& stream) : device_(stream.device) {

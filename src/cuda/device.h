@@ -12,6 +12,10 @@ bool is_capturing(const Stream& stream);
 /// Waits for each GPU that this process has used, and raises any fault.
 void synchronize();
 
+/// Has a thread of the driver call `function`, which must not use CUDA, after the work that is on
+/// the stream now. Nothing happens during a capture.
+void call_when_done(const Stream& stream, void (*function)(void*));
+
 /// The point that a stream's queue had reached when this was made.
 class Event {
  public:

@@ -44,42 +44,9 @@ Driver load(void* library) {
   };
   Driver api{};
   api.library = library;
-  find("cuInit", api.init);
-  find("cuDriverGetVersion", api.get_version);
-  find("cuGetErrorName", api.get_error_name);
-  find("cuGetErrorString", api.get_error_string);
-  find("cuDeviceGetCount", api.device_count);
-  find("cuDeviceGet", api.device_get);
-  find("cuDeviceGetAttribute", api.device_attribute);
-  find("cuDevicePrimaryCtxRetain", api.retain_primary_context);
-  find("cuCtxGetCurrent", api.current_context);
-  find("cuCtxPushCurrent_v2", api.push_context);
-  find("cuCtxPopCurrent_v2", api.pop_context);
-  find("cuCtxSynchronize", api.synchronize_context);
-  find("cuThreadExchangeStreamCaptureMode", api.exchange_capture_mode);
-  find("cuStreamCreate", api.create_stream);
-  find("cuStreamDestroy_v2", api.destroy_stream);
-  find("cuStreamIsCapturing", api.stream_is_capturing);
-  find("cuStreamSynchronize", api.synchronize_stream);
-  find("cuStreamWaitEvent", api.stream_wait_event);
-  find("cuEventCreate", api.create_event);
-  find("cuEventRecord", api.record_event);
-  find("cuEventElapsedTime", api.elapsed_time);
-  find("cuEventQuery", api.query_event);
-  find("cuEventDestroy_v2", api.destroy_event);
-  find("cuModuleLoadData", api.load_module);
-  find("cuModuleUnload", api.unload_module);
-  find("cuModuleGetFunction", api.module_function);
-  find("cuFuncSetAttribute", api.set_function_attribute);
-  find("cuLaunchKernel", api.launch);
-  find("cuMemHostAlloc", api.allocate_pinned);
-  find("cuMemHostGetDevicePointer_v2", api.pinned_device_address);
-  find("cuDeviceGetDefaultMemPool", api.default_pool);
-  find("cuMemPoolGetAttribute", api.get_pool_attribute);
-  find("cuMemPoolSetAttribute", api.set_pool_attribute);
-  find("cuMemAllocAsync", api.allocate_async);
-  find("cuMemFreeAsync", api.free_async);
-  find("cuMemcpyAsync", api.copy_async);
+#define TEGULA_FIND(name, member) find(#name, api.member);
+  TEGULA_DRIVER_FUNCTIONS(TEGULA_FIND)
+#undef TEGULA_FIND
 
   const Status status = api.init(0);
   // What the driver says when another library used CUDA before the fork.
@@ -93,19 +60,47 @@ Driver load(void* library) {
   return api;
 }
 
+/// A kernel's parameters, as the `extra` of a launch.
+struct Parameters {
+  explicit Parameters(std::span<const int64_t> words)
+      : bytes(words.size_bytes()),
+        extra{reinterpret_cast<void*>(kBufferPointer), const_cast<int64_t*>(words.data()),
+              reinterpret_cast<void*>(kBufferSize), &bytes, nullptr} {}
+
+  size_t bytes;
+  std::array<void*, 5> extra;
+};
+
 }  // namespace
 
-void Driver::launch_with(void* function, unsigned blocks, unsigned threads, unsigned shared_bytes,
-                         void* stream, std::span<const int64_t> words) const {
-  // From cuda.h.
-  constexpr uintptr_t kBufferPointer = 1, kBufferSize = 2;
-  size_t bytes = words.size_bytes();
-  std::array<void*, 5> options = {reinterpret_cast<void*>(kBufferPointer),
-                                  const_cast<int64_t*>(words.data()),
-                                  reinterpret_cast<void*>(kBufferSize), &bytes, nullptr};
-  check(
-      launch(function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, nullptr, options.data()),
-      "launch a kernel");
+void Driver::launch_with(void* function, const Grid& grid, void* stream,
+                         std::span<const int64_t> words) const {
+  Parameters parameters(words);
+  check(launch(function, grid.blocks, 1, 1, grid.threads, 1, 1, grid.shared_bytes, stream, nullptr,
+               parameters.extra.data()),
+        "launch a kernel");
+}
+
+void* Driver::add_to_graph(void* graph, void* earlier, void* function, const Grid& grid,
+                           std::span<const int64_t> words) const {
+  Parameters parameters(words);
+  const KernelNode described = {function,
+                                grid.blocks,
+                                1,
+                                1,
+                                grid.threads,
+                                1,
+                                1,
+                                grid.shared_bytes,
+                                nullptr,
+                                parameters.extra.data(),
+                                nullptr,
+                                nullptr};
+  void* node = nullptr;
+  check(add_kernel_node(&node, graph, earlier != nullptr ? &earlier : nullptr,
+                        earlier != nullptr ? 1 : 0, &described),
+        "add a kernel to a graph");
+  return node;
 }
 
 void Driver::raise(Status status, std::string_view action) const {

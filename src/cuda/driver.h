@@ -1,5 +1,6 @@
 // The part of the CUDA driver API that Tegula uses. It is declared here and loaded on first need,
-// so that neither building nor importing Tegula needs CUDA.
+// so that neither building nor importing Tegula needs CUDA. A test holds it against NVIDIA's
+// headers.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +17,30 @@ inline constexpr Status kOutOfMemory = 2;
 inline constexpr Status kNotInitialized = 3;
 inline constexpr Status kNoBinaryForGpu = 209;
 inline constexpr Status kNotReady = 600;
+
+// Attributes of a device, of a function and of a memory pool.
+inline constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76,
+                     kHasMemoryPools = 115;
+inline constexpr int kMostDynamicSharedBytes = 8;
+inline constexpr int kReleaseThreshold = 4;
+// Flags of pinned memory, of an event and of a stream; and a mode of capture.
+inline constexpr unsigned kPortable = 1, kDeviceMap = 2;
+inline constexpr unsigned kEventDisableTiming = 2, kNonBlocking = 1;
+inline constexpr int kRelaxedCapture = 2;
+/// The legacy stream, which 0 means too, cannot be captured.
+inline constexpr uintptr_t kLegacyStream = 1, kPerThreadStream = 2;
+/// In the `extra` of a launch.
+inline constexpr uintptr_t kBufferPointer = 1, kBufferSize = 2;
+
+/// A launch in a graph.
+struct KernelNode {
+  void* function;
+  unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+  void** parameters;
+  void** extra;
+  void* kernel;
+  void* context;
+};
 
 /// Handles are `void*`, and so are device addresses, which 64-bit ABIs pass in the same way.
 struct Driver {
@@ -56,16 +81,32 @@ struct Driver {
   Status (*set_pool_attribute)(void* pool, int attribute, const uint64_t* value);
   Status (*allocate_async)(void** device, size_t bytes, void* stream);
   Status (*free_async)(void* device, void* stream);
+  Status (*allocate)(void** device, size_t bytes);
+  Status (*free)(void* device);
   Status (*copy_async)(void* to, const void* from, size_t bytes, void* stream);
+  Status (*launch_on_host)(void* stream, void (*function)(void*), void* data);
+  Status (*create_graph)(void** graph, unsigned flags);
+  Status (*add_kernel_node)(void** node, void* graph, void* const* earlier, size_t earlier_count,
+                            const KernelNode* launch);
+  Status (*instantiate_graph)(void** runnable, void* graph, uint64_t flags);
+  Status (*launch_graph)(void* runnable, void* stream);
+  Status (*destroy_graph)(void* graph);
+  Status (*destroy_runnable_graph)(void* runnable);
 
   /// The newest CUDA that it supports, as 12040 for 12.4.
   int version;
   /// For `dlsym`.
   void* library;
 
+  struct Grid {
+    unsigned blocks, threads, shared_bytes;
+  };
   /// `words` are the kernel's parameters, end to end. Throws if the launch is refused.
-  void launch_with(void* function, unsigned blocks, unsigned threads, unsigned shared_bytes,
-                   void* stream, std::span<const int64_t> words) const;
+  void launch_with(void* function, const Grid& grid, void* stream,
+                   std::span<const int64_t> words) const;
+  /// The same as a new node, which follows `earlier` unless that is null.
+  void* add_to_graph(void* graph, void* earlier, void* function, const Grid& grid,
+                     std::span<const int64_t> words) const;
 
   /// Throws unless `status` is success. `action` follows "could not".
   void check(Status status, std::string_view action) const {
@@ -73,6 +114,54 @@ struct Driver {
   }
   [[noreturn]] void raise(Status status, std::string_view action) const;
 };
+
+/// Each symbol, with the member that holds it.
+#define TEGULA_DRIVER_FUNCTIONS(X)                            \
+  X(cuInit, init)                                             \
+  X(cuDriverGetVersion, get_version)                          \
+  X(cuGetErrorName, get_error_name)                           \
+  X(cuGetErrorString, get_error_string)                       \
+  X(cuDeviceGetCount, device_count)                           \
+  X(cuDeviceGet, device_get)                                  \
+  X(cuDeviceGetAttribute, device_attribute)                   \
+  X(cuDevicePrimaryCtxRetain, retain_primary_context)         \
+  X(cuCtxGetCurrent, current_context)                         \
+  X(cuCtxPushCurrent_v2, push_context)                        \
+  X(cuCtxPopCurrent_v2, pop_context)                          \
+  X(cuCtxSynchronize, synchronize_context)                    \
+  X(cuThreadExchangeStreamCaptureMode, exchange_capture_mode) \
+  X(cuStreamCreate, create_stream)                            \
+  X(cuStreamDestroy_v2, destroy_stream)                       \
+  X(cuStreamIsCapturing, stream_is_capturing)                 \
+  X(cuStreamSynchronize, synchronize_stream)                  \
+  X(cuStreamWaitEvent, stream_wait_event)                     \
+  X(cuEventCreate, create_event)                              \
+  X(cuEventRecord, record_event)                              \
+  X(cuEventElapsedTime, elapsed_time)                         \
+  X(cuEventQuery, query_event)                                \
+  X(cuEventDestroy_v2, destroy_event)                         \
+  X(cuModuleLoadData, load_module)                            \
+  X(cuModuleUnload, unload_module)                            \
+  X(cuModuleGetFunction, module_function)                     \
+  X(cuFuncSetAttribute, set_function_attribute)               \
+  X(cuLaunchKernel, launch)                                   \
+  X(cuMemHostAlloc, allocate_pinned)                          \
+  X(cuMemHostGetDevicePointer_v2, pinned_device_address)      \
+  X(cuDeviceGetDefaultMemPool, default_pool)                  \
+  X(cuMemPoolGetAttribute, get_pool_attribute)                \
+  X(cuMemPoolSetAttribute, set_pool_attribute)                \
+  X(cuMemAllocAsync, allocate_async)                          \
+  X(cuMemFreeAsync, free_async)                               \
+  X(cuMemcpyAsync, copy_async)                                \
+  X(cuMemAlloc_v2, allocate)                                  \
+  X(cuMemFree_v2, free)                                       \
+  X(cuLaunchHostFunc, launch_on_host)                         \
+  X(cuGraphCreate, create_graph)                              \
+  X(cuGraphAddKernelNode_v2, add_kernel_node)                 \
+  X(cuGraphInstantiateWithFlags, instantiate_graph)           \
+  X(cuGraphLaunch, launch_graph)                              \
+  X(cuGraphDestroy, destroy_graph)                            \
+  X(cuGraphExecDestroy, destroy_runnable_graph)
 
 /// libcuda.so.1, or the file that TEGULA_CUDA_DRIVER names, initialised. Throws if there is none.
 const Driver& driver();

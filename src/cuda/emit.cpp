@@ -1,11 +1,11 @@
-// Prints one Parallel as a CUDA kernel over the prelude. A block runs whole iterations. Each run of
+// A block runs whole iterations. Each run of
 // sweeps is compiled twice: once for whole tiles and whole aligned packs, and once element by
 // element for all else.
+#include "cuda/emit.h"
+
 #include "codegen/records.h"
 #include "codegen/spelling.h"
 #include "cuda/kernel_context.h"
-#include "cuda/plain_matmul.h"
-#include "cuda/target.h"
 #include "passes/sweeps.h"
 
 namespace tegula::cuda {
@@ -14,9 +14,6 @@ using namespace codegen;
 using namespace ir;
 
 namespace {
-
-/// The words of a launch before the buffers; see cuda/backend.cpp.
-constexpr size_t kFixedWords = 5;
 
 class BodyEmitter {
  public:
@@ -111,33 +108,149 @@ class BodyEmitter {
   const BlockSchedule& schedule_;
 };
 
-/// The names that stand for the words of the launch, and the shared memory.
-std::string head_of(const KernelContext& c, const KernelCode& code) {
+std::string word(const auto& position) { return text("arguments.word[", position, "]"); }
+
+/// One Parallel, without the kernel around it.
+struct Part {
+  KernelCode code;
+  /// The types of its buffers, and how it declares those and its parameters.
+  std::vector<std::string> types, signature;
+  /// What its iterations share, and the code of one.
+  std::string head, iteration;
+  bool exchanges;
+};
+
+Part emit_part(const Program& program, const Node& parallel, int architecture) {
+  Part part{};
+  KernelCode& code = part.code;
+  KernelContext c{{program, parallel, code}, BlockSchedule(program, parallel.body, architecture)};
+  c.out = Source(2);
+  c.unflatten("iteration", parallel.symbols, parallel.shape);
+  BodyEmitter(c).run();
+  part.iteration = c.out.str();
+  part.exchanges = c.exchanges;
+  code.iterations = element_count(parallel.shape);
+  code.scratch_bytes = c.schedule.memory.scratch_bytes;
+  code.shared_bytes = c.schedule.memory.shared_bytes;
+  code.block_threads = c.schedule.threads();
+  for_each_node(parallel.body, [&](const Node& node) {
+    code.uses_tensor_cores |= node.op == Op::Matmul && itemsize(node.operands[0]->dtype) <= 2;
+  });
+  for (const int buffer : code.buffers) {
+    // Without this promise no load may pass a store, and a thread has one load in flight at a time.
+    const bool is_fixed = !is_written_in(program, parallel.body, buffer);
+    part.signature.push_back(
+        text(c.pointer_type(buffer), is_fixed ? " __restrict__" : "", " b", part.types.size()));
+    part.types.push_back(c.pointer_type(buffer));
+  }
+  for (size_t k = 0; k < code.parameters.size(); ++k)
+    part.signature.push_back(text("int64_t p", k));
+  if (const Fragments& fragments = c.schedule.fragments; !fragments.sweeps.empty()) {
+    part.head = text("  const Warps<", fragments.grid.down, ", ", fragments.grid.across,
+                     "> warps(thread);\n");
+  }
+  return part;
+}
+
+/// The kernel that runs `whole`, with the names for the words of its launch and its shared memory.
+std::string kernel_around(const Part& whole, size_t words) {
+  const KernelCode& code = whole.code;
   Source head(1);
-  const auto word = [](size_t position) { return text("arguments.word[", position, "]"); };
   if (code.scratch_bytes != 0) {
     head.line("char* const scratch = reinterpret_cast<char*>(", word(1), " + block_index() * ",
               word(2), ");");
   }
   if (!code.checks.empty())
     head.line("const int64_t fault_address = ", word(3), ", fault_base = ", word(4), ";");
-  std::vector<std::string> signature = {text(code.block_threads), text(kFixedWords)};
-  for (size_t k = 0; k < code.buffers.size(); ++k) {
-    // Without this promise no load may pass a store, and a thread has one load in flight at a time.
-    // The compiler heeds it only on a kernel's own parameters.
-    const bool is_fixed = !is_written_in(c.program, c.parallel.body, code.buffers[k]);
-    signature.push_back(
-        text(c.pointer_type(code.buffers[k]), is_fixed ? " __restrict__" : "", " b", k));
-  }
-  for (size_t k = 0; k < code.parameters.size(); ++k) signature.push_back(text("int64_t p", k));
   if (code.shared_bytes > 0) head.line("TEGULA_DYNAMIC_SHARED(shared, ", code.shared_bytes, ");");
-  if (c.exchanges)
+  if (whole.exchanges)
     head.line("TEGULA_SHARED(exchange, ", code.block_threads * itemsize(float64), ");");
   // The remainder tells the compiler the range, which spares it signs and carries in every index.
   head.line("const int thread = thread_index() % ", code.block_threads, "u;");
-  if (const Fragments& fragments = c.schedule.fragments; !fragments.sweeps.empty())
-    head.line("const Warps<", fragments.grid.down, ", ", fragments.grid.across, "> warps(thread);");
-  return text("TEGULA_KERNEL(", join(signature), ") {\n", head.str());
+  std::vector<std::string> signature = {text(code.block_threads), text(words)};
+  signature.insert(signature.end(), whole.signature.begin(), whole.signature.end());
+  return text("TEGULA_KERNEL(", join(signature), ") {\n", head.str(), whole.head,
+              "  for (int64_t iteration = block_index(); iteration < ", word(0),
+              "; iteration += block_count()) {\n", whole.iteration, "  }\n}\n");
+}
+
+/// Parts with the same code share a function, and differ in their words alone. Those are the
+/// buffers of all, then the parameters of all, and then the number of each one's first iteration.
+KernelCode emit_batch(const Program& program, const Node& batch, int architecture) {
+  std::vector<std::vector<Part>> kinds;
+  size_t buffers = 0, parameters = 0;
+  for (const Node* parallel : batch.body) {
+    Part part = emit_part(program, *parallel, architecture);
+    buffers += part.code.buffers.size();
+    parameters += part.code.parameters.size();
+    const auto kind = std::ranges::find_if(kinds, [&](const std::vector<Part>& each) {
+      return each[0].iteration == part.iteration && each[0].signature == part.signature;
+    });
+    (kind != kinds.end() ? *kind : kinds.emplace_back()).push_back(std::move(part));
+  }
+
+  Part whole{};
+  KernelCode& code = whole.code;
+  code = {.iterations = 0,
+          .block_threads = kMostThreads,
+          .schedule = to_string(batch.note->schedule.value()),
+          .is_spare = batch.note->size_class.is_spare(program)};
+  const size_t first_start = kFixedWords + buffers + parameters;
+  std::vector<Expr> starts;
+  std::string functions;
+  Source out(2);
+  out.line("int part = ", batch.body.size() - 1, ";");
+  out.line("while (iteration < ", word(text(first_start, " + part")), ") --part;");
+  for (const std::vector<Part>& parts : kinds) {
+    const Part& model = parts[0];
+    const KernelCode& own = model.code;
+    const auto nth = [&](size_t first, size_t each) {
+      return text(first, " + (part - ", starts.size(), ") * ", each);
+    };
+    std::vector<std::string> declared = {"int64_t iteration", "int thread"};
+    std::vector<std::string> passed = {text("iteration - ", word(text(first_start, " + part"))),
+                                       "thread"};
+    const auto pass = [&](const std::string& declaration, const std::string& value) {
+      declared.push_back(declaration);
+      passed.push_back(value);
+    };
+    if (own.shared_bytes > 0) pass("char* shared", "shared");
+    if (model.exchanges) pass("char* exchange", "exchange");
+    if (!own.checks.empty()) {
+      pass("int64_t fault_address", "fault_address");
+      pass("int64_t fault_base", text("fault_base + ", nth(code.checks.size(), own.checks.size())));
+    }
+    for (size_t k = 0; k < own.buffers.size(); ++k) {
+      const std::string position = nth(kFixedWords + code.buffers.size() + k, own.buffers.size());
+      pass(model.signature[k], text("ptx::in_global<", model.types[k], ">(", word(position), ")"));
+    }
+    for (size_t k = 0; k < own.parameters.size(); ++k) {
+      pass(model.signature[own.buffers.size() + k],
+           word(nth(kFixedWords + buffers + code.parameters.size() + k, own.parameters.size())));
+    }
+    const std::string name = text("part", starts.size());
+    functions +=
+        text("TEGULA_DEVICE void ", name, "(", join(declared), ") {\n", model.iteration, "}\n");
+    out.line(starts.empty() ? "" : "else ", "if (part < ", starts.size() + parts.size(), ") ", name,
+             "(", join(passed), ");");
+
+    for (const Part& part : parts) {
+      std::ranges::copy(part.code.buffers, std::back_inserter(code.buffers));
+      std::ranges::copy(part.code.parameters, std::back_inserter(code.parameters));
+      std::ranges::copy(part.code.checks, std::back_inserter(code.checks));
+      starts.push_back(code.iterations);
+      code.iterations = code.iterations + max(part.code.iterations, 0);
+    }
+    code.shared_bytes = std::max(code.shared_bytes, own.shared_bytes);
+    code.depends_on_order |= own.depends_on_order;
+    whole.exchanges |= model.exchanges;
+  }
+  // The block's next iteration may be of a part that has other things in that memory.
+  if (code.shared_bytes > 0) out.line("sync_block();");
+  whole.iteration = out.str();
+  std::ranges::copy(starts, std::back_inserter(code.parameters));
+  code.source = functions + kernel_around(whole, first_start + starts.size());
+  return code;
 }
 
 }  // namespace
@@ -166,26 +279,15 @@ void emit_sweeps(KernelContext& c, const Block& sweeps) {
   c.out.line(join(conditions, " && "), " ? ", name, "(true) : ", name, "(false);");
 }
 
-KernelCode emit(const Program& program, const Node& parallel, int architecture) {
-  KernelCode code;
-  KernelContext c{{program, parallel, code}, BlockSchedule(program, parallel.body, architecture)};
-  c.out.block(
-      "for (int64_t iteration = block_index(); iteration < arguments.word[0]; iteration += "
-      "block_count())",
-      [&] {
-        c.unflatten("iteration", parallel.symbols, parallel.shape);
-        BodyEmitter(c).run();
-      });
-  code.iterations = element_count(parallel.shape);
-  code.scratch_bytes = c.schedule.memory.scratch_bytes;
-  code.shared_bytes = c.schedule.memory.shared_bytes;
-  code.block_threads = c.schedule.threads();
-  for_each_node(parallel.body, [&](const Node& node) {
-    code.uses_tensor_cores |= node.op == Op::Matmul && itemsize(node.operands[0]->dtype) <= 2;
-  });
-  code.source = text(head_of(c, code), c.out.str(), "}\n");
-  note_plain_matmul(program, parallel, c.schedule, code);
-  return code;
+KernelCode emit(const Program& program, const Node& kernel, int architecture) {
+  if (kernel.op == Op::Batch) return emit_batch(program, kernel, architecture);
+  Part part = emit_part(program, kernel, architecture);
+  part.code.source = kernel_around(part, kFixedWords);
+  return std::move(part.code);
+}
+
+size_t words_in_batch(const KernelCode& code) {
+  return code.buffers.size() + code.parameters.size() + 1;
 }
 
 }  // namespace tegula::cuda

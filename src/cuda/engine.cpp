@@ -6,6 +6,7 @@
 #include "cuda/device.h"
 #include "cuda/faults.h"
 #include "cuda/gpu.h"
+#include "cuda/graph.h"
 #include "support/fail.h"
 
 namespace tegula::cuda {
@@ -40,7 +41,14 @@ class CudaEngine final : public codegen::Engine {
     const Gpu& on = gpu(stream.device);
     const RelaxedScope scope(on);
     void* block = nullptr;
-    const Status status = on.api.allocate_async(&block, std::max<size_t>(bytes, 1), stream.handle);
+    if (!on.has_pools && is_capturing(stream)) {
+      fail(ErrorKind::Device, stream.device,
+           " has no memory pools, so a call that allocates cannot be captured in a CUDA graph. "
+           "Pass PyTorch's tensors, whose allocator can be.");
+    }
+    bytes = std::max<size_t>(bytes, 1);
+    const Status status = on.has_pools ? on.api.allocate_async(&block, bytes, stream.handle)
+                                       : on.api.allocate(&block, bytes);
     if (status != kSuccess)
       on.api.raise(status, text("allocate ", bytes, " bytes on ", stream.device));
     return block;
@@ -50,7 +58,12 @@ class CudaEngine final : public codegen::Engine {
     try {
       const Gpu& on = gpu(stream.device);
       const RelaxedScope scope(on);
-      on.api.free_async(block, stream.handle);
+      if (on.has_pools) {
+        on.api.free_async(block, stream.handle);
+      } else {
+        on.api.synchronize_stream(stream.handle);
+        on.api.free(block);
+      }
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // In a forked child, or once the driver has shut down at exit, there is nothing to free.
     }
@@ -100,6 +113,16 @@ class CudaEngine final : public codegen::Engine {
     timing.whole.end();
     timing.whole.start_ns = timing.whole.end_ns - static_cast<int64_t>(milliseconds * 1e6);
     return timing;
+  }
+
+  /// A caller's capture takes the launches themselves.
+  bool can_replay(const Stream& stream) const override {
+    const ContextScope scope(gpu(stream.device));
+    return !is_capturing(stream);
+  }
+
+  std::unique_ptr<codegen::Graph> new_graph(Device device) const override {
+    return std::make_unique<Graph>(device);
   }
 
   const codegen::MatmulLibrary* library() const override { return &matmul_library(); }

@@ -28,7 +28,8 @@ class FragmentEmitter {
         slots_(plan_.grid.slots_for(sweep.shape)),
         is_column_(sweep.shape.size() == 1),
         pack_(context, sweep,
-              {is_column_ ? 1 : 2, true, [this](const Node& access) { return slot_of(access); },
+              {is_column_ ? 1 : 2, is_column_ ? 0 : 1,
+               [this](const Node& access) { return slot_of(access); },
                is_column_ ? "warps.leads_row()" : ""}) {}
 
   /// Points past the valid extents are computed too, unless that could be seen.

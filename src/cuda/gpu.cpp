@@ -10,11 +10,6 @@
 namespace tegula::cuda {
 namespace {
 
-// From cuda.h.
-constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr unsigned kPortable = 1, kDeviceMap = 2;
-constexpr int kRelaxedCapture = 2, kReleaseThreshold = 4;
-
 std::array<std::atomic<const Gpu*>, kMostGpus> gpus;
 std::mutex mutex;  // never reached in a forked child, which `driver()` refuses
 
@@ -27,7 +22,7 @@ Gpu describe(const Driver& api, Device device, int& handle) {
     return value;
   };
   Gpu opened{api, 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor),
-             attribute(kMultiprocessorCount)};
+             attribute(kMultiprocessorCount), attribute(kHasMemoryPools) != 0};
   if (opened.architecture < kOldestArchitecture) {
     fail(ErrorKind::Device, device, " is an sm_", opened.architecture, " GPU, but Tegula needs sm_",
          kOldestArchitecture, " (Ampere) or later. Use a newer GPU, or arrays on the CPU.");
@@ -36,7 +31,7 @@ Gpu describe(const Driver& api, Device device, int& handle) {
 }
 
 /// By default the driver's pool unmaps all its free memory at each wait, and mapping a workspace
-/// anew takes far longer than most kernels. A GPU with no pool still serves PyTorch's tensors.
+/// anew takes far longer than most kernels.
 void keep_some_free_memory(const Driver& api, int handle) {
   constexpr uint64_t kKeptBytes = uint64_t{256} << 20;
   void* pool = nullptr;
@@ -52,7 +47,7 @@ Gpu open(const Driver& api, Device device) {
   api.check(api.retain_primary_context(&opened.context, handle), text("open ", device));
 
   const RelaxedScope scope(opened);
-  keep_some_free_memory(api, handle);
+  if (opened.has_pools) keep_some_free_memory(api, handle);
   for (MappedWord* word : {&opened.fault_word, &opened.self_check_word}) {
     void* memory = nullptr;
     api.check(api.allocate_pinned(&memory, sizeof(MappedWord::Memory), kPortable | kDeviceMap),

@@ -17,7 +17,7 @@ inline constexpr int kMostGpus = 64;
 /// The dynamic shared memory that a kernel may use: a block's limit, from the CUDA Programming
 /// Guide's table of compute capabilities, less 2 KB of static memory for reductions.
 constexpr int64_t most_shared_bytes(int architecture) {
-  const bool is_large = architecture == 90 || architecture == 100 || architecture == 103;
+  const bool is_large = architecture >= 90 && architecture < 120;
   return ((is_large ? 227 : architecture == 80 || architecture == 87 ? 163 : 99) - 2) << 10;
 }
 
@@ -41,6 +41,8 @@ struct Gpu {
   /// As 90 for sm_90.
   int architecture = 0;
   int multiprocessors = 0;
+  /// For stream-ordered memory. Virtual GPUs may lack them.
+  bool has_pools = false;
   /// The primary context, which PyTorch, CuPy and the CUDA runtime use too.
   void* context = nullptr;
   MappedWord fault_word = {};

@@ -10,9 +10,6 @@
 namespace tegula::cuda {
 namespace {
 
-/// From cuda.h. The legacy stream, which 0 means too, cannot be captured.
-constexpr uintptr_t kLegacyStream = 1, kPerThreadStream = 2;
-
 std::atomic<int64_t> waits_begun = 0;
 
 /// What the dropped kernels of one queue need.

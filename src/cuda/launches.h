@@ -34,6 +34,8 @@ class Launches {
   explicit Launches(Needs needs) : needs_(std::move(needs)) {}
   ~Launches();
 
+  const Needs& needs() const { return needs_; }
+
   /// Call after each launch, while the GPU's context is current. The first on a stream also frees
   /// what dropped kernels no longer need there. Safe from many threads.
   void note(const Stream& stream);

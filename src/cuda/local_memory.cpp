@@ -14,7 +14,10 @@ namespace {
 /// How many registers of each thread may hold values between ordinary sweeps.
 constexpr int kMostKeptRegisters = 64;
 /// A kernel without matmuls waits on device memory, and needs several blocks on a multiprocessor.
-constexpr int64_t kStreamingSharedBytes = int64_t{40} << 10;
+int64_t streaming_shared_bytes(int architecture) {
+  constexpr int64_t kBlocks = 4, kLeastBytes = int64_t{40} << 10, kOwnBytes = int64_t{3} << 10;
+  return std::max(most_shared_bytes(architecture) / kBlocks - kOwnBytes, kLeastBytes);
+}
 
 /// How many elements each thread would hold, if all uses give each element to the same thread.
 std::optional<int64_t> private_slots(const Block& body, const std::vector<Use>& uses,
@@ -59,7 +62,8 @@ std::optional<int64_t> private_slots(const Block& body, const std::vector<Use>& 
 LocalMemory place_locals(const Program& program, const Block& body, const Uses& uses,
                          const Fragments& fragments, int architecture) {
   const std::set<int> staged = staged_buffers(body);
-  const int64_t limit = staged.empty() ? kStreamingSharedBytes : most_shared_bytes(architecture);
+  const int64_t limit =
+      staged.empty() ? streaming_shared_bytes(architecture) : most_shared_bytes(architecture);
   std::vector<int> order;
   for (const auto& [id, list] : uses) {
     if (!fragments.buffers.contains(id)) order.push_back(id);

@@ -32,26 +32,14 @@ std::string advice(Platform platform) {
 }  // namespace
 
 std::string Nvrtc::adopt(void* library, Platform platform) {
-  int (*get_version)(int* major, int* minor) = nullptr;
-  int (*count_architectures)(int* count) = nullptr;
-  int (*list_architectures)(int* architectures) = nullptr;
-  if (!find_symbol(library, "nvrtcVersion", get_version) ||
-      !find_symbol(library, "nvrtcGetNumSupportedArchs", count_architectures) ||
-      !find_symbol(library, "nvrtcGetSupportedArchs", list_architectures) ||
-      !find_symbol(library, "nvrtcGetErrorString", error_string_) ||
-      !find_symbol(library, "nvrtcCreateProgram", create_) ||
-      !find_symbol(library, "nvrtcDestroyProgram", destroy_) ||
-      !find_symbol(library, "nvrtcCompileProgram", compile_) ||
-      !find_symbol(library, "nvrtcGetProgramLogSize", log_size_) ||
-      !find_symbol(library, "nvrtcGetProgramLog", log_) ||
-      !find_symbol(library, "nvrtcGetCUBINSize", cubin_size_) ||
-      !find_symbol(library, "nvrtcGetCUBIN", cubin_)) {
-    return text("cannot use NVRTC (", dlerror(), ").");
-  }
+#define TEGULA_FIND(name, member) \
+  if (!find_symbol(library, #name, api_.member)) return text("cannot use NVRTC (", dlerror(), ").");
+  TEGULA_NVRTC_FUNCTIONS(TEGULA_FIND)
+#undef TEGULA_FIND
   int major = 0, minor = 0, count = 0;
-  get_version(&major, &minor);
+  api_.version(&major, &minor);
   Dl_info origin{};
-  ensure(dladdr(reinterpret_cast<void*>(get_version), &origin) != 0, "NVRTC came from no file");
+  ensure(dladdr(reinterpret_cast<void*>(api_.version), &origin) != 0, "NVRTC came from no file");
   const std::string file = real_path(origin.dli_fname);
   const std::string name = text("NVRTC ", major, '.', minor, " (", file, ")");
   if (major < kOldestMajor) return text(name, " is too old: Tegula needs 12 or later.");
@@ -60,10 +48,14 @@ std::string Nvrtc::adopt(void* library, Platform platform) {
     return text(name, " is newer than the NVIDIA driver, which supports CUDA ",
                 platform.driver_major, ". Update the driver, or use an NVRTC of its version.");
   }
-  count_architectures(&count);
+  api_.count_architectures(&count);
   std::vector<int> architectures(count);
-  list_architectures(architectures.data());
-  if (std::ranges::count(architectures, platform.architecture) == 0) {
+  api_.list_architectures(architectures.data());
+  for (const int each : architectures) {
+    if (each / 10 == platform.architecture / 10 && each <= platform.architecture)
+      architecture_ = std::max(architecture_, each);
+  }
+  if (architecture_ == 0) {
     return text(name, " is too old for sm_", platform.architecture,
                 ", or there is no such GPU: it builds for sm_", join(architectures, ", sm_"), ".");
   }
@@ -111,7 +103,7 @@ std::string Nvrtc::compile(const std::string& source, std::span<const PreludeFil
   const DefaultFloatEnvironment environment;
   const auto check = [&](int status, std::string_view log = "") {
     if (status == 0) return;
-    fail(ErrorKind::Compile, "could not build a kernel: ", error_string_(status), " from ",
+    fail(ErrorKind::Compile, "could not build a kernel: ", api_.error_string(status), " from ",
          identity_.substr(0, identity_.rfind(' ')), ".\n", log.substr(0, kMostLogBytes));
   };
   std::vector<const char*> texts, names, options;
@@ -124,19 +116,19 @@ std::string Nvrtc::compile(const std::string& source, std::span<const PreludeFil
   if (has_cache_) options.push_back("--no-cache");
 
   void* program = nullptr;
-  check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(),
-                names.data()));
-  const std::unique_ptr<void*, decltype(destroy_)> owner(&program, destroy_);
-  const auto fetch = [&](decltype(log_size_) get_size, decltype(log_) get_bytes) {
+  check(api_.create(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()),
+                    texts.data(), names.data()));
+  const std::unique_ptr<void*, decltype(api_.destroy)> owner(&program, api_.destroy);
+  const auto fetch = [&](decltype(api_.log_size) get_size, decltype(api_.log) get_bytes) {
     size_t size = 0;
     check(get_size(program, &size));
     std::string bytes(size, '\0');
     check(get_bytes(program, bytes.data()));
     return bytes;
   };
-  const int status = compile_(program, static_cast<int>(options.size()), options.data());
-  if (status != 0) check(status, fetch(log_size_, log_).c_str());
-  return fetch(cubin_size_, cubin_);
+  const int status = api_.compile(program, static_cast<int>(options.size()), options.data());
+  if (status != 0) check(status, fetch(api_.log_size, api_.log).c_str());
+  return fetch(api_.cubin_size, api_.cubin);
 }
 
 }  // namespace tegula::cuda

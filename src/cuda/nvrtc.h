@@ -18,6 +18,36 @@ struct Platform {
   auto operator<=>(const Platform&) const = default;
 };
 
+/// A test holds this against NVIDIA's header.
+struct NvrtcApi {
+  int (*version)(int* major, int* minor);
+  int (*count_architectures)(int* count);
+  int (*list_architectures)(int* architectures);
+  const char* (*error_string)(int status);
+  int (*create)(void** program, const char* source, const char* name, int header_count,
+                const char* const* headers, const char* const* header_names);
+  int (*destroy)(void** program);
+  int (*compile)(void* program, int flag_count, const char* const* flags);
+  int (*log_size)(void* program, size_t* bytes);
+  int (*log)(void* program, char* log);
+  int (*cubin_size)(void* program, size_t* bytes);
+  int (*cubin)(void* program, char* cubin);
+};
+
+/// Each symbol, with the member that holds it.
+#define TEGULA_NVRTC_FUNCTIONS(X)                   \
+  X(nvrtcVersion, version)                          \
+  X(nvrtcGetNumSupportedArchs, count_architectures) \
+  X(nvrtcGetSupportedArchs, list_architectures)     \
+  X(nvrtcGetErrorString, error_string)              \
+  X(nvrtcCreateProgram, create)                     \
+  X(nvrtcDestroyProgram, destroy)                   \
+  X(nvrtcCompileProgram, compile)                   \
+  X(nvrtcGetProgramLogSize, log_size)               \
+  X(nvrtcGetProgramLog, log)                        \
+  X(nvrtcGetCUBINSize, cubin_size)                  \
+  X(nvrtcGetCUBIN, cubin)
+
 class Nvrtc {
  public:
   /// The file that TEGULA_NVRTC names, or else the first of `library_files` that serves the
@@ -26,6 +56,10 @@ class Nvrtc {
 
   /// The version and the file, since the version does not tell patch releases apart.
   const std::string& identity() const { return identity_; }
+
+  /// What to build for: the platform's, or the nearest earlier one of its family, whose code it
+  /// runs.
+  int architecture() const { return architecture_; }
 
   /// Returns the cubin. Safe from many threads.
   std::string compile(const std::string& source, std::span<const PreludeFile> headers,
@@ -37,16 +71,9 @@ class Nvrtc {
   std::string adopt(void* library, Platform platform);
 
   std::string identity_;
+  int architecture_ = 0;
   bool has_cache_ = false;
-  const char* (*error_string_)(int status);
-  int (*create_)(void** program, const char* source, const char* name, int header_count,
-                 const char* const* headers, const char* const* header_names);
-  int (*destroy_)(void** program);
-  int (*compile_)(void* program, int flag_count, const char* const* flags);
-  int (*log_size_)(void* program, size_t* bytes);
-  int (*log_)(void* program, char* log);
-  int (*cubin_size_)(void* program, size_t* bytes);
-  int (*cubin_)(void* program, char* cubin);
+  NvrtcApi api_;
 };
 
 }  // namespace tegula::cuda

@@ -9,7 +9,7 @@
 namespace tegula::cuda {
 namespace {
 
-constexpr unsigned kThreads = 64, kNonBlocking = 1;
+constexpr unsigned kThreads = 64;
 
 /// Small integers make every sum exact. Each instruction, each orientation in shared memory, a
 /// ragged depth, and an operand in registers all take part; `word[0]` is where to report.
@@ -114,7 +114,7 @@ void check_tensor_cores(Cubin& check, Device device) {
   const std::unique_ptr<void, decltype(on.api.destroy_stream)> owner(stream, on.api.destroy_stream);
   // The word stays set after a failure, so threads that race here agree.
   const auto report = reinterpret_cast<int64_t>(on.self_check_word.on_device);
-  on.api.launch_with(check.function(device, 0), 1, kThreads, 0, stream, {&report, 1});
+  on.api.launch_with(check.function(device, 0), {1, kThreads, 0}, stream, {&report, 1});
   on.api.check(on.api.synchronize_stream(stream), "check the tensor cores");
   if (on.self_check_word.load() != 0) {
     fail(ErrorKind::Device, "[matmul] the tensor cores of ", device, " (sm_", on.architecture,

@@ -166,12 +166,7 @@ class Sinker {
       if (std::ranges::any_of(expressions_of(node),
                               [&](const Expr& e) { return depends_on_data(e); }))
         return true;
-      for (size_t dim = 0; node.buffer >= 0 && dim < node.map.index.size(); ++dim) {
-        const Expr& index = node.map.index[dim];
-        const Expr& size = program_.buffers[node.buffer].shape[dim];
-        if (!proves_nonnegative(index) || !proves_nonnegative(size - 1 - index)) return true;
-      }
-      return false;
+      return (node.op == Op::Load || node.writes()) && !stays_inside(program_, node);
     });
   }
 

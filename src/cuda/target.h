@@ -11,8 +11,4 @@ passes::Target target_for(int architecture, std::optional<int> multiprocessors =
 
 ir::Program layout(const ir::Program& tiled, const passes::Target& target, int architecture);
 
-/// Prints one Parallel of a program that went through `layout`. See cuda/compiler.h for the form of
-/// the source, and cuda/backend.cpp for what a launch passes to it.
-codegen::KernelCode emit(const ir::Program& program, const ir::Node& parallel, int architecture);
-
 }  // namespace tegula::cuda

@@ -68,6 +68,14 @@ std::set<int> staged_buffers(const Block& body) {
   return buffers;
 }
 
+bool stays_inside(const Program& program, const Node& access) {
+  return std::ranges::equal(access.map.index, program.buffers[access.buffer].shape,
+                            [](const Expr& index, const Expr& size) {
+                              return proves_nonnegative(index) &&
+                                     proves_nonnegative(size - 1 - index);
+                            });
+}
+
 std::optional<Strided> as_strided(const Program& program, const Node& access) {
   if (!access.map.conditions.empty()) return std::nullopt;
   Strided result{passes::offset_of(program, {access.buffer, access.map}), {}};

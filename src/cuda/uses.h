@@ -35,6 +35,9 @@ std::vector<ir::Expr> expressions_of(const ir::Node& node);
 /// The buffers that the Matmuls in `body` take as their two factors.
 std::set<int> staged_buffers(const ir::Block& body);
 
+/// Whether each point of an access lies within its buffer, even where its conditions fail.
+bool stays_inside(const ir::Program& program, const ir::Node& access);
+
 /// An access whose offset is linear in the coordinates.
 struct Strided {
   ir::Expr start;

@@ -80,7 +80,7 @@ class Format {
     require(script_.kernels.size() == contents_.machine_code.kernels.size(),
             "each kernel needs one entry");
     lines("library_calls", script_.library_calls,
-          [&](codegen::PlainMatmul& item) { library_call(item); });
+          [&](ir::LibraryCall& item) { library_call(item); });
     steps(script_.steps);
     require_outputs_allocated();
     line("explanation", [&] {
@@ -457,18 +457,32 @@ class Format {
     });
   }
 
-  void library_call(codegen::PlainMatmul& matmul) {
-    line("matmul", [&] {
-      dtype(matmul.operand_dtype);
-      dtype(matmul.result_dtype);
-      flag(matmul.allows_tf32, "exact", "tf32");
-      list("slots", [&] {
-        for (int& id : matmul.buffers) slot(id);
-      });
-      list("sizes", [&] {
-        for (Expr& size : matmul.sizes) expr(size);
-      });
+  void library_call(ir::LibraryCall& matmul) {
+    const bool is_plain = matmul.b_dtype == matmul.a_dtype && !matmul.bias && matmul.scales.empty();
+    notation_.new_line();
+    open("matmul");
+    dtype(matmul.a_dtype);
+    dtype(matmul.result_dtype);
+    flag(matmul.allows_tf32, "exact", "tf32");
+    list("slots", [&] {
+      for (int& id : matmul.buffers) slot(id);
     });
+    list("sizes", [&] {
+      for (Expr& size : matmul.sizes) expr(size);
+    });
+    if (!notation_.continues(!is_plain)) {
+      matmul.b_dtype = matmul.a_dtype;
+      return;
+    }
+    const auto vector = [&](ir::LibraryCall::Vector& item) {
+      slot(item.buffer);
+      expr(item.start);
+    };
+    dtype(matmul.b_dtype);
+    maybe("bias", matmul.bias, vector);
+    items("scales", matmul.scales, vector);
+    require(matmul.scales.size() <= 2, "a matmul has too many scales");
+    close();
   }
 
   void steps(StepList& all) {

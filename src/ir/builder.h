@@ -48,7 +48,7 @@ class Builder {
   Value reindex(Value value, const IndexMap& map);
   /// As `reindex`, with `fill` where the map has no source.
   Value reindex_or(Value value, const IndexMap& map, Value fill);
-  Value reduce(Primitive primitive, Value value, Order order = Order::Tree);
+  Value reduce(Primitive primitive, Value value, Order order = {});
   Value matmul(Value a, Value b, Value start, bool allows_tf32);
   Value load(int buffer, const IndexMap& map);
   const Node* store(int buffer, const IndexMap& map, Value value);

@@ -50,6 +50,8 @@ class Printer {
     const std::string place = text("b", node.buffer, node.map);
     const std::string_view primitive = info(node.primitive).name;
     const std::string range = text(join(node.symbols), " in ", format_shape(node.shape));
+    std::string order = node.order.is_tree() ? "" : text(" in ", node.order.lanes, " lanes");
+    if (node.order.run > 1) order += text(" by runs of ", node.order.run);
     switch (node.op) {
       case Op::Constant: return format_element(node.bits, node.dtype);
       case Op::Index: return text("index ", node.map.index[0]);
@@ -58,15 +60,14 @@ class Printer {
         if (!node.is(Primitive::Cast)) return text(primitive, " ", operands);
         return text("cast ", operands, " ", node.rounding, node.saturate ? " saturate" : "");
       case Op::Reindex: return text(operands, node.map);
-      case Op::Reduce:
-        return text("reduce ", primitive, node.order == Order::Lanes ? " lanes " : " ", operands);
+      case Op::Reduce: return text("reduce ", primitive, " ", operands, order);
       case Op::Matmul: return text("matmul ", operands);
-      case Op::Scan: return text("scan ", primitive, " ", operands);
+      case Op::Scan: return text("scan ", primitive, " ", operands, order);
       case Op::Sort: return text("sort ", operands);
       case Op::Load: return operands.empty() ? place : text(place, " at ", operands);
       case Op::Store: return text(place, " = ", operands);
       case Op::Atomic: return text("atomic ", place, " ", primitive, "= ", operands);
-      case Op::Accumulate: return text(place, " ", primitive, "= ", operands);
+      case Op::Accumulate: return text(place, " ", primitive, "= ", operands, order);
       case Op::Check: return text("check ", operands);
       case Op::Bind: return text(node.symbols[0], " = ", operands);
       case Op::Require: return text("require ", node.condition);
@@ -78,8 +79,10 @@ class Printer {
                       return text("(", join(axes), ")");
                     }));
       case Op::Parallel: return text("parallel ", range);
+      case Op::Batch: return "batch";
       case Op::Loop: return text("loop ", range);
-      case Op::When: return text("when ", node.condition);
+      case Op::When:
+        return node.library ? "unless a library does it" : text("when ", node.condition);
       case Op::Sweep:
         return text("sweep ", format_shape(node.shape), " with lanes along dim ", node.vector_axis);
     }

@@ -13,11 +13,11 @@ namespace {
 auto meaning_of(const Node& node) {
   [[maybe_unused]] const auto& [op, dtype, shape, operands, primitive, rounding, saturate,
                                 allows_tf32, order, bits, map, buffer, condition, fault, message,
-                                is_promise, rivals, symbols, body, row_axes, is_uneven, note,
-                                vector_axis, origin, id] = node;
+                                is_promise, rivals, symbols, body, row_axes, is_uneven, library,
+                                note, vector_axis, origin, id] = node;
   return std::tie(op, dtype, primitive, rounding, saturate, allows_tf32, order, bits, buffer, shape,
                   map, condition, fault.kind, message, is_promise, rivals, symbols, row_axes,
-                  is_uneven, vector_axis);
+                  is_uneven, library, vector_axis);
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 
 #include "ir/dim_order.h"
 #include "ir/index_map.h"
+#include "ir/library_call.h"
 #include "ir/primitive.h"
 #include "tegula/error.h"
 
@@ -36,8 +37,8 @@ enum class Op : uint8_t {
   Store,       ///< writes the operand to `buffer` through `map`, which is one-to-one unless the
                ///< node has `indices()`; see Rivals
   Atomic,      ///< as Store, but joins each element to the old one by `primitive`, indivisibly
-  Accumulate,  ///< fills `buffer` with the identity of `primitive`, then combines the operand
-               ///< into it through `map`, in row-major order
+  Accumulate,  ///< reduces the operand into all of `buffer` through `map`, in row-major order. Row
+               ///< i joins lane i % `order.lanes` of its place, and those fold as a Reduce's do.
   Check,       ///< raises `fault` unless all of the operand is true; or if it is int64, at
                ///< an element that is not kNoCulprit, which is then the first value shown
   Bind,        ///< gives `symbols[0]` the value of a 0-d int64 operand
@@ -51,13 +52,20 @@ enum class Op : uint8_t {
   Loop,      ///< sequential iterations of one symbol over `shape`, which may be negative
   When,      ///< runs if `condition` holds
   Sweep,     ///< statements over `shape` that share one loop nest; see passes/sweeps.h
+  Batch,     ///< Parallels that are independent of each other, and are one launch
 };
 
-/// The order of a Reduce, given the target's ReductionTree.
-enum class Order : uint8_t {
-  Tree,   ///< `Lanes` over each chunk, then `Lanes` over the chunks' results
-  Lanes,  ///< element i joins lane i % lanes; then the lanes fold into one. The newcomer, or the
-          ///< upper lane, is always the primitive's first operand.
+/// The order of a Reduce. Element i joins lane `(i / run) % lanes`; then the lanes fold into one,
+/// as the target's ReductionTree says. The newcomer, or the upper lane, is always the primitive's
+/// first operand.
+struct Order {
+  /// A power of two, or 0 for the whole tree: its lanes over each chunk, and then over the chunks'
+  /// results.
+  int64_t lanes = 0;
+  int64_t run = 1;
+
+  bool is_tree() const { return lanes == 0; }
+  bool operator==(const Order&) const = default;
 };
 
 /// Of a write with indices: the order of the elements that share a place.
@@ -142,7 +150,8 @@ struct Node {
   Rounding rounding = Rounding::NearestEven;  ///< of a Cast
   bool saturate = false;                      ///< of a Cast
   bool allows_tf32 = false;                   ///< of a Matmul
-  Order order = Order::Tree;
+  /// A Scan with one lane has no chunks: each total follows from the one before.
+  Order order = {};
   Bits bits = 0;
   IndexMap map = {};
   int buffer = -1;
@@ -159,7 +168,9 @@ struct Node {
   std::vector<std::vector<int>> row_axes = {};
   /// Of a Parallel: its iterations may differ in cost.
   bool is_uneven = false;
-  /// Of a Group or a kernel.
+  /// Of a When outside kernels: what a library may do in place of its body.
+  std::shared_ptr<const LibraryCall> library = {};
+  /// Of a Group or a kernel; or of a When, for the size class of the kernels in it.
   std::shared_ptr<const KernelNote> note = {};
   /// Of a Sweep: the dim that lies across SIMD lanes.
   int vector_axis = -1;
@@ -169,6 +180,8 @@ struct Node {
 
   bool is_value() const { return op <= Op::Load; }
   bool is_region() const { return op >= Op::Group; }
+  /// Of a step of the host.
+  bool is_launch() const { return op == Op::Parallel || op == Op::Batch; }
   bool writes() const { return op >= Op::Store && op <= Op::Accumulate; }
   /// Whether this is an effect that, with the values behind it, makes a passes::Statement.
   bool is_statement() const { return writes() || op == Op::Check; }

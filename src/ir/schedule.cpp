@@ -9,6 +9,7 @@ std::string to_string(const Schedule& schedule, const Sizes* sizes) {
     return block.is_constant() ? text(block) : sizes != nullptr ? text(sizes->of(block)) : "n";
   });
   const auto dim = [](const std::vector<int>& parts) { return join(parts, "*"); };
+  const std::string_view depth = schedule.splits_depth ? ", depth split" : "";
   std::vector<std::string> parts;
   switch (schedule.tiling) {
     case Schedule::Tiling::Blocks:
@@ -18,7 +19,10 @@ std::string to_string(const Schedule& schedule, const Sizes* sizes) {
       break;
     case Schedule::Tiling::Lanes: parts = {text("partial totals, rows by ", blocks)}; break;
     case Schedule::Tiling::Product:
-      return text("product in blocks of ", blocks, schedule.uses_amx ? ", on AMX" : "");
+      return text("product in blocks of ", blocks, schedule.uses_amx ? ", on AMX" : "", depth);
+    case Schedule::Tiling::Stream:
+      return text("stream of weights, ", blocks, " columns to a block", depth);
+    case Schedule::Tiling::Batch: return text(blocks, " small kernels in one launch");
     case Schedule::Tiling::Written:
       return text("tiles as written", schedule.uses_amx ? ", with products on AMX" : "");
   }

@@ -12,7 +12,9 @@ struct Schedule {
     Blocks,   ///< an iteration takes a block of rows
     Lanes,    ///< it takes the rows of some lanes of the reduction tree, and keeps their totals
     Product,  ///< it takes a block of a matrix product
+    Stream,   ///< it takes a block of the columns of a product with few rows, as reductions
     Written,  ///< the user's own parallel loop
+    Batch,    ///< so many kernels, with their own schedules, as `blocks` says
   };
 
   Tiling tiling = Tiling::Written;
@@ -29,7 +31,9 @@ struct Schedule {
   int64_t kept_bytes = 0;
   /// The last chunk of a reduction ends with its data, and is not padded to a whole one.
   bool trims_chunks = false;
-  /// Products of narrow numbers run on AMX. This alone can change bits, so it follows from the
+  /// Several iterations share the depth of a product, and a later kernel adds their sums.
+  bool splits_depth = false;
+  /// Products of narrow numbers run on AMX. This can change bits, so it follows from the
   /// program and the machine, and never from the sizes of a call or from measuring.
   bool uses_amx = false;
 

@@ -1,6 +1,7 @@
 #include "ir/validate.h"
 
 #include <algorithm>
+#include <bit>
 #include <unordered_set>
 
 #include "ir/schedule.h"
@@ -63,9 +64,13 @@ class Validator {
         ensure(defined.contains(operand), "an operand is not defined earlier in its block");
       if (node->is_value()) defined.insert(node);
       ensure(node->is_region() || node->body.empty(), "only a region has a body");
+      ensure(std::has_single_bit<uint64_t>(node->order.lanes) || node->order == Order(),
+             "an order has no whole tree of lanes");
+      ensure(!node->library || (node->op == Op::When && node->condition == 1 && within == nullptr),
+             "a library call is not a step of its own");
       check_rules(*node);
       check_stage(*node, within);
-      const bool is_control = node->op == Op::Loop || node->op == Op::When;
+      const bool is_control = node->op == Op::Loop || node->op == Op::When || node->op == Op::Batch;
       if (node->is_region()) check(node->body, is_control ? within : node);
     }
   }
@@ -143,6 +148,10 @@ class Validator {
             "each statement of a group needs its rows");
       case Op::Parallel:
         return ensure(node.symbols.size() == node.shape.size(), "each dim needs a counter");
+      case Op::Batch:
+        return ensure(
+            std::ranges::count(node.body, Op::Parallel, &Node::op) == std::ssize(node.body),
+            "a batch holds more than kernels");
       case Op::Loop:
         return ensure(node.symbols.size() == 1 && node.shape.size() == 1, "a malformed loop");
       case Op::Sweep:
@@ -153,7 +162,7 @@ class Validator {
 
   void check_stage(const Node& node, const Node* within) const {
     const auto is_in = [&](Op region) { return within != nullptr && within->op == region; };
-    const bool is_kernel = node.op == Op::Group || node.op == Op::Parallel;
+    const bool is_kernel = node.op == Op::Group || node.op == Op::Parallel || node.op == Op::Batch;
     if (node.op == Op::Group || node.op == Op::Accumulate)
       ensure(stage_ == Stage::Fused || stage_ == Stage::Scheduled, "a group is out of its stage");
     if (node.op == Op::Sweep)

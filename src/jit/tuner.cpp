@@ -63,7 +63,8 @@ void print_times(std::span<const Executable> executables, std::span<const Times>
     for (size_t rank = 0; rank < executables.size(); ++rank) {
       const Script& script = executables[rank].script();
       const auto summary = std::ranges::find(script.summaries, choice, &KernelSummary::choice);
-      if (std::cmp_greater_equal(rank, (*summary)->candidates)) break;
+      if (summary == script.summaries.end() || std::cmp_greater_equal(rank, (*summary)->candidates))
+        break;
       debug_print(text("kernel ", choice, " takes ", fixed(times[rank].at(choice) * 1e6, 1),
                        " us with ", script.kernels[summary - script.summaries.begin()].schedule));
     }
@@ -141,7 +142,7 @@ std::vector<int> tuned_ranks(const ir::Traced& traced, const ir::Arguments& argu
   for (const auto& [choice, seconds] : times[0]) {
     double least = seconds / kLeastGain;
     for (int rank = 1; rank < std::min(count, candidates[choice]); ++rank) {
-      if (times[rank][choice] >= least) continue;
+      if (!times[rank].contains(choice) || times[rank][choice] >= least) continue;
       least = times[rank][choice];
       ranks[choice] = rank;
     }

@@ -71,9 +71,10 @@ bool is_unspecified(const Node& node) {
   return nan_revealing_operand(node) >= 0 || is_read_back(node);
 }
 
+bool is_float_product(const Node& node) { return node.op == Op::Matmul && is_float(node.dtype); }
+
 bool is_inexact(const Node& node) {
-  if (node.op == Op::Matmul) return is_float(node.dtype);
-  return node.op == Op::Elementwise && !info(node.primitive).exact;
+  return is_float_product(node) || (node.op == Op::Elementwise && !info(node.primitive).exact);
 }
 
 bool is_acceptable(const Node& node, const std::vector<const Elements*>& operands, size_t i,
@@ -292,7 +293,10 @@ void verify(const Traced& traced, const Arguments& arguments, const codegen::Bac
   const Verifier verifier(extended ? *extended : traced, arguments, backend.target().tree, stream);
 
   Program program = traced.program.fork();
+  Verifier::Filter may_differ = is_unspecified;
   for (size_t done = 1; done <= passes.size(); ++done) {
+    if (passes[done - 1].reorders_sums)
+      may_differ = [](const Node& node) { return is_float_product(node) || is_unspecified(node); };
     verifier.check(
         text("the pass '", passes[done - 1].name, "'"), plain,
         [&] {
@@ -302,7 +306,7 @@ void verify(const Traced& traced, const Arguments& arguments, const codegen::Bac
         [&](const Program& tapped) {
           return verifier.calculate(passes::run_passes(tapped, passes.first(done)));
         },
-        is_unspecified);
+        may_differ);
   }
   const Executable& executable = compiled();
   verifier.check(

@@ -37,7 +37,7 @@ class Chooser {
 
   KernelNote note_for(const Node& kernel) {
     KernelNote note =
-        kernel.op == Op::Group
+        kernel.note
             ? *kernel.note
             : KernelNote{"it is a parallel loop", {ample_}, {}, target_.written(kernel, target_)};
     const size_t number = note.choice = kernel_count_++;

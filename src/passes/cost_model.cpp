@@ -59,13 +59,14 @@ class Estimator {
     double totals_ns = 0;
     if (facts_.tiling == Schedule::Tiling::Lanes) {
       const auto lanes = static_cast<double>(target_.tree.lanes);
-      iterations = std::ceil(std::min(facts_.rows[0], lanes) / box_[0]) *
+      iterations = std::ceil(std::min(facts_.rows[0], lanes) / std::max(box_[0], facts_.branch)) *
                    std::ceil(facts_.rows[0] / static_cast<double>(target_.tree.chunk));
       totals_ns = totals_bytes() * rates_.byte_ns[1];
     }
     // Ragged tiles are cheaper, but some core has a whole one.
     const double whole_tiles = product_of(facts_.rows) / product_of(box_);
-    const double turns = std::ceil(iterations / target_.machine.cores);
+    const double turns =
+        std::max(std::ceil(iterations / target_.machine.cores), rates_.least_turns);
     const double share = std::max(turns * whole_tiles / iterations, tiles_ / iterations);
     return {rates_.launch_ns + share * tile_ns + turns * totals_ns, compute_ns * whole_tiles,
             memory_ns * whole_tiles, iterations};
@@ -90,7 +91,7 @@ class Estimator {
       if (part.accumulates)
         bytes += 2 * product_of(tile_of(part)) * part.flows.back().element_bytes;
     }
-    return bytes;
+    return facts_.branch > 1 ? bytes / box_[0] : bytes;
   }
 
   Footprint footprint(const Flow& flow, const std::vector<double>& tile) const {

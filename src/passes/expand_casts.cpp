@@ -88,13 +88,27 @@ Formula integer_to_float(const Formula& x, DType dtype, Rounding rounding) {
 
 Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate);
 
+/// `wide` is the f32 of a float for storage.
+Formula from_decoded(const Formula& wide, DType dtype, Rounding rounding, bool saturate) {
+  if (dtype != bfloat16 || saturate) return expand(wide, dtype, rounding, saturate);
+  // The low half is zero, so there is nothing to round.
+  return wide.bits_as(uint32).apply(Primitive::ShiftRight, 16).to(uint16).bits_as(dtype);
+}
+
+/// By an instruction that rounds to nearest even and saturates. The code after the largest finite
+/// one is what an overflow gives.
+Formula to_fp8(const Formula& x, DType dtype, bool saturate) {
+  const Formula held = x.to(dtype, Rounding::NearestEven, true);
+  if (saturate) return held;
+  const Minifloat& format = minifloat(dtype);
+  const Exact halfway = (format.largest().magnitude + format.overflow().magnitude) / 2;
+  const Formula overflows = format.largest().code % 2 == 0 ? x.abs() > halfway : x.abs() >= halfway;
+  const Formula code = held.bits_as(uint8).to(int32);
+  return overflows.select(code + 1, code).to(uint8).bits_as(dtype);
+}
+
 Formula from_storage(const Formula& x, DType dtype, Rounding rounding, bool saturate) {
-  if (is_float(x.dtype())) {
-    const Formula wide = decode_minifloat(x);
-    if (dtype != bfloat16 || saturate) return expand(wide, dtype, rounding, saturate);
-    // The low half is zero, so there is nothing to round.
-    return wide.bits_as(uint32).apply(Primitive::ShiftRight, 16).to(uint16).bits_as(dtype);
-  }
+  if (is_float(x.dtype())) return from_decoded(decode_minifloat(x), dtype, rounding, saturate);
   const Formula code = x.bits_as(uint8).to(int32) & 0xf;
   const Formula wide = x.dtype() == int4 ? (code ^ 8) - 8 : code;
   if (!holds_all_of(dtype, x.dtype()) || is_storage_only(dtype))
@@ -135,9 +149,13 @@ Program expand_casts(const Program& program, const Target& target) {
   rewrite_nested(builder, program.body, [&](const Node& /*original*/, Node node) {
     if (!node.is(Primitive::Cast)) return builder.add(std::move(node));
     const Formula x(builder, node.operands[0]);
-    if (target.converts_to_fp8 && (node.dtype == float8_e4m3fn || node.dtype == float8_e5m2) &&
-        node.rounding == Rounding::NearestEven && node.saturate)
-      return expand(x, float32, Rounding::Odd, false).to(node.dtype, node.rounding, true).value();
+    const auto is_converted = [&](DType dtype) {
+      return target.converts_fp8 && (dtype == float8_e4m3fn || dtype == float8_e5m2);
+    };
+    if (is_converted(node.dtype) && node.rounding == Rounding::NearestEven)
+      return to_fp8(expand(x, float32, Rounding::Odd, false), node.dtype, node.saturate).value();
+    if (is_converted(x.dtype()))
+      return from_decoded(x.to(float32), node.dtype, node.rounding, node.saturate).value();
     if (target.converts_int32_to_bf16 && x.dtype() == int32 && node.dtype == bfloat16 &&
         node.rounding == Rounding::NearestEven)
       return x.to(bfloat16).value();

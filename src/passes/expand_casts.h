@@ -7,7 +7,8 @@
 //   - the same from int32 to bf16, if the target has that;
 //   - f32 or f64 to a 32- or 64-bit integer: toward zero, clamped, NaN to 0;
 //   - f32 to an 8- or 16-bit integer: to nearest even, saturating;
-//   - the same to e4m3fn or e5m2, if the target has that. No other has a dtype for storage only.
+//   - the same to e4m3fn or e5m2, and from those to f32, if the target has that. No other has a
+//   dtype for storage only.
 #pragma once
 
 #include "ir/program.h"

@@ -41,9 +41,9 @@ class Selector {
     const std::optional<int64_t> most = count != length ? constant_bound(count) : std::nullopt;
     if (most && dtype == uint64) {
       const Selection way = target_.selection(sizes_.extent(length), *most);
-      if (way.by_reductions) return by_reductions({builder_, keys}, shape, *most);
       if (way.chunk > 0 && !is_in_kernel_)
-        return first(first_of_chunks(keys, *most, way.chunk), count, dtype);
+        return first(first_of_chunks(keys, *most, way), count, dtype);
+      if (way.by_reductions) return by_reductions({builder_, keys}, shape, *most);
     }
     const Value sorted =
         builder_.add({.op = Op::Sort,
@@ -77,25 +77,32 @@ class Selector {
 
   /// The first `count` of each chunk, side by side. The chunks are equally long, so the last begins
   /// early, and has padding that comes after all keys where it overlaps. Its loads need no mask.
-  Value first_of_chunks(Value keys, int64_t count, int64_t longest) {
+  Value first_of_chunks(Value keys, int64_t count, const Selection& way) {
     const Expr& length = keys->shape.back();
-    Expr chunks = max(ceil_div(length, longest), 1);
+    Expr chunks = max(ceil_div(length, way.chunk), 1);
     // A power of two goes evenly into most lengths, and among most numbers of threads.
-    if (chunks.is_constant())
+    if (chunks.is_constant() && way.alignment == 0)
       chunks = static_cast<int64_t>(std::bit_ceil<uint64_t>(chunks.constant_term()));
-    const Expr chunk = ceil_div(length, chunks);
+    const bool is_exact = chunks.is_constant() && way.alignment > 0;
+    const Expr chunk = is_exact ? way.chunk : ceil_div(length, chunks);
+    const int64_t step = is_exact && mod(length, way.alignment) == 0 ? way.alignment : 1;
     Shape domain = with_length(keys->shape, chunks);
     domain.push_back(chunk);
     IndexMap cut = IndexMap::identity(domain);
     const Expr due = cut.index.rbegin()[1] * chunk;
-    const Expr position = min(due, length - chunk) + cut.index.back();
+    const Expr position =
+        min(floor_div(due, step), floor_div(length - chunk, step)) * step + cut.index.back();
     cut.index.pop_back();
     cut.index.back() = position;
     IndexMap own{domain, {}};
     own.require_nonnegative(position - due);
-    const Value padded =
-        builder_.apply(Primitive::Select, {builder_.mask(own), builder_.reindex(keys, cut),
-                                           builder_.constant(uint64, domain, UINT64_MAX)});
+    Formula padding(builder_, builder_.constant(uint64, domain, UINT64_MAX));
+    // Reductions need keys that all differ.
+    if (way.by_reductions)
+      padding =
+          padding - padding.with(builder_.index(domain, axes_of(domain).back())).bits_as(uint64);
+    const Value padded = builder_.apply(
+        Primitive::Select, {builder_.mask(own), builder_.reindex(keys, cut), padding.value()});
 
     const Expr each = min(count, chunk);
     const Value best = Selector(builder_, target_, sizes_, true).first(padded, each, uint64);

@@ -9,6 +9,7 @@
 #include "passes/size_classes.h"
 #include "passes/split_reduction.h"
 #include "passes/spread.h"
+#include "passes/straighten_rows.h"
 
 namespace tegula::passes {
 
@@ -82,7 +83,10 @@ class Fuser {
       add_groups({std::exchange(first, end), end}, readers);
       why_first_ = "nothing fuses across the check, loop, print or barrier before it";
       if (node->op == Op::Loop || node->op == Op::When) {
+        const SizeClass outer =
+            std::exchange(around_, node->note ? node->note->size_class : around_);
         builder_.add_region(*node, [&] { add_block(node->body, false); });
+        around_ = outer;
       } else {
         add_step(builder_, *node);
       }
@@ -104,6 +108,16 @@ class Fuser {
   }
 
   void add_groups(std::span<const Statement> statements, const std::map<int, int>& readers) {
+    if (!model_.target().straightens_rows) return add_run(statements, readers);
+    std::vector<std::vector<Statement>> runs;
+    builder_.build_block([&] { runs = straighten_rows(builder_, statements, ample_, model_); });
+    for (const std::vector<Statement>& run : runs) {
+      add_run(run, readers);
+      why_first_ = "rows that lie scattered in memory are copied first, by a kernel of its own";
+    }
+  }
+
+  void add_run(std::span<const Statement> statements, const std::map<int, int>& readers) {
     if (statements.empty()) return;
     std::vector<Choice> choices;
     builder_.build_block([&] {
@@ -119,15 +133,15 @@ class Fuser {
     });
     for (const Choice& choice : choices) {
       if (choice.size() == 1) {
-        add_variant(choice[0], {});
+        add_variant(choice[0], around_);
         continue;
       }
       SizeClass size_class{choice_count_++};
       for (const Variant& variant : choice) {
-        size_class.condition = variant.condition;
+        size_class.condition = variant.condition * around_.condition;
         size_class.description = variant.description;
         size_class.fixed = variant.fixed;
-        builder_.add_region({.op = Op::When, .condition = variant.condition},
+        builder_.add_region({.op = Op::When, .condition = size_class.condition},
                             [&] { add_variant(variant, size_class); });
         ++size_class.variant;
       }
@@ -153,6 +167,8 @@ class Fuser {
   CostModel model_;
   Sizes ample_;
   int choice_count_ = 0;
+  /// The class that an earlier pass has put the present block in.
+  SizeClass around_ = {};
   /// Why the first group of a run of statements starts a kernel.
   std::string why_first_ = {};
 };

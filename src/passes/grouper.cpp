@@ -165,10 +165,19 @@ class Grouper {
       fit = std::move(first);
       chain = std::move(steps);
     };
-    if (statement.reduce != nullptr && is_longer(tree.chunk))
-      consider(split_by_chunks(scratch_, statement, tree, sizes_));
-    if (takes_columns && is_longer(tree.lanes))
-      consider(split_by_lanes(scratch_, statement, tree, sizes_));
+    if (statement.reduce != nullptr && statement.reduce->order.is_tree()) {
+      if (is_longer(tree.chunk)) consider(split_by_chunks(scratch_, statement, tree, sizes_));
+      for (const int64_t width : model_.target().branch_lanes) {
+        if (is_longer(width)) consider(split_by_branches(scratch_, statement, tree, width, sizes_));
+      }
+      const auto lanes_for = model_.target().accumulated_lanes;
+      const int64_t width =
+          lanes_for == nullptr
+              ? 1
+              : lanes_for(sizes_.extent(statement.domain().back()), sizes_.count(statement.kept()));
+      if (takes_columns && is_longer(tree.lanes / width))
+        consider(split_by_lanes(scratch_, statement, tree, width, sizes_));
+    }
 
     const int first = commit(chain[0], fit, after);
     int last = first;
@@ -212,7 +221,7 @@ class Grouper {
         [&](const Member& member) { return touches_result(statement, member.statement); });
     if (made == members.rend()) return "it overwrites what other rows of an earlier kernel read";
     const auto is_split = [](const Statement& each) {
-      return each.reduce != nullptr && each.reduce->order == Order::Lanes;
+      return each.reduce != nullptr && !each.reduce->order.is_tree();
     };
     if (made->statement.root->op == Op::Accumulate ||
         (is_split(statement) && is_split(made->statement)))
@@ -352,7 +361,7 @@ class Grouper {
                                     : fit.added_ns <= apart.added_ns * budget_.tie;
     };
     for (const auto& [saved, group] : by_saving) {
-      if (would_cycle(group, after)) continue;
+      if ((saved == 0 && model_.target().shares_launches) || would_cycle(group, after)) continue;
       if (std::optional<Fit> fit = first_fit(group, statement, saved, pays)) return std::move(*fit);
     }
     return apart;
@@ -394,6 +403,11 @@ class Grouper {
     const std::vector<Member>& members = groups_[group].members;
     if (is_full(members, statement) || statement.matmul != nullptr) return std::nullopt;
     if (members[0].statement.matmul != nullptr) return find_epilogue_fit(group, statement, saved);
+    const auto has_other_branches = [&](const Member& member) {
+      const Node &own = *statement.root, &other = *member.statement.root;
+      return own.op == Op::Accumulate && other.op == own.op && other.order != own.order;
+    };
+    if (std::ranges::any_of(members, has_other_branches)) return std::nullopt;
 
     std::optional<Fit> fit = leading_fit(members, group, statement, saved);
     const bool is_coarser = fit && fit->row_count != element_count(finest_rows(members));

@@ -90,7 +90,7 @@ Part Surveyor::part_of(const Member& member, const std::vector<double>& rows) {
   if (statement.reduce != nullptr) inner.push_back(static_cast<int>(statement.kept().size()));
   Part part{.reduces = statement.reduce != nullptr,
             .accumulates = statement.root->op == Op::Accumulate,
-            .is_chunk = statement.reduce != nullptr && statement.reduce->order == Order::Lanes,
+            .is_chunk = statement.reduce != nullptr && !statement.reduce->order.is_tree(),
             .instructions = static_cast<double>(statement.cost),
             .row_elements = 1};
   if (statement.source->takes_whole_rows()) part.routine = statement.source->op;
@@ -155,6 +155,7 @@ KernelFacts Surveyor::facts_of(std::span<const Member> members) {
   for (const Member& member : members) {
     for (const Access& read : member.statement.reads) ++reads[read.buffer];
     const Node& root = *member.statement.root;
+    if (root.op == Op::Accumulate) facts.branch = static_cast<double>(root.order.lanes);
     if (root.op == Op::Store && root.indices().empty()) made.insert(root.buffer);
   }
   std::set<int> touched;

@@ -50,6 +50,8 @@ struct KernelFacts {
   ir::Shape shape;
   std::vector<double> rows;
   std::vector<Part> parts;
+  /// Of one that accumulates: the lanes of the reduction tree that share a partial total.
+  double branch = 1;
   /// Of a product, which has no parts: M, N, K and the number of matrices, and what it multiplies.
   ir::Shape product = {};
   DType operand = float32;

@@ -254,6 +254,7 @@ class Materializer {
       facts.cost = facts.loads = 1;
       facts.decodes_bytes = is_narrow(node);
       facts.classes_read = {alias_class(node.buffer)};
+      facts.replaces_product = products_.contains(node.buffer);
     }
 
     for (const Value operand : node.operands) {
@@ -301,6 +302,11 @@ class Materializer {
     if (node.mixes_elements()) facts.newest_reduction = node.id;
     for_each_node({&node}, [&](const Node& inner) {
       if (inner.writes()) last_write_[alias_class(inner.buffer)] = position;
+      if (inner.library) products_.insert(inner.library->buffers.back());
+      const bool is_planned = inner.op == Op::Parallel && inner.note;
+      for (const Node* write : is_planned ? inner.body : Block()) {
+        if (write->writes()) products_.insert(write->buffer);
+      }
     });
     facts.stored = facts.stored || (node.is_value() && is_worth_storing(node, facts));
   }
@@ -366,6 +372,8 @@ class Materializer {
   std::unordered_map<const Node*, Facts> facts_;
   std::unordered_map<const Node*, int> position_;
   std::unordered_map<int, int> last_write_;
+  /// The buffers in which steps that were planned earlier leave their products.
+  std::set<int> products_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "passes/pipeline.h"
 
+#include <algorithm>
+
 #include "passes/choose.h"
 #include "passes/expand_casts.h"
 #include "passes/expand_selections.h"
@@ -8,6 +10,7 @@
 #include "passes/lower_regions.h"
 #include "passes/order_scatters.h"
 #include "passes/simplify.h"
+#include "passes/split_scans.h"
 #include "passes/tile.h"
 #include "support/debug.h"
 #include "support/float_environment.h"
@@ -20,9 +23,10 @@ std::vector<Pass> pipeline(const Target& target, decltype(Pass::run) layout) {
   const auto for_target = [&](ir::Program (*pass)(const ir::Program&, const Target&)) {
     return [pass, target](const ir::Program& program) { return pass(program, target); };
   };
-  return {
+  std::vector<Pass> passes = {
       {"lower_regions", lower_regions, Stage::Lowered},
       {"expand_selections", for_target(expand_selections), Stage::Lowered},
+      {"split_scans", for_target(split_scans), Stage::Lowered},
       // Before simplify, which removes what this leaves dead.
       {"order_scatters", for_target(order_scatters), Stage::Lowered},
       // Early, while each cast is still one node and constants can be folded through it.
@@ -37,6 +41,12 @@ std::vector<Pass> pipeline(const Target& target, decltype(Pass::run) layout) {
       // Tiles stay values until here.
       {"layout", std::move(layout), Stage::LaidOut},
   };
+  if (target.plan_products != nullptr) {
+    // While an operand's widening, and a result's rounding, are one cast each.
+    passes.insert(std::ranges::find(passes, "expand_casts", &Pass::name),
+                  {"plan_products", for_target(target.plan_products), Stage::Lowered, true});
+  }
+  return passes;
 }
 
 ir::Program run_passes(ir::Program program, std::span<const Pass> passes) {

@@ -13,6 +13,8 @@ struct Pass {
   std::function<ir::Program(const ir::Program&)> run;
   /// What its result has reached.
   ir::Stage stage = ir::Stage::Traced;
+  /// Whether a product may then have other bits, within its bound.
+  bool reorders_sums = false;
 };
 
 /// Every pass from a traced program to one that a back end can print. `layout` is the target's.

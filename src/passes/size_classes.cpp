@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "passes/recompute.h"
 #include "passes/short_sizes.h"
 #include "support/text.h"
 
@@ -121,9 +122,15 @@ class Classifier {
   /// `groups` are those of `statements` at the ample sizes.
   Choice classes_of(std::span<const Statement> statements, std::vector<Group> groups) {
     Choice choice = {{1, or_stricter(std::move(groups), statements, ample_), {ample_}}};
-    if (const std::optional<Ladder> ladder = ladder_for(statements)) {
-      if (model_.target().has_class_for_few_rows)
-        add_variant(choice, statements, ladder->measure, ladder->below);
+    const std::optional<Ladder> ladder = ladder_for(statements, true);
+    // Branches can share out even a short column, so there the number of results counts too.
+    if (ladder && !model_.target().branch_lanes.empty()) {
+      if (const std::optional<Ladder> other = ladder_for(statements, false);
+          other && other->measure != ladder->measure)
+        add_variant(choice, statements, other->measure, other->below);
+    }
+    if (ladder) {
+      add_variant(choice, statements, ladder->measure, ladder->below);
       add_variant(choice, statements, ladder->measure, ladder->above);
     }
     return choice;
@@ -168,7 +175,10 @@ class Classifier {
   std::vector<Group> group(std::span<const Statement> statements, const Sizes& sizes,
                            double ratio) {
     Surveyor surveyor(scratch_.program(), sizes, readers_);
-    return group_statements(scratch_, model_, surveyor, statements, ratio);
+    std::vector<Group> groups = group_statements(scratch_, model_, surveyor, statements, ratio);
+    if (model_.target().recomputes)
+      recompute_lone_values(scratch_, model_, surveyor, readers_, groups);
+    return groups;
   }
 
   /// `hopeful`, unless the statements are faster in the end if none joins at a loss.
@@ -198,10 +208,14 @@ class Classifier {
 
   /// What varies from call to call is the batch of the largest reduction: the number of its rows,
   /// or the length of its columns.
-  std::optional<Ladder> ladder_for(std::span<const Statement> statements) const {
+  std::optional<Ladder> ladder_for(std::span<const Statement> statements,
+                                   bool prefers_columns) const {
     const Statement* largest = nullptr;
     for (const Statement& statement : statements) {
-      if (statement.reduce != nullptr &&
+      // Where branches share out a reduction, chunks share out a sort too.
+      const bool is_shared =
+          statement.source->op == Op::Sort && !model_.target().branch_lanes.empty();
+      if ((statement.reduce != nullptr || is_shared) &&
           (largest == nullptr ||
            ample_.count(statement.domain()) > ample_.count(largest->domain())))
         largest = &statement;
@@ -210,7 +224,7 @@ class Classifier {
     const bool takes_columns = reduces_columns(scratch_.program(), *largest, ample_);
     const Expr& length = largest->domain().back();
     const Expr results = element_count(largest->kept());
-    const bool by_length = takes_columns ? is_known(length) : !is_known(results);
+    const bool by_length = takes_columns && prefers_columns ? is_known(length) : !is_known(results);
     Ladder ladder{by_length ? length : results};
     if (!is_known(ladder.measure)) return std::nullopt;
 
@@ -332,7 +346,12 @@ Sizes ample_sizes(const Program& program, const Target& target) {
       break;
     for (const auto& [id, degree] : degrees) sizes[id] <<= degree;
   }
-  for (const int id : batches) sizes[id] = std::max(sizes[id], rows);
+  // A batch of large items seldom grows that far.
+  const double room = target.budget.largest_elements / largest_buffer(program, sizes);
+  for (const int id : batches) {
+    const double most = std::max(room * static_cast<double>(sizes[id]), 2.0 * target.machine.lanes);
+    sizes[id] = std::max(sizes[id], std::min(rows, static_cast<int64_t>(most)));
+  }
   return sizes;
 }
 

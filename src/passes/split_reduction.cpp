@@ -41,20 +41,60 @@ Value load_rotated(Builder& builder, int buffer, int moved) {
   return builder.load(buffer, IndexMap::permutation(shape, order));
 }
 
-Value reduce_lanes(Builder& builder, const Statement& reduction, Value rows) {
-  return builder.reduce(reduction.reduce->primitive, rows, Order::Lanes);
-}
-
 /// The statement that stores the total of each of `rows` in a new temporary.
-Statement store_totals(Builder& builder, const Statement& reduction, Value rows) {
-  const Value totals = reduce_lanes(builder, reduction, rows);
+Statement store_totals(Builder& builder, const Statement& reduction, Value rows, int64_t lanes) {
+  const Value totals = builder.reduce(reduction.reduce->primitive, rows, {lanes});
   const int buffer = add_temporary(builder, reduction, totals->shape);
   return Statement(*builder.store(buffer, IndexMap::identity(totals->shape), totals));
 }
 
-/// The statement that takes the reduction's place, given the results of its chunks.
-Statement total_of_chunks(Builder& builder, const Statement& reduction, Value per_chunk) {
-  return Statement(*builder.copy(*reduction.root, {reduce_lanes(builder, reduction, per_chunk)}));
+/// The statement that takes the reduction's place, given the totals of its parts.
+Statement total_of(Builder& builder, const Statement& reduction, Value parts, ReductionTree tree) {
+  return Statement(*builder.copy(
+      *reduction.root, {builder.reduce(reduction.reduce->primitive, parts, {tree.lanes})}));
+}
+
+/// The same for parts of the reduced dim. The domain of `map` is those parts, the kept dims and the
+/// elements of a part, and its index is just their position. What lies past the end is the
+/// identity.
+Statement store_parts(Builder& builder, const Statement& reduction, IndexMap map, int64_t lanes,
+                      const Sizes& sizes) {
+  map.require_nonnegative(reduction.domain().back() - 1 - map.index[0]);
+  const std::vector<Expr> axes = axes_of(map.domain);
+  map.index.insert(map.index.begin(), axes.end() - 1 - std::ssize(reduction.kept()),
+                   axes.end() - 1);
+  const DType dtype = reduction.source->dtype;
+  const Value identity =
+      builder.constant(dtype, map.domain, identity_of(reduction.reduce->primitive, dtype));
+  const Statement parts =
+      store_totals(builder, reduction, builder.reindex_or(reduction.source, map, identity), lanes);
+  lay_out_as_data(builder.program(), parts.root->buffer, reduction, sizes);
+  return parts;
+}
+
+/// `first`, which leaves a total for each chunk and branch, and the statements that finish those.
+std::vector<Statement> with_totals_of_branches(Builder& builder, const Statement& reduction,
+                                               const Statement& first, ReductionTree tree) {
+  const Value branches = load_rotated(builder, first.root->buffer, 2);
+  const Shape parts(branches->shape.end() - 2, branches->shape.end());
+  if (tree.fold == Fold::Neighbours && proves_nonnegative(tree.lanes - element_count(parts))) {
+    // The folding of the branches goes straight on to that of the chunks.
+    IndexMap all = IndexMap::identity(joined(reduction.kept(), {element_count(parts)}));
+    const std::vector<Expr> place = unflatten_index(all.index.back(), parts);
+    all.index.back() = place[0];
+    all.index.push_back(place[1]);
+    return {first, total_of(builder, reduction, builder.reindex(branches, all), tree)};
+  }
+  // With the kept dims first, the last two statements have the same rows and share a kernel.
+  const Statement chunks = store_totals(builder, reduction, branches, tree.lanes);
+  return {first, chunks,
+          total_of(builder, reduction, load_rotated(builder, chunks.root->buffer, 0), tree)};
+}
+
+/// The chunks of the reduced dim, and the branches of each.
+Shape branches_of(const Statement& reduction, ReductionTree tree, int64_t width) {
+  const Expr& length = reduction.domain().back();
+  return {ceil_div(length, tree.chunk), ceil_div(min(length, tree.lanes), width)};
 }
 
 }  // namespace
@@ -63,22 +103,30 @@ std::vector<Statement> split_by_chunks(Builder& builder, const Statement& reduct
                                        ReductionTree tree, const Sizes& sizes) {
   builder.set_origin(reduction.reduce->origin);
   const Expr& length = reduction.domain().back();
-  const Expr chunk_length = min(length, tree.chunk);
   const Shape domain =
-      joined(joined({ceil_div(length, tree.chunk)}, reduction.kept()), {chunk_length});
+      joined(joined({ceil_div(length, tree.chunk)}, reduction.kept()), {min(length, tree.chunk)});
   const std::vector<Expr> axes = axes_of(domain);
-  IndexMap map{domain, {axes.begin() + 1, axes.end()}};
-  map.index.back() = axes.front() * tree.chunk + axes.back();
-  map.require_nonnegative(length - 1 - map.index.back());
+  const Statement chunks = store_parts(
+      builder, reduction, {domain, {axes.front() * tree.chunk + axes.back()}}, tree.lanes, sizes);
+  return {chunks,
+          total_of(builder, reduction, load_rotated(builder, chunks.root->buffer, 1), tree)};
+}
 
-  const Primitive primitive = reduction.reduce->primitive;
-  const DType dtype = reduction.source->dtype;
-  const Value identity = builder.constant(dtype, domain, identity_of(primitive, dtype));
-  const Statement chunks =
-      store_totals(builder, reduction, builder.reindex_or(reduction.source, map, identity));
-  lay_out_as_data(builder.program(), chunks.root->buffer, reduction, sizes);
-  const Value per_chunk = load_rotated(builder, chunks.root->buffer, 1);
-  return {chunks, total_of_chunks(builder, reduction, per_chunk)};
+std::vector<Statement> split_by_branches(Builder& builder, const Statement& reduction,
+                                         ReductionTree tree, int64_t width, const Sizes& sizes) {
+  builder.set_origin(reduction.reduce->origin);
+  const Expr& length = reduction.domain().back();
+  // A constant lets a tile keep its branch in local memory.
+  const Expr turns = sizes.of(length) >= tree.chunk ? tree.chunk / tree.lanes
+                                                    : ceil_div(min(length, tree.chunk), tree.lanes);
+  const Shape domain =
+      joined(joined(branches_of(reduction, tree, width), reduction.kept()), {turns * width});
+  const std::vector<Expr> axes = axes_of(domain);
+  const Expr position = axes[0] * tree.chunk + floor_div(axes.back(), width) * tree.lanes +
+                        axes[1] * width + mod(axes.back(), width);
+  return with_totals_of_branches(
+      builder, reduction, store_parts(builder, reduction, {domain, {position}}, width, sizes),
+      tree);
 }
 
 std::vector<std::vector<Statement>> splits_by_dims(Builder& builder, const Statement& reduction,
@@ -131,12 +179,10 @@ std::vector<std::vector<Statement>> splits_by_dims(Builder& builder, const State
 }
 
 std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reduction,
-                                      ReductionTree tree, const Sizes& sizes) {
+                                      ReductionTree tree, int64_t width, const Sizes& sizes) {
   builder.set_origin(reduction.reduce->origin);
-  const Expr& length = reduction.domain().back();
-  const int partials = add_temporary(
-      builder, reduction,
-      joined({ceil_div(length, tree.chunk), min(length, tree.lanes)}, reduction.kept()));
+  const int partials = add_temporary(builder, reduction,
+                                     joined(branches_of(reduction, tree, width), reduction.kept()));
   lay_out_as_data(builder.program(), partials, reduction, sizes);
 
   std::vector<int> reduced_first(reduction.domain().size());
@@ -146,20 +192,17 @@ std::vector<Statement> split_by_lanes(Builder& builder, const Statement& reducti
       builder.reindex(reduction.source, IndexMap::permutation(reduction.domain(), reduced_first));
   IndexMap place = IndexMap::identity(rows->shape);
   const Expr row = place.index.front();
-  place.index.front() = mod(row, tree.lanes);
+  place.index.front() = floor_div(mod(row, tree.lanes), width);
   place.index.insert(place.index.begin(), floor_div(row, tree.chunk));
   const Node* accumulate = builder.add({.op = Op::Accumulate,
                                         .dtype = rows->dtype,
                                         .shape = rows->shape,
                                         .operands = {rows},
                                         .primitive = reduction.reduce->primitive,
+                                        .order = {width},
                                         .map = place,
                                         .buffer = partials});
-
-  // With the kept dims first, the last two statements have the same rows and share a kernel.
-  const Statement chunks = store_totals(builder, reduction, load_rotated(builder, partials, 2));
-  return {Statement(*accumulate), chunks,
-          total_of_chunks(builder, reduction, load_rotated(builder, chunks.root->buffer, 0))};
+  return with_totals_of_branches(builder, reduction, Statement(*accumulate), tree);
 }
 
 }  // namespace tegula::passes

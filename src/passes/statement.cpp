@@ -174,11 +174,11 @@ bool can_merge_dims(std::span<const Expr> values, const Shape& domain, size_t di
 }
 
 Value Rebuilder::product(const IndexMap& kept) {
-  const Node& matmul = *statement_.matmul;
+  const Node& matmul = *statement_->matmul;
   const auto with_depth_at = [&](size_t from_end) {
     IndexMap map = kept;
     const size_t dim = map.domain.size() - from_end;
-    map.domain[dim] = statement_.domain().back();
+    map.domain[dim] = statement_->domain().back();
     map.index[map.index.size() - from_end] = axis(static_cast<int>(dim), map.domain[dim]);
     return map;
   };
@@ -190,30 +190,30 @@ Value Rebuilder::product(const IndexMap& kept) {
 }
 
 Value Rebuilder::operand(const IndexMap& kept, const std::optional<Expr>& length) {
-  if (statement_.matmul != nullptr) return product(kept);
-  if (statement_.source->takes_whole_rows()) {
-    Node node = *statement_.source;
+  if (statement_->matmul != nullptr) return product(kept);
+  if (statement_->source->takes_whole_rows()) {
+    Node node = *statement_->source;
     IndexMap rows = kept;
-    rows.domain.back() = statement_.domain().back();
+    rows.domain.back() = statement_->domain().back();
     rows.index.back() = axes_of(rows.domain).back();
     node.operands = {at(node.operands[0], rows)};
     node.shape = kept.domain;
     return builder_.add(std::move(node));
   }
-  if (statement_.reduce == nullptr) return at(statement_.source, kept);
+  if (statement_->reduce == nullptr) return at(statement_->source, kept);
   IndexMap map = kept;
-  map.domain.push_back(length.value_or(statement_.domain().back()));
+  map.domain.push_back(length.value_or(statement_->domain().back()));
   map.index.push_back(axes_of(map.domain).back());
-  const Value rows = at(statement_.source, map);
-  builder_.set_origin(statement_.reduce->origin);
-  return builder_.reduce(statement_.reduce->primitive, rows, statement_.reduce->order);
+  const Value rows = at(statement_->source, map);
+  builder_.set_origin(statement_->reduce->origin);
+  return builder_.reduce(statement_->reduce->primitive, rows, statement_->reduce->order);
 }
 
 const Node* Rebuilder::root(const IndexMap& kept, Value operand) {
-  Node node = *statement_.root;
+  Node node = *statement_->root;
   node.shape = kept.domain;
   node.operands = {operand};
-  for (const Value index : statement_.root->indices()) node.operands.push_back(at(index, kept));
+  for (const Value index : statement_->root->indices()) node.operands.push_back(at(index, kept));
   if (node.writes()) node.map = compose(kept, node.map);
   return builder_.add(std::move(node));
 }

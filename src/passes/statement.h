@@ -97,9 +97,12 @@ class Rebuilder {
   Rebuilder(ir::Builder& builder, const Statement& statement, Broadcasts broadcasts,
             Forward forward = {})
       : builder_(builder),
-        statement_(statement),
+        statement_(&statement),
         broadcasts_(broadcasts),
         forward_(std::move(forward)) {}
+  /// For `at` alone, which takes any value that has nothing behind it that mixes elements.
+  Rebuilder(ir::Builder& builder, Broadcasts broadcasts)
+      : builder_(builder), broadcasts_(broadcasts) {}
 
   /// One of the statement's values, read through `map`.
   ir::Value at(ir::Value value, const ir::IndexMap& map);
@@ -116,7 +119,7 @@ class Rebuilder {
   ir::Value build(const ir::Node& node, const ir::IndexMap& map);
 
   ir::Builder& builder_;
-  const Statement& statement_;
+  const Statement* statement_ = nullptr;
   Broadcasts broadcasts_;
   Forward forward_;
   std::unordered_map<ir::Value, std::vector<std::pair<ir::IndexMap, ir::Value>>> built_;

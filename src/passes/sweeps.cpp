@@ -73,6 +73,10 @@ class BlockLayout {
     const int first_new = static_cast<int>(program().buffers.size());
     std::set<Value> staged = crossings_.staged_values();
     staged.insert(pieces_.begin(), pieces_.end());
+    for (const Node* node : block) {
+      if (is_narrow(node) && !is_in_local_memory(node->operands[0]))
+        staged.insert(node->operands[0]);
+    }
     Block steps =
         builder_.build_block([&] { materialize(builder_, block, storage_, model_, staged); });
     for (int id = first_new; id < static_cast<int>(program().buffers.size()); ++id) own_.insert(id);
@@ -122,6 +126,15 @@ class BlockLayout {
   };
 
   Program& program() { return builder_.program(); }
+
+  bool is_narrow(const Node* node) const {
+    return node != nullptr && node->op == Op::Reduce && rules_.is_narrow != nullptr &&
+           rules_.is_narrow(*node);
+  }
+
+  bool is_in_local_memory(Value value) {
+    return value->op == Op::Load && program().buffers[value->buffer].kind == Buffer::Kind::Local;
+  }
 
   void find_reads_across_sweeps() {
     for (const Stretch& stretch : stretches_) {
@@ -187,6 +200,7 @@ class BlockLayout {
       for (const Statement& other : *sweep) {
         const bool both_reduce = other.reduce != nullptr && statement.reduce != nullptr;
         if (both_reduce && other.reduce->order != statement.reduce->order) joins = false;
+        if (is_narrow(other.reduce) != is_narrow(statement.reduce)) joins = false;
         // A reduction may take its elements in any order.
         if ((other.reduce != nullptr && statement.holds_last_dim()) ||
             (statement.reduce != nullptr && other.holds_last_dim()))
@@ -330,6 +344,28 @@ class BlockLayout {
     }
   }
 
+  /// The dims of `ordered` from this one on are one loop, whatever is broadcast; see
+  /// `row_multiple`.
+  size_t first_joined_dim(const Sweep& sweep, const IndexMap& ordered) {
+    const Shape& domain = ordered.domain;
+    std::vector<Expr> offsets;
+    bool reaches_memory = false;
+    for (const Access& access : accesses_of(sweep, true)) {
+      if (access.map.broadcasts()) continue;
+      offsets.push_back(substitute_axes(offset_of(program(), access), ordered.index));
+      reaches_memory |= program().buffers[access.buffer].kind != Buffer::Kind::Local;
+    }
+    if (reduces(sweep) || !reaches_memory) return domain.size();
+    size_t first = domain.size() - 1;
+    for (Expr length = 1; first > 0 && first < domain.size(); --first) {
+      length = length * domain[first];
+      if (!length.is_constant() || mod(length, rules_.row_multiple) == 0 ||
+          !can_merge_dims(offsets, domain, first - 1))
+        break;
+    }
+    return first;
+  }
+
   /// The sweep's loops, with contiguous neighbours merged, as a map to its own domain.
   IndexMap loop_nest(const Sweep& sweep, const std::vector<int>& order) {
     const IndexMap ordered = IndexMap::permutation(sweep.front().domain(), order);
@@ -343,12 +379,13 @@ class BlockLayout {
 
     const Shape& domain = ordered.domain;
     const size_t kept_rank = domain.size() - (reduces(sweep) ? 1 : 0);
+    const size_t first_joined = first_joined_dim(sweep, ordered);
     Shape merged;
     for (size_t dim = 0; dim < domain.size(); ++dim) {
       const bool has_extent_one = dim > 0 && (domain[dim - 1] == 1 || domain[dim] == 1);
       if (rules_.keeps_dims && dim < kept_rank && domain[dim] == 1) continue;
       if (dim == 0 || dim >= kept_rank || has_extent_one || rules_.keeps_dims ||
-          !can_merge_dims(values, domain, dim - 1)) {
+          (dim <= first_joined && !can_merge_dims(values, domain, dim - 1))) {
         merged.emplace_back(1);
       }
       merged.back() = merged.back() * domain[dim];

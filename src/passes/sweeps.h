@@ -46,6 +46,12 @@ struct SweepRules {
   bool takes_any_matrix = false;
   /// A reduction gets a sweep of its own where `cost_along` finds that much cheaper.
   bool parts_sweeps = false;
+  /// Whether too few threads could share this Reduce for it to compute its operand too. That then
+  /// gets a sweep of its own.
+  bool (*is_narrow)(const ir::Node& reduce) = nullptr;
+  /// Rows whose constant length is no multiple of this run on into each other where the data do.
+  /// What is broadcast is then found by division.
+  int64_t row_multiple = 1;
 };
 
 /// The body of `kernel`, as its schedule says.

@@ -24,6 +24,8 @@ struct Rates {
   /// The share of a cache that data can fill before some of them are pushed out.
   double usable_cache;
   double launch_ns, iteration_ns;
+  /// A core reaches these rates only while it has this many iterations to switch between.
+  double least_turns;
   /// The share of the shorter of computing and moving that does not hide behind the longer.
   double exposed_share;
   /// Rows that lie a multiple of this apart compete for the same sets of a cache.
@@ -102,6 +104,8 @@ struct Selection {
   bool by_reductions = false;
   /// Unless 0, a row is cut into chunks of at most this many keys. Less than half may be left.
   int64_t chunk = 0;
+  /// Unless 0, chunks have just that many keys where they can, and start at multiples of this.
+  int64_t alignment = 0;
 };
 
 struct Target {
@@ -113,12 +117,23 @@ struct Target {
   StoragePrices temporaries;
   /// Whether a scatter is better written in order by one thread for each slice than by atomics.
   bool orders_scatters = false;
-  /// Whether it has instructions from f32 to e4m3fn and e5m2, to nearest even and saturating.
-  bool converts_to_fp8 = false;
+  /// Whether it has instructions from e4m3fn and e5m2, and to them by nearest even and saturating.
+  bool converts_fp8 = false;
   /// Whether its prelude rounds int32 to bf16 itself, to nearest even.
   bool converts_int32_to_bf16 = false;
-  /// Whether calls with few rows may get kernels of their own, as those with long columns do.
-  bool has_class_for_few_rows = false;
+  /// For a tree that folds neighbours: the widths of the branches that a reduction may be cut into,
+  /// widest first; and that of the ones in which so many rows are totalled beside other work.
+  std::vector<int64_t> branch_lanes = {};
+  int64_t (*accumulated_lanes)(double rows, double row_elements) = nullptr;
+  /// Whether rows that are contiguous along no dim of their reduction are first copied, and so are
+  /// transposed once; see straighten_rows.h.
+  bool straightens_rows = false;
+  /// Whether layout gives independent kernels one launch, so that fusing them gains nothing.
+  bool shares_launches = false;
+  /// Whether a value that would need a kernel of its own may be computed by its readers instead.
+  bool recomputes = false;
+  /// Unless 0, the scan of a longer row is shared among iterations.
+  int64_t longest_scan = 0;
   /// A run-time size up to this may get kernels that are for its traced value alone.
   int64_t longest_fixed_size = 0;
   /// The legal schedules that are worth weighing, the plainest first; at least one.
@@ -126,6 +141,8 @@ struct Target {
   Selection (*selection)(double row_length, int64_t count);
   /// For kernels that users write.
   ir::Schedule (*written)(const ir::Node& kernel, const Target& target);
+  /// Null, or a pass that gives whole-tensor products other forms. It may reorder their sums.
+  ir::Program (*plan_products)(const ir::Program& program, const Target& target) = nullptr;
 
   /// For the tuner: by kernel, the place in the ranking to take instead of the first.
   std::vector<int> ranks = {};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "ir/schedule.h"
 #include "passes/grid.h"
@@ -47,7 +48,11 @@ class GroupTiler {
            "a schedule is for another kind of group");
     if (element_count(grid_.shape()) == 0) return;
     if (multiplies) return tile_product();
-    accumulates(members_) ? tile_by_lanes() : tile_by_blocks();
+    const auto total = std::ranges::find(
+        members_, Op::Accumulate, [](const Member& each) { return each.statement.root->op; });
+    if (total == members_.end()) return tile_by_blocks();
+    const int64_t width = total->statement.root->order.lanes;
+    width == 1 ? tile_by_lanes() : tile_by_branches(width);
   }
 
  private:
@@ -113,7 +118,7 @@ class GroupTiler {
     const Statement& statement = member.statement;
     const Node& source = *statement.source;
     if (!schedule_.trims_chunks || statement.reduce == nullptr ||
-        statement.reduce->order != Order::Lanes || !source.is(Primitive::Select))
+        statement.reduce->order.is_tree() || !source.is(Primitive::Select))
       return std::nullopt;
     const Node& mask = *source.operands[0];
     const Node& fill = *source.operands[2];
@@ -157,18 +162,12 @@ class GroupTiler {
     const Expr lane = add_grid_dim(parallel, min(count, lanes), block);
     const Expr start = add_grid_dim(parallel, count, chunk);
     const std::vector<Expr> branch = {parallel.symbols[1], lane};
-    const auto rows_from = [&](const Expr& first) {
-      if (block == 1) return IndexMap{{}, {first}};
-      const Expr extent = min(block, count - first);
-      return IndexMap{{extent}, {first + axis(0, extent)}};
-    };
-
     const Expr first = start + lane;
     const auto clear_totals = [&] {
       for (const Member& member : members_) {
         const Node& root = *member.statement.root;
         if (root.op != Op::Accumulate) continue;
-        const IndexMap place = partial_totals(member, rows_from(lane), branch);
+        const IndexMap place = partial_totals(member, rows_from(lane, block), branch);
         builder_.set_origin(root.origin);
         builder_.store(root.buffer, place, no_total(root, place.domain));
       }
@@ -178,13 +177,119 @@ class GroupTiler {
       const Expr lacks_rows = at_least(start + min(lane + block, count), count + 1);
       if (lacks_rows != 0)
         builder_.add_region({.op = Op::When, .condition = lacks_rows}, clear_totals);
-      Node loop{.op = Op::Loop, .shape = {min(chunk / lanes, ceil_div(count - first, lanes))}};
-      const Expr turn = builder_.program().add_counter(loop.shape[0]);
-      loop.symbols = {turn};
-      builder_.add_region(std::move(loop),
-                          [&] { add_members(rows_from(first + turn * lanes), branch, turn); });
+      add_turns(first, block,
+                [&](const Member& member, const IndexMap& window, Value rows, const Expr& turn) {
+                  add_to_totals(*member.statement.root, partial_totals(member, window, branch),
+                                rows, turn);
+                });
     };
     builder_.add_region(std::move(parallel), add_branch);
+  }
+
+  /// One iteration takes a branch of `width` lanes, a block of them at a time, with their totals in
+  /// local memory. Only the branch's own total is stored.
+  void tile_by_branches(int64_t width) {
+    const Expr& count = grid_.shape()[0];
+    const int64_t block = std::min(schedule_.blocks.at(0).constant().value_or(1), width);
+    ensure(width % block == 0, "a block of lanes must divide them");
+    Node parallel{.op = Op::Parallel, .note = note_};
+    const Expr lane = add_grid_dim(parallel, min(count, tree_.lanes), width);
+    const Expr start = add_grid_dim(parallel, count, tree_.chunk);
+    const std::vector<Expr> branch = {parallel.symbols[1], parallel.symbols[0]};
+
+    const auto add_block = [&](const Expr& number) {
+      std::map<const Member*, int> totals;
+      for (const Member& member : members_) {
+        const Node& root = *member.statement.root;
+        if (root.op != Op::Accumulate) continue;
+        const Shape shape = grid_.tile_map(member, window_of(block, block, 0)).domain;
+        totals[&member] = builder_.program().add_buffer(Buffer::Kind::Local, root.dtype, shape);
+        builder_.set_origin(root.origin);
+        builder_.store(totals[&member], IndexMap::identity(shape), no_total(root, shape));
+      }
+      add_turns(
+          start + lane + number * block, block,
+          [&](const Member& member, const IndexMap& /*window*/, Value rows, const Expr& /*turn*/) {
+            const IndexMap place = IndexMap::identity(rows->shape);
+            const Value before = builder_.load(totals[&member], place);
+            builder_.store(totals[&member], place,
+                           builder_.apply(member.statement.root->primitive, {rows, before}));
+          });
+      for (const auto& [member, buffer] : totals) {
+        fold_into_branch(*member->statement.root, block == 1 ? buffer : folded(*member, buffer),
+                         number, width / block, partial_totals(*member, {{}, {0}}, branch));
+      }
+    };
+    builder_.add_region(std::move(parallel), [&] { add_loop(width / block, add_block); });
+  }
+
+  /// A new Local buffer with the totals over dim 0 of `lanes`.
+  int folded(const Member& member, int lanes) {
+    const Shape shape = builder_.program().buffers[lanes].shape;
+    std::vector<int> order(shape.size());
+    std::iota(order.begin(), order.end(), 1);
+    order.back() = 0;
+    const Node& root = *member.statement.root;
+    builder_.set_origin(root.origin);
+    const Value totals =
+        builder_.reduce(root.primitive, builder_.load(lanes, IndexMap::permutation(shape, order)),
+                        {shape[0].constant_term()});
+    const int buffer =
+        builder_.program().add_buffer(Buffer::Kind::Local, root.dtype, totals->shape);
+    builder_.store(buffer, IndexMap::identity(totals->shape), totals);
+    return buffer;
+  }
+
+  /// `part` holds the `number`th of `count` neighbouring branches, whose total goes to `place`. As
+  /// in counting in binary, level k keeps the total of 2^k of them until its neighbour is done.
+  void fold_into_branch(const Node& accumulate, int part, const Expr& number, int64_t count,
+                        const IndexMap& place) {
+    const IndexMap whole = IndexMap::identity(place.domain);
+    std::vector<int> levels;
+    builder_.set_origin(accumulate.origin);
+    for (int64_t size = 1; size <= count; size *= 2) {
+      const int level = size == count ? accumulate.buffer
+                                      : builder_.program().add_buffer(
+                                            Buffer::Kind::Local, accumulate.dtype, place.domain);
+      const auto add_total = [&] {
+        Value total = builder_.load(part, whole);
+        for (const int lower : levels)
+          total = builder_.apply(accumulate.primitive, {total, builder_.load(lower, whole)});
+        builder_.store(level, size == count ? place : whole, total);
+      };
+      builder_.add_region({.op = Op::When, .condition = equals(mod(number, 2 * size), size - 1)},
+                          add_total);
+      levels.push_back(level);
+    }
+  }
+
+  void add_loop(const Expr& count, const std::function<void(const Expr& counter)>& add_body) {
+    const Expr counter = builder_.program().add_counter(count);
+    builder_.add_region({.op = Op::Loop, .shape = {count}, .symbols = {counter}},
+                        [&] { add_body(counter); });
+  }
+
+  /// A tile has no dim for a block of 1.
+  static IndexMap window_of(const Expr& block, const Expr& extent, const Expr& first) {
+    return block == 1 ? IndexMap{{}, {first}} : IndexMap{{extent}, {first + axis(0, extent)}};
+  }
+
+  IndexMap rows_from(const Expr& first, const Expr& block) const {
+    return window_of(block, min(block, grid_.shape()[0] - first), first);
+  }
+
+  /// Works through the rows of a block of lanes, from `first` to the end of its chunk. `add` gets
+  /// those of each Accumulate.
+  void add_turns(const Expr& first, const Expr& block,
+                 const std::function<void(const Member&, const IndexMap& window, Value rows,
+                                          const Expr& turn)>& add) {
+    const Expr turns =
+        min(tree_.chunk / tree_.lanes, ceil_div(grid_.shape()[0] - first, tree_.lanes));
+    add_loop(turns, [&](const Expr& turn) {
+      const IndexMap window = rows_from(first + turn * tree_.lanes, block);
+      add_members(window,
+                  [&](const Member& member, Value rows) { add(member, window, rows, turn); });
+    });
   }
 
   Value no_total(const Node& accumulate, const Shape& shape) {
@@ -212,8 +317,8 @@ class GroupTiler {
     return place;
   }
 
-  void add_members(const IndexMap& window, const std::vector<Expr>& branch = {},
-                   const Expr& turn = {}) {
+  void add_members(const IndexMap& window,
+                   const std::function<void(const Member&, Value rows)>& accumulate = {}) {
     std::map<int, std::pair<const Member*, Value>> at_hand;
     const Rebuilder::Forward forward = [&](int buffer, const IndexMap& place) -> Value {
       const auto found = at_hand.find(buffer);
@@ -232,7 +337,7 @@ class GroupTiler {
       const Value result = rebuilder.operand(map, unpadded_length(member, map));
       builder_.set_origin(root.origin);
       if (root.op == Op::Accumulate) {
-        add_to_totals(root, partial_totals(member, window, branch), result, turn);
+        accumulate(member, result);
         continue;
       }
       const bool forwards = is_forwarded(member);

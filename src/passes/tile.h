@@ -8,7 +8,7 @@
 // Needs: the output of choose.
 // Guarantees: each Group is a Parallel over blocks of rows, whose body loads windows, computes on
 // them as values and stores. What a group computes and uses itself no longer goes through memory.
-// Accumulates are gone: they are loads and stores in a Loop over one lane's rows.
+// Accumulates are gone: they are loads and stores in a Loop over each lane's rows.
 #pragma once
 
 #include "ir/program.h"

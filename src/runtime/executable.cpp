@@ -22,6 +22,11 @@ std::vector<ir::ExprTape> launch_values_of(const Script& script) {
   return tapes;
 }
 
+void for_each_launch(const ir::Block& steps, const std::function<void(const ir::Node&)>& visit) {
+  for (const ir::Node* step : steps)
+    step->is_launch() ? visit(*step) : for_each_launch(step->body, visit);
+}
+
 }  // namespace
 
 std::optional<size_t> checked_byte_count(DType dtype, std::span<const int64_t> shape) {
@@ -65,8 +70,7 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
   std::vector<codegen::KernelCode> codes;
   {
     const DebugTimer timer("emit");
-    ir::for_each_node(program.body, [&](const ir::Node& node) {
-      if (node.op != ir::Op::Parallel) return;
+    for_each_launch(program.body, [&](const ir::Node& node) {
       const ir::FixedBuffers as_seen(program, node);
       codes.push_back(backend.emit(program, node));
       if (debug_enabled(DebugLevel::Source))
@@ -78,13 +82,15 @@ Executable::Executable(const ir::Program& traced, const codegen::Backend& backen
   launch_values_ = launch_values_of(script_);
   script_.symbol_count = traced.symbol_count;
   planner_ = std::make_unique<const WorkspacePlanner>(script_);
+  replays_ = Replays::make(script_);
 }
 
 Executable::Executable(Script script, codegen::Kernels kernels)
     : script_(std::move(script)),
       kernels_(std::move(kernels)),
       launch_values_(launch_values_of(script_)),
-      planner_(std::make_unique<const WorkspacePlanner>(script_)) {}
+      planner_(std::make_unique<const WorkspacePlanner>(script_)),
+      replays_(Replays::make(script_)) {}
 
 void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
   const CallSettings settings = host.settings();

@@ -5,6 +5,7 @@
 #include "ir/expr_tape.h"
 #include "ir/signature.h"
 #include "runtime/host.h"
+#include "runtime/replays.h"
 #include "runtime/steps.h"
 #include "runtime/workspace.h"
 #include "support/small_buffer.h"
@@ -37,6 +38,8 @@ class Executable {
 
   const Script& script() const { return script_; }
   const codegen::Kernel& kernel(size_t position) const { return *kernels_[position]; }
+  /// Null if no call can be replayed.
+  Replays* replays() const { return replays_.get(); }
 
  private:
   friend struct EvaluatedLaunch;
@@ -46,6 +49,7 @@ class Executable {
   /// For each kernel: its parameters, and then its iterations, scratch and work.
   std::vector<ir::ExprTape> launch_values_;
   std::unique_ptr<const WorkspacePlanner> planner_;
+  std::unique_ptr<Replays> replays_;
 };
 
 /// A kernel's expressions, evaluated for one call. Its `buffers` are left for the caller to fill.

@@ -62,8 +62,12 @@ class Explainer {
       if (node->op == Op::Require) line("check: ", node->fault.message);
       if (node->op == Op::Print) line(node->origin->op);
       if (node->op == Op::Loop) line("repeat ", node->shape[0], " times:");
-      if (node->op == Op::When) line("when ", describe_condition(*node), ":");
-      if (node->op == Op::Parallel) {
+      if (node->library) {
+        line("a cuBLASLt ", tegula::describe(*node->library), ", or where that is declined:");
+      } else if (node->op == Op::When) {
+        line("when ", describe_condition(*node), ":");
+      }
+      if (node->is_launch()) {
         add_kernel(*node);
       } else {
         ++depth_;
@@ -88,7 +92,7 @@ class Explainer {
   }
 
   std::string describe_condition(const Node& when) const {
-    const ir::KernelNote* note = when.body.empty() ? nullptr : when.body[0]->note.get();
+    const ir::KernelNote* note = (when.note || when.body.empty() ? when : *when.body[0]).note.get();
     if (note == nullptr || note->size_class.condition != when.condition)
       return text(when.condition);
     return text(note->size_class.description,
@@ -139,7 +143,6 @@ class Explainer {
     line("kernel ", number, ": ", quantity(code.iterations, "parallel iterations", sizes_));
     if (number > 0 && !parallel.note->why_apart.empty())
       line("  starts a new kernel because ", parallel.note->why_apart);
-    if (code.plain_matmul) line("  cuBLASLt stands in for it when the matmul is large");
     if (!reads.empty()) line("  reads ", join(reads, ", ", named));
     add_lines(summary.ops);
     if (!writes.empty()) line("  writes ", join(writes, ", ", named));
@@ -164,6 +167,13 @@ class Explainer {
 };
 
 }  // namespace
+
+std::string describe(const ir::LibraryCall& call) {
+  return text("matmul of ", call.a_dtype,
+              call.b_dtype != call.a_dtype ? text(" and ", call.b_dtype) : "",
+              call.allows_tf32 ? " as tf32" : "", call.scales.empty() ? "" : " with scales",
+              call.bias ? " plus a bias" : "", " into ", call.result_dtype);
+}
 
 void explain(const ir::Program& program, Script& script) {
   const auto spares = std::ranges::count_if(script.kernels, &codegen::KernelCode::is_spare);

@@ -1,6 +1,7 @@
 #include "runtime/preview.h"
 
 #include "runtime/devices.h"
+#include "runtime/explain.h"
 #include "runtime/rehearsal.h"
 #include "support/text.h"
 
@@ -35,9 +36,8 @@ class Preview final : public Rehearsal {
     const Device device = settings().stream.device;
     const bool is_assumed = &engine_for(device) != &settings().engine;
     if (!is_assumed && !library.workspace_bytes(device)) return true;
-    const codegen::PlainMatmul& code = script().library_calls[call];
-    std::string schedule = text(library.name(), " matmul of ", code.operand_dtype,
-                                code.allows_tf32 ? " as tf32" : "", " into ", code.result_dtype);
+    const ir::LibraryCall& code = script().library_calls[call];
+    std::string schedule = text(library.name(), " ", describe(code));
     if (matmul != nullptr) {
       schedule += text(", ", matmul->batches, " x [", matmul->rows, ", ", matmul->depth, "] @ [",
                        matmul->depth, ", ", matmul->columns, "]");

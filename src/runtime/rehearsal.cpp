@@ -59,7 +59,7 @@ void Rehearsal::rehearse(const step::Launch& step) {
 void Rehearsal::rehearse(const step::Library& step) {
   const codegen::MatmulLibrary* library = settings_.library();
   if (library == nullptr) return rehearse(step.fallback);
-  const codegen::PlainMatmul& call = script().library_calls[step.call];
+  const ir::LibraryCall& call = script().library_calls[step.call];
   if (!are_known(call.sizes)) {
     if (on_library(step.call, nullptr)) rehearse_unsure(step.fallback);
     return;

@@ -43,13 +43,33 @@ class Runner {
     set_usable({0, plan_.bytes}, true);
   }
 
-  void run(const StepList& steps) {
+  void run(std::span<const Step> steps) {
     for (const Step& step : steps) std::visit(*this, step.action);
+  }
+
+  /// The whole script, of which no output has a size from data.
+  void run_or_replay(Replays& replays) {
+    const auto rest = std::ranges::find_if(script_.steps, [&](const Step& step) {
+      const auto* allocate = std::get_if<step::Allocate>(&step.action);
+      return allocate == nullptr || allocate->slot >= script_.first_temporary;
+    });
+    run({script_.steps.begin(), rest});
+    SmallBuffer<void*, 256> addresses;
+    for (void* const address : slots_.span().first(script_.first_temporary))
+      addresses.append() = address;
+    addresses.append() = block_;
+    replays.run(symbols_, addresses.span(), host_, settings_, [&](codegen::Graph* graph) {
+      graph_ = graph;
+      outcome_ = {0, true};
+      run({rest, script_.steps.end()});
+      return outcome_;
+    });
   }
 
   void operator()(const step::Allocate& step) {
     if (step.slot < script_.first_temporary) {
       const Sizes shape(step, symbols_);
+      outcome_.is_plain = false;
       slots_[step.slot] = host_.allocate_output(step.slot - script_.first_output, step.dtype,
                                                 shape.span(), step.order);
     } else if (const WorkspacePlan::Place place = plan_.place_of(step.slot); place.bytes > 0) {
@@ -77,9 +97,11 @@ class Runner {
                           launch.scratch_bytes > 0 ? kernel.workspace_bytes(launch) : 0);
     launch.workspace = scratch.data();
     if (!kernel.is_brief(launch) || ++brief_launches_ > kMostBriefLaunches) host_.before_launch();
-    count_launches(1);
+    launch.graph = graph_;
+    ++outcome_.launches;
+    if (graph_ == nullptr) count_launches(1);
     codegen::Status status;
-    if (Recorder::is_any_on()) {
+    if (graph_ == nullptr && Recorder::is_any_on()) {
       kernel.prepare(settings_.stream.device);
       Recorder::record(script_, step.kernel, settings_, symbols_, [&](TimeSpan* thread_spans) {
         launch.thread_spans = thread_spans;
@@ -140,8 +162,7 @@ class Runner {
       if (bytes == 0) return;
       const WorkspacePlan::Place place = runner.plan_.place_of(user);
       if (bytes <= place.bytes) place_ = {place.offset, bytes};
-      data_ =
-          place_.bytes > 0 ? runner.block_ + place.offset : runner.host_.allocate_workspace(bytes);
+      data_ = place_.bytes > 0 ? runner.block_ + place.offset : runner.allocate_alone(bytes);
       runner.set_usable(place_, true);
     }
     Scratch(const Scratch&) = delete;
@@ -161,10 +182,15 @@ class Runner {
 
   int64_t evaluate(const ir::Expr& e) const { return ir::evaluate(e, symbols_); }
 
+  void* allocate_alone(size_t bytes) {
+    outcome_.is_plain = false;
+    return host_.allocate_workspace(bytes);
+  }
+
   /// A temporary with no place in the block gets its memory here, so one that is not used has none.
   void* address_of(int slot) {
     if (const step::Allocate* step = unallocated_[slot]) {
-      slots_[slot] = host_.allocate_workspace(Sizes(*step, symbols_).bytes);
+      slots_[slot] = allocate_alone(Sizes(*step, symbols_).bytes);
       unallocated_[slot] = nullptr;
     }
     return slots_[slot];
@@ -180,13 +206,14 @@ class Runner {
 
   bool call_library(const step::Library& step) {
     const codegen::MatmulLibrary* library = settings_.library();
-    const codegen::PlainMatmul& call = script_.library_calls[step.call];
+    const ir::LibraryCall& call = script_.library_calls[step.call];
     if (library == nullptr) return false;
     codegen::LibraryMatmul matmul = tegula::evaluate(call, symbols_);
     if (!library->suits(matmul)) return false;
     const std::optional<size_t> bytes = library->workspace_bytes(settings_.stream.device);
     if (!bytes) return false;
-    for (const int slot : call.buffers) address_of(slot);
+    outcome_.is_plain = false;
+    ir::LibraryCall::for_each_buffer(call, [&](int slot) { address_of(slot); });
     set_addresses(matmul, call, slots_.data(), symbols_);
     const Scratch scratch(*this, WorkspacePlan::library_user(script_, step.call), *bytes);
     host_.before_launch();
@@ -223,6 +250,8 @@ class Runner {
   SmallBuffer<void*, 256> slots_;
   SmallBuffer<const step::Allocate*, 256> unallocated_;
   int brief_launches_ = 0;
+  codegen::Graph* graph_ = nullptr;
+  Replays::Outcome outcome_ = {};
 };
 
 }  // namespace
@@ -230,7 +259,9 @@ class Runner {
 void run_steps(const Executable& executable, std::span<const ir::ArrayView> arrays,
                int64_t* symbols, Host& host, const CallSettings& settings,
                const WorkspacePlan& plan, void* block) {
-  Runner(executable, arrays, symbols, host, settings, plan, block).run(executable.script().steps);
+  Runner runner(executable, arrays, symbols, host, settings, plan, block);
+  Replays* const replays = settings.engine.shares_host_memory() ? nullptr : executable.replays();
+  replays != nullptr ? runner.run_or_replay(*replays) : runner.run(executable.script().steps);
 }
 
 }  // namespace tegula

@@ -105,15 +105,20 @@ class Planner {
   Step launch(int kernel, std::set<int>& used) {
     codegen::KernelCode& code = script_.kernels[kernel];
     for (int& buffer : code.buffers) buffer = use(buffer, used);
-    if (!code.plain_matmul) return {step::Launch{kernel}};
+    return {step::Launch{kernel}};
+  }
+
+  Step offer(const Node& region, std::set<int>& used) {
     const int call = static_cast<int>(script_.library_calls.size());
-    for (int& buffer : script_.library_calls.emplace_back(*code.plain_matmul).buffers)
-      buffer = use(buffer, used);
-    return {step::Library{call, {{step::Launch{kernel}}}}};
+    ir::LibraryCall::for_each_buffer(script_.library_calls.emplace_back(*region.library),
+                                     [&](int& buffer) { buffer = use(buffer, used); });
+    return {step::Library{call, plan(region.body, &region, used)}};
   }
 
   Step step_for(const Node& node, std::set<int>& used) {
+    if (node.library) return offer(node, used);
     switch (node.op) {
+      case Op::Batch:
       case Op::Parallel: return launch(next_kernel_++, used);
       case Op::Bind: {
         const Node& load = *node.operands[0];
@@ -163,24 +168,27 @@ int step::Library::last_kernel() const {
   return kernel;
 }
 
-codegen::LibraryMatmul evaluate(const codegen::PlainMatmul& call, const int64_t* symbols) {
+codegen::LibraryMatmul evaluate(const ir::LibraryCall& call, const int64_t* symbols) {
   const auto at = [&](size_t position) { return ir::evaluate(call.sizes[position], symbols); };
   const auto matrices = [&](size_t start) {
     return codegen::Matrices{nullptr, at(start + 1), at(start + 2), at(start + 3)};
   };
-  return {call.operand_dtype, call.result_dtype, call.allows_tf32, at(0), at(1), at(2), at(3),
-          matrices(4),        matrices(8),       matrices(12)};
+  return {call.a_dtype, call.b_dtype, call.result_dtype, call.allows_tf32, at(0),       at(1),
+          at(2),        at(3),        matrices(4),       matrices(8),      matrices(12)};
 }
 
-void set_addresses(codegen::LibraryMatmul& matmul, const codegen::PlainMatmul& call,
-                   void* const* slots, const int64_t* symbols) {
-  const auto address = [&](size_t which, DType dtype) {
-    return static_cast<char*>(slots[call.buffers[which]]) +
-           ir::evaluate(call.sizes[4 * (which + 1)], symbols) * itemsize(dtype);
+void set_addresses(codegen::LibraryMatmul& matmul, const ir::LibraryCall& call, void* const* slots,
+                   const int64_t* symbols) {
+  const auto address = [&](const ir::LibraryCall::Vector& vector, DType dtype) {
+    return static_cast<char*>(slots[vector.buffer]) +
+           ir::evaluate(vector.start, symbols) * itemsize(dtype);
   };
-  matmul.a.data = address(0, call.operand_dtype);
-  matmul.b.data = address(1, call.operand_dtype);
-  matmul.result.data = address(2, call.result_dtype);
+  matmul.a.data = address({call.buffers[0], call.sizes[4]}, call.a_dtype);
+  matmul.b.data = address({call.buffers[1], call.sizes[8]}, call.b_dtype);
+  matmul.result.data = address({call.buffers[2], call.sizes[12]}, call.result_dtype);
+  if (call.bias) matmul.bias = address(*call.bias, call.result_dtype);
+  for (size_t k = 0; k < call.scales.size(); ++k)
+    matmul.scales.at(k) = address(call.scales[k], float32);
 }
 
 Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,

@@ -94,7 +94,7 @@ struct Script {
   int symbol_count = 0;
   /// The `buffers` of these two are slots.
   std::vector<codegen::KernelCode> kernels;
-  std::vector<codegen::PlainMatmul> library_calls;
+  std::vector<ir::LibraryCall> library_calls;
   StepList steps;
   /// As "cpu (avx512)".
   std::string target;
@@ -105,9 +105,9 @@ struct Script {
 };
 
 /// All but the addresses, which the second gives it.
-codegen::LibraryMatmul evaluate(const codegen::PlainMatmul& call, const int64_t* symbols);
-void set_addresses(codegen::LibraryMatmul& matmul, const codegen::PlainMatmul& call,
-                   void* const* slots, const int64_t* symbols);
+codegen::LibraryMatmul evaluate(const ir::LibraryCall& call, const int64_t* symbols);
+void set_addresses(codegen::LibraryMatmul& matmul, const ir::LibraryCall& call, void* const* slots,
+                   const int64_t* symbols);
 
 /// `codes` are the program's kernels, in order.
 Script write_script(const ir::Program& program, std::vector<codegen::KernelCode> codes,

@@ -98,7 +98,8 @@ class WorkspacePlanner::Needs final : public Rehearsal {
   /// The library may still decline, so the kernels behind it need their memory too.
   bool on_library(int call, const codegen::LibraryMatmul* /*matmul*/) override {
     if (const auto bytes = settings().library()->workspace_bytes(settings().stream.device)) {
-      for (const int slot : script().library_calls[call].buffers) on_read(slot);
+      ir::LibraryCall::for_each_buffer(script().library_calls[call],
+                                       [&](int slot) { on_read(slot); });
       need(WorkspacePlan::library_user(script(), call), *bytes);
     }
     return true;

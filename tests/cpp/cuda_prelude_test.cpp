@@ -238,7 +238,8 @@ void check_row_total(F32 identity, const std::vector<F32>& choices) {
     for (int i = 0; i < Slots; ++i) slots[i] = row[warps.column(i)];
     Lanes<By, F32, 256> lanes(identity);
     for (int i = 0; i < 4 * Slots; ++i) lanes.add(i, row[i]);
-    EXPECT_EQ(bitcast<U32>(join_row<By>(slots, identity, warps.lane)), bitcast<U32>(lanes.total()));
+    EXPECT_EQ(bitcast<U32>(join_row<By>(slots, identity, warps.lane)),
+              bitcast<U32>(lanes.total().of[0]));
   };
   EXPECT_EQ(launch(1, 32, body), "");
 }

@@ -15,7 +15,16 @@ namespace {
 namespace ptx = tegula::simt::ptx;
 
 enum Status : int { kSuccess = 0, kNotInitialized = 1, kInvalidValue = 7, kNotSupported = 15 };
-enum Type : int { kF32 = 0, kF64 = 1, kF16 = 2, kI8 = 3, kI32 = 10, kBF16 = 14 };
+enum Type : int {
+  kF32 = 0,
+  kF64 = 1,
+  kF16 = 2,
+  kI8 = 3,
+  kI32 = 10,
+  kBF16 = 14,
+  kE4M3 = 28,
+  kE5M2 = 29
+};
 enum Compute : int { kComputeF32 = 68, kComputeF64 = 70, kComputeI32 = 72, kComputeTf32 = 77 };
 
 /// The attributes of one descriptor, each with its size in bytes and its default.
@@ -42,8 +51,13 @@ class Attributes {
 
 struct Operation {
   int compute, scale;
-  /// Whether each operand is transposed.
-  Attributes attributes{{{3, {4, 0}}, {4, {4, 0}}}};
+  /// Whether each operand is transposed; the epilogue and its bias; and the scale of each operand.
+  Attributes attributes{
+      {{3, {4, 0}}, {4, {4, 0}}, {7, {4, 1}}, {8, {8, 0}}, {17, {8, 0}}, {18, {8, 0}}}};
+
+  const void* pointer(int attribute) const {
+    return reinterpret_cast<const void*>(attributes[attribute]);
+  }
 };
 
 struct Layout {
@@ -76,6 +90,9 @@ double read(const void* data, int type, int64_t offset) {
     case kI8: return static_cast<const int8_t*>(data)[offset];
     case kI32: return static_cast<const int32_t*>(data)[offset];
     case kF16: return ptx::half_to_float(static_cast<const uint16_t*>(data)[offset]);
+    case kE4M3:
+      return ptx::half_to_float(ptx::e4m3_to_half(static_cast<const uint8_t*>(data)[offset]));
+    case kE5M2: return ptx::half_to_float(static_cast<const uint8_t*>(data)[offset] << 8);
     default:
       return std::bit_cast<float>(uint32_t{static_cast<const uint16_t*>(data)[offset]} << 16);
   }
@@ -138,14 +155,24 @@ TEGULA_DESCRIPTOR(cublasLtMatmulPreference, Preference)
 // NOLINTEND(bugprone-macro-parentheses)
 
 Status cublasLtMatmulAlgoGetHeuristic(intptr_t /*handle*/, const Operation* operation,
-                                      const Layout* a, const Layout* /*b*/, const Layout* /*c*/,
-                                      const Layout* /*d*/, const Preference* preference,
-                                      int /*wanted*/, Algorithm* best, int* count) {
+                                      const Layout* a, const Layout* b, const Layout* /*c*/,
+                                      const Layout* d, const Preference* preference, int /*wanted*/,
+                                      Algorithm* best, int* count) {
   const Attributes& wishes = preference->attributes;
   *count = 0;
   if (wishes[3] != 2) return kInvalidValue;
-  // Integers must have the depth contiguous in both operands.
-  if (a->type == kI8 && (operation->attributes[3] != 1 || operation->attributes[4] != 0))
+  const bool is_fp8 = a->type == kE4M3 || a->type == kE5M2;
+  if (is_fp8 ? (a->type == kE5M2 && b->type == kE5M2) : a->type != b->type) return kNotSupported;
+  // Bytes must have the depth contiguous in both operands.
+  if ((a->type == kI8 || is_fp8) &&
+      (operation->attributes[3] != 1 || operation->attributes[4] != 0 ||
+       (a->pitch | b->pitch) % (is_fp8 ? 16 : 4) != 0))
+    return kNotSupported;
+  if (!is_fp8 && (operation->pointer(17) != nullptr || operation->pointer(18) != nullptr))
+    return kInvalidValue;
+  // The bias of fp8 operands has another dtype than an f32 result, and integers have none.
+  if (operation->attributes[7] != 1 &&
+      (operation->attributes[7] != 4 || a->type == kI8 || (is_fp8 && d->type == kF32)))
     return kNotSupported;
   *best = {{wishes[5], wishes[6], wishes[7], wishes[8]}, static_cast<size_t>(wishes[1])};
   *count = 1;
@@ -157,8 +184,6 @@ Status cublasLtMatmul(intptr_t /*handle*/, const Operation* operation, const voi
                       const void* beta, const void* c, const Layout* /*c_layout*/, void* d,
                       const Layout* d_layout, const Algorithm* algorithm, void* workspace,
                       size_t workspace_bytes, intptr_t stream) {
-  const char* const name = operation->compute == kComputeTf32 ? "cublasLtMatmul_tf32" : __func__;
-  if (!tegula_mock_library_call(name, stream, false)) return kNotInitialized;
   const bool a_turned = operation->attributes[3] != 0, b_turned = operation->attributes[4] != 0;
   const int64_t depth = a_turned ? a_layout->rows : a_layout->columns;
   const int64_t batches = d_layout->attributes[5];
@@ -174,7 +199,16 @@ Status cublasLtMatmul(intptr_t /*handle*/, const Operation* operation, const voi
     fits = fits && reinterpret_cast<intptr_t>(matrices[i]) % algorithm->alignments[i] == 0;
   if (!fits) return kInvalidValue;
 
+  // A batch is one dim of the grid, which the heuristic does not look at.
+  if (batches > UINT16_MAX) return kNotSupported;
+
+  const char* const name = operation->compute == kComputeTf32 ? "cublasLtMatmul_tf32" : __func__;
+  if (!tegula_mock_library_call(name, stream, false)) return kNotInitialized;
+
   static_cast<char*>(workspace)[workspace_bytes - 1] = 0;
+  auto scale = static_cast<float>(read(alpha, operation->scale, 0));
+  for (const void* const each : {operation->pointer(17), operation->pointer(18)})
+    scale *= each != nullptr ? static_cast<float>(read(each, kF32, 0)) : 1;
   for (int64_t batch = 0; batch < batches; ++batch) {
     for (int64_t i = 0; i < d_layout->rows * d_layout->columns; ++i) {
       const int64_t row = i % d_layout->rows, column = i / d_layout->rows;
@@ -185,8 +219,9 @@ Status cublasLtMatmul(intptr_t /*handle*/, const Operation* operation, const voi
         sum += read(a, a_layout->type, a_start + k * (a_turned ? 1 : a_layout->pitch)) *
                read(b, b_layout->type, b_start + k * (b_turned ? b_layout->pitch : 1));
       }
-      write(d, d_layout->type, d_layout->offset(batch, row, column),
-            read(alpha, operation->scale, 0) * sum);
+      sum *= scale;
+      if (operation->attributes[7] == 4) sum += read(operation->pointer(8), d_layout->type, row);
+      write(d, d_layout->type, d_layout->offset(batch, row, column), sum);
     }
   }
   return kSuccess;

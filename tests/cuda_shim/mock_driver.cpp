@@ -13,6 +13,7 @@
 #include <map>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "host_module.h"
 #include "support/text.h"
@@ -39,11 +40,13 @@ enum Status : int {
   kNotFound = 500,
   kNotReady = 600,
   kLaunchFailed = 719,
+  kNotSupported = 801,
   kCaptureUnsupported = 900,
 };
 
 constexpr int kRelaxed = 2;
 constexpr size_t kGuardBytes = 256, kMostLogBytes = 1 << 20, kTotalBytes = size_t{16} << 30;
+constexpr size_t kMostParameterBytes = 4096;
 constexpr char kGarbage = '\xA5';
 
 /// The context of device d is d + 1.
@@ -68,7 +71,25 @@ struct Module {
   /// By stream, the number of its last launch.
   std::map<Stream, int64_t> last_launches = {};
   bool is_captured = false;
+  /// How many graphs that can still be launched have one of its kernels.
+  int graphs = 0;
 };
+
+struct KernelNode {
+  Function* function;
+  unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes;
+  void** parameters;
+  void** extra;
+};
+
+/// With a copy of its parameters.
+struct Launch {
+  KernelNode shape;
+  std::vector<int64_t> words;
+};
+
+/// In an order that their dependences allow, and otherwise the last first.
+using Graph = std::list<Launch>;
 
 struct Event {
   Context context = 0;
@@ -81,11 +102,13 @@ struct State {
   std::map<std::string, int64_t> settings = {
       {"devices", 1},         {"architecture", 90}, {"driver_version", 13000},
       {"multiprocessors", 2}, {"out_of_memory", 0}, {"capturing_stream", 0},
-      {"events_are_late", 0}, {"pool_keeps", 0}};
+      {"events_are_late", 0}, {"pool_keeps", 0},    {"has_pools", 1},
+      {"graphs_fail", 0}};
   bool initialized = false;
   Stream next_stream = kFirstCreatedStream;
   std::map<char*, size_t> allocations;
   std::string log;
+  int64_t graph_count = 0;
   int64_t module_count = 0;
   int64_t launch_count = 0;
   /// How many launches had been made when the host last saw a stream, or a context, finish.
@@ -177,8 +200,34 @@ Status pass(const Event& event) {
   return give(&seen, std::max(seen, event.launches_before));
 }
 
+Status accept(const KernelNode& shape, Launch& launch) {
+  const Function& function = *shape.function;
+  if (function.module->context != current())
+    return refuse(kInvalidHandle, "another context's kernel");
+  const size_t bytes = *static_cast<const size_t*>(shape.extra[3]);
+  if (shape.grid_x == 0 || shape.grid_x > INT32_MAX || shape.grid_y != 1 || shape.grid_z != 1 ||
+      shape.block_x != function.threads || shape.block_x > 1024 || shape.block_y != 1 ||
+      shape.block_z != 1 || shape.shared_bytes > function.most_dynamic_shared_bytes ||
+      shape.parameters != nullptr || bytes > kMostParameterBytes)
+    return refuse(kInvalidValue, "a launch of the wrong shape");
+  const auto* const first = static_cast<const int64_t*>(shape.extra[1]);
+  return give(&launch, {shape, {first, first + bytes / sizeof *first}});
+}
+
+Status run(const Launch& launch, Stream stream) {
+  const KernelNode& shape = launch.shape;
+  Module& module = *shape.function->module;
+  module.last_launches[stream] = ++state.launch_count;
+  module.is_captured |= is_captured(stream);
+  if (const char* error = tegula_simt_launch(shape.function->kernel, launch.words.data(),
+                                             shape.grid_x, shape.block_x, shape.shared_bytes))
+    return refuse(kLaunchFailed, error);
+  return guards_are_intact() ? kSuccess : refuse(kLaunchFailed, "a write beside an allocation");
+}
+
 bool may_be_needed(const Module& module) {
-  return module.is_captured || std::ranges::any_of(module.last_launches, [&](const auto& launch) {
+  return module.is_captured || module.graphs > 0 ||
+         std::ranges::any_of(module.last_launches, [&](const auto& launch) {
            return launch.second > std::max(state.stream_waits[{module.context, launch.first}],
                                            state.context_waits[module.context]);
          });
@@ -205,6 +254,11 @@ const char* tegula_mock_take_log() {
 bool tegula_mock_library_call(const char* name, Stream stream, bool breaks_captures) {
   return (breaks_captures ? unsafe_call(name, stream, succeed) : call(name, stream, succeed)) ==
          kSuccess;
+}
+
+int64_t tegula_mock_live_graphs() {
+  const std::lock_guard lock(state.mutex);
+  return state.graph_count;
 }
 
 int64_t tegula_mock_live_allocations() {
@@ -239,6 +293,7 @@ Status cuDeviceGetAttribute(int* value, int attribute, int /*device*/) {
   switch (attribute) {
     case 16: return give(value, setting("multiprocessors"));
     case 75: return give(value, setting("architecture") / 10);
+    case 115: return give(value, setting("has_pools"));
     case 76: return give(value, setting("architecture") % 10);
     default: return refuse(kInvalidValue, "an attribute that the mock lacks");
   }
@@ -375,18 +430,76 @@ Status cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Stream stream, void** parameters, void** extra) {
   return call(__func__, stream, [&] {
-    Module& module = *function->module;
-    if (module.context != current()) return refuse(kInvalidHandle, "another context's kernel");
-    if (grid_x == 0 || grid_x > INT32_MAX || grid_y != 1 || grid_z != 1 ||
-        block_x != function->threads || block_x > 1024 || block_y != 1 || block_z != 1 ||
-        shared_bytes > function->most_dynamic_shared_bytes || parameters != nullptr)
-      return refuse(kInvalidValue, "a launch of the wrong shape");
-    module.last_launches[stream] = ++state.launch_count;
-    module.is_captured |= is_captured(stream);
-    if (const char* error =
-            tegula_simt_launch(function->kernel, extra[1], grid_x, block_x, shared_bytes))
-      return refuse(kLaunchFailed, error);
-    return guards_are_intact() ? kSuccess : refuse(kLaunchFailed, "a write beside an allocation");
+    Launch launch;
+    const Status status = accept({function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                                  shared_bytes, parameters, extra},
+                                 launch);
+    return status == kSuccess ? run(launch, stream) : status;
+  });
+}
+
+/// The stream has nothing left to do by then.
+Status cuLaunchHostFunc(Stream stream, void (*function)(void*), void* data) {
+  const Status status = call(__func__, stream, succeed);
+  if (status == kSuccess) function(data);
+  return status;
+}
+
+Status cuGraphCreate(Graph** graph, unsigned /*flags*/) {
+  return unsafe_call(__func__, 0, [&] {
+    ++state.graph_count;
+    return give(graph, new Graph);
+  });
+}
+
+Status cuGraphAddKernelNode_v2(const Launch** node, Graph* graph, const Launch* const* earlier,
+                               size_t earlier_count, const KernelNode* shape) {
+  return unsafe_call(__func__, 0, [&] {
+    auto place = graph->begin();
+    for (auto each = place; each != graph->end(); ++each) {
+      if (std::count(earlier, earlier + earlier_count, &*each) > 0) place = std::next(each);
+    }
+    Launch& added = *graph->emplace(place);
+    *node = &added;
+    return accept(*shape, added);
+  });
+}
+
+Status cuGraphDestroy(Graph* graph) {
+  return call(__func__, 0, [&] {
+    delete graph;
+    --state.graph_count;
+    return kSuccess;
+  });
+}
+
+Status cuGraphInstantiateWithFlags(Graph** made, const Graph* graph, uint64_t flags) {
+  return unsafe_call(__func__, 0, [&] {
+    if (flags != 0 || setting("graphs_fail") != 0) return refuse(kOutOfMemory, "out of memory");
+    for (const Launch& launch : *graph) ++launch.shape.function->module->graphs;
+    ++state.graph_count;
+    return give(made, new Graph(*graph));
+  });
+}
+
+Status cuGraphExecDestroy(Graph* graph) {
+  const Status status = unsafe_call(__func__, 0, [&] {
+    for (const Launch& launch : *graph) --launch.shape.function->module->graphs;
+    delete graph;
+    --state.graph_count;
+    return kSuccess;
+  });
+  if (status != kSuccess) std::abort();  // Tegula ignores it
+  return status;
+}
+
+Status cuGraphLaunch(const Graph* graph, Stream stream) {
+  return call(__func__, stream, [&] {
+    if (is_captured(stream)) return refuse(kCaptureUnsupported, "a graph within a capture");
+    for (const Launch& launch : *graph) {
+      if (const Status status = run(launch, stream); status != kSuccess) return status;
+    }
+    return kSuccess;
   });
 }
 
@@ -433,7 +546,10 @@ Status cuMemPoolSetAttribute(void* /*pool*/, int /*attribute*/, const int64_t* v
 }
 
 Status cuMemAllocAsync(char** address, size_t bytes, Stream stream) {
-  return unsafe_call(__func__, stream, [&] { return allocate(address, bytes); });
+  return unsafe_call(__func__, stream, [&] {
+    if (setting("has_pools") == 0) return refuse(kNotSupported, "the GPU has no memory pools");
+    return allocate(address, bytes);
+  });
 }
 
 Status cuMemFreeAsync(char* address, Stream stream) {

@@ -48,6 +48,7 @@ void tegula_simt_misaligned(const void* address, int bytes);
 #define TEGULA_ROLLED
 #define TEGULA_UNROLL
 #define TEGULA_UNROLL_BY(count)
+// For the kernels in tests/exports.
 #define TEGULA_MAY_ALIAS [[gnu::may_alias]]
 #define TEGULA_MATH(name) __builtin_##name
 
@@ -100,6 +101,20 @@ namespace ptx {
 
 inline void require_alignment(const void* address, int bytes) {
   if (reinterpret_cast<uintptr_t>(address) % bytes != 0) tegula_simt_misaligned(address, bytes);
+}
+
+template <class Pointer>
+inline Pointer in_global(int64_t address) {
+  return reinterpret_cast<Pointer>(address);
+}
+
+template <class Word, int N>
+inline void load_words(const void* address, Word (&out)[N]) {
+  __builtin_memcpy(out, address, sizeof out);
+}
+template <class Word, int N>
+inline void store_words(void* address, const Word (&in)[N]) {
+  __builtin_memcpy(address, in, sizeof in);
 }
 
 inline uint32_t shuffle_xor(uint32_t value, int distance) {
@@ -165,6 +180,14 @@ inline int32_t float_to_fp8(float x) {
   const int exponent = size < __builtin_ldexpf(1, kLeast) ? kLeast : __builtin_ilogbf(size);
   const int places = int(__builtin_rintf(__builtin_ldexpf(size, kFraction - exponent)));
   return (__builtin_signbit(x) ? 0x80 : 0) | (((exponent - kLeast) << kFraction) + places);
+}
+
+inline uint16_t e4m3_to_half(int32_t code) {
+  const int exponent = code >> 3 & 15, fraction = code & 7;
+  if ((code & 0x7f) == 0x7f) return 0x7fff;
+  const float size = exponent == 0 ? float(fraction) * 0x1p-9f
+                                   : __builtin_ldexpf(float(8 + fraction), exponent - 10);
+  return float_to_half((code & 0x80) != 0 ? -size : size);
 }
 
 template <class Integer, class Float>

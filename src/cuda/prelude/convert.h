@@ -73,6 +73,11 @@ TEGULA_DEVICE I32 round_clamp(F32 x, I32 low, I32 high) {
 TEGULA_DEVICE I32 to_float8_e4m3fn(F32 x) { return ptx::float_to_fp8<true>(x); }
 TEGULA_DEVICE I32 to_float8_e5m2(F32 x) { return x == x ? ptx::float_to_fp8<false>(x) : 0x7e; }
 
+TEGULA_DEVICE F32 from_float8_e4m3fn(I32 code) {
+  return ptx::half_to_float(ptx::e4m3_to_half(code));
+}
+TEGULA_DEVICE F32 from_float8_e5m2(I32 code) { return ptx::half_to_float(uint16_t(code << 8)); }
+
 // The `value` of the lane whose number differs by `distance` bitwise. The whole warp must call it.
 template <class T>
 TEGULA_DEVICE T shuffle_xor(T value, int distance) {

@@ -24,6 +24,14 @@ TEGULA_DEVICE int64_t floor_div(int64_t a, int64_t b) {
 TEGULA_DEVICE double real_of(int64_t bits) { return detail::as<double>(bits); }
 TEGULA_DEVICE int64_t bits_of_real(double value) { return detail::as<int64_t>(value); }
 
+// For a constant `k`, as that of an unrolled loop is.
+template <class... Rest>
+TEGULA_DEVICE int nth(int k, Rest... numbers) {
+  int position = 0, found = 0;
+  ((found = position++ == k ? numbers : found), ...);
+  return found;
+}
+
 // `bytes` is a power of two.
 TEGULA_DEVICE bool is_aligned(const void* address, int bytes) {
   return (reinterpret_cast<uint64_t>(address) & (bytes - 1)) == 0;

@@ -24,8 +24,8 @@ TEGULA_DEVICE T to_storage(Register<T> x) {
 // What one instruction moves, out of N elements of T. Elements under 32 bits travel inside words,
 // since PTX has no vector of eight.
 template <class T, int N>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) TEGULA_MAY_ALIAS Access {
-  static_assert(N == 1 || N == 2 || N == 4 || N == 8);
+struct Access {
+  static_assert((N & (N - 1)) == 0);
   static constexpr int kBytes = N * sizeof(T) < 16 ? N * sizeof(T) : 16;
   static constexpr int kWordBytes = sizeof(T) == 8 ? 8 : kBytes < 4 ? kBytes : 4;
   static constexpr int kElements = kBytes / sizeof(T);
@@ -64,7 +64,8 @@ TEGULA_DEVICE void load_pack(const T* address, Register<T> (&out)[N]) {
   ptx::require_alignment(address, Access::kBytes);
   TEGULA_UNROLL
   for (int first = 0; first < N; first += Access::kElements) {
-    const Access access = *reinterpret_cast<const Access*>(address + first);
+    Access access;
+    ptx::load_words(address + first, access.words);
     TEGULA_UNROLL
     for (int i = 0; i < Access::kElements; ++i) out[first + i] = splat(access.get(i));
   }
@@ -79,7 +80,7 @@ TEGULA_DEVICE void store_pack(T* address, const Register<T> (&in)[N]) {
     Access access{};
     TEGULA_UNROLL
     for (int i = 0; i < Access::kElements; ++i) access.set(i, detail::to_storage<T>(in[first + i]));
-    *reinterpret_cast<Access*>(address + first) = access;
+    ptx::store_words(address + first, access.words);
   }
 }
 

@@ -21,8 +21,6 @@ static_assert(sizeof(int64_t) == 8);
 #define TEGULA_ROLLED _Pragma("unroll 1")
 #define TEGULA_PRAGMA(words) _Pragma(#words)
 #define TEGULA_UNROLL_BY(count) TEGULA_PRAGMA(unroll(count))
-// NVRTC has no such attribute, and does not reorder accesses on the strength of their types.
-#define TEGULA_MAY_ALIAS
 // The C library's function of that name.
 #define TEGULA_MATH(name) ::name
 
@@ -69,6 +67,55 @@ namespace ptx {
 
 // The hardware checks for itself.
 TEGULA_DEVICE void require_alignment(const void*, int) {}
+
+// Told so, the compiler takes the instructions for global memory, and not the general ones.
+template <class Pointer>
+TEGULA_DEVICE Pointer in_global(int64_t address) {
+  return static_cast<Pointer>(__cvta_global_to_generic(address));
+}
+
+// Up to 16 bytes, aligned to their size.
+template <class Word, int N>
+struct alignas(N * sizeof(Word)) Vector {
+  Word words[N];
+};
+
+template <class Word, int N>
+TEGULA_DEVICE void load_words(const void* address, Word (&out)[N]) {
+  const auto all = *static_cast<const Vector<Word, N>*>(address);
+  TEGULA_UNROLL
+  for (int i = 0; i < N; ++i) out[i] = all.words[i];
+}
+
+// Left to itself, the compiler often stores the words to global memory one by one. It settles
+// `__isGlobal` while compiling.
+template <class Word, int N>
+TEGULA_DEVICE void store_words(void* address, const Word (&in)[N]) {
+  if (N == 1 || !__isGlobal(address)) {
+    Vector<Word, N> all;
+    TEGULA_UNROLL
+    for (int i = 0; i < N; ++i) all.words[i] = in[i];
+    *static_cast<Vector<Word, N>*>(address) = all;
+    return;
+  }
+  const auto global = __cvta_generic_to_global(address);
+  if constexpr (N == 4) {
+    asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};"
+                 :
+                 : "l"(global), "r"(in[0]), "r"(in[1]), "r"(in[2]), "r"(in[3])
+                 : "memory");
+  } else if constexpr (N == 2 && sizeof(Word) == 4) {
+    asm volatile("st.global.v2.b32 [%0], {%1,%2};"
+                 :
+                 : "l"(global), "r"(in[0]), "r"(in[1])
+                 : "memory");
+  } else if constexpr (N == 2) {
+    asm volatile("st.global.v2.b64 [%0], {%1,%2};"
+                 :
+                 : "l"(global), "l"(in[0]), "l"(in[1])
+                 : "memory");
+  }
+}
 
 TEGULA_DEVICE uint32_t shuffle_xor(uint32_t value, int distance) {
   return __shfl_xor_sync(0xffffffff, value, distance);
@@ -150,6 +197,13 @@ TEGULA_DEVICE int32_t float_to_fp8(float x) {
     asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
   }
   return pair;
+}
+
+// The f16 of the same value. It needs sm_89.
+TEGULA_DEVICE uint16_t e4m3_to_half(int32_t code) {
+  uint32_t pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(uint16_t(code)));
+  return uint16_t(pair);
 }
 
 // Toward zero, saturating. NaN gives 0 if both types have 32 bits, and else only the top bit.

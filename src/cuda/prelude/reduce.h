@@ -28,58 +28,76 @@ TEGULA_COMBINER(by_maximum, maximum);
 TEGULA_COMBINER(by_minimum, minimum);
 #undef TEGULA_COMBINER
 
+// A total for each of a thread's columns.
+template <class V, int Columns>
+struct Totals {
+  V of[Columns];
+};
+
+template <class By, class V, int Columns>
+TEGULA_DEVICE Totals<V, Columns> join_each(Totals<V, Columns> newcomers,
+                                           Totals<V, Columns> totals) {
+  TEGULA_UNROLL
+  for (int k = 0; k < Columns; ++k) totals.of[k] = By::join(newcomers.of[k], totals.of[k]);
+  return totals;
+}
+
 // N neighbouring lanes, in one thread's registers.
-template <class By, class V, int N>
+template <class By, class V, int N, int Columns = 1>
 struct Lanes {
   TEGULA_DEVICE explicit Lanes(V identity) {
     TEGULA_UNROLL
-    for (int i = 0; i < N; ++i) lanes[i] = identity;
+    for (int i = 0; i < N * Columns; ++i) lanes[i / Columns].of[i % Columns] = identity;
   }
 
-  TEGULA_DEVICE void add(int lane, V element) { lanes[lane] = By::join(element, lanes[lane]); }
+  TEGULA_DEVICE void add(int lane, V element, int column = 0) {
+    lanes[lane].of[column] = By::join(element, lanes[lane].of[column]);
+  }
+  TEGULA_DEVICE void add(int lane, Totals<V, Columns> elements) {
+    lanes[lane] = join_each<By>(elements, lanes[lane]);
+  }
 
-  TEGULA_DEVICE V total() {
+  TEGULA_DEVICE Totals<V, Columns> total() {
     TEGULA_UNROLL
     for (int distance = 1; distance < N; distance *= 2) {
       TEGULA_UNROLL
-      for (int i = 0; i < N; i += 2 * distance) lanes[i] = By::join(lanes[i + distance], lanes[i]);
+      for (int i = 0; i < N; i += 2 * distance)
+        lanes[i] = join_each<By>(lanes[i + distance], lanes[i]);
     }
     return lanes[0];
   }
 
-  V lanes[N];
+  Totals<V, Columns> lanes[N];
 };
 
 // Joins up to 2^(Levels - 1) equal branches that arrive from left to right. As in counting in
 // binary, level k holds a finished branch of 2^k of them while bit k of the count is set.
-template <class By, class V, int Levels>
+template <class By, class V, int Levels, int Columns>
 struct Branches {
   TEGULA_DEVICE explicit Branches(V identity) : identity(identity) {}
 
-  TEGULA_DEVICE void add(V branch) {
-    bool carries = true;
+  TEGULA_DEVICE void add(Totals<V, Columns> branch) {
+    // Most branches stop at one of the first levels, and all threads at the same one.
     TEGULA_UNROLL
     for (int level = 0; level < Levels; ++level) {
-      const bool is_taken = (count >> level & 1) != 0;
-      const V joined = By::join(branch, levels[level]);
-      levels[level] = carries && !is_taken ? branch : levels[level];
-      carries = carries && is_taken;
-      branch = joined;
+      const int low_bits = count & ((2 << level) - 1);
+      if (low_bits == (1 << level) - 1) levels[level] = branch;
+      if (low_bits == (2 << level) - 1) branch = join_each<By>(branch, levels[level]);
     }
     ++count;
   }
 
-  TEGULA_DEVICE V total() const {
-    V result = identity;
+  TEGULA_DEVICE Totals<V, Columns> total() const {
+    Totals<V, Columns> result = Lanes<By, V, 1, Columns>(identity).total();
     TEGULA_UNROLL
     for (int level = 0; level < Levels; ++level) {
-      if ((count >> level & 1) != 0) result = By::join(result, levels[level]);
+      if ((count >> level & 1) != 0) result = join_each<By>(result, levels[level]);
     }
     return result;
   }
 
   V identity;
-  V levels[Levels] = {};
+  Totals<V, Columns> levels[Levels] = {};
   int count = 0;
 };
 
@@ -134,48 +152,66 @@ TEGULA_DEVICE V join_in_warp(V branch, int lane) {
   return branch;
 }
 
+// The total of `Count` branches in memory, which lie `Stride` apart.
+template <class By, int Count, int Stride, class V>
+TEGULA_DEVICE V join_stored(const V* first) {
+  Lanes<By, V, Count> branches(*first);
+  TEGULA_UNROLL
+  for (int i = 0; i < Count; ++i) branches.lanes[i].of[0] = first[i * Stride];
+  return branches.total().of[0];
+}
+
 }  // namespace detail
 
 // Joins the branches of `Threads` neighbouring threads; each gets the total. All threads of the
 // block must call it. `shared` holds one V for each warp.
 template <class By, int Threads, class V>
-TEGULA_DEVICE V join_neighbours(V branch, char* shared, int thread) {
-  branch = detail::join_in_warp<By, (Threads < 32 ? Threads : 32)>(branch, thread);
+TEGULA_DEVICE Totals<V, 1> join_neighbours(Totals<V, 1> own, char* shared, int thread) {
+  V branch = detail::join_in_warp<By, (Threads < 32 ? Threads : 32)>(own.of[0], thread);
   if constexpr (Threads > 32) {
-    constexpr int kWarps = Threads / 32;
     V* const totals = reinterpret_cast<V*>(shared);
     if (thread % 32 == 0) totals[thread / 32] = branch;
     sync_block();
-    Lanes<By, V, kWarps> warps(branch);
-    TEGULA_UNROLL
-    for (int i = 0; i < kWarps; ++i) warps.lanes[i] = totals[thread / Threads * kWarps + i];
-    branch = warps.total();
+    branch = detail::join_stored<By, Threads / 32, 1>(totals + thread / Threads * (Threads / 32));
     sync_block();
   }
-  return branch;
+  return {{branch}};
 }
 
-// The same for `Threads` threads that lie `Stride` apart; only the first gets the total. `shared`
-// holds one V for each thread.
-template <class By, int Threads, int Stride, class V>
-TEGULA_DEVICE V join_strided(V branch, char* shared, int thread) {
-  V* const own = reinterpret_cast<V*>(shared) + thread;
-  const int position = thread / Stride;
+// The same for `Threads` threads that lie `Stride` apart, and so fill the block. The totals are
+// dealt out in turn to the first `Takers` of them. `shared` holds one V for each thread.
+template <class By, int Threads, int Stride, int Takers, class V, int Columns>
+TEGULA_DEVICE auto join_strided(Totals<V, Columns> own, char* shared, int thread) {
+  constexpr int kInWarp = Stride < 32 ? 32 / Stride : 1;
+  V* const totals = reinterpret_cast<V*>(shared);
+  Totals<V, Columns / Takers> taken{};
   TEGULA_UNROLL
-  for (int distance = 1; distance < Threads; distance *= 2) {
-    if (position % (2 * distance) == distance) *own = branch;
-    sync_block();
-    if (position % (2 * distance) == 0) branch = By::join(own[distance * Stride], branch);
+  for (int k = 0; k < Columns; ++k) {
+    const bool takes = thread / Stride == k % Takers;
+    V branch = own.of[k];
+    TEGULA_UNROLL
+    for (int distance = Stride; distance < 32; distance *= 2)
+      branch = detail::join_across<By>(branch, branch, thread, distance);
+    if constexpr (Threads > kInWarp) {
+      totals[thread] = branch;
+      sync_block();
+      if (takes) {
+        branch =
+            detail::join_stored<By, Threads / kInWarp, Stride * kInWarp>(totals + thread % Stride);
+      }
+      sync_block();
+    }
+    if (takes) taken.of[k / Takers] = branch;
   }
-  if constexpr (Threads > 1) sync_block();
-  return branch;
+  return taken;
 }
 
-// How many packs of lanes each of `threads` threads takes, for `length` elements: a power of two.
-TEGULA_DEVICE int packs_per_thread(int64_t length, int threads) {
-  int packs = 1;
-  while (packs * threads * kPackSize < min(length, int64_t{kTreeLanes})) packs *= 2;
-  return packs;
+// How many groups of lanes each thread takes of `length` elements, when the first of each thread's
+// hold `first` in all: a power of two.
+TEGULA_DEVICE int groups_for(int64_t length, int64_t first, int most) {
+  int groups = 1;
+  while (groups < most && groups * first < length) groups *= 2;
+  return groups;
 }
 
 }  // namespace tegula::simt
