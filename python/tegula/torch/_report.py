@@ -26,6 +26,8 @@ class Graph(NamedTuple):
     fallbacks: list[Call]
     compile_seconds: float
     """From the ATen graph to loaded kernels; PyTorch's tracing is not in it."""
+    not_captured: str = ""
+    """Why not, if `mode="reduce-overhead"` asked for a CUDA graph."""
 
     @property
     def kernels(self) -> list[tg.Kernel]:
@@ -41,6 +43,8 @@ class Graph(NamedTuple):
             *(f"  library call {call}" for call in self.library_calls),
             *(f"  fallback {call}" for call in self.fallbacks),
         ]
+        if self.not_captured:
+            lines.append(f"  not a CUDA graph: {self.not_captured}")
         return "\n".join(lines)
 
 

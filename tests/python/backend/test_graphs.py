@@ -6,7 +6,7 @@ from torch.nn import functional
 
 import tegula as tg
 import tegula.torch
-from tegula.torch.lowering.table import LOWERINGS, Lowering
+from tegula.torch.lowering.table import LOWERINGS, Lowering, UnsupportedError
 
 from .checks import check, compiled, plan_counts
 
@@ -90,6 +90,27 @@ def test_arguments_that_overlap_or_have_gaps_are_written_as_in_eager():
         theirs = ours.clone()
         assert torch.equal(compiled(shift, strict=False)(*views(ours)), shift(*views(theirs)))
         assert torch.equal(ours, theirs)
+
+
+def test_products_of_bytes_are_in_the_plan():
+    def products(x, w, x_scales, w_scales, bias):
+        a, b = x.to(torch.float8_e4m3fn), w.to(torch.float8_e4m3fn).T
+        return (
+            torch._int_mm(x, w.T),
+            torch._scaled_mm(a, b, x_scales[0, 0], w_scales[0, 0], bias, None, torch.float32),
+            torch._scaled_mm(a, b, x_scales, w_scales, out_dtype=torch.float32),
+        )
+
+    x, w = (torch.randint(-9, 9, (rows, 32), dtype=torch.int8) for rows in (20, 16))
+    floats = [2.0 ** torch.randint(-3, 3, shape) for shape in [(20, 1), (1, 16), (16,)]]
+    assert plan_counts(check(products, x, w, *floats, libraries=False)) == [1]
+
+
+def test_scales_for_blocks_are_not_taken_for_scales_of_rows():
+    a, scales = torch.zeros(16, 2048, dtype=torch.float8_e4m3fn), torch.ones(16, 16)
+    product = tg.jit(LOWERINGS[torch.ops.aten._scaled_mm.default].function)
+    with pytest.raises(UnsupportedError, match="for blocks"):
+        product(a, a.T, scales, scales, out_dtype=torch.float32)
 
 
 def test_batch_norm_updates_its_statistics():
@@ -257,7 +278,7 @@ def test_what_eager_refuses_raises_with_the_line_of_the_model(function):
     [
         ({"options": {"stict": True}}, "no option 'stict'; it has strict, libraries, tune"),
         ({"options": {"strict": "yes"}}, "'strict' must be True or False"),
-        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+        ({"mode": "max-autotune"}, "no mode 'max-autotune'; it has default, reduce-overhead"),
     ],
 )
 def test_bad_options_are_refused(settings, message):

@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
 
 import tegula as tg
 from tegula.errors import BY_KIND
 from tegula.torch import _report
 from tegula.torch.backend.aliases import with_identities
+from tegula.torch.backend.captures import Captures, objection_to_capture
+from tegula.torch.backend.decoding import lower_decoding
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.eager import eager_on_overlap, eager_until_accepted, fall_back
 from tegula.torch.backend.options import Options
@@ -77,12 +80,17 @@ def _compile(
 ) -> Callable[[list[Any]], Any]:
     start = time.perf_counter()
     restore_ops(graph.graph)
+    lower_decoding(graph.graph)
     module, plans, library_calls, fallbacks = partition(graph, options)
     options.allow(fallbacks)
     compiled = compile_when_called(plans) if options.tune else compile_together(plans)
     seconds = time.perf_counter() - start
-    _report.add(_report.Graph(role, compiled, library_calls, fallbacks, seconds))
+    objection = objection_to_capture(graph.graph, fallbacks) if options.captures else ""
+    _report.add(_report.Graph(role, compiled, library_calls, fallbacks, seconds, objection))
     forward = module.forward
+    if options.captures and not objection:
+        traced = TracingContext.get().fw_metadata if role == "forward" else None
+        forward = Captures(forward, graph.graph, traced.num_forward if traced else None)
 
     def run(arguments: list[Any]) -> Any:
         try:

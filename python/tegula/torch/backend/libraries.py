@@ -10,7 +10,7 @@ from tegula import _core
 
 aten = torch.ops.aten
 
-_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
+_PRODUCTS = (aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten._int_mm, aten._scaled_mm)
 _GPU_ATTENTION = [
     getattr(aten, f"_scaled_dot_product_{kind}_attention{direction}")
     for kind in ("flash", "efficient", "cudnn")
@@ -29,10 +29,12 @@ _LEAST_STENCIL_WIDTH = 14
 def _pytorch_has_amx(dtype: torch.dtype) -> bool:
     if dtype == torch.float16:
         return torch.cpu._is_amx_fp16_supported()
-    return dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+    return dtype in (torch.bfloat16, torch.int8) and torch.cpu._is_amx_tile_supported()
 
 
 def _product_reason(dtype: torch.dtype, rows: int) -> str:
+    if dtype.is_floating_point and dtype.itemsize == 1:
+        dtype = torch.bfloat16
     if rows <= _MOST_STREAMED_ROWS or not _pytorch_has_amx(dtype):
         return ""
     if not _core.uses_amx_for(dtype):
@@ -59,7 +61,7 @@ def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequen
     if kind in _GPU_ATTENTION:
         return "PyTorch's attention is tuned for each GPU"
     if kind in _PRODUCTS:
-        a = args[0 if kind in (aten.mm, aten.bmm) else 1]
+        a = args[1 if kind in (aten.addmm, aten.baddbmm) else 0]
         return _product_reason(a.dtype, a.shape[-2]) if on_cpu else ""
     if kind is aten.convolution and on_cpu and _suits_a_stencil(*args):
         return ""

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 import tegula as tg
 
+_NAMES = ("strict", "libraries", "tune")
+_MODES = ("default", "reduce-overhead")
+
 
 class Options(NamedTuple):
     strict: bool = False
@@ -13,17 +16,20 @@ class Options(NamedTuple):
     """An op goes to PyTorch's library where that is faster."""
     tune: bool = False
     """As in `tg.jit`."""
+    captures: bool = False
+    """No option of its own: `mode="reduce-overhead"`."""
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None) -> "Options":
-        if mode not in (None, "default"):
-            raise tg.InvalidValueError(f"[torch.compile] Tegula has no mode {mode!r}; leave it out")
-        flags = {}
+        if mode not in (None, *_MODES):
+            raise tg.InvalidValueError(
+                f"[torch.compile] Tegula has no mode {mode!r}; it has {', '.join(_MODES)}"
+            )
+        flags = {"captures": mode == "reduce-overhead"}
         for name, value in (given or {}).items():
-            if name not in Options._fields:
+            if name not in _NAMES:
                 raise tg.InvalidValueError(
-                    f"[torch.compile] Tegula has no option {name!r}; it has "
-                    f"{', '.join(Options._fields)}"
+                    f"[torch.compile] Tegula has no option {name!r}; it has {', '.join(_NAMES)}"
                 )
             if not isinstance(value, bool):
                 raise tg.InvalidTypeError(

@@ -17,11 +17,9 @@ from tegula.torch.backend.draws import KEY
 from tegula.torch.backend.placement import value_of, writes
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
 from tegula.torch.lowering.operators import lowering_for
+from tegula.torch.lowering.products import TF32_OPS
 from tegula.torch.lowering.table import Randomness
 
-aten = torch.ops.aten
-
-_PRODUCTS = (aten.mm.default, aten.bmm.default)
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
@@ -43,6 +41,9 @@ class Plan:
         self.listing: list[tg.Plan] | None = None
         """Where `tune_and_call` is yet to put what it compiles."""
         self._sizes = sizes
+        # Dynamo compiles again when the setting changes.
+        precision = torch.backends.cuda.matmul.fp32_precision
+        self._allows_tf32 = device.type == "cuda" and precision == "tf32"
         self._symbols: set[sympy.Symbol] = set()
 
         def graph(key: tg.Tensor, *arguments: tg.Size) -> Any:
@@ -131,15 +132,11 @@ class Plan:
         lowering = lowering_for(node.target)
         if lowering is None:
             return operator.getitem(*args)
-        # Kept apart from its neighbours, a large product goes to cuBLASLt.
-        is_kept_plain = self.device.type == "cuda" and node.target in _PRODUCTS
-        if is_kept_plain:
-            tg.depend(args)
+        if self._allows_tf32 and node.target in TF32_OPS:
+            kwargs = {**kwargs, "allow_tf32": True}
         if KEY in kwargs:
             randomness = Randomness(kwargs[KEY])
         result = lowering.apply(args, kwargs, randomness)
-        if is_kept_plain:
-            tg.depend([result])
         if self.writes and not writes(node) and not node.target.is_view:  # type: ignore[union-attr]
             # A lowering may give a view of its operand, which would show the later write.
             return tree_map_only(tg.Tensor, tg.clone, result)

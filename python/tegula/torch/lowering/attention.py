@@ -13,6 +13,7 @@ from tegula.torch.lowering.table import UnsupportedError, lowers
 aten = torch.ops.aten
 
 # When decoding, each this many keys are an iteration, so that a few heads fill many cores.
+# On a GPU each tile of keys is one.
 _SPLIT_KEYS = 512
 
 
@@ -137,14 +138,14 @@ def _decode(
     if mask is not None and mask.shape[1] != 1:
         mask = tg.reshape(mask, (mask.shape[0], heads, group, mask.shape[3]))
     scores = _Scores(q, False, mask, scale, group)
-    grouped = tg.reshape(q, (batch, heads, group, q.shape[3]))
-    splits = (length + _SPLIT_KEYS - 1) // _SPLIT_KEYS
+    span = _SPLIT_KEYS if _core.is_tracing_for_cpu() else scores.keys
+    splits = (length + span - 1) // span
     tops, totals, values = (
         tg.empty((batch, heads, splits, group, n), dtype=scores.wide) for n in (1, 1, width)
     )
     for b, h, n in tg.parallel((batch, heads, splits)):
-        softmax = _Softmax(scores, _rows(grouped[b, h], 0, group), width)
-        for j in tg.loop(n * _SPLIT_KEYS, tg.minimum((n + 1) * _SPLIT_KEYS, length), scores.keys):
+        softmax = _Softmax(scores, _rows(q[b, :, 0], h * group, group), width)
+        for j in tg.loop(n * span, tg.minimum((n + 1) * span, length), scores.keys):
             softmax.take(k[b, h], v[b, h], (b, h, 0, j))
         tops[b, h, n], totals[b, h, n], values[b, h, n] = softmax.top, softmax.total, softmax.values
     top = tg.amax(tops, 2)
