@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import tegula as tg
-from tegula import _core
+from tegula import _core, _selftest
 
 _OLDEST_TORCH = (2, 11)
 _NEEDED = ("CPU", "C++ compiler", "Kernel cache")
@@ -34,6 +34,16 @@ def _info() -> int:
     return int(any(subject in _NEEDED and not is_usable for subject, is_usable, _ in findings))
 
 
+def _test(devices: str, is_timed: bool) -> int:
+    if _info() != 0:
+        return 1
+    has_gpu = any(subject == "GPU" and found for subject, found, _ in _core.survey_machine())
+    gpus = range(_core.gpu_count() if devices == "cuda" or (has_gpu and devices == "all") else 0)
+    failures = _selftest.run([*([] if devices == "cuda" else [None]), *gpus], is_timed)
+    print(f"\n{failures} failed" if failures else "\nAll agree with the calculator.")
+    return int(failures > 0)
+
+
 def _cache(action: str) -> int:
     if action == "clear":
         _core.clear_cache()
@@ -47,12 +57,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=tg.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="what was found on this machine, and what to install")
+    test = commands.add_parser("selftest", help="check and time each family of kernels")
+    test.add_argument("devices", nargs="?", choices=["all", "cpu", "cuda"], default="all")
+    test.add_argument("--no-timing", action="store_true", help="make only small calls")
     cache = commands.add_parser("cache", help="show the size of the kernel cache, or clear it")
     cache.add_argument("action", nargs="?", choices=["size", "clear"], default="size")
     chosen = parser.parse_args(arguments)
     # A path need not be valid text.
     getattr(sys.stdout, "reconfigure", dict)(errors="backslashreplace")
     try:
+        if chosen.command == "selftest":
+            return _test(chosen.devices, not chosen.no_timing)
         return _info() if chosen.command == "info" else _cache(chosen.action)
     except tg.Error as error:
         print(f"tegula: {error}", file=sys.stderr)

@@ -7,6 +7,10 @@ import sys
 
 import pytest
 
+import tegula as tg
+from tegula import _selftest
+from tegula.__main__ import main
+
 
 @pytest.fixture
 def tegula(tmp_path):
@@ -54,3 +58,32 @@ def test_an_unusable_cache_is_one_line(tegula, tmp_path):
     done = tegula("cache", "clear")
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert "can be written by other users" in done.stderr
+
+
+def test_the_selftest_checks_and_times_each_family(monkeypatch, capsys):
+    monkeypatch.setattr(_selftest, "_TIMED_BYTES", 2 << 20)
+    assert main(["selftest", "cpu"]) == 0
+    shares = re.findall(r"(?m)^  .* ok +(.*) of the ceiling$", capsys.readouterr().out)
+    assert len(shares) == len(list(_selftest.families()))
+
+
+@pytest.mark.cuda
+def test_the_selftest_checks_each_gpu(capsys):
+    import cuda_device  # noqa: F401
+
+    assert main(["selftest", "cuda", "--no-timing"]) == 0
+    assert re.search(r"\ncuda:0\n(  .* ok\n){19}", capsys.readouterr().out)
+
+
+def test_the_selftest_fails_on_a_difference(monkeypatch, capsys):
+    sound = next(_selftest.families())
+    unsound = sound._replace(name="unsound", function=lambda x: x + tg.arange(x.shape[0])[:, None])
+    monkeypatch.setattr(_selftest, "families", lambda: [unsound, sound])
+    assert main(["selftest", "cpu", "--no-timing"]) == 1
+    assert re.search(r"unsound +DIFFERS.*\n  elementwise +ok\n\n1 failed", capsys.readouterr().out)
+
+
+def test_the_selftest_names_a_missing_driver(tegula):
+    done = tegula("selftest", "cuda", TEGULA_CUDA_DRIVER="/nowhere")
+    assert done.returncode == 1
+    assert "cannot load the NVIDIA driver" in done.stderr
