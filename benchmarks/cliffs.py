@@ -31,7 +31,7 @@ def measure(fusion: Fusion) -> Times:
     allowed = 4 * peer + 16 * torch.finfo(fusion.dtype).eps * exact.norm()
     assert own <= allowed, f"an error of {own}, where eager has {peer}: {fusion}"
     calls = {name: functools.partial(function, *arguments) for name, function in functions.items()}
-    return Times(**race(calls, rounds=ROUNDS), copy=0)
+    return Times(**race(calls, rounds=ROUNDS), copy=0, in_graphs=None)
 
 
 def cliffs() -> None:

@@ -141,7 +141,7 @@ def main() -> None:
         [*fusions, all_products, *calls, *sizes],
         {name: rows.family_member(name) for name in rows.FAMILY}
         | {table.__name__: table for table in PRODUCTS}
-        | {name: functools.partial(layouts.table, [name]) for name in layouts.CASES},
+        | {name: functools.partial(layouts.table, [case]) for name, case in layouts.CASES.items()},
     )
 
 

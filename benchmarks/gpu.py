@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.nn import functional
@@ -18,8 +18,8 @@ import selection
 import workloads
 from attention import tile_table
 from convolution import convolution as convolution_table
-from harness import duration, print_table, ratio
-from peers import Data, Shape, Tensor, Workload, compare
+from harness import print_table
+from peers import Data, Shape, Tensor, Workload, compare, header
 
 DATA = Data(device="cuda")
 MAIN_SHAPE = (16384, 4096)
@@ -36,16 +36,48 @@ ROWS: dict[str, tuple[Workload, Sequence[Shape]]] = {
 }
 
 
+def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+
+def query_and_cache(shape: Shape, data: Data) -> list[Tensor]:
+    """`shape` is the batch and the number of keys."""
+    batch, length = shape
+    return data((batch, 32, 1, 128), *[(batch, 8, length, 128)] * 2)
+
+
+def in_a_plan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return torch.compile(function, backend="tegula", dynamic=False)
+
+
+BF16 = [layouts.BF16]
+LAYOUTS: dict[str, layouts.Case] = {
+    **layouts.CASES,
+    "wide_column_sums": (layouts.CASES["column_sums"][0], [MAIN_SHAPE, (4096, 768)], BF16),
+    "wide_embedding": (layouts.EMBEDDING, [(128256, 16384, 4096)], BF16),
+}
+DECODING: dict[str, layouts.Case] = {
+    "logits": (workloads.SOFTMAX, [(1, 151936), (8, 151936)], BF16),
+    "few_norms": (norms.ADD_RMS_NORM, [(1, 4096), (8, 4096)], BF16),
+    "sampling": (selection.top(50), [(8, 151936)], [layouts.F32]),
+    "one_query": (
+        Workload("Attention of one query", in_a_plan(attend), [attend], query_and_cache),
+        [(1, 4096), (8, 1531)],
+        BF16,
+    ),
+}
+
+
 def row_table(names: Sequence[str]) -> None:
     lines = []
     for workload, shapes in (ROWS[name] for name in names):
         for shape in shapes:
             times = compare(workload, shape, DATA)
-            shares = [f"{times.copy / each:.2f}" for each in times[:3]]
+            shares = " / ".join(f"{times.copy / each:.2f}" for each in times[:3])
             case = [workload.title, "x".join(map(str, shape))]
-            lines.append([*case, duration(times.ours), *shares, ratio(times.speed_up)])
-    header = ["Workload", "Shape", "Time", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
-    print_table("Rows in bf16, as shares of the ceiling", header, lines)
+            lines.append([*case, shares, *times.cells()])
+    names = ["Workload", "Shape", "Shares of the ceiling: Tegula / eager / Inductor"]
+    print_table("Rows in bf16", [*names, *header("cuda")], lines)
 
 
 def rows() -> None:
@@ -53,7 +85,11 @@ def rows() -> None:
 
 
 def other_layouts() -> None:
-    layouts.table(list(layouts.CASES), "cuda")
+    layouts.table(LAYOUTS.values(), "cuda")
+
+
+def decoding() -> None:
+    layouts.table(DECODING.values(), "cuda", "At the sizes of decoding")
 
 
 def linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -85,15 +121,14 @@ def linear() -> None:
     lines = []
     for dtype, function, arguments, counts in (
         ("bf16", linear_gelu, linear_arguments, (1, 16, 128, 4096)),
-        ("fp8", linear_gelu_fp8, fp8_arguments, (16, 4096)),
+        ("fp8", linear_gelu_fp8, fp8_arguments, (1, 16, 4096)),
     ):
-        ours = torch.compile(function, backend="tegula", dynamic=False)
-        workload = Workload("", ours, [function], arguments, check_linear)
+        workload = Workload("", in_a_plan(function), [function], arguments, check_linear)
         for count in counts:
             times = compare(workload, (count, 4096), DATA)
-            lines.append([dtype, str(count), *map(duration, times[:3]), ratio(times.speed_up)])
-    header = ["Dtype", "Rows", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
-    print_table("Linear layer of 4096x4096 with bias and GELU, by `torch.compile`", header, lines)
+            lines.append([dtype, str(count), *times.cells()])
+    title = "Linear layer of 4096x4096 with bias and GELU, by `torch.compile`"
+    print_table(title, ["Dtype", "Rows", *header("cuda")], lines)
 
 
 def matmul() -> None:
@@ -112,9 +147,9 @@ def convolution() -> None:
 
 def warm_call() -> None:
     times = compare(workloads.ADD_RMS_QUANT, (8, 4096), DATA)
-    row = [*map(duration, times[:3]), ratio(times.speed_up)]
-    header = ["Tegula", "Eager", "Inductor", "Speed-up on best peer"]
-    print_table("Warm call of add + RMS norm + dynamic int8, 8x4096", header, [row])
+    print_table(
+        "Warm call of add + RMS norm + dynamic int8, 8x4096", header("cuda"), [times.cells()]
+    )
 
 
 def llama() -> None:
@@ -127,9 +162,11 @@ def main() -> None:
     torch.manual_seed(0)
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}.")
     parts = {name: functools.partial(row_table, [name]) for name in ROWS}
-    parts |= {name: functools.partial(layouts.table, [name], "cuda") for name in layouts.CASES}
+    for name, case in (LAYOUTS | DECODING).items():
+        parts[name] = functools.partial(layouts.table, [case], "cuda")
     parts |= {step: functools.partial(models.gpu_model_speed, [step]) for step in models.STEPS}
-    everything = [rows, other_layouts, linear, matmul, attention, convolution, warm_call, llama]
+    everything = [rows, other_layouts, decoding, linear, matmul, attention, convolution]
+    everything += [warm_call, llama]
     harness.run_chosen(everything, parts)
 
 

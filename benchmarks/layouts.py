@@ -1,7 +1,7 @@
 """Workloads whose data do not lie in plain rows, as a user would first write them."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import selection
 import tegula as tg
-from harness import duration, print_table, ratio
-from peers import Data, Shape, Tensor, Workload, compare
+from harness import print_table, ratio
+from peers import Data, Shape, Tensor, Workload, compare, header
 
 GROUPS = 32
 F32, BF16 = Data(torch.float32), Data(torch.bfloat16)
@@ -120,7 +120,8 @@ SOFTMAX_BACKWARD = Workload(
 )
 IMAGES = [(32, 64, 56, 56), (17, 200, 14, 15)]
 
-CASES: dict[str, tuple[Workload, Sequence[Shape], Sequence[Data]]] = {
+Case = tuple[Workload, Sequence[Shape], Sequence[Data]]
+CASES: dict[str, Case] = {
     "group_norm_last": (GROUP_NORM, [(2, 320, 64, 64), (7, 512, 31, 33)], [F32, BF16]),
     "batch_norm_last": (BATCH_NORM_LAST, IMAGES, [F32, BF16]),
     "batch_norm": (BATCH_NORM, IMAGES, [F32, BF16]),
@@ -148,22 +149,19 @@ CASES: dict[str, tuple[Workload, Sequence[Shape], Sequence[Data]]] = {
 }
 
 
-def table(names: Sequence[str], device: str = "cpu") -> None:
+def table(cases: Iterable[Case], device: str = "cpu", title: str = "Other layouts") -> None:
     rows, speed_ups = [], []
-    for workload, shapes, kinds in (CASES[name] for name in names):
+    for workload, shapes, kinds in cases:
         for shape in shapes:
             for data in kinds:
                 times = compare(workload, shape, data._replace(device=device))
                 speed_ups.append(times.speed_up)
                 case = f"{'x'.join(map(str, shape))}{', bf16' * (data == BF16)}"
-                rows.append(
-                    [workload.title, case, *map(duration, times[:3]), ratio(times.speed_up)]
-                )
-    header = ["Workload", "Shape", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
-    print_table("Other layouts, f32 unless stated", header, rows)
+                rows.append([workload.title, case, *times.cells()])
+    print_table(f"{title}, f32 unless stated", ["Workload", "Shape", *header(device)], rows)
     mean, lowest = ratio(statistics.geometric_mean(speed_ups)), ratio(min(speed_ups))
     print(f"\nOf {len(rows)} cases, the geometric mean is {mean} and the lowest {lowest}.")
 
 
 def layouts() -> None:
-    table(list(CASES))
+    table(CASES.values())

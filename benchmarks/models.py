@@ -110,14 +110,17 @@ def model_speed() -> None:
     print_table("Models by `torch.compile`, f32", header, rows)
 
 
-def replayed_step(model: Any, step: str) -> Step:
-    """By Inductor with CUDA graphs."""
-    run = STEPS[step](model, torch.compile(model, mode="reduce-overhead", dynamic=False))
+def replayed_step(backend: str, model: Any, step: str) -> Step:
+    """With CUDA graphs. The first calls warm up and capture."""
+    compiled = torch.compile(model, backend=backend, mode="reduce-overhead", dynamic=False)
+    run = STEPS[step](model, compiled)
 
     def replay() -> torch.Tensor:
         torch.compiler.cudagraph_mark_step_begin()
         return run()
 
+    for _ in range(5):
+        replay()
     return replay
 
 
@@ -130,13 +133,17 @@ def gpu_model_speed(steps: Sequence[str]) -> None:
         torch.compiler.reset()
         expected = step_on("eager", copy.deepcopy(model).float(), step)()
         contenders = {each: step_on(each, model, step) for each in ("tegula", "eager", "inductor")}
-        contenders["replayed"] = replayed_step(model, step)
+        for backend in ("tegula", "inductor"):
+            contenders[f"{backend} replayed"] = replayed_step(backend, model, step)
         errors = {name: (run() - expected).norm() for name, run in contenders.items()}
         assert all(error <= 2 * errors["eager"] for error in errors.values()), errors
         assert not tegula.torch.report(clear=True).fallbacks
-        own, *peers = race(contenders, torch.cuda.synchronize).values()
-        rows.append([step, *map(duration, (own, *peers)), ratio(min(peers) / own)])
-    header = ["Step", "Tegula", "Eager", "Inductor", "With CUDA graphs", "Speed-up on best peer"]
+        times = race(contenders, torch.cuda.synchronize)
+        own, eager, inductor, own_replayed, replayed = times.values()
+        speed_ups = min(eager, inductor) / own, min(eager, inductor, replayed) / own_replayed
+        rows.append([step, *map(duration, times.values()), *map(ratio, speed_ups)])
+    header = ["Step", "Tegula", "Eager", "Inductor", "Tegula, in graphs", "Inductor, in graphs"]
+    header += ["Speed-up on best peer", "Speed-up in graphs"]
     print_table("Llama by `torch.compile`, bf16", header, rows)
 
 

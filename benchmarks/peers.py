@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 import harness
+from harness import duration, ratio
 
 Tensor = torch.Tensor
 Shape = tuple[int, ...]
@@ -41,10 +42,29 @@ class Times(NamedTuple):
     eager: float
     inductor: float
     copy: float
+    in_graphs: "Times | None" = None
+    """On a GPU: with each call captured in a CUDA graph, so that no Python is timed."""
 
     @property
     def speed_up(self) -> float:
         return min(self.eager, self.inductor) / self.ours
+
+    def cells(self) -> list[str]:
+        """Those of `header`."""
+        own = [*map(duration, self[:3]), ratio(self.speed_up)]
+        return own + (self.in_graphs.cells() if self.in_graphs else [])
+
+
+def header(device: str) -> list[str]:
+    names = ["Tegula", "Eager", "Inductor", "Speed-up on best peer"]
+    return names + [f"{name}, in graphs" for name in names if device == "cuda"]
+
+
+def captured(call: Callable[[], object]) -> Callable[[], object]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
 
 
 def as_tuple(results: Any) -> tuple[Tensor, ...]:
@@ -94,7 +114,16 @@ def compare(workload: Workload, shape: Shape, data: Data, rounds: int = harness.
     moved_bytes = sum(tensor.nbytes for tensor in (*arguments, *as_tuple(contenders["ours"]())))
     contenders["copy"] = torch.ones(moved_bytes // 8, device=data.device).clone
     wait = torch.cuda.synchronize if data.device == "cuda" else lambda: None
-    times = harness.race(contenders, wait, rounds)
-    return Times(
-        *(min(times[name] for name in times if name.startswith(kind)) for kind in Times._fields)
-    )
+
+    def best(calls: dict[str, Callable[[], object]]) -> Times:
+        times = harness.race(calls, wait, rounds)
+        ours, eager, compiled, copy = (
+            min(times[name] for name in times if name.startswith(kind))
+            for kind in ("ours", "eager", "inductor", "copy")
+        )
+        return Times(ours, eager, compiled, copy)
+
+    plain = best(contenders)
+    if data.device != "cuda":
+        return plain
+    return plain._replace(in_graphs=best({name: captured(c) for name, c in contenders.items()}))

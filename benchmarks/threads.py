@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -22,7 +23,7 @@ def model_times(step: str) -> tuple[float, ...]:
     return tuple(race(models.checked_steps(models.build("Llama"), step), rounds=ROUNDS).values())
 
 
-CASES: dict[str, Callable[[], tuple[float, ...]]] = {
+CASES: dict[str, Callable[[], tuple[Any, ...]]] = {
     "Add + RMS norm + int8, bf16, 4096x4096": functools.partial(
         compare, workloads.ADD_RMS_QUANT, (4096, 4096), Data(), ROUNDS
     ),
