@@ -42,7 +42,7 @@ def large_cases():
     yield pytest.param(a[:, 1:, 2:], b[:, 2:], tg.float32, id="batches of slices")
     yield pytest.param(a, b[0], tg.float32, id="shared right operand")
     yield pytest.param(*operands("float64"), None, id="float64")
-    a, b = operands("int8")
+    a, b = operands("int8", (170, 152), (152, 180))
     yield pytest.param(a, turned(b), None, id="int8")
 
 
@@ -71,7 +71,6 @@ def test_all_else_runs_our_kernel():
         (product, a[:9], b, wide),
         (product, a[::-1], b, wide),
         (product, *operands("int8"), wide),
-        (tg.jit(lambda a, b: a @ b + 1), a, b, lambda x: x + 1),
         (tg.jit(tiled_matmul), a, b, lambda x: np.maximum(x, 0)),
     ]:
         result, names = launches(function, left, right)

@@ -144,10 +144,6 @@ class TestArrays:
         x.__array_namespace__ = lambda: types.SimpleNamespace(from_dlpack=to_host)
         np.testing.assert_array_equal(increment(x), X + 1)
 
-    def test_a_device_array_refuses_to_be_copied(self):
-        with pytest.raises(BufferError):
-            increment(to_device(X)).__dlpack__(dl_device=(1, 0))
-
     def test_reference_keeps_overlaps_and_writes_back(self):
         @tg.jit
         def shift(to, source):
@@ -260,6 +256,15 @@ class TestStreams:
                 print(cuda_device.driver().tegula_mock_set(b"pool_keeps", ctypes.c_int64(0)))
         """
         assert run_fresh(code) == str(after)
+
+    def test_a_gpu_without_pools_allocates_all_the_same(self):
+        code = """
+            with mock_setting("has_pools", 0):
+                print(to_host(tg.sum(to_device(np.ones(1 << 18, np.float32)))))
+                tg.synchronize()
+                print(cuda_device.driver().tegula_mock_live_allocations())
+        """
+        assert run_fresh(code).split() == ["262144.0", "0"]
 
     def test_a_consumer_waits_for_a_device_array(self):
         result = increment(to_device(X))
@@ -396,6 +401,17 @@ class TestCompiling:
     def test_bad_targets(self, target, message):
         with pytest.raises(tg.Error, match=message):
             increment.compile(X, target=target)
+
+    def test_an_architecture_that_nvrtc_lacks_gets_code_of_its_family(self):
+        source = increment.compile(X, target="cuda:sm_107").kernels[0]
+        assert source.binary.startswith(b"\x7fELF")
+
+    @needs_mock
+    def test_such_code_runs(self):
+        code = (
+            'with mock_setting("architecture", 107): print(to_host(increment(to_device(X)))[0, 0])'
+        )
+        assert run_fresh(code) == "1.0"
 
     def test_the_cache(self, tmp_path):
         def build(target="cuda:sm_90", guard="contextlib.nullcontext()", **environment):

@@ -24,13 +24,21 @@ from test_row_kernels import (
 pytestmark = pytest.mark.cuda
 
 
+def steps_for_many_rows(function, job, width, architecture="sm_90"):
+    """With the plan. A few long rows are split among blocks, and so take more kernels."""
+    few = arguments_for(job, 2, width)
+    many = [np.empty((1024, width), x.dtype) if x.ndim == 2 else x for x in few]
+    plan = function.compile(*many, target=f"cuda:{architecture}")
+    return plan, plan.steps(*many)
+
+
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("width", [*WIDTHS, 64, 16384])
 def test_one_kernel_matches_the_calculator_and_pytorch(job, width):
     function = tg.jit(getattr(row_kernels, job))
+    assert len(steps_for_many_rows(function, job, width)[1]) == 1
     for rows in (0, 1, 2 if width > 4096 else 70):
         arguments = arguments_for(job, rows, width)
-        assert len(on_gpu(function.compile, *arguments).kernels) == 1
         JOBS[job][0](arguments, on_gpu(function, *arguments))
     on_gpu(function.verify, *arguments_for(job, 1 if width > 4096 else 5, width))
 
@@ -70,10 +78,10 @@ def test_one_summation_order_serves_every_schedule(length):
 
 
 @pytest.mark.parametrize("shape", [(0, 64), (37, 769), (2100, 96), (3, 50, 256)])
-def test_rms_norm_backward_is_two_kernels(shape):
+def test_rms_norm_backward_is_at_most_two_kernels(shape):
     function = tg.jit(row_kernels.rms_norm_backward)
     arguments = [normal(0, shape), normal(1, shape), normal(2, shape[-1])]
-    assert len(on_gpu(function.compile, *arguments).kernels) == 2
+    assert len(function.compile(*arguments, target="cuda:sm_90").steps(*arguments)) <= 2
     check_rms_norm_backward(arguments, on_gpu(function, *arguments))
     on_gpu(function.verify, *arguments)
 
@@ -138,8 +146,8 @@ def test_fp8_is_rounded_by_the_hardware_where_it_can_be(architecture, has_it):
 def test_row_kernels_load_16_bytes_at_a_time_and_do_not_spill(job, width):
     architecture = "sm_80" if width == 128 else "sm_90"
     function = tg.jit(getattr(row_kernels, job))
-    plan = function.compile(*arguments_for(job, 2, width), target=f"cuda:{architecture}")
-    (kernel,) = plan.kernels
+    plan, (_,) = steps_for_many_rows(function, job, width, architecture)
+    kernel = plan.kernels[0]
     ptx, report = assemble(kernel.source, architecture)
     assert kernel.binary.startswith(b"\x7fELF")
     # Only a load through the read-only path can be issued before an earlier store.

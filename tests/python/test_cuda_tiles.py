@@ -117,7 +117,8 @@ class TestCode:
     def test_float32_stays_off_the_tensor_cores(self):
         a, b = np.zeros((2, 512, 512), np.float32)
         function = tg.jit(lambda a, b: tg.relu(a @ b))
-        (kernel,) = function.compile(a, b, target="cuda:sm_90").kernels
+        # It runs where there is no cuBLASLt.
+        kernel = function.compile(a, b, target="cuda:sm_90").kernels[0]
         ptx, report = assemble(kernel.source, "sm_90")
         assert "fma.rn.f32" in ptx
         assert "mma" not in ptx

@@ -36,10 +36,10 @@ static_assert(sizeof(int64_t) == 8);
 
 // The launch's first `words` are `arguments`. Each further word is a parameter, which the rest
 // declare. Without the minimum of one block, ptxas spills registers to fit more blocks on a
-// multiprocessor.
+// multiprocessor. Unless they are a grid constant, each thread copies words that it indexes.
 #define TEGULA_KERNEL(threads, words, ...)                 \
   extern "C" __global__ void __launch_bounds__(threads, 1) \
-      TEGULA_KERNEL_NAME(const Words<words> arguments, ##__VA_ARGS__)
+      TEGULA_KERNEL_NAME(const __grid_constant__ Words<words> arguments, ##__VA_ARGS__)
 
 namespace tegula::simt {
 

@@ -11,6 +11,13 @@ from .programs import Line, Program
 ROWS = [1, 1, 2, 3, 4, 5, 7, 16, 33, 50]
 FLOATS = ["bfloat16", "bfloat16", "float16", "float32"]
 USUAL = ["contiguous"] * 6 + ["transposed"] * 3 + LAYOUTS
+# What a library may take over, and what it may not.
+ENDINGS = [
+    "tg.matmul(x, w, bias=w[0])",
+    "tg.abs(tg.matmul(x, w, bias=w[-1] * 1)).T",
+    "tg.matmul(x, w, scale=tg.cast(x[0, 0], tg.float32), out_dtype=tg.bfloat16)",
+    "tg.stack([x, -x]) @ w + x[:, :1]",
+]
 
 
 def made(maker, seed, shape, dtype, layout):
@@ -37,7 +44,7 @@ def plain(draw):
     k = draw.choice([3, 32, 64, 77, 130, 512, 700, 1100])
     n = draw.choice([2, 16, 31, 64, 100] + [300] * (k < 200))
     inputs = operands(draw, {"x": (draw.choice(ROWS), k), "w": (k, n)})
-    return inputs, draw.choice(["x @ w", "x @ w", "x @ (w * 1)", "x[:, 1:] @ w[1:]"])
+    return inputs, draw.choice(["x @ w", "x @ w", "x @ (w * 1)", "x[:, 1:] @ w[1:]", *ENDINGS])
 
 
 def quantised(draw):
