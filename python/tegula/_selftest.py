@@ -33,8 +33,8 @@ def _norm_and_quantize(x: tg.Tensor, gamma: tg.Tensor) -> tg.Tensor:
 
 
 def _four_bit_product(packed: tg.Tensor, x: tg.Tensor) -> tg.Tensor:
-    weights: tg.Tensor = tg.bitcast(packed, tg.int4).to(x.dtype)
-    return tg.matmul(x, weights.T).T
+    product: tg.Tensor = x @ tg.bitcast(packed, tg.int4).to(x.dtype).T
+    return tg.transpose(product, 0, 1)
 
 
 def _tile_product(a: tg.Tensor, b: tg.Tensor) -> tg.Tensor:
