@@ -20,7 +20,9 @@ Homes::Homes(Program& program, const Block& whole, const Block& block)
     for_each_node({node}, [&](const Node& inner) {
       if (inner.writes()) writes_[program.buffers[inner.buffer].alias_class].push_back(position);
     });
-    // In this order, neither recurses far.
+  }
+  // Now that all writes are known. In this order, neither recurses far.
+  for (const Node* node : block) {
     if (node->is_value()) expiry_of(node), source_bytes(node);
   }
 }
@@ -96,9 +98,12 @@ double Homes::source_bytes(Value value) {
 }
 
 bool Homes::is_free_store(const Node& node) const {
-  return is_outermost_ && node.op == Op::Store && node.indices().empty() &&
-         program_.buffers[node.buffer].kind == Buffer::Kind::Output &&
-         access_counts_.at(node.buffer) == 1;
+  if (!is_outermost_ || node.op != Op::Store || !node.indices().empty()) return false;
+  const Buffer& buffer = program_.buffers[node.buffer];
+  // Any other write is in bounds only thanks to the checks and reads that come before it.
+  return buffer.kind == Buffer::Kind::Output && access_counts_.at(node.buffer) == 1 &&
+         node.map.is_identity_of(buffer.shape) &&
+         std::ranges::none_of(buffer.shape, [&](const Expr& e) { return depends_on_data(e); });
 }
 
 bool Homes::settle(Value value, const std::function<bool(const Access&)>& suits) {
@@ -107,7 +112,8 @@ bool Homes::settle(Value value, const std::function<bool(const Access&)>& suits)
   for (size_t k = 0; k < forms.size(); ++k) {
     const auto [form, map] = forms[k];
     for (const Node* user : users_[form]) {
-      if (user->op == Op::Reindex && user->map.is_reshape)
+      if (user->op == Op::Reindex && user->map.is_reshape &&
+          element_count(user->shape) == element_count(value->shape))
         forms.emplace_back(user, IndexMap::reshape(value->shape, user->shape));
       if (!is_free_store(*user) || is_taken(*user)) continue;
       const Access place{user->buffer, compose(map, user->map)};

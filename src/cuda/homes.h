@@ -41,7 +41,8 @@ class Homes {
 
   /// Null unless it was settled.
   const passes::Access* home_of(ir::Value value) const;
-  /// Whether this is the only write of an output that nothing reads, so that it may come earlier.
+  /// Whether this is the only write of an output that nothing reads, and fills it, so that it may
+  /// come earlier.
   bool is_free_store(const ir::Node& node) const;
   /// Whether its output has become a home, which makes it needless.
   bool is_taken(const ir::Node& store) const { return taken_.contains(&store); }

@@ -148,6 +148,61 @@ def test_a_call_that_the_library_refuses_late_runs_our_kernel():
     np.testing.assert_array_equal(result, a @ b)
 
 
+def write_after(x, w):
+    y = x @ w
+    w[...] += 1
+    x[...] += 1
+    return y + w[0]
+
+
+def write_after_copying(x, w):
+    left, right = x.clone(), w.clone()
+    w[...] -= 1
+    x[...] -= 1
+    return left @ right
+
+
+def write_in_a_loop(x, w):
+    left, right = x * 2, w * 2
+    for _ in tg.loop(2):
+        w[...] += 1
+        x[...] += 1
+    return left @ right
+
+
+@pytest.mark.parametrize("function", [write_after, write_after_copying, write_in_a_loop])
+@pytest.mark.parametrize("rows", [1, 3, 70])
+def test_a_product_reads_its_operands_as_they_were(function, rows):
+    x, w = small_integers(0, (rows, 1024), "float32"), small_integers(1, (1024, 64), "float32")
+    expected = {
+        write_after: x @ w + w[0] + 1,
+        write_after_copying: x @ w,
+        write_in_a_loop: 4 * x @ w,
+    }
+    np.testing.assert_array_equal(run(tg.jit(function), x, w), expected[function])
+
+
+def test_a_product_is_stored_only_after_the_sizes_and_checks_of_its_place():
+    @tg.jit
+    def placed(a, b, count):
+        product = a @ b
+        out = tg.empty((a[:count].shape[0], 8, 16))
+        out[0] = product
+        return out
+
+    @tg.jit(dynamic=True)
+    def reshaped(a, b, rows: tg.Size):
+        return (a @ b).reshape(rows, 4)
+
+    a, b = small_integers(0, (8, 1024), "float32"), small_integers(1, (1024, 16), "float32")
+    np.testing.assert_array_equal(run(placed, a, b, np.array(1)), [a @ b])
+    np.testing.assert_array_equal(on_gpu(reshaped, a, b, 32), (a @ b).reshape(32, 4))
+    with pytest.raises(IndexError):
+        run(placed, a, b, np.array(0))
+    with pytest.raises(ValueError, match="reshape"):
+        on_gpu(reshaped, a, b, 2)
+
+
 def test_small_updates_share_a_launch_unless_they_overlap():
     @tg.jit
     def update(weights, slopes):

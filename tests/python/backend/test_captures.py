@@ -5,6 +5,7 @@ import copy
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
@@ -144,6 +145,22 @@ def test_saved_activations_last_until_their_backward(device, counts, pending):
     assert counts["replays"] >= 7
 
 
+def test_a_decoder_with_a_static_cache(device, counts):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=99, num_hidden_layers=1, **sizes)
+    model = transformers.LlamaForCausalLM(config).to(device).eval()
+    tokens = torch.randint(99, (9, 1, 1), device=device)
+
+    @torch.no_grad()
+    def logits(run):
+        cache = transformers.StaticCache(config=config, max_cache_len=16)
+        model(tokens[0], past_key_values=cache)
+        return [run(token.clone(), past_key_values=cache).logits for token in tokens]
+
+    torch.testing.assert_close(logits(captured(model)), logits(model), atol=1e-4, rtol=1e-4)
+    assert counts["replays"] >= 5
+
+
 def test_each_replay_draws_new_numbers(device, counts):
     compiled, x = captured(lambda x: x + torch.rand_like(x)), torch.zeros(9, device=device)
     assert len({compiled(x).sum().item() for _ in range(5)}) == 5
@@ -156,7 +173,8 @@ def test_a_capture_that_fails_loses_nothing(device, counts, monkeypatch):
 
     monkeypatch.setattr(captures.Gpu, "record", fail)
     compiled, x = captured(lambda x: x.add_(1)), torch.zeros(3, device=device)
-    assert [compiled(x)[0].item() for _ in range(4)] == [1, 2, 3, 4]
+    with pytest.warns(RuntimeWarning, match="cannot capture"):
+        assert [compiled(x)[0].item() for _ in range(4)] == [1, 2, 3, 4]
 
 
 def test_work_on_the_host_is_not_captured(device, counts):

@@ -113,6 +113,17 @@ def test_scales_for_blocks_are_not_taken_for_scales_of_rows():
         product(a, a.T, scales, scales, out_dtype=torch.float32)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_optimisers_updates_are_in_the_plan(dtype):
+    def update(weight, slope, square, rate):
+        square.addcmul_(slope, slope, value=0.25)
+        weight.addcdiv_(slope, square + 1, value=rate).add_(slope, alpha=rate)
+
+    weight, slope = (torch.randint(-3, 4, (5, 7)).to(dtype) for _ in range(2))
+    square = 7 - slope * slope / 4
+    assert plan_counts(check(update, weight, slope, square, torch.tensor(0.5))) == [1]
+
+
 def test_batch_norm_updates_its_statistics():
     def norm(x, mean, variance, weight):
         return functional.batch_norm(x, mean, variance, weight, training=True)

@@ -11,6 +11,7 @@ from .programs import Line, Program
 ROWS = [1, 1, 2, 3, 4, 5, 7, 16, 33, 50]
 FLOATS = ["bfloat16", "bfloat16", "float16", "float32"]
 USUAL = ["contiguous"] * 6 + ["transposed"] * 3 + LAYOUTS
+WRITABLE = ["'contiguous')", "'transposed')"]
 # What a library may take over, and what it may not.
 ENDINGS = [
     "tg.matmul(x, w, bias=w[0])",
@@ -89,6 +90,9 @@ def convolution(draw):
 def generate(seed):
     draw = random.Random(f"products {seed}")
     inputs, code = draw.choice([plain, quantised, convolution])(draw)
-    return Program(
-        inputs, [Line("t0", code)], ["t0"], dynamic=draw.choice([None, None, True, False])
-    )
+    dynamic, lines = draw.choice([None, None, True, False]), [Line("t0", code)]
+    # An operand is overwritten between the product and its last use.
+    written = draw.choice(list(inputs))
+    if draw.random() < 0.3 and any(each in inputs[written] for each in WRITABLE):
+        lines += [Line(None, f"{written}[...] = 1"), Line("t1", "t0 + 1")]
+    return Program(inputs, lines, [lines[-1].name], dynamic=dynamic)

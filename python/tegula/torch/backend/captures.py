@@ -5,8 +5,11 @@ its own did, but for small ones that keep moving, which are copied in. Results a
 What a forward saves is lent instead, and that capture waits until it is all given back.
 """
 
+import contextlib
+import gc
 import operator
 import threading
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -54,13 +57,21 @@ class Gpu:
 
     def record(self, function: Function, arguments: list[Any], sibling: Any) -> tuple[Any, Any]:
         """The graph, which shares its memory with `sibling`, and its results. Nothing runs."""
-        graph, pool = torch.cuda.CUDAGraph(), sibling and sibling.pool()
-        with torch.cuda.stream(torch.cuda.Stream(self._device)):
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-            try:
-                return graph, function(arguments)
-            finally:
-                graph.capture_end()
+        current, side = torch.cuda.current_stream(self._device), torch.cuda.Stream(self._device)
+        # Beginning makes and fills the generator's state, which all graphs share.
+        side.wait_stream(current)
+        with contextlib.ExitStack() as ending:
+            ending.callback(current.wait_stream, side)
+            ending.enter_context(torch.cuda.stream(side))
+            # A graph that is destroyed meanwhile would spoil the capture.
+            if gc.isenabled():
+                gc.disable()
+                ending.callback(gc.enable)
+            with torch.inference_mode(False):
+                graph = torch.cuda.CUDAGraph()
+                graph.capture_begin(sibling and sibling.pool(), capture_error_mode="thread_local")
+            ending.callback(graph.capture_end)
+            return graph, function(arguments)
 
 
 def _tensors_of(graph: fx.Graph) -> list[torch.Tensor]:
@@ -133,7 +144,7 @@ class _Capture:
         self._copied, recorded = copied, list(arguments)
         for place in copied:
             given = arguments[place]
-            recorded[place] = given.new_empty_strided(given.shape, given.stride())
+            recorded[place] = given.new_empty_strided(given.shape, given.stride()).copy_(given)
         self._stand_ins = [recorded[place] for place in copied]
         self.graph, results = owner.gpu.record(owner.forward, recorded.copy(), sibling)
 
@@ -284,8 +295,9 @@ class Captures:
         self._allowance -= 1
         try:
             capture = _Capture(self, arguments, copied, self._siblings.get(stream))
-        except (RuntimeError, tg.Error):
+        except (RuntimeError, tg.Error) as error:
             # Nothing has run. If the call itself is at fault, it raises again.
+            warnings.warn(f"Tegula cannot capture a CUDA graph: {error}", RuntimeWarning, 1)
             self._allowance = 0
             return None
         if not lends:

@@ -113,6 +113,13 @@ def mul(x: Operand, y: Operand) -> Tensor:
     return _scale(tg.mul, x, y, promoted(x, y))
 
 
+def fma(x: Tensor, factor: Operand, term: Tensor) -> Tensor:
+    """What Dynamo makes of the in-place updates of optimisers."""
+    if not isinstance(factor, Tensor):
+        return add(term, x, factor)
+    return convert(add(widened(term), mul(widened(x), factor)), promoted(x, factor, term))
+
+
 @lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 @lowers(aten.true_divide.Tensor, aten.true_divide.Scalar)
 def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Tensor:
