@@ -5,7 +5,6 @@ import copy
 
 import pytest
 import torch
-import transformers
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
@@ -146,18 +145,19 @@ def test_saved_activations_last_until_their_backward(device, counts, pending):
 
 
 def test_a_decoder_with_a_static_cache(device, counts):
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
-    config = transformers.LlamaConfig(vocab_size=99, num_hidden_layers=1, **sizes)
-    model = transformers.LlamaForCausalLM(config).to(device).eval()
-    tokens = torch.randint(99, (9, 1, 1), device=device)
+    table, tokens = torch.randn(99, 16, device=device), torch.randint(99, (9, 1), device=device)
 
-    @torch.no_grad()
+    def step(token, cache, place):
+        x = table[token]
+        cache.index_copy_(0, place, x)
+        place += 1
+        return (x @ cache.T).softmax(-1) @ cache @ table.T
+
     def logits(run):
-        cache = transformers.StaticCache(config=config, max_cache_len=16)
-        model(tokens[0], past_key_values=cache)
-        return [run(token.clone(), past_key_values=cache).logits for token in tokens]
+        state = table.new_zeros(12, 16), tokens.new_zeros(1)
+        return [run(token, *state) for token in tokens]
 
-    torch.testing.assert_close(logits(captured(model)), logits(model), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(logits(captured(step)), logits(step), atol=1e-4, rtol=1e-4)
     assert counts["replays"] >= 5
 
 
