@@ -147,8 +147,9 @@ nb::object convert_device_array(nb::handle device_array, nb::handle from_dlpack)
   // As JAX does with 64 bits, unless it is told otherwise.
   const nb::object values = to_numpy(own);
   const nb::object narrow = values.attr("astype")(converted.attr("dtype"));
-  const nb::object are_equal = nb::module_::import_("numpy").attr("array_equal");
-  if (nb::cast<bool>(are_equal(values, narrow, nb::arg("equal_nan") = true))) return converted;
+  const nb::object are_equal = nb::module_::import_("numpy").attr("array_equal")(
+      values, narrow, nb::arg("equal_nan") = true);
+  if (nb::cast<bool>(are_equal)) return converted;
   fail(ErrorKind::Overflow, "a result is ", own.array.dtype, ", but its library makes that ",
        *dtype, ", which changes its values. Cast it yourself, or in JAX turn on jax_enable_x64");
 }

@@ -33,12 +33,12 @@ def _norm_and_quantize(x: tg.Tensor, gamma: tg.Tensor) -> tg.Tensor:
 
 
 def _four_bit_product(packed: tg.Tensor, x: tg.Tensor) -> tg.Tensor:
-    product: tg.Tensor = x @ tg.bitcast(packed, tg.int4).to(x.dtype).T
-    return tg.transpose(product, 0, 1)
+    product: tg.Tensor = (x @ tg.bitcast(packed, tg.int4).to(x.dtype).T).T
+    return product
 
 
 def _tile_product(a: tg.Tensor, b: tg.Tensor) -> tg.Tensor:
-    out = tg.empty((a.shape[0], b.shape[1]), dtype=tg.float32)
+    out: tg.Tensor = tg.empty((a.shape[0], b.shape[1]), dtype=tg.float32)
     for i, j in tg.parallel(out.shape, step=(64, 64)):
         sums = tg.zeros((64, 64), dtype=tg.float32)
         for k in tg.loop(0, a.shape[1], 64):

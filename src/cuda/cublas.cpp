@@ -117,7 +117,7 @@ class Descriptor {
 
   template <typename T>
   void set(int attribute, T value) const {
-    check(set_(get(), attribute, &value, sizeof value));
+    check(set_(get(), attribute, static_cast<const void*>(&value), sizeof value));
   }
   void* get() const { return object_.get(); }
 

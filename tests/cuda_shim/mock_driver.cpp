@@ -189,7 +189,7 @@ bool guards_are_intact() {
 
 template <typename T>
 Status give(T* out, std::type_identity_t<T> value) {
-  *out = value;
+  *out = std::move(value);
   return kSuccess;
 }
 
@@ -211,7 +211,8 @@ Status accept(const KernelNode& shape, Launch& launch) {
       shape.parameters != nullptr || bytes > kMostParameterBytes)
     return refuse(kInvalidValue, "a launch of the wrong shape");
   const auto* const first = static_cast<const int64_t*>(shape.extra[1]);
-  return give(&launch, {shape, {first, first + bytes / sizeof *first}});
+  const size_t count = bytes / sizeof *first;
+  return give(&launch, {shape, {first, first + count}});
 }
 
 Status run(const Launch& launch, Stream stream) {

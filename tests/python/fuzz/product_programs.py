@@ -94,5 +94,5 @@ def generate(seed):
     # An operand is overwritten between the product and its last use.
     written = draw.choice(list(inputs))
     if draw.random() < 0.3 and any(each in inputs[written] for each in WRITABLE):
-        lines += [Line(None, f"{written}[...] = 1"), Line("t1", "t0 + 1")]
+        lines += [Line(None, f"{written}[...] = 1", f"write({written}, 1)"), Line("t1", "t0 + 1")]
     return Program(inputs, lines, [lines[-1].name], dynamic=dynamic)
