@@ -142,13 +142,13 @@ TEST(Choose, AGpuTotalsPartialSumsAcrossColumnsThoughThereIsOneChunk) {
   const ir::Program program =
       after("choose", traced({{{16384, 4096}}}, both), cuda::target_for(90));
   const Schedule totals = kernels_of(program).at(1)->note->schedule.value();
-  ASSERT_EQ(totals.dims, (Dims{{1}, {0}}));
-  EXPECT_EQ(totals.blocks, (ir::Shape{1, 32}));
+  ASSERT_EQ(totals.dims, Dims{{0}});
+  EXPECT_EQ(totals.blocks, ir::Shape{16});
 }
 
-TEST(Choose, AGpuGetsConstantBlocks) {
+TEST(Choose, AGpuGetsConstantBlocksAndOneForEachMultiprocessor) {
   const Schedule schedule = schedule_of({{{4096, 128}}}, row_softmax, cuda::target_for(90));
-  EXPECT_EQ(schedule.blocks, ir::Shape{32});
+  EXPECT_EQ(schedule.blocks, ir::Shape{16});
 }
 
 TEST(Machine, IsFoundByName) {
