@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from torch.utils._pytree import tree_map
 
 import tegula as tg
+import tegula.torch.backend
 from cuda_assembly import assemble
 from tegula import _core
 from tegula.torch.lowering.attention import attention
@@ -18,8 +20,11 @@ from tegula.torch.lowering.table import LOWERINGS
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 import gpu
 import layouts
+import models
 import quantized_weights
+from attention import tile_attention
 from peers import Data
+from products import tile_matmul
 
 pytestmark = pytest.mark.cuda
 
@@ -179,6 +184,44 @@ def test_more_rows_split_the_depth_and_many_go_to_the_library(name):
     assert "depth split" in first.schedule
     assert first.blocks >= MULTIPROCESSORS
     assert steps_of(function, empty(512, 4096), *weights)[0][-1].kind == "library"
+
+
+@pytest.mark.parametrize("step", models.STEPS)
+def test_a_llama_streams_when_it_decodes_and_otherwise_calls_the_library(step, monkeypatch):
+    """The plans that `torch.compile` makes on the CPU, compiled for the GPU."""
+    backend, made = sys.modules["tegula.torch.backend"], []
+    compile_together = backend.compile_together
+    monkeypatch.setattr(
+        backend, "compile_together", lambda x: made.extend(x) or compile_together(x)
+    )
+    sizes = {"hidden_size": 1024, "intermediate_size": 2048, "num_attention_heads": 16}
+    config = transformers.LlamaConfig(vocab_size=2048, num_hidden_layers=1, **sizes)
+    model = transformers.LlamaForCausalLM(config).bfloat16().eval()
+    torch.compiler.reset()
+    run = torch.compile(model, backend="tegula", dynamic=False, options={"libraries": False})
+    models.STEPS[step](model, run)()
+
+    steps = []
+    for plan in made:
+        fakes = [node.meta["val"] for node in plan.tensors]
+        given = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in fakes]
+        given.insert(0, empty(dtype=torch.int64))
+        steps += plan.function.compile(*map(as_if_on_gpu, given), target="cuda:sm_90").steps(*given)
+    # Seven products in the layer, and the head. The backward has two for each.
+    calls = {"prefill": 8, "decode": 0, "training": 24}[step]
+    assert [each.kind for each in steps].count("library") == calls
+    assert calls or any("stream" in x.schedule and x.blocks >= MULTIPROCESSORS for x in steps)
+    # CUDA's sine and cosine keep 32 bytes on the stack, for huge angles.
+    assert [each.spill_bytes for each in steps if each.spill_bytes] == [32]
+
+
+def test_the_tile_benchmarks_fill_the_gpu():
+    square, heads = empty(4096, 4096), empty(128, 4096, 128)
+    attend = tg.jit(lambda q, k, v: tile_attention(q, k, v, False))
+    for function, *arguments in [(tile_matmul, square, square), (attend, heads, heads, heads)]:
+        (step,), (load,) = steps_of(function, *arguments)
+        assert step.blocks >= MULTIPROCESSORS
+        assert load == 16
 
 
 def test_an_optimiser_step_shares_one_launch():
