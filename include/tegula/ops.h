@@ -329,6 +329,7 @@ struct MatmulOptions {
   std::optional<Operand> post_bias = {};
   bool relu = false;
   Layout out_layout = Layout::RowMajor;
+  /// A GPU may keep fewer bits: of f32 operands, or of the partial sums of fp8 ones.
   bool allow_tf32 = false;
 };
 Tensor matmul(In a, In b, const MatmulOptions& options = {});

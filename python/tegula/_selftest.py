@@ -62,7 +62,7 @@ def families() -> Iterator[Family]:
         return tg.relu(tg.matmul(x, w.T, bias=bias))
 
     def scaled(x: tg.Tensor, w: tg.Tensor, scale: tg.Tensor) -> tg.Tensor:
-        return tg.matmul(x, w.T, scale=scale, out_dtype=tg.bfloat16)
+        return tg.matmul(x, w.T, scale=scale, out_dtype=tg.bfloat16, allow_tf32=True)
 
     rows = normal(BF16, 8, 4096)
     yield Family("elementwise", lambda x: x * 0.5 + x.abs(), [rows])

@@ -264,7 +264,7 @@ void ProductForms::add_library(const Access& a, const Access& b) {
   LibraryCall call{dtype_of(a),
                    dtype_of(b),
                    dtype_of(product_.result),
-                   product_.allows_tf32,
+                   product_.allows_tf32 && dtype_of(a) == float32,
                    {element_count(batch_), rows_, columns_, depth_},
                    {a.buffer, b.buffer, product_.result.buffer}};
   auto next = call.sizes.begin() + 4;

@@ -97,8 +97,9 @@ class ProductPlanner {
     const std::array narrow = {homes_.view_of(matmul.operands[0], true),
                                homes_.view_of(matmul.operands[1], true)};
     const DType a = narrow[0].source->dtype, b = narrow[1].source->dtype;
-    if (target_.converts_fp8 && matmul.operands[0]->dtype == bfloat16 && is_fp8(a) && is_fp8(b) &&
-        library_has(a, b, matmul.dtype))
+    // The fp8 tensor cores may keep fewer bits than f32 in their sums.
+    if (matmul.allows_tf32 && target_.converts_fp8 && matmul.operands[0]->dtype == bfloat16 &&
+        is_fp8(a) && is_fp8(b) && library_has(a, b, matmul.dtype))
       return narrow;
     return {homes_.view_of(matmul.operands[0]), homes_.view_of(matmul.operands[1])};
   }

@@ -203,7 +203,9 @@ Tensor matmul(In a, In b, const MatmulOptions& options) {
       const Operand columns = lacks_columns ? unsqueeze(*options.acc, -1) : *options.acc;
       start = traced(lacks_rows ? unsqueeze(columns, -2) : columns);
     }
-    Tensor sums = multiply(left, right, start, options.allow_tf32 && left.dtype == float32, [&] {
+    const bool may_lose_bits =
+        left.dtype == float32 || left.dtype == float8_e4m3fn || left.dtype == float8_e5m2;
+    Tensor sums = multiply(left, right, start, options.allow_tf32 && may_lose_bits, [&] {
       return text(describe(traced(a)), options.trans_a ? " transposed" : "", " by ",
                   describe(traced(b)), options.trans_b ? " transposed" : "");
     });

@@ -117,7 +117,9 @@ def test_the_library_adds_the_bias_and_scales_fp8(rows, first, dtype, tmp_path):
     @tg.jit
     def layer(x, w, bias, a_scale, b_scale):
         scale = a_scale * b_scale if dtype == FP8 else None
-        return tg.matmul(x, w.T, scale=scale, post_bias=bias, out_dtype=tg.bfloat16)
+        return tg.matmul(
+            x, w.T, scale=scale, post_bias=bias, out_dtype=tg.bfloat16, allow_tf32=True
+        )
 
     x, w = (small_integers(0, (n, 256), "float32").astype(dtype) for n in (rows, 272))
     arguments = [x, w, small_integers(2, (272,), "bfloat16"), *map(np.array, np.float32([0.5, 4]))]
@@ -130,6 +132,15 @@ def test_the_library_adds_the_bias_and_scales_fp8(rows, first, dtype, tmp_path):
     (result,), calls = launches(tg.Plan.load(tmp_path / "layer"), *arguments)
     assert calls == [first]
     np.testing.assert_array_equal(result, expected.astype(BF16))
+
+
+@pytest.mark.parametrize("rows", [80, 256])
+def test_fp8_stays_off_its_own_tensor_cores_unless_that_is_allowed(rows):
+    function = tg.jit(lambda x, w: tg.matmul(x, w.T, out_dtype=tg.float32))
+    x, w = (small_integers(0, (n, 256), "float32").astype(FP8) for n in (rows, 272))
+    calls = [step.schedule for step in steps(function, x, w) if step.kind == "library"]
+    assert ["matmul of bfloat16" in call for call in calls] == [True] * (rows >= 256)
+    np.testing.assert_array_equal(run(function, x, w), wide(x) @ wide(w).T)
 
 
 @needs_mock

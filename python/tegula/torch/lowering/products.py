@@ -73,7 +73,8 @@ def scaled_mm(
     if scale_result is not None or out_dtype is None or out_dtype.itemsize == 1:
         raise UnsupportedError("its result is quantised")
     scale = _scale_along(scale_a, 1) * _scale_along(scale_b, 0)
-    return tg.matmul(a, b, scale=scale, post_bias=bias, out_dtype=out_dtype)
+    # Eager uses the fp8 tensor cores too.
+    return tg.matmul(a, b, scale=scale, post_bias=bias, out_dtype=out_dtype, allow_tf32=True)
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default)
