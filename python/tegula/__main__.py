@@ -25,9 +25,9 @@ def _find_torch() -> tuple[str, bool, str]:
     return "PyTorch", True, version
 
 
-def _info() -> int:
+def _info(machine: Sequence[tuple[str, bool, str]]) -> int:
     print(f"Tegula {tg.__version__}, Python {platform.python_version()}")
-    findings = [*_core.survey_machine(), _find_torch()]
+    findings = [*machine, _find_torch()]
     for subject, is_usable, detail in findings:
         verdict = "ok" if is_usable else "MISSING" if subject in _NEEDED else "optional"
         print(f"{subject:<14}{verdict:<10}{detail}")
@@ -35,9 +35,10 @@ def _info() -> int:
 
 
 def _test(devices: str, is_timed: bool) -> int:
-    if _info() != 0:
+    machine = _core.survey_machine()
+    if _info(machine) != 0:
         return 1
-    has_gpu = any(subject == "GPU" and found for subject, found, _ in _core.survey_machine())
+    has_gpu = any(subject == "GPU" and found for subject, found, _ in machine)
     gpus = range(_core.gpu_count() if devices == "cuda" or (has_gpu and devices == "all") else 0)
     failures = _selftest.run([*([] if devices == "cuda" else [None]), *gpus], is_timed)
     print(f"\n{failures} failed" if failures else "\nAll agree with the calculator.")
@@ -68,7 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if chosen.command == "selftest":
             return _test(chosen.devices, not chosen.no_timing)
-        return _info() if chosen.command == "info" else _cache(chosen.action)
+        return _info(_core.survey_machine()) if chosen.command == "info" else _cache(chosen.action)
     except tg.Error as error:
         print(f"tegula: {error}", file=sys.stderr)
         return 1

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import tegula as tg
 from tegula.torch.backend.placement import value_of
-from tegula.torch.backend.sizes import Sizes
+from tegula.torch.backend.sizes import Sizes, arguments_of
 from tegula.torch.lowering.attention import attention
 from tegula.torch.lowering.table import lowers
 
@@ -58,8 +58,7 @@ def lower_decoding(graph: fx.Graph) -> None:
     sizes = Sizes(graph)
     for op, most_bytes in _ATTENTION.items():
         for node in graph.find_nodes(op="call_function", target=op):
-            names = (each.name for each in op._schema.arguments)
-            given: dict[str, Any] = dict(zip(names, node.args, strict=False), **node.kwargs)
+            given = arguments_of(node)
             keys = value_of(given["key"])
             key_bytes = math.prod(sizes.examples(keys.shape)) * keys.element_size()
             if key_bytes > most_bytes or not _decodes(node, given):

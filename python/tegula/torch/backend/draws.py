@@ -8,7 +8,7 @@ from torch import fx
 from torch._guards import detect_fake_mode
 from torch._subclasses import FakeTensorMode
 
-from tegula.torch.backend.sizes import tensors_in
+from tegula.torch.backend.sizes import arguments_of, tensors_in
 
 KEY = "replay_key"
 """The keyword under which a node has its key. No operator takes it."""
@@ -40,9 +40,8 @@ def is_draw(node: fx.Node) -> bool:
     ):
         return False
     # Attention has the tag even with no dropout.
-    arguments = dict(zip((each.name for each in op._schema.arguments), node.args, strict=False))
     has_dropout = any(each.name == "dropout_p" for each in op._schema.arguments)
-    return not has_dropout or bool((arguments | node.kwargs).get("dropout_p"))
+    return not has_dropout or bool(arguments_of(node).get("dropout_p"))
 
 
 def give_keys(joint: fx.Graph, draws: Iterable[fx.Node]) -> None:

@@ -76,6 +76,15 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
+def arguments_of(node: fx.Node) -> dict[str, Any]:
+    """Those that the call of an operator was given, by name."""
+    op: Any = node.target
+    return (
+        dict(zip((each.name for each in op._schema.arguments), node.args, strict=False))
+        | node.kwargs
+    )
+
+
 def _sizes_in(node: fx.Node) -> list[tuple[int | None, torch.SymInt]]:
     value = node.meta.get("val")
     sizes: list[tuple[int | None, object]] = [(None, value)]
