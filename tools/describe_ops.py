@@ -31,9 +31,9 @@ DTypeLike: TypeAlias = DType | Any
 Rounding: TypeAlias = Literal["nearest_even", "nearest_away", "floor", "ceil", "trunc", "odd"]
 Precision: TypeAlias = Literal["high", "fast"]
 """
-NN_STUB_HEAD = """# Written by tools/describe_ops.py from python/bindings/nn.cpp.
+NN_STUB_HEAD = """# Written by tools/describe_ops.py from src/descriptors/operators.h.
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tegula._core import Array, Tensor
 from tegula.nn import results
@@ -101,8 +101,8 @@ def stub() -> str:
 def nn_stub() -> str:
     functions = []
     for name, op in _core.nn.items():
-        result = op.__annotations__["return"]
-        result = "Any" if result == "Tensor" else f"results.{result}"
+        is_bare = sum(op._fields.values()) == 1
+        result = "Any" if is_bare else f"results.{op.__annotations__['return']}"
         functions.append(definitions(name, op, [(parameters_of(op), result)]))
     return formatted(f"{NN_STUB_HEAD}\n{''.join(functions)}")
 

@@ -119,6 +119,14 @@ TEGULA_API TegulaStatus tegula_export_load(const char* folder, TegulaExport** ex
 /* Ignores null. The export's plans stay valid. */
 TEGULA_API void tegula_export_destroy(TegulaExport* exported);
 
+/* Null beyond the last one, and empty if it has no name. The text belongs to the export. */
+TEGULA_API const char* tegula_export_argument_name(const TegulaExport* exported, size_t index);
+TEGULA_API const char* tegula_export_result_name(const TegulaExport* exported, size_t index);
+
+/* Puts a model's state, such as its KV cache, back as it was loaded. All the plans of an export
+ * share its weights and its state, and runs that have state take turns. */
+TEGULA_API TegulaStatus tegula_export_reset_state(const TegulaExport* exported);
+
 enum {
   TEGULA_ARGUMENT_TENSOR = 1,
   TEGULA_ARGUMENT_FLOAT = 2,
@@ -301,6 +309,33 @@ TEGULA_API TegulaStatus tegula_vector_norm_backward_plan(TegulaInput dy, TegulaI
                                                          size_t dim_count, bool keepdim,
                                                          TegulaResult dx, TegulaPlan** plan,
                                                          size_t* workspace_bytes);
+
+/* Attention, and the loss of a language model. A null `window`, `scale` or `softcap` is None. */
+
+TEGULA_API TegulaStatus tegula_attention_plan(TegulaInput q, TegulaInput k, TegulaInput v,
+                                              TegulaOptional mask, bool causal,
+                                              const int64_t* window, const double* scale,
+                                              const double* softcap, TegulaResult y,
+                                              TegulaResult lse, TegulaPlan** plan,
+                                              size_t* workspace_bytes);
+TEGULA_API TegulaStatus tegula_attention_backward_plan(
+    TegulaInput dy, TegulaInput q, TegulaInput k, TegulaInput v, TegulaInput y, TegulaInput lse,
+    TegulaOptional mask, bool causal, const int64_t* window, const double* scale,
+    const double* softcap, TegulaResult dq, TegulaResult dk, TegulaResult dv, TegulaResult dmask,
+    TegulaPlan** plan, size_t* workspace_bytes);
+
+enum { TEGULA_REDUCTION_MEAN = 1, TEGULA_REDUCTION_SUM = 2, TEGULA_REDUCTION_NONE = 3 };
+
+TEGULA_API TegulaStatus tegula_linear_cross_entropy_plan(TegulaInput x, TegulaInput weight,
+                                                         TegulaInput target, TegulaOptional bias,
+                                                         int64_t ignore_index, int32_t reduction,
+                                                         TegulaResult loss, TegulaResult lse,
+                                                         TegulaPlan** plan,
+                                                         size_t* workspace_bytes);
+TEGULA_API TegulaStatus tegula_linear_cross_entropy_backward_plan(
+    TegulaInput dloss, TegulaInput x, TegulaInput weight, TegulaInput target, TegulaInput lse,
+    TegulaOptional bias, int64_t ignore_index, int32_t reduction, TegulaResult dx,
+    TegulaResult dweight, TegulaResult dbias, TegulaPlan** plan, size_t* workspace_bytes);
 
 #ifdef __cplusplus
 }

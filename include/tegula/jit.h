@@ -12,6 +12,7 @@
 
 namespace tegula {
 
+class Constants;
 class Dispatcher;
 class Variant;
 
@@ -60,6 +61,9 @@ class Plan {
   void export_to(const std::string& folder) const;
   /// Opens an export, of Python's or of C++'s. This needs no compiler and no kernel cache.
   static Plan load(const std::string& folder);
+  /// Puts an exported model's state, such as its KV cache, back as it was loaded. Copies of a plan
+  /// share their state, and their calls take turns.
+  void reset_state() const;
 
  private:
   friend class Function;
@@ -70,6 +74,7 @@ class Plan {
   std::vector<std::string> argument_names_;
   std::vector<std::string> result_names_;
   std::vector<size_t> kernels_;
+  std::shared_ptr<Constants> constants_;
 };
 
 /// How results lie in memory, but for those of `with_dim_order`.

@@ -1,5 +1,5 @@
-// The fused operators: norms, quantisation and their gradients. They have Python's names and
-// arguments; docs/nn.md gives their rules.
+// The fused operators: norms, quantisation, attention, a loss, and their gradients. They have
+// Python's names and arguments; docs/nn.md gives their rules.
 #pragma once
 
 #include <map>
@@ -145,5 +145,28 @@ Tensor vector_norm(In x, const Scalar& ord = 2, const Dims& dim = {}, bool keepd
 /// dx. It computes the norm again, unrounded. `dy` has the dtype of x, or float32.
 Tensor vector_norm_backward(In dy, In x, const Scalar& ord = 2, const Dims& dim = {},
                             bool keepdim = false, const Outputs& outputs = {});
+
+// Attention, and the loss of a language model.
+
+/// y, [lse]
+Results attention(In q, In k, In v, Optional mask = {}, bool causal = false,
+                  std::optional<int64_t> window = {}, const std::optional<Scalar>& scale = {},
+                  const std::optional<Scalar>& softcap = {}, const Outputs& outputs = {});
+/// dq, dk, dv, [dmask]
+Results attention_backward(In dy, In q, In k, In v, In y, In lse, Optional mask = {},
+                           bool causal = false, std::optional<int64_t> window = {},
+                           const std::optional<Scalar>& scale = {},
+                           const std::optional<Scalar>& softcap = {}, const Outputs& outputs = {});
+
+enum class Reduction { Mean, Sum, None };
+/// loss, [lse]
+Results linear_cross_entropy(In x, In weight, In target, Optional bias = {},
+                             int64_t ignore_index = -100, Reduction reduction = Reduction::Mean,
+                             const Outputs& outputs = {});
+/// dx, dweight, dbias
+Results linear_cross_entropy_backward(In dloss, In x, In weight, In target, In lse,
+                                      Optional bias = {}, int64_t ignore_index = -100,
+                                      Reduction reduction = Reduction::Mean,
+                                      const Outputs& outputs = {});
 
 }  // namespace tegula::nn

@@ -166,6 +166,10 @@ Atomic Convert<Atomic>::from(nb::handle object, std::string_view parameter) {
   return choice_from<Atomic>(object, parameter, {"add", "max", "min"});
 }
 
+nn::Reduction Convert<nn::Reduction>::from(nb::handle object, std::string_view parameter) {
+  return choice_from<nn::Reduction>(object, parameter, {"mean", "sum", "none"});
+}
+
 Layout Convert<Layout>::from(nb::handle object, std::string_view parameter) {
   return choice_from<Layout>(object, parameter, {"nd", "nz"});
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "python.h"
-#include "tegula/ops.h"
+#include "tegula/nn.h"
 
 namespace tegula::python {
 
@@ -33,6 +33,7 @@ TEGULA_PARAMETER(std::vector<ValuesAndIndices>, "Sequence[Sequence[Operand]]");
 TEGULA_PARAMETER(Combine, R"(Literal["sum", "prod", "max", "min"])");
 TEGULA_PARAMETER(GeluApproximation, R"(Literal["none", "tanh"])");
 TEGULA_PARAMETER(Atomic, R"(Literal["add", "max", "min"])");
+TEGULA_PARAMETER(nn::Reduction, R"(Literal["mean", "sum", "none"])");
 TEGULA_PARAMETER(Layout, R"(Literal["nd", "nz"])");
 TEGULA_PARAMETER(ScaleRounding, R"(Literal["floor", "ceil"])");
 TEGULA_PARAMETER(std::string, "str");

@@ -5,7 +5,7 @@
 namespace tegula::python {
 
 void note_writes(const ir::Signature& signature, const Leaves& leaves) {
-  for (size_t i = 0; i < signature.arrays.size(); ++i) {
+  for (size_t i = 0; i < leaves.arguments().arrays.size(); ++i) {
     if (signature.arrays[i].written && torch::is_tensor(leaves.array(i)))
       torch::note_write(leaves.array(i));
   }

@@ -8,7 +8,6 @@
 #include "cuda/faults.h"
 #include "cuda/libraries.h"
 #include "device_runtime.h"
-#include "extras.h"
 #include "support/library.h"
 #include "support/process.h"
 #include "tegula/runtime.h"
@@ -173,8 +172,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_scalar(module);
   bind_function(module);
   bind_ops(module);
-  bind_nn(module);
-  bind_extras(module);
+  bind_operators(module);
+  bind_operator_parts(module);
   bind_tensor(module);
   bind_region(module);
   bind_outline(module);

@@ -33,7 +33,8 @@ Plan load(nb::handle folder) {
           .variant = loaded.variant,
           .argument_kinds = std::move(loaded.argument_kinds),
           .names = std::move(loaded.names),
-          .kernels = loaded.variant->kernels_for(nullptr)};
+          .kernels = loaded.variant->kernels_for(nullptr),
+          .constants = std::move(loaded.constants)};
 }
 
 /// Adds one argument of a loaded plan, and returns its letter.
@@ -57,20 +58,37 @@ char add_leaf(Leaves& leaves, nb::handle argument) {
        ". A loaded plan takes only its arrays and run-time scalars, flattened");
 }
 
-void bind_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords, Leaves& leaves,
-                 Symbols& symbols, PlanUse use) {
+/// Those given by name follow the others, in the plan's order.
+nb::list in_order(const Plan& plan, nb::handle arguments, nb::handle keywords) {
+  nb::list ordered(arguments);
+  if (!keywords.is_valid()) return ordered;
+  const std::vector<std::string>& names = plan.names.arguments;
+  const size_t count = ordered.size() + nb::len(keywords);
+  while (ordered.size() < count) {
+    const size_t next = ordered.size();
+    if (next >= names.size() || !nb::borrow<nb::dict>(keywords).contains(from_text(names[next]))) {
+      fail(ErrorKind::Type, "[Plan] it takes (", join(names), "), by position or by name, but got ",
+           nb::len(arguments), " by position and the names ",
+           to_text(nb::repr(nb::list(keywords))));
+    }
+    ordered.append(keywords[from_text(names[next])]);
+  }
+  return ordered;
+}
+
+std::vector<ir::ArrayView> bind_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords,
+                                       Leaves& leaves, Symbols& symbols, PlanUse use) {
   if (Trace::is_active()) fail(ErrorKind::Trace, "[Plan] a plan cannot run inside a jit function");
-  if (keywords.is_valid() && nb::len(keywords) > 0)
-    fail(ErrorKind::Type, "[Plan] a loaded plan takes its arguments by position");
   ArgumentKinds kinds;
-  for (const nb::handle argument : arguments) {
+  for (const nb::handle argument : in_order(plan, arguments, keywords)) {
     try {
       kinds += add_leaf(leaves, argument);
     } catch (const Error& error) {
       fail(error.kind(), "[Plan] argument ", kinds.size(), " ", error.what());
     }
   }
-  bind_plan_call(*plan.variant, plan.argument_kinds, kinds, leaves.arguments(), symbols, use);
+  return bind_with_constants(*plan.variant, plan.constants.get(), plan.argument_kinds, kinds,
+                             leaves.arguments(), symbols, use);
 }
 
 std::vector<PlanStep> steps_of_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords) {
@@ -84,6 +102,29 @@ nb::list list_of(const std::vector<std::string>& names) {
   nb::list list;
   for (const std::string& name : names) list.append(from_text(name));
   return list;
+}
+
+std::vector<std::string> texts_of(const nb::list& list) {
+  std::vector<std::string> texts;
+  for (const nb::handle item : list) texts.push_back(to_text(item));
+  return texts;
+}
+
+/// The plan's arguments after the named ones are `tensors`, to be stored under `keys`.
+void export_model(const Plan& plan, nb::handle folder, const nb::list& argument_names,
+                  const nb::list& result_names, const nb::list& keys, const nb::list& tensors) {
+  const std::string path = path_of(folder, "export");
+  Leaves leaves;
+  std::vector<ConstantSource> constants;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    leaves.add(tensors[i], /*is_size=*/false);
+    constants.push_back({to_text(keys[i]), leaves.arguments().arrays.back()});
+  }
+  const LoadedPlan model{plan.variant,
+                         plan.argument_kinds.substr(0, argument_names.size()),
+                         {texts_of(argument_names), texts_of(result_names)}};
+  const nb::gil_scoped_release unlocked;
+  write_export(model, constants, path, "export");
 }
 
 const char* kind_of(const PlanStep& step) {
@@ -114,12 +155,16 @@ void bind_step(nb::module_& module) {
 nb::object call_loaded(const Plan& plan, nb::handle arguments, nb::handle keywords) {
   Leaves leaves;
   Symbols symbols;
-  bind_loaded(plan, arguments, keywords, leaves, symbols, PlanUse::Run);
+  const std::vector<ir::ArrayView> arrays =
+      bind_loaded(plan, arguments, keywords, leaves, symbols, PlanUse::Run);
   const ir::Traced& traced = plan.variant->traced();
   note_writes(traced.signature, leaves);
   PythonHost host(leaves);
   host.run(traced.results, [&] {
-    plan.variant->executable().run(leaves.arguments().arrays, symbols.data(), host);
+    // The thread whose turn it is may need Python's lock.
+    if (plan.constants) host.before_launch();
+    const auto turn = take_turn(plan.constants.get());
+    plan.variant->executable().run(arrays, symbols.data(), host);
   });
   nb::list results;
   for (const ir::Result& result : traced.results)
@@ -189,14 +234,23 @@ void bind_plan(nb::module_& module, ternaryfunc call, StepsOf steps) {
           [](const Plan& plan, nb::handle folder) {
             const std::string path = path_of(folder, "Plan.export");
             const nb::gil_scoped_release unlocked;
-            write_export(*plan.variant, plan.argument_kinds, plan.names, path);
+            write_export({plan.variant, plan.argument_kinds, plan.names, plan.constants}, path);
           },
           nb::arg("folder").none(),
           "Writes the plan to a folder, from which C, C++ or Python can run it without a compiler. "
           "An earlier export there is replaced, and other files are left alone.")
-      .def_static("load", load, nb::arg("folder").none(),
-                  "Opens an export. The plan takes its arrays and run-time scalars by position, "
-                  "flattened, and returns a flat tuple.");
+      .def("_export_model", export_model)
+      .def(
+          "reset_state",
+          [](const Plan& plan) {
+            const nb::gil_scoped_release unlocked;
+            if (plan.constants) plan.constants->reset_state();
+          },
+          "Puts an exported model's state, such as its KV cache, back as it was loaded.")
+      .def_static(
+          "load", load, nb::arg("folder").none(),
+          "Opens an export. The plan takes its arrays and run-time scalars flattened, by position "
+          "or by name, and returns a flat tuple.");
 }
 
 }  // namespace tegula::python

@@ -1,6 +1,7 @@
 // The object that `compile` and `Plan.load` give.
 #pragma once
 
+#include "export/constants.h"
 #include "traces.h"
 
 namespace tegula::python {
@@ -16,6 +17,8 @@ struct Plan {
   std::vector<size_t> kernels;
   /// An Attachment. Null if the plan was loaded.
   nb::object attachment = {};
+  /// Null unless it was loaded with some.
+  std::shared_ptr<Constants> constants = {};
 
   void traverse(Visitor& visit) const {
     visit(function);

@@ -45,8 +45,16 @@ std::unique_ptr<TegulaPlan> plan_export(const LoadedPlan& loaded, const TegulaAr
     }
   }
   Symbols symbols;
-  bind_plan_call(*loaded.variant, loaded.argument_kinds, kinds, {views, scalars}, symbols);
-  return std::make_unique<TegulaPlan>(loaded.variant, views, std::move(names), symbols.span());
+  views = bind_with_constants(*loaded.variant, loaded.constants.get(), loaded.argument_kinds, kinds,
+                              {views, scalars}, symbols);
+  return std::make_unique<TegulaPlan>(loaded.variant, views, std::move(names), symbols.span(),
+                                      loaded.constants);
+}
+
+const char* name_at(const TegulaExport* exported, std::vector<std::string> PlanNames::* list,
+                    size_t index) {
+  if (exported == nullptr || index >= (exported->loaded.names.*list).size()) return nullptr;
+  return (exported->loaded.names.*list)[index].c_str();
 }
 
 }  // namespace
@@ -59,6 +67,21 @@ TegulaStatus tegula_export_load(const char* folder, TegulaExport** exported) {
 }
 
 void tegula_export_destroy(TegulaExport* exported) { delete exported; }
+
+const char* tegula_export_argument_name(const TegulaExport* exported, size_t index) {
+  return name_at(exported, &PlanNames::arguments, index);
+}
+
+const char* tegula_export_result_name(const TegulaExport* exported, size_t index) {
+  return name_at(exported, &PlanNames::results, index);
+}
+
+TegulaStatus tegula_export_reset_state(const TegulaExport* exported) {
+  return guarded(__func__, [&] {
+    if (const auto& constants = required(exported, "exported").loaded.constants)
+      constants->reset_state();
+  });
+}
 
 TegulaStatus tegula_export_plan(const TegulaExport* exported, const TegulaArgument* arguments,
                                 size_t count, TegulaPlan** plan, size_t* workspace_bytes) {

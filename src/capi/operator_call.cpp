@@ -34,15 +34,10 @@ Maker<T> constant(T value) {
 
 }  // namespace
 
-OperatorCall::OperatorCall(const OperatorNames& names)
-    : op_(names.op), key_(names.op), unused_names_(text(names.arguments, names.results, ',')) {}
-
-std::string OperatorCall::next_name() {
-  constexpr std::string_view kPunctuation = "(), ";
-  unused_names_.erase(0, unused_names_.find_first_not_of(kPunctuation));
-  std::string name = unused_names_.substr(0, unused_names_.find_first_of(kPunctuation));
-  unused_names_.erase(0, name.size());
-  return name;
+OperatorCall::OperatorCall(const Descriptor& descriptor)
+    : op_(descriptor.name), key_(descriptor.name) {
+  for (const Descriptor::Parameter& each : descriptor.parameters()) names_.push_back(each.name);
+  for (const Descriptor::Field& each : descriptor.fields()) names_.push_back(each.name);
 }
 
 Maker<std::optional<Tensor>> OperatorCall::add_tensor(const std::string& name,
@@ -109,6 +104,31 @@ Maker<Scalar> OperatorCall::add(As<Scalar> /*tag*/, double value) {
 Maker<int64_t> OperatorCall::add(As<int64_t> /*tag*/, int64_t value) {
   key_ += text(' ', next_name(), '=', value);
   return constant(value);
+}
+
+Maker<std::optional<Scalar>> OperatorCall::add(As<std::optional<Scalar>> /*tag*/,
+                                               const double* value) {
+  if (value != nullptr) return add(As<Scalar>(), *value);
+  key_ += text(" no ", next_name());
+  return constant(std::optional<Scalar>());
+}
+
+Maker<std::optional<int64_t>> OperatorCall::add(As<std::optional<int64_t>> /*tag*/,
+                                                const int64_t* value) {
+  if (value != nullptr) return add(As<int64_t>(), *value);
+  next_name();
+  return constant(std::optional<int64_t>());
+}
+
+Maker<nn::Reduction> OperatorCall::add(As<nn::Reduction> /*tag*/, int32_t code) {
+  const std::string name = next_name();
+  key_ += text(' ', name, '=', code);
+  switch (code) {
+    case TEGULA_REDUCTION_MEAN: return constant(nn::Reduction::Mean);
+    case TEGULA_REDUCTION_SUM: return constant(nn::Reduction::Sum);
+    case TEGULA_REDUCTION_NONE: return constant(nn::Reduction::None);
+    default: fail(ErrorKind::Value, name, " has the unknown value ", code);
+  }
 }
 
 Maker<bool> OperatorCall::add(As<bool> /*tag*/, bool value) {

@@ -1,12 +1,13 @@
+#include "descriptors/operators.h"
+
 #include "capi/operator_call.h"
 
 using tegula::capi::Integers;
 
-/// Plans `nn::op` on the arguments in parentheses and the results after them, whose names here are
-/// those that errors and the output mask use.
-#define TEGULA_PLAN(op, arguments, ...)                                        \
-  tegula::capi::plan_operator(tegula::nn::op, {#op, #arguments, #__VA_ARGS__}, \
-                              std::tuple arguments, {__VA_ARGS__}, plan, workspace_bytes)
+/// Plans `nn::op` on the arguments in parentheses and the results after them.
+#define TEGULA_PLAN(op, arguments, ...)                                                      \
+  tegula::capi::plan_operator(tegula::nn::op, tegula::descriptors::op, std::tuple arguments, \
+                              {__VA_ARGS__}, plan, workspace_bytes)
 
 TegulaStatus tegula_rms_norm_plan(TegulaInput x, TegulaInput gamma, TegulaOptional beta, double eps,
                                   bool unit_offset, TegulaResult y, TegulaResult rstd,
@@ -208,4 +209,41 @@ TegulaStatus tegula_vector_norm_backward_plan(TegulaInput dy, TegulaInput x, dou
                                               size_t* workspace_bytes) {
   const Integers dim{dim_values, dim_count};
   return TEGULA_PLAN(vector_norm_backward, (dy, x, ord, dim, keepdim), dx);
+}
+
+TegulaStatus tegula_attention_plan(TegulaInput q, TegulaInput k, TegulaInput v, TegulaOptional mask,
+                                   bool causal, const int64_t* window, const double* scale,
+                                   const double* softcap, TegulaResult y, TegulaResult lse,
+                                   TegulaPlan** plan, size_t* workspace_bytes) {
+  return TEGULA_PLAN(attention, (q, k, v, mask, causal, window, scale, softcap), y, lse);
+}
+
+TegulaStatus tegula_attention_backward_plan(TegulaInput dy, TegulaInput q, TegulaInput k,
+                                            TegulaInput v, TegulaInput y, TegulaInput lse,
+                                            TegulaOptional mask, bool causal, const int64_t* window,
+                                            const double* scale, const double* softcap,
+                                            TegulaResult dq, TegulaResult dk, TegulaResult dv,
+                                            TegulaResult dmask, TegulaPlan** plan,
+                                            size_t* workspace_bytes) {
+  return TEGULA_PLAN(attention_backward,
+                     (dy, q, k, v, y, lse, mask, causal, window, scale, softcap), dq, dk, dv,
+                     dmask);
+}
+
+TegulaStatus tegula_linear_cross_entropy_plan(TegulaInput x, TegulaInput weight, TegulaInput target,
+                                              TegulaOptional bias, int64_t ignore_index,
+                                              int32_t reduction, TegulaResult loss,
+                                              TegulaResult lse, TegulaPlan** plan,
+                                              size_t* workspace_bytes) {
+  return TEGULA_PLAN(linear_cross_entropy, (x, weight, target, bias, ignore_index, reduction), loss,
+                     lse);
+}
+
+TegulaStatus tegula_linear_cross_entropy_backward_plan(
+    TegulaInput dloss, TegulaInput x, TegulaInput weight, TegulaInput target, TegulaInput lse,
+    TegulaOptional bias, int64_t ignore_index, int32_t reduction, TegulaResult dx,
+    TegulaResult dweight, TegulaResult dbias, TegulaPlan** plan, size_t* workspace_bytes) {
+  return TEGULA_PLAN(linear_cross_entropy_backward,
+                     (dloss, x, weight, target, lse, bias, ignore_index, reduction), dx, dweight,
+                     dbias);
 }

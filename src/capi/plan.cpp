@@ -87,8 +87,10 @@ class TegulaPlan::Run final : public Host {
   }
 
   void operator()() {
-    plan_.variant_->executable().run(views_.first(plan_.argument_count_), symbols_.data(), *this,
-                                     plan_.workspace_, reinterpret_cast<void*>(block_));
+    const auto turn = take_turn(plan_.constants_.get());
+    plan_.variant_->executable().run({views_.first(plan_.argument_count_), plan_.constant_views_},
+                                     symbols_.data(), *this, plan_.workspace_,
+                                     reinterpret_cast<void*>(block_));
     for (size_t place = plan_.argument_count_; place < views_.size(); ++place) {
       if (result_at(place).kind == ir::Result::Kind::Scalar)
         ir::write_element(views_[place].data, views_[place].dtype, value_at(place));
@@ -131,14 +133,16 @@ class TegulaPlan::Run final : public Host {
 
 TegulaPlan::TegulaPlan(std::shared_ptr<const Variant> variant,
                        std::span<const ir::ArrayView> arrays, std::vector<std::string> names,
-                       std::span<const int64_t> symbols)
+                       std::span<const int64_t> symbols, std::shared_ptr<Constants> constants)
     : variant_(std::move(variant)),
       symbols_(symbols.begin(), symbols.end()),
-      argument_count_(arrays.size()),
+      argument_count_(names.size()),
+      constants_(std::move(constants)),
+      constant_views_(arrays.begin() + std::ssize(names), arrays.end()),
       device_(ir::Arguments{arrays, {}}.device()),
       most_threads_(get_num_threads()) {
   const ir::Traced& traced = variant_->traced();
-  for (size_t i = 0; i < arrays.size(); ++i)
+  for (size_t i = 0; i < argument_count_; ++i)
     places_.push_back({std::move(names[i]), arrays[i], traced.signature.arrays[i].written});
 
   const Executable& executable = variant_->executable();

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "capi/status.h"
-#include "jit/dispatcher.h"
+#include "export/constants.h"
 
 struct TegulaPlan {
  public:
-  /// `symbols` comes from binding the arrays, which errors call `names`.
+  /// `symbols` comes from binding the arrays, which errors call `names`. Those beyond the names are
+  /// the constants'.
   TegulaPlan(std::shared_ptr<const tegula::Variant> variant,
              std::span<const tegula::ir::ArrayView> arrays, std::vector<std::string> names,
-             std::span<const int64_t> symbols);
+             std::span<const int64_t> symbols, std::shared_ptr<tegula::Constants> constants = {});
 
   size_t workspace_bytes() const;
   size_t result_count() const { return variant_->traced().results.size(); }
@@ -43,6 +44,8 @@ struct TegulaPlan {
   std::vector<int64_t> symbols_;
   std::vector<Place> places_;
   size_t argument_count_;
+  std::shared_ptr<tegula::Constants> constants_;
+  std::vector<tegula::ir::ArrayView> constant_views_;
   /// By output, its first place.
   std::vector<size_t> output_places_;
   tegula::Device device_;

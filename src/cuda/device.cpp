@@ -25,6 +25,16 @@ void synchronize() {
   });
 }
 
+void wait_quietly(Device device) noexcept {
+  try {
+    const Gpu& on = gpu(device);
+    const RelaxedScope scope(on);
+    on.api.synchronize_context();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // In a forked child, or once the driver has shut down at exit, nothing is running.
+  }
+}
+
 void call_when_done(const Stream& stream, void (*function)(void*)) {
   const Gpu& on = gpu(stream.device);
   const ContextScope scope(on);

@@ -12,6 +12,9 @@ bool is_capturing(const Stream& stream);
 /// Waits for each GPU that this process has used, and raises any fault.
 void synchronize();
 
+/// Waits for all of one GPU's streams, before memory is freed. It raises nothing.
+void wait_quietly(Device device) noexcept;
+
 /// Has a thread of the driver call `function`, which must not use CUDA, after the work that is on
 /// the stream now. Nothing happens during a capture.
 void call_when_done(const Stream& stream, void (*function)(void*));

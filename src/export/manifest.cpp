@@ -69,6 +69,7 @@ class Format {
     signature(contents_.signature);
     lines("weight_files", contents_.weight_files, [&](WeightFile& item) { weight_file(item); });
     lines("constants", contents_.constants, [&](Constant& item) { constant(item); });
+    require_constants_last();
     line("slots", [&] {
       const auto arrays = static_cast<int>(contents_.signature.arrays.size());
       number(script_.first_output, arrays, arrays);
@@ -370,6 +371,15 @@ class Format {
             "a constant's shape does not fit its tensor");
   }
 
+  void require_constants_last() const {
+    const std::vector<Constant>& constants = contents_.constants;
+    size_t tensor = contents_.signature.arrays.size() - constants.size();
+    require(
+        contents_.argument_kinds.ends_with(ArgumentKinds(constants.size(), kTensorLetter)) &&
+            std::ranges::all_of(constants, [&](const Constant& c) { return c.tensor == tensor++; }),
+        "the constants must be the last arguments, in order");
+  }
+
   void result(ir::Result& result) {
     using Kind = ir::Result::Kind;
     notation_.new_line();
@@ -382,7 +392,7 @@ class Format {
                                  {ir::ScalarKind::Real, "float"}});
     } else {
       position(result.position, result.kind == Kind::Argument
-                                    ? script_.first_output
+                                    ? script_.first_output - contents_.constants.size()
                                     : script_.first_temporary - script_.first_output);
       packed_dtype(result.packed_dtype);
     }

@@ -32,7 +32,7 @@ Tensors checked_state(const std::array<Operand, 4>& given) {
 
 Tensors apply_adam(In var, In m, In v, In grad, In beta1_power, In beta2_power, In lr,
                    const Scalar& beta1, const Scalar& beta2, const Scalar& eps, bool nesterov) {
-  return as_one_op("apply_adam", var.where(), [&] {
+  return run(descriptors::apply_adam, var.where(), [&] {
     const Tensors state = checked_state({var, m, v, grad});
     const Tensor power1 = number_of("beta1_power", beta1_power);
     const Tensor power2 = number_of("beta2_power", beta2_power);

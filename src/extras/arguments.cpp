@@ -7,8 +7,12 @@ DTypes either(DTypes first, const DTypes& second) {
   return first;
 }
 
-Tensor as_lone_op(std::string_view name, Location where, const std::function<Tensor()>& body) {
-  return as_one_op(name, where, [&] { return Tensors{body()}; })[0];
+Tensors run(const Descriptor& descriptor, Location where, const std::function<Tensors()>& body) {
+  return as_one_op(descriptor.name, where, body);
+}
+
+Tensor run_lone(const Descriptor& descriptor, Location where, const std::function<Tensor()>& body) {
+  return run(descriptor, where, [&] { return Tensors{body()}; })[0];
 }
 
 Tensor tensor_of(const std::string& name, In x, const DTypes& dtypes) {

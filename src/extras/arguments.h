@@ -4,6 +4,7 @@
 #include <map>
 
 #include "checks/tensors.h"
+#include "descriptors/operators.h"
 #include "tegula/extras.h"
 
 namespace tegula::extras {
@@ -17,8 +18,9 @@ inline constexpr std::initializer_list<DType> kIntegers = {int32, int64, int16, 
 
 DTypes either(DTypes first, const DTypes& second);
 
-/// `as_one_op`, for an operator with a lone result.
-Tensor as_lone_op(std::string_view name, Location where, const std::function<Tensor()>& body);
+/// Runs `body`, which gives the operator's fields, as one op.
+Tensors run(const Descriptor& descriptor, Location where, const std::function<Tensors()>& body);
+Tensor run_lone(const Descriptor& descriptor, Location where, const std::function<Tensor()>& body);
 
 /// A tensor of any shape.
 Tensor tensor_of(const std::string& name, In x, const DTypes& dtypes);

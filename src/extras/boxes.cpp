@@ -40,7 +40,7 @@ int64_t largest_label(DType dtype) {
 }  // namespace
 
 Tensor iou(In boxes, In gt, int64_t mode) {
-  return as_lone_op("iou", boxes.where(), [&] {
+  return run_lone(descriptors::iou, boxes.where(), [&] {
     Patterns sizes;
     const Tensor rows = sizes.match("boxes", boxes, kFloats, "N4");
     const Box truth = Box::from_rows(unsqueeze(sizes.match("gt", gt, {rows.dtype()}, "K4"), 1));
@@ -56,7 +56,7 @@ Tensor iou(In boxes, In gt, int64_t mode) {
 }
 
 Tensor bounding_box_encode(In anchors, In gt, const Numbers& means, const Numbers& stds) {
-  return as_lone_op("bounding_box_encode", anchors.where(), [&] {
+  return run_lone(descriptors::bounding_box_encode, anchors.where(), [&] {
     Patterns sizes;
     const Tensor rows = sizes.match("anchors", anchors, kFloats, "N4");
     const Box from = Box::from_rows(rows);
@@ -74,7 +74,7 @@ Tensor bounding_box_encode(In anchors, In gt, const Numbers& means, const Number
 
 Tensor bounding_box_decode(In rois, In deltas, const Numbers& means, const Numbers& stds,
                            const Sizes& max_shape, const Scalar& wh_ratio_clip) {
-  return as_lone_op("bounding_box_decode", rois.where(), [&] {
+  return run_lone(descriptors::bounding_box_decode, rois.where(), [&] {
     Patterns sizes;
     const Tensor rows = sizes.match("rois", rois, kFloats, "N4");
     const Tensor coded = wide(sizes.match("deltas", deltas, {rows.dtype()}, "N4"));
@@ -102,7 +102,7 @@ Tensor bounding_box_decode(In rois, In deltas, const Numbers& means, const Numbe
 Tensor grid_assign_positive(In assigned, In overlaps, In responsible, In max_overlaps,
                             In argmax_overlaps, In gt_max, In gt_argmax, const Scalar& pos_iou_thr,
                             const Scalar& min_pos_iou, bool assign_all) {
-  return as_lone_op("grid_assign_positive", assigned.where(), [&] {
+  return run_lone(descriptors::grid_assign_positive, assigned.where(), [&] {
     Patterns sizes;
     const Tensor table = sizes.match("overlaps", overlaps, kFloats, "KN");
     const DTypes scores = {table.dtype()};

@@ -55,7 +55,7 @@ Tensor rearranged(const Tensor& x, const std::vector<int64_t>& perm, const Sizes
 }  // namespace
 
 Tensor masked_fill_range(In x, In start, In end, In value, int64_t axis) {
-  return as_lone_op("masked_fill_range", x.where(), [&] {
+  return run_lone(descriptors::masked_fill_range, x.where(), [&] {
     const Tensor data = tensor_of("x", x);
     const int64_t along = axis_of(axis, data.ndim());
     const bool is_batched = along > 0 && along == data.ndim() - 1;
@@ -83,7 +83,7 @@ Tensor masked_fill_range(In x, In start, In end, In value, int64_t axis) {
 
 Tensor one_hot(In index, const Scalar& depth, int64_t axis, const Scalar& on, const Scalar& off,
                OptionalDType dtype) {
-  return as_lone_op("one_hot", index.where(), [&] {
+  return run_lone(descriptors::one_hot, index.where(), [&] {
     const Tensor indices = tensor_of("index", index, kIntegers);
     if (indices.ndim() >= 8)
       refuse(ErrorKind::Value, "index must have at most 7 dims, got " + describe(indices));
@@ -100,13 +100,13 @@ Tensor one_hot(In index, const Scalar& depth, int64_t axis, const Scalar& on, co
 
 Tensor confusion_transpose(In x, const std::vector<int64_t>& perm, const Sizes& shape,
                            bool transpose_first) {
-  return as_lone_op("confusion_transpose", x.where(),
-                    [&] { return rearranged(tensor_of("x", x), perm, shape, transpose_first); });
+  return run_lone(descriptors::confusion_transpose, x.where(),
+                  [&] { return rearranged(tensor_of("x", x), perm, shape, transpose_first); });
 }
 
 Tensor confusion_transpose_backward(In dy, const Sizes& x_shape, const std::vector<int64_t>& perm,
                                     const Sizes& shape, bool transpose_first) {
-  return as_lone_op("confusion_transpose_backward", dy.where(), [&] {
+  return run_lone(descriptors::confusion_transpose_backward, dy.where(), [&] {
     const Tensor upstream = tensor_of("dy", dy);
     const Tensor model = zeros(x_shape);
     checks::require_shape("dy", upstream, rearranged(model, perm, shape, transpose_first).shape());

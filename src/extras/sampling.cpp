@@ -18,7 +18,7 @@ Tensor scaled_where_kept(const Tensor& x, const Tensor& mask, const Scalar& p) {
 }  // namespace
 
 Tensor sub_sample(In labels, const Scalar& count, const Scalar& positive_fraction, In key) {
-  return as_lone_op("sub_sample", labels.where(), [&] {
+  return run_lone(descriptors::sub_sample, labels.where(), [&] {
     const Tensor given = Patterns().match("labels", labels, {int32}, "N");
     require_count("count", count);
     require_fraction("positive_fraction", positive_fraction);
@@ -36,7 +36,7 @@ Tensor sub_sample(In labels, const Scalar& count, const Scalar& positive_fractio
 }
 
 Tensors random_choice_with_mask(In x, const Scalar& count, In key) {
-  return as_one_op("random_choice_with_mask", x.where(), [&] {
+  return run(descriptors::random_choice_with_mask, x.where(), [&] {
     const Tensor given = tensor_of("x", x, {bool_});
     if (given.ndim() == 0)
       refuse(ErrorKind::Value, "x must have at least 1 dim, got " + describe(given));
@@ -62,7 +62,7 @@ Tensors random_choice_with_mask(In x, const Scalar& count, In key) {
 }
 
 Tensors dropout_seeded(In x, In seed, const Scalar& p) {
-  return as_one_op("dropout_seeded", x.where(), [&] {
+  return run(descriptors::dropout_seeded, x.where(), [&] {
     const Tensor data = tensor_of("x", x, kFloats);
     const Tensor state = Patterns().match("seed", seed, {int64}, "2");
     require_fraction("p", p);
@@ -76,7 +76,7 @@ Tensors dropout_seeded(In x, In seed, const Scalar& p) {
 }
 
 Tensor dropout_seeded_backward(In dy, In mask, const Scalar& p) {
-  return as_lone_op("dropout_seeded_backward", dy.where(), [&] {
+  return run_lone(descriptors::dropout_seeded_backward, dy.where(), [&] {
     const Tensor upstream = tensor_of("dy", dy, kFloats);
     const Tensor kept = tensor_of("mask", mask, {bool_});
     checks::require_shape("mask", kept, upstream.shape());

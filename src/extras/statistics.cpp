@@ -4,7 +4,7 @@
 namespace tegula::extras {
 
 Tensor normalize_batch(In x, In seq_len, int64_t mode) {
-  return as_lone_op("normalize_batch", x.where(), [&] {
+  return run_lone(descriptors::normalize_batch, x.where(), [&] {
     Patterns sizes;
     const Tensor data = sizes.match("x", x, kFloats, "BCL");
     const Tensor given = cast(sizes.match("seq_len", seq_len, kIntegers, "B"), int64);
@@ -26,7 +26,7 @@ Tensor normalize_batch(In x, In seq_len, int64_t mode) {
 Tensors ifmr(In x, In x_min, In x_max, In cumsum, const Scalar& min_percentile,
              const Scalar& max_percentile, const Scalar& start, const Scalar& end,
              const Scalar& step, bool with_offset) {
-  return as_one_op("ifmr", x.where(), [&] {
+  return run(descriptors::ifmr, x.where(), [&] {
     const Tensor data = flatten(wide(tensor_of("x", x, kFloats)));
     const Tensor least = number_of("x_min", x_min);
     const Tensor most = number_of("x_max", x_max);

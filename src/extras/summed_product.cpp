@@ -117,7 +117,7 @@ Tensor summed_product(const Tensor& a, const Tensor& b, const Sizes& batch, cons
 }  // namespace
 
 Tensor bmm_v2(In a, In b, const Sizes& output_sizes) {
-  return as_lone_op("bmm_v2", a.where(), [&] {
+  return run_lone(descriptors::bmm_v2, a.where(), [&] {
     const Factors factors(a, b);
     const Sizes kept = factors.batch_after(output_sizes);
     return reshape(summed_product(factors.a(), factors.b(), factors.batch(), kept),
@@ -126,7 +126,7 @@ Tensor bmm_v2(In a, In b, const Sizes& output_sizes) {
 }
 
 Tensors bmm_v2_backward(In dy, In a, In b, const Sizes& output_sizes) {
-  return as_one_op("bmm_v2_backward", dy.where(), [&] {
+  return run(descriptors::bmm_v2_backward, dy.where(), [&] {
     const Factors factors(a, b);
     const Sizes kept = factors.batch_after(output_sizes);
     const Tensor given = tensor_of("dy", dy, {factors.a().dtype()});

@@ -45,7 +45,7 @@ Tensor kept_places(const Tensor& boxes, const Tensor& order, const Tensor& count
 }  // namespace
 
 Tensors nms_with_mask(In boxes, const Scalar& iou_threshold) {
-  return as_one_op("nms_with_mask", boxes.where(), [&] {
+  return run(descriptors::nms_with_mask, boxes.where(), [&] {
     Patterns sizes;
     const Tensor rows = sizes.match("boxes", boxes, kFloats, "N5");
     const Scalar count = sizes['N'];
@@ -64,7 +64,7 @@ Tensors nms_with_mask(In boxes, const Scalar& iou_threshold) {
 
 Tensors batch_nms(In boxes, In scores, const Scalar& score_threshold, const Scalar& iou_threshold,
                   const Scalar& max_per_class, const Scalar& max_total) {
-  return as_one_op("batch_nms", boxes.where(), [&] {
+  return run(descriptors::batch_nms, boxes.where(), [&] {
     Patterns sizes;
     const Tensor table = sizes.match("scores", scores, kFloats, "BNC");
     const Tensor given = tensor_of("boxes", boxes, {table.dtype()});

@@ -37,12 +37,8 @@ class Call {
   }
 
   const ArgumentKinds& kinds() const { return kinds_; }
-  void bind(const Variant& plan, const ArgumentKinds& kinds) {
-    bind_plan_call(plan, kinds, kinds_, arguments(), symbols_);
-  }
-  std::vector<PlanStep> steps(const Variant& plan, const ArgumentKinds& kinds) {
-    bind_plan_call(plan, kinds, kinds_, arguments(), symbols_, PlanUse::Preview);
-    return plan.steps(symbols_.data(), arguments().device());
+  void bind(const Variant& plan, Constants* constants, const ArgumentKinds& kinds, PlanUse use) {
+    views_ = bind_with_constants(plan, constants, kinds, kinds_, arguments(), symbols_, use);
   }
   ir::Arguments arguments() const { return {views_, scalars_}; }
   const int64_t* symbols() const { return symbols_.data(); }
@@ -184,12 +180,15 @@ Plan::Plan(std::shared_ptr<const Variant> variant, std::string argument_kinds,
 
 std::vector<Tensor> Plan::call(const Arguments& arguments) const {
   Call call(arguments);
-  call.bind(*variant_, argument_kinds_);
+  call.bind(*variant_, constants_.get(), argument_kinds_, PlanUse::Run);
+  const auto turn = take_turn(constants_.get());
   return call.run(*variant_);
 }
 
 std::vector<PlanStep> Plan::steps_for(const Arguments& arguments) const {
-  return Call(arguments).steps(*variant_, argument_kinds_);
+  Call call(arguments);
+  call.bind(*variant_, constants_.get(), argument_kinds_, PlanUse::Preview);
+  return variant_->steps(call.symbols(), call.arguments().device());
 }
 
 std::vector<Kernel> Plan::kernels() const {
@@ -209,7 +208,7 @@ void Plan::report(const std::string& path) const {
 }
 
 void Plan::export_to(const std::string& folder) const {
-  write_export(*variant_, argument_kinds_, {argument_names_, result_names_}, folder);
+  write_export({variant_, argument_kinds_, {argument_names_, result_names_}, constants_}, folder);
 }
 
 Plan Plan::load(const std::string& folder) {
@@ -217,7 +216,12 @@ Plan Plan::load(const std::string& folder) {
   Plan plan(std::move(loaded.variant), std::move(loaded.argument_kinds), nullptr);
   plan.argument_names_ = std::move(loaded.names.arguments);
   plan.result_names_ = std::move(loaded.names.results);
+  plan.constants_ = std::move(loaded.constants);
   return plan;
+}
+
+void Plan::reset_state() const {
+  if (constants_) constants_->reset_state();
 }
 
 namespace detail {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "insight/escaping.h"
+#include "support/escaping.h"
 #include "support/text.h"
 
 namespace tegula {

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "insight/ceilings.h"
-#include "insight/escaping.h"
 #include "runtime/recorder.h"
+#include "support/escaping.h"
 #include "support/files.h"
 #include "support/float_environment.h"
 #include "support/text.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "insight/escaping.h"
 #include "insight/op_graph.h"
+#include "support/escaping.h"
 #include "support/files.h"
 #include "support/float_environment.h"
 #include "support/text.h"

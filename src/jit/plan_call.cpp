@@ -106,16 +106,20 @@ Misfit mismatch(const Signature& signature, const ArgumentKinds& kinds,
 
 }  // namespace
 
-void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
-                    const ir::Arguments& arguments, Symbols& symbols, PlanUse use) {
+void require_plan_argument_kinds(const Variant& plan, const ArgumentKinds& expected,
+                                 const ArgumentKinds& given, Device device, PlanUse use) {
   require_plan_argument_count(expected, given.size());
   if (const size_t i = std::ranges::mismatch(given, expected).in1 - given.begin();
       i < given.size()) {
     reject_plan_call(
         text("argument ", i, " must be ", kind_name(expected[i]), ", got ", kind_name(given[i])));
   }
-  if (use == PlanUse::Run || arguments.device() != Device())
-    plan.require_device(arguments.device());
+  if (use == PlanUse::Run || device != Device()) plan.require_device(device);
+}
+
+void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,
+                    const ir::Arguments& arguments, Symbols& symbols, PlanUse use) {
+  require_plan_argument_kinds(plan, expected, given, arguments.device(), use);
   if (!plan.bind(arguments, symbols))
     reject_plan_call(mismatch(plan.traced().signature, expected, arguments, symbols).reason);
 }

@@ -16,6 +16,10 @@ constexpr char letter_of(ir::ScalarKind kind) {
 /// Only to look at a call, host arrays may stand for those of a GPU.
 enum class PlanUse : uint8_t { Run, Preview };
 
+/// The part of `bind_plan_call` that does not look at the arrays.
+void require_plan_argument_kinds(const Variant& plan, const ArgumentKinds& expected,
+                                 const ArgumentKinds& given, Device device, PlanUse use);
+
 /// Makes `symbols` ready for running the plan, or throws. Errors number the arguments as `given`
 /// does.
 void bind_plan_call(const Variant& plan, const ArgumentKinds& expected, const ArgumentKinds& given,

@@ -1,7 +1,7 @@
 #include "nn/call.h"
 
 #include <algorithm>
-#include <sstream>
+#include <limits>
 
 namespace tegula::nn {
 namespace {
@@ -15,12 +15,10 @@ bool contains(const Names& names, std::string_view name) {
 
 /// An operator's fields, and those that the caller wants.
 struct Mask {
-  Mask(std::string_view declared, const Outputs& outputs) {
-    std::istringstream words{std::string(declared)};
-    for (std::string word; words >> word;) {
-      const bool is_default = word.front() != '[';
-      fields.push_back(is_default ? word : word.substr(1, word.size() - 2));
-      if (is_default && !outputs.fields) defaults.push_back(word);
+  Mask(const Descriptor& descriptor, const Outputs& outputs) {
+    for (const auto& [field, is_default] : descriptor.fields()) {
+      fields.push_back(field);
+      if (is_default && !outputs.fields) defaults.push_back(field);
     }
     for (const std::string& field : outputs.fields.value_or(Names())) request("outputs", field);
     for (const auto& [field, destination] : outputs.out) request("out", field);
@@ -64,13 +62,16 @@ const Tensor& Results::operator[](std::string_view field) const {
 
 bool Results::has(std::string_view field) const { return contains(computed_, field); }
 
-Results Call::run(std::string_view name, Location where, std::string_view fields,
-                  const Outputs& outputs, const std::function<Fields(Call&)>& body) {
+Results Call::run(const Descriptor& descriptor, Location where, const Outputs& outputs,
+                  const std::function<Fields(Call&)>& body) {
   Results results;
-  results.tensors_ = as_one_op(name, where, [&] {
-    const Mask mask(fields, outputs);
+  results.tensors_ = as_one_op(descriptor.name, where, [&] {
+    const Mask mask(descriptor, outputs);
     results.fields_ = mask.fields;
     Call call;
+    for (const std::string& field : mask.fields) {
+      if (mask.wants(field, true)) call.requested_.push_back(field);
+    }
     const Fields values = body(call);
     std::vector<Tensor> tensors;
     for (size_t i = 0; i < mask.fields.size(); ++i) {
@@ -96,9 +97,24 @@ Results Call::run(std::string_view name, Location where, std::string_view fields
   return results;
 }
 
-Tensor Call::run_lone(std::string_view name, Location where, std::string_view field,
-                      const Outputs& outputs, const std::function<Tensor(Call&)>& body) {
-  return run(name, where, field, outputs, [&](Call& call) { return Fields{body(call)}; })[field];
+Tensor Call::run_lone(const Descriptor& descriptor, Location where, const Outputs& outputs,
+                      const std::function<Tensor(Call&)>& body) {
+  return *run(descriptor, where, outputs, [&](Call& call) { return Fields{body(call)}; }).begin();
+}
+
+bool Call::is_requested(std::string_view field) const { return contains(requested_, field); }
+
+Tensor Call::unwidened(const std::string& name, In x, const DTypes& dtypes) {
+  const Tensor& tensor = require_tensor(name, x);
+  require_dtype(name, tensor, dtypes);
+  add_input(name, tensor);
+  return tensor;
+}
+
+Tensor Call::unwidened(const std::string& name, In x, const Sizes& shape, const DTypes& dtypes) {
+  Tensor tensor = unwidened(name, x, dtypes);
+  require_shape(name, tensor, shape);
+  return tensor;
 }
 
 Tensor Call::data(const std::string& name, In x, const std::optional<Operand>& other) {
@@ -120,16 +136,11 @@ Tensor Call::parameter(const std::string& name, In x, const Sizes& shape) {
 }
 
 Tensor Call::input(const std::string& name, In x, const Sizes& shape, const DTypes& dtypes) {
-  Tensor values = input(name, x, dtypes);
-  require_shape(name, *x.tensor(), shape);
-  return values;
+  return wide(unwidened(name, x, shape, dtypes));
 }
 
 Tensor Call::input(const std::string& name, In x, const DTypes& dtypes) {
-  const Tensor& tensor = require_tensor(name, x);
-  require_dtype(name, tensor, dtypes);
-  add_input(name, tensor);
-  return wide(tensor);
+  return wide(unwidened(name, x, dtypes));
 }
 
 std::string Call::describe_data() const { return data_name_ + " " + describe_shape(shape_); }
@@ -163,6 +174,11 @@ void Call::add_destination(const std::string& field, const Tensor& destination,
                                  ". It may be the very same view, or apart from it");
   }
   destinations_.push_back({name, destination});
+}
+
+double lowest_of(DType wide) {
+  return wide == float64 ? std::numeric_limits<double>::lowest()
+                         : std::numeric_limits<float>::lowest();
 }
 
 int64_t axis_of(int64_t dim, int rank) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checks/tensors.h"
+#include "descriptors/operators.h"
 #include "tegula/nn.h"
 
 namespace tegula::nn {
@@ -20,13 +21,21 @@ using Fields = std::vector<std::optional<Tensor>>;
 
 class Call {
  public:
-  /// `fields` are names between spaces, with those outside the default mask in brackets. `body`
-  /// describes them all, and the compiler drops the work of those that are not delivered.
-  static Results run(std::string_view name, Location where, std::string_view fields,
-                     const Outputs& outputs, const std::function<Fields(Call&)>& body);
+  /// `body` describes all the fields, and the compiler drops the work of those that are not
+  /// delivered.
+  static Results run(const Descriptor& descriptor, Location where, const Outputs& outputs,
+                     const std::function<Fields(Call&)>& body);
   /// For an operator with a lone result.
-  static Tensor run_lone(std::string_view name, Location where, std::string_view field,
-                         const Outputs& outputs, const std::function<Tensor(Call&)>& body);
+  static Tensor run_lone(const Descriptor& descriptor, Location where, const Outputs& outputs,
+                         const std::function<Tensor(Call&)>& body);
+
+  /// For a body with loops, whose writes are never dropped.
+  bool is_requested(std::string_view field) const;
+
+  // These two check an argument, and give it as it is.
+
+  Tensor unwidened(const std::string& name, In x, const DTypes& dtypes);
+  Tensor unwidened(const std::string& name, In x, const Sizes& shape, const DTypes& dtypes);
 
   // Each of these checks an argument, and gives it as float32.
 
@@ -58,6 +67,7 @@ class Call {
   void add_input(const std::string& name, const Tensor& tensor);
   void add_destination(const std::string& field, const Tensor& destination, const Tensor& value);
 
+  std::vector<std::string> requested_;
   std::string data_name_;
   Sizes shape_;
   DType dtype_ = float32;
@@ -65,6 +75,10 @@ class Call {
   std::vector<Named> destinations_;
 };
 
+/// What the operators that also take float64 compute in.
+inline DType wide_for(DType dtype) { return dtype == float64 ? float64 : float32; }
+/// Where a running maximum starts. Unlike -inf, it keeps scores of -inf from giving inf - inf.
+double lowest_of(DType wide);
 /// `dim` of a tensor of `rank` dims, counted from the start.
 int64_t axis_of(int64_t dim, int rank);
 Scalar product(const Sizes& sizes);

@@ -57,12 +57,12 @@ Tensor per_channel(const Tensor& x) { return over_batch(over_positions(x)); }
 
 Results group_norm(In x, int64_t groups, Optional gamma, Optional beta, const Scalar& eps,
                    const Outputs& outputs) {
-  return Call::run("group_norm", x.where(), "y mean rstd", outputs, [&](Call& call) {
+  return Call::run(descriptors::group_norm, x.where(), outputs, [&](Call& call) {
     const Channels channels(call, x, groups);
     const std::optional<Tensor> weight = channels.optional("gamma", gamma);
     const std::optional<Tensor> shift = channels.optional("beta", beta);
     // Each channel first: on channels-last data, those sums run side by side.
-    const auto [h, mean, rstd] = normalize(channels.x(), {{3}, {2}}, Center::Mean, eps);
+    const auto [h, mean, rstd] = normalize(channels.x(), {{3}, {2}}, Center::Mean, epsilon(eps));
     return Fields{channels.data_output(affine(h, weight, shift)), squeeze(mean.value(), {2, 3}),
                   squeeze(rstd, {2, 3})};
   });
@@ -70,7 +70,7 @@ Results group_norm(In x, int64_t groups, Optional gamma, Optional beta, const Sc
 
 Results group_norm_backward(In dy, In x, In mean, In rstd, int64_t groups, Optional gamma,
                             const Outputs& outputs) {
-  return Call::run("group_norm_backward", dy.where(), "dx dgamma dbeta", outputs, [&](Call& call) {
+  return Call::run(descriptors::group_norm_backward, dy.where(), outputs, [&](Call& call) {
     const Channels channels(call, x, groups);
     const Tensor upstream = channels.dy(dy);
     const Tensor deviation = channels.x() - channels.statistic("mean", mean);
@@ -92,7 +92,7 @@ Results group_norm_backward(In dy, In x, In mean, In rstd, int64_t groups, Optio
 
 Tensor batch_norm_elemt(In x, In mean, In invstd, Optional gamma, Optional beta,
                         const Outputs& outputs) {
-  return Call::run_lone("batch_norm_elemt", x.where(), "y", outputs, [&](Call& call) {
+  return Call::run_lone(descriptors::batch_norm_elemt, x.where(), outputs, [&](Call& call) {
     const Channels channels(call, x);
     const Tensor deviation = channels.x() - channels.parameter("mean", mean);
     const Tensor h = deviation * channels.parameter("invstd", invstd);
@@ -116,14 +116,13 @@ Results batch_norm_elemt_backward(In dy, In x, In mean, In invstd, Optional gamm
     return Fields{channels.data_output(dx), total(-dx), total(g * deviation),
                   total(upstream * (deviation * scale)), total(upstream)};
   };
-  return Call::run("batch_norm_elemt_backward", dy.where(), "dx dmean dinvstd dgamma dbeta",
-                   outputs, body);
+  return Call::run(descriptors::batch_norm_elemt_backward, dy.where(), outputs, body);
 }
 
 Results batch_norm_backward(In dy, In x, Optional gamma, Optional running_mean,
                             Optional running_var, Optional save_mean, Optional save_invstd,
                             bool training, const Scalar& eps, const Outputs& outputs) {
-  return Call::run("batch_norm_backward", dy.where(), "dx dgamma dbeta", outputs, [&](Call& call) {
+  return Call::run(descriptors::batch_norm_backward, dy.where(), outputs, [&](Call& call) {
     const Channels channels(call, x);
     const Tensor upstream = channels.dy(dy);
     const std::optional<Tensor> weight = channels.optional("gamma", gamma);

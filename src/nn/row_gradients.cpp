@@ -20,9 +20,9 @@ Gradients gradients(const Rows& rows, const Tensor& dy, const Tensor& s,
   std::optional<Tensor> weight = rows.parameter("gamma", gamma);
   if (weight && unit_offset) weight = *weight + 1;
   const Tensor h = deviation * scale;
-  const Tensor g = affine(dy, weight);
-  const Tensor centered = mean ? g - rows.average(g) : g;
-  return {scale * (centered - h * rows.average(g * h)), rows.total(dy * h), rows.total(dy)};
+  const Center center = mean ? Center::Mean : Center::None;
+  return {normalized_gradient(affine(dy, weight), h, scale, rows.dims(), center),
+          rows.total(dy * h), rows.total(dy)};
 }
 
 /// With the gradient that reached the sum directly.
@@ -34,7 +34,7 @@ Tensor with_residual(Call& call, const Tensor& ds, Optional dsum) {
 
 Results rms_norm_backward(In dy, In x, In rstd, In gamma, Optional dsum, bool unit_offset,
                           const std::optional<Static>& quant, const Outputs& outputs) {
-  return Call::run("rms_norm_backward", dy.where(), "dx dgamma [dbeta]", outputs, [&](Call& call) {
+  return Call::run(descriptors::rms_norm_backward, dy.where(), outputs, [&](Call& call) {
     const Tensor s = call.data("x", x);
     const Rows rows(call, gamma);
     const auto [ds, dgamma, dbeta] =
@@ -60,13 +60,13 @@ Results add_rms_norm_backward(Optional dy, In sum, In rstd, In gamma, Optional d
     const auto [ds, dgamma, dbeta] = gradients(rows, *both, s, {}, rstd, *gamma.tensor());
     return Fields{call.rounded(with_residual(call, ds, dsum)), dgamma, dbeta};
   };
-  return Call::run("add_rms_norm_backward", sum.where(), "dx dgamma [dbeta]", outputs, body);
+  return Call::run(descriptors::add_rms_norm_backward, sum.where(), outputs, body);
 }
 
 Results layer_norm_backward(In dy, In x, In mean, In rstd, Optional gamma,
                             const OptionalSizes& shape, Optional x2, Optional bias, Optional dsum,
                             const Outputs& outputs) {
-  return Call::run("layer_norm_backward", dy.where(), "dx dgamma dbeta", outputs, [&](Call& call) {
+  return Call::run(descriptors::layer_norm_backward, dy.where(), outputs, [&](Call& call) {
     const Tensor first = call.data("x", x, x2);
     const Rows rows(call, shape, gamma);
     const Tensor s = x2 || bias ? wide(rows.residual_sum(first, x2, bias)) : first;
@@ -86,7 +86,7 @@ Results add_layer_norm_backward(In dy, In sum, In mean, In rstd, In gamma, Optio
     const Tensor dx = with_residual(call, ds, dsum);
     return Fields{call.rounded(dx), dgamma, dbeta, rows.total(dx)};
   };
-  return Call::run("add_layer_norm_backward", dy.where(), "dx dgamma dbeta [dbias]", outputs, body);
+  return Call::run(descriptors::add_layer_norm_backward, dy.where(), outputs, body);
 }
 
 Results deep_norm_backward(In dy, In x, In gx, In mean, In rstd, In gamma, const Scalar& alpha,
@@ -99,7 +99,7 @@ Results deep_norm_backward(In dy, In x, In gx, In mean, In rstd, In gamma, const
         gradients(rows, call.like_data("dy", dy), s, mean, rstd, *gamma.tensor());
     return Fields{call.rounded(ds * alpha), call.rounded(ds), dgamma, dbeta};
   };
-  return Call::run("deep_norm_backward", dy.where(), "dx dgx dgamma dbeta", outputs, body);
+  return Call::run(descriptors::deep_norm_backward, dy.where(), outputs, body);
 }
 
 }  // namespace tegula::nn

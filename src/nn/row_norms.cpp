@@ -4,8 +4,6 @@
 namespace tegula::nn {
 namespace {
 
-constexpr std::string_view kQuantizedFields = "q1 q2 scale1 scale2 sum [y] [y32]";
-
 /// A norm's unrounded result, and its statistics.
 struct Normed {
   Tensor y32;
@@ -18,7 +16,7 @@ Normed norm(const Rows& rows, const Tensor& s, Center center, Optional gamma, Op
   std::optional<Tensor> weight = rows.parameter("gamma", gamma);
   if (weight && unit_offset) weight = *weight + 1;
   const std::optional<Tensor> shift = rows.parameter("beta", beta);
-  const auto [h, mean, rstd] = normalize(s, {rows.dims()}, center, eps);
+  const auto [h, mean, rstd] = normalize(s, {rows.dims()}, center, epsilon(eps));
   return {affine(h, weight, shift), mean, rstd};
 }
 
@@ -49,7 +47,7 @@ Fields quantized(const Rows& rows, const Tensor& y32, Optional sum, const Quanti
 
 Results rms_norm(In x, In gamma, Optional beta, const Scalar& eps, bool unit_offset,
                  const Outputs& outputs) {
-  return Call::run("rms_norm", x.where(), "y rstd", outputs, [&](Call& call) {
+  return Call::run(descriptors::rms_norm, x.where(), outputs, [&](Call& call) {
     const Tensor s = call.data("x", x);
     const Rows rows(call, gamma);
     const Normed n = norm(rows, s, Center::None, *gamma.tensor(), beta, eps, unit_offset);
@@ -59,7 +57,7 @@ Results rms_norm(In x, In gamma, Optional beta, const Scalar& eps, bool unit_off
 
 Results add_rms_norm(In x1, In x2, In gamma, Optional beta, const Scalar& eps,
                      const Outputs& outputs) {
-  return Call::run("add_rms_norm", x1.where(), "y sum rstd [y32]", outputs, [&](Call& call) {
+  return Call::run(descriptors::add_rms_norm, x1.where(), outputs, [&](Call& call) {
     const Added added(call, x1, x2, gamma, {});
     const Normed n = norm(added.rows, wide(added.sum), Center::None, *gamma.tensor(), beta, eps);
     return Fields{call.rounded(n.y32), added.sum, n.rstd, n.y32};
@@ -68,7 +66,7 @@ Results add_rms_norm(In x1, In x2, In gamma, Optional beta, const Scalar& eps,
 
 Results layer_norm(In x, Optional gamma, Optional beta, const OptionalSizes& shape,
                    const Scalar& eps, const Outputs& outputs) {
-  return Call::run("layer_norm", x.where(), "y mean rstd", outputs, [&](Call& call) {
+  return Call::run(descriptors::layer_norm, x.where(), outputs, [&](Call& call) {
     const Tensor s = call.data("x", x);
     const Normed n = norm(Rows(call, shape, gamma, beta), s, Center::Mean, gamma, beta, eps);
     return Fields{call.rounded(n.y32), n.mean, n.rstd};
@@ -77,7 +75,7 @@ Results layer_norm(In x, Optional gamma, Optional beta, const OptionalSizes& sha
 
 Results add_layer_norm(In x1, In x2, In gamma, Optional beta, Optional bias, const Scalar& eps,
                        const Outputs& outputs) {
-  return Call::run("add_layer_norm", x1.where(), "y sum mean rstd", outputs, [&](Call& call) {
+  return Call::run(descriptors::add_layer_norm, x1.where(), outputs, [&](Call& call) {
     const Added added(call, x1, x2, gamma, bias);
     const Normed n = norm(added.rows, wide(added.sum), Center::Mean, *gamma.tensor(), beta, eps);
     return Fields{call.rounded(n.y32), added.sum, n.mean, n.rstd};
@@ -86,7 +84,7 @@ Results add_layer_norm(In x1, In x2, In gamma, Optional beta, Optional bias, con
 
 Results deep_norm(In x, In gx, In gamma, Optional beta, const Scalar& alpha, const Scalar& eps,
                   const Outputs& outputs) {
-  return Call::run("deep_norm", x.where(), "y mean rstd", outputs, [&](Call& call) {
+  return Call::run(descriptors::deep_norm, x.where(), outputs, [&](Call& call) {
     const Tensor scaled = call.data("x", x) * alpha;
     const Tensor s = scaled + call.like_data("gx", gx);
     const Rows rows(call, gamma);
@@ -97,7 +95,7 @@ Results deep_norm(In x, In gx, In gamma, Optional beta, const Scalar& alpha, con
 
 Results rms_norm_quant(In x, In gamma, Optional beta, const Quantizers& quant, const Scalar& eps,
                        const Outputs& outputs) {
-  return Call::run("rms_norm_quant", x.where(), kQuantizedFields, outputs, [&](Call& call) {
+  return Call::run(descriptors::rms_norm_quant, x.where(), outputs, [&](Call& call) {
     const Tensor s = call.data("x", x);
     const Rows rows(call, gamma);
     return quantized(rows, norm(rows, s, Center::None, *gamma.tensor(), beta, eps).y32, {}, quant);
@@ -106,7 +104,7 @@ Results rms_norm_quant(In x, In gamma, Optional beta, const Quantizers& quant, c
 
 Results add_rms_norm_quant(In x1, In x2, In gamma, Optional beta, const Quantizers& quant,
                            const Scalar& eps, const Outputs& outputs) {
-  return Call::run("add_rms_norm_quant", x1.where(), kQuantizedFields, outputs, [&](Call& call) {
+  return Call::run(descriptors::add_rms_norm_quant, x1.where(), outputs, [&](Call& call) {
     const Added added(call, x1, x2, gamma, {});
     const Normed n = norm(added.rows, wide(added.sum), Center::None, *gamma.tensor(), beta, eps);
     return quantized(added.rows, n.y32, added.sum, quant);
@@ -115,7 +113,7 @@ Results add_rms_norm_quant(In x1, In x2, In gamma, Optional beta, const Quantize
 
 Results add_layer_norm_quant(In x1, In x2, In gamma, Optional beta, Optional bias,
                              const Quantizers& quant, const Scalar& eps, const Outputs& outputs) {
-  return Call::run("add_layer_norm_quant", x1.where(), kQuantizedFields, outputs, [&](Call& call) {
+  return Call::run(descriptors::add_layer_norm_quant, x1.where(), outputs, [&](Call& call) {
     const Added added(call, x1, x2, gamma, bias);
     const Normed n = norm(added.rows, wide(added.sum), Center::Mean, *gamma.tensor(), beta, eps);
     return quantized(added.rows, n.y32, added.sum, quant);

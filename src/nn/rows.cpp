@@ -17,8 +17,14 @@ Normalized normalize(const Tensor& s, const std::vector<std::vector<int64_t>>& s
       center == Center::Mean ? std::optional(total(s) / (count + (count == 0))) : std::nullopt;
   // Two passes: the mean of squares less the squared mean would cancel.
   const Tensor deviation = middle ? s - *middle : s;
-  const Tensor rstd = rsqrt(total(deviation * deviation) / count + epsilon(eps));
+  const Tensor rstd = rsqrt(total(deviation * deviation) / count + eps);
   return {deviation * rstd, middle, rstd};
+}
+
+Tensor normalized_gradient(const Tensor& g, const Tensor& h, const Tensor& rstd,
+                           const std::vector<int64_t>& dims, Center center) {
+  const Tensor centered = center == Center::Mean ? g - mean(g, dims, true) : g;
+  return rstd * (centered - h * mean(g * h, dims, true));
 }
 
 Tensor affine(Tensor h, Optional gamma, Optional beta) {

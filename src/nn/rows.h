@@ -19,6 +19,10 @@ struct Normalized {
 Normalized normalize(const Tensor& s, const std::vector<std::vector<int64_t>>& stages,
                      Center center, const Scalar& eps);
 
+/// The gradient of the `s` that `h` and `rstd` came from, given `g`, that of `h`.
+Tensor normalized_gradient(const Tensor& g, const Tensor& h, const Tensor& rstd,
+                           const std::vector<int64_t>& dims, Center center);
+
 /// `h * gamma + beta`, where an absent one does nothing.
 Tensor affine(Tensor h, Optional gamma, Optional beta = {});
 
@@ -44,8 +48,6 @@ class Rows {
   /// `(x1 + x2) + bias`, rounded once, in the data's dtype. `x1` is what `Call::data` gave.
   Tensor residual_sum(Tensor x1, Optional x2, Optional bias) const;
 
-  /// Of each row.
-  Tensor average(const Tensor& x) const { return mean(x, dims(), true); }
   /// Of all rows, in the target's fixed order.
   Tensor total(const Tensor& x) const;
 

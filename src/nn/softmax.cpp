@@ -71,14 +71,14 @@ class Windows {
 }  // namespace
 
 Tensor softmax(In x, int64_t dim, const Outputs& outputs) {
-  return Call::run_lone("softmax", x.where(), "y", outputs, [&](Call& call) {
+  return Call::run_lone(descriptors::softmax, x.where(), outputs, [&](Call& call) {
     const Tensor scores = call.data("x", x);
     return call.rounded(tegula::softmax(scores, dim));
   });
 }
 
 Tensor softmax_backward(In dy, In y, int64_t dim, const Outputs& outputs) {
-  return Call::run_lone("softmax_backward", dy.where(), "dx", outputs, [&](Call& call) {
+  return Call::run_lone(descriptors::softmax_backward, dy.where(), outputs, [&](Call& call) {
     const Tensor weights = call.data("y", y);
     return call.rounded(softmax_gradient(call.like_data("dy", dy), weights, dim));
   });
@@ -90,7 +90,7 @@ Tensor masked_softmax_with_rel_pos_bias(In x, In bias, Optional mask, const Scal
     const Tensor scores = call.data("x", x) * scale;
     return call.rounded(tegula::softmax(Windows(call, bias, mask).added_to(scores), -1));
   };
-  return Call::run_lone("masked_softmax_with_rel_pos_bias", x.where(), "y", outputs, body);
+  return Call::run_lone(descriptors::masked_softmax_with_rel_pos_bias, x.where(), outputs, body);
 }
 
 Results masked_softmax_with_rel_pos_bias_backward(In dy, In y, In bias, Optional mask,
@@ -104,8 +104,8 @@ Results masked_softmax_with_rel_pos_bias_backward(In dy, In y, In bias, Optional
     return Fields{call.rounded(dz * scale),
                   reshape(windows.bias_gradient(dz), bias.tensor()->shape()), dmask};
   };
-  return Call::run("masked_softmax_with_rel_pos_bias_backward", dy.where(), "dx dbias dmask",
-                   outputs, body);
+  return Call::run(descriptors::masked_softmax_with_rel_pos_bias_backward, dy.where(), outputs,
+                   body);
 }
 
 }  // namespace tegula::nn

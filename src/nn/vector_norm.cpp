@@ -41,7 +41,7 @@ Tensor slope(const Tensor& x, const Tensor& y, double p, const Dims& dim) {
 
 Tensor vector_norm(In x, const Scalar& ord, const Dims& dim, bool keepdim, OptionalDType dtype,
                    const Outputs& outputs) {
-  return Call::run_lone("vector_norm", x.where(), "y", outputs, [&](Call& call) {
+  return Call::run_lone(descriptors::vector_norm, x.where(), outputs, [&](Call& call) {
     const Tensor elements = call.data("x", x);
     const DType result = dtype.value_or(call.dtype());
     if (result != call.dtype() && result != float32)
@@ -52,7 +52,7 @@ Tensor vector_norm(In x, const Scalar& ord, const Dims& dim, bool keepdim, Optio
 
 Tensor vector_norm_backward(In dy, In x, const Scalar& ord, const Dims& dim, bool keepdim,
                             const Outputs& outputs) {
-  return Call::run_lone("vector_norm_backward", dy.where(), "dx", outputs, [&](Call& call) {
+  return Call::run_lone(descriptors::vector_norm_backward, dy.where(), outputs, [&](Call& call) {
     const Tensor elements = call.data("x", x);
     const double p = order_of(ord);
     const Tensor y = norm(elements, p, dim, true);

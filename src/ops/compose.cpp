@@ -29,6 +29,8 @@ void require_equal(const Sizes& a, const Sizes& b, const std::function<std::stri
   require_same_shape(integers_of(a, "a size"), integers_of(b, "a size"), message);
 }
 
+bool traces_for_gpu() { return trace().device().is_cuda(); }
+
 std::string describe_shape(const Sizes& shape) {
   return trace().show(integers_of(shape, "a size"));
 }

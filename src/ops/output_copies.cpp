@@ -61,14 +61,15 @@ std::map<int, Move> find_moves(const ir::Program& program) {
     if (store->op != Op::Store || write_counts[store->buffer] != 1) continue;
     const Buffer& output = program.buffers[store->buffer];
     const Node* load = store->operands[0];
-    if (output.kind != Buffer::Kind::Output || output.order.empty() ||
-        !store->map.is_identity_of(output.shape) || load->op != Op::Load)
+    if (output.kind != Buffer::Kind::Output || !store->map.is_identity_of(output.shape) ||
+        load->op != Op::Load)
       continue;
     const Buffer& source = program.buffers[load->buffer];
     if (source.kind != Buffer::Kind::Temporary || !last_writes.contains(load->buffer) ||
         last_writes[load->buffer] > steps[load])
       continue;
-    if (const auto dims = permutation_in(load->map, source.shape))
+    const std::optional<std::vector<int>> dims = permutation_in(load->map, source.shape);
+    if (dims && (!output.order.empty() || (source.order.empty() && std::ranges::is_sorted(*dims))))
       moves.try_emplace(load->buffer, Move{store->buffer, *dims});
   }
   return moves;
@@ -77,7 +78,6 @@ std::map<int, Move> find_moves(const ir::Program& program) {
 }  // namespace
 
 ir::Program drop_output_copies(ir::Program program) {
-  if (std::ranges::all_of(program.buffers, &ir::DimOrder::empty, &Buffer::order)) return program;
   const std::map<int, Move> moves = find_moves(program);
   if (moves.empty()) return program;
   std::set<int> outputs;

@@ -1,5 +1,5 @@
-// An output that was given a dim order is a copy. If it copies all of a temporary that is finished,
-// with the dims in any order, the temporary's writers can write the output instead:
+// If an output copies all of a temporary that is finished, the temporary's writers can write the
+// output instead. One that was given a dim order may take the dims in any order:
 //
 //   b1: temporary [s0, 8]                         b2: output [8, s0], in the order [1, 0]
 //   parallel i in [s0]: b1[i, a0] = ...    ->     parallel i in [s0]: b2[a0, i] = ...

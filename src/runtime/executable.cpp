@@ -95,12 +95,13 @@ Executable::Executable(Script script, codegen::Kernels kernels)
 void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host) const {
   const CallSettings settings = host.settings();
   settings.engine.begin_call(settings.stream, arrays);
-  if (!planner_->is_needed()) return run_steps(*this, arrays, symbols, host, settings, {}, nullptr);
+  if (!planner_->is_needed())
+    return run_steps(*this, {arrays}, symbols, host, settings, {}, nullptr);
   const std::shared_ptr<const WorkspacePlan> plan = planner_->plan(*this, symbols, settings);
   const auto release = [&](void* block) { host.release_workspace(block); };
   const std::unique_ptr<void, decltype(release)> block(
       plan->bytes > 0 ? host.allocate_workspace(plan->bytes) : nullptr, release);
-  run_steps(*this, arrays, symbols, host, settings, *plan, block.get());
+  run_steps(*this, {arrays}, symbols, host, settings, *plan, block.get());
 }
 
 WorkspacePlan Executable::plan_workspace(const int64_t* symbols,
@@ -108,10 +109,10 @@ WorkspacePlan Executable::plan_workspace(const int64_t* symbols,
   return planner_->plan_ahead(*this, symbols, settings);
 }
 
-void Executable::run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host,
+void Executable::run(const ArrayLists& arrays, int64_t* symbols, Host& host,
                      const WorkspacePlan& plan, void* block) const {
   const CallSettings settings = host.settings();
-  settings.engine.begin_call(settings.stream, arrays);
+  settings.engine.begin_call(settings.stream, arrays.first);
   run_steps(*this, arrays, symbols, host, settings, plan, block);
 }
 

@@ -17,6 +17,12 @@ namespace tegula {
 std::optional<size_t> checked_byte_count(DType dtype, std::span<const int64_t> shape);
 size_t byte_count(DType dtype, std::span<const int64_t> shape);
 
+/// A call's arrays in two parts, so that a caller with constants need not join them.
+struct ArrayLists {
+  std::span<const ir::ArrayView> first;
+  std::span<const ir::ArrayView> rest = {};
+};
+
 class Executable {
  public:
   /// Runs the passes, prints the kernels and builds them.
@@ -33,8 +39,8 @@ class Executable {
   /// For a caller who lends each run its workspace: the plan, and a run in a block that is aligned
   /// and as large as the plan says.
   WorkspacePlan plan_workspace(const int64_t* symbols, const CallSettings& settings) const;
-  void run(std::span<const ir::ArrayView> arrays, int64_t* symbols, Host& host,
-           const WorkspacePlan& plan, void* block) const;
+  void run(const ArrayLists& arrays, int64_t* symbols, Host& host, const WorkspacePlan& plan,
+           void* block) const;
 
   const Script& script() const { return script_; }
   const codegen::Kernel& kernel(size_t position) const { return *kernels_[position]; }

@@ -19,8 +19,8 @@ constexpr int kMostBriefLaunches = 4;
 /// One call. Memory that is still held at its end, because a step failed, is released.
 class Runner {
  public:
-  Runner(const Executable& executable, std::span<const ir::ArrayView> arrays, int64_t* symbols,
-         Host& host, const CallSettings& settings, const WorkspacePlan& plan, void* block)
+  Runner(const Executable& executable, const ArrayLists& arrays, int64_t* symbols, Host& host,
+         const CallSettings& settings, const WorkspacePlan& plan, void* block)
       : executable_(executable),
         script_(executable.script()),
         symbols_(symbols),
@@ -30,10 +30,11 @@ class Runner {
         block_(static_cast<char*>(block)),
         slots_(script_.slot_count),
         unallocated_(script_.slot_count) {
-    for (size_t i = 0; i < slots_.size(); ++i) {
-      slots_[i] = i < arrays.size() ? arrays[i].data : nullptr;
-      unallocated_[i] = nullptr;
-    }
+    std::ranges::fill(slots_.span(), nullptr);
+    std::ranges::fill(unallocated_.span(), nullptr);
+    void** const next =
+        std::ranges::transform(arrays.first, slots_.data(), &ir::ArrayView::data).out;
+    std::ranges::transform(arrays.rest, next, &ir::ArrayView::data);
     set_usable({0, plan_.bytes}, false);
   }
   Runner(const Runner&) = delete;
@@ -256,9 +257,8 @@ class Runner {
 
 }  // namespace
 
-void run_steps(const Executable& executable, std::span<const ir::ArrayView> arrays,
-               int64_t* symbols, Host& host, const CallSettings& settings,
-               const WorkspacePlan& plan, void* block) {
+void run_steps(const Executable& executable, const ArrayLists& arrays, int64_t* symbols, Host& host,
+               const CallSettings& settings, const WorkspacePlan& plan, void* block) {
   Runner runner(executable, arrays, symbols, host, settings, plan, block);
   Replays* const replays = settings.engine.shares_host_memory() ? nullptr : executable.replays();
   replays != nullptr ? runner.run_or_replay(*replays) : runner.run(executable.script().steps);

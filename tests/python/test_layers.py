@@ -18,7 +18,7 @@ LAYERS = [
     {"jit"},
     {"export", "insight"},
     {"frontend"},
-    {"checks"},
+    {"checks", "descriptors"},
     {"nn", "extras"},
     {"capi"},
 ]
@@ -52,4 +52,4 @@ def test_includes_go_one_way():
 
 def test_operators_are_written_on_the_public_api():
     used = {other for folder in ("checks", "nn", "extras") for _, other in includes(folder)}
-    assert used == {"checks"}
+    assert used == {"checks", "descriptors"}

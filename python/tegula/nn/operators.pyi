@@ -1,6 +1,6 @@
-# Written by tools/describe_ops.py from python/bindings/nn.cpp.
+# Written by tools/describe_ops.py from src/descriptors/operators.h.
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tegula._core import Array, Tensor
 from tegula.nn import results
@@ -319,3 +319,65 @@ def vector_norm_backward(
     keepdims: bool = ...,
 ) -> Any:
     """The gradient of `vector_norm`."""
+
+def attention(
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Tensor | Array | None = None,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: Number | None = None,
+    softcap: Number | None = None,
+    outputs: Collection[str] | None = None,
+    out: Any = None,
+) -> Any:
+    """`softmax(q @ k.mT * scale + mask) @ v` on [batch, heads, length, d], without storing the
+    scores."""
+
+def attention_backward(
+    dy: Operand,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    y: Operand,
+    lse: Operand,
+    mask: Tensor | Array | None = None,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: Number | None = None,
+    softcap: Number | None = None,
+    outputs: Collection[str] | None = None,
+    out: dict[str, Any] | None = None,
+) -> results.AttentionGradients:
+    """The gradients of `attention`."""
+
+def linear_cross_entropy(
+    x: Operand,
+    weight: Operand,
+    target: Operand,
+    bias: Tensor | Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    outputs: Collection[str] | None = None,
+    out: Any = None,
+) -> Any:
+    """The cross entropy of `x @ weight.T + bias`, without storing all those logits."""
+
+def linear_cross_entropy_backward(
+    dloss: Operand,
+    x: Operand,
+    weight: Operand,
+    target: Operand,
+    lse: Operand,
+    bias: Tensor | Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    outputs: Collection[str] | None = None,
+    out: dict[str, Any] | None = None,
+) -> results.LossGradients:
+    """The gradients of `linear_cross_entropy`."""

@@ -90,3 +90,34 @@ class MaskedSoftmaxGradients(NamedTuple):
     dx: Any
     dbias: Any
     dmask: Any
+
+
+class AttentionResult(NamedTuple):
+    """Of `attention`, when a call names its fields."""
+
+    y: Any
+    lse: Any
+
+
+class AttentionGradients(NamedTuple):
+    """Of `attention_backward`."""
+
+    dq: Any
+    dk: Any
+    dv: Any
+    dmask: Any
+
+
+class LossResult(NamedTuple):
+    """Of `linear_cross_entropy`, when a call names its fields."""
+
+    loss: Any
+    lse: Any
+
+
+class LossGradients(NamedTuple):
+    """Of `linear_cross_entropy_backward`."""
+
+    dx: Any
+    dweight: Any
+    dbias: Any

@@ -29,9 +29,11 @@ class Derivative:
         backward: Operator,
         addends: Sequence[str] = (),
         derive: Callable[[Arguments], Arguments] | None = None,
+        default_mask: Sequence[bool] = (),
     ) -> None:
         """`addends` are the arguments that make up the field `sum`; their gradient is `dx` unless
-        they were broadcast. `derive` gives more arguments for the backward."""
+        they were broadcast. `derive` gives more arguments for the backward. `default_mask`
+        has the fields that a call without a mask gives."""
         self.forward, self.backward = forward, backward
         self.addends, self.derive = addends, derive
         wanted = {each.name: each for each in backward.parameters if each != MASK}
@@ -51,12 +53,17 @@ class Derivative:
             if wanted["d" + field].type == "Tensor" and len(self.differentiable) > 1
         ]
         self.is_masked = MASK in forward.parameters
+        lacks_saved = any(
+            f in self.saved and not on for f, on in zip(forward.fields, default_mask, strict=False)
+        )
+        self.implied_mask = list(default_mask) if lacks_saved else None
         # Named for the operator, since `grad_fn` shows it.
         self.node: Any = type(forward.short_name, (_Differentiate,), {})
 
     def record(self, keys: DispatchKeySet, arguments: Arguments) -> Any:
         fields = self.forward.fields
         mask = arguments[MASK.name] if self.is_masked else None
+        mask = self.implied_mask if mask is None else mask
         # A bad mask is left for the kernel to refuse.
         if mask is None or len(mask) != len(fields) or not any(mask):
             return self.node.apply(self, keys, arguments, *[arguments[n] for n in self.inputs])

@@ -17,7 +17,10 @@ _EXACT: dict[str, type | tuple[type, ...]] = {
     "Tensor": torch.Tensor,
     "Tensor?": (torch.Tensor, type(None)),
     "float": (float, int),
+    "float?": (float, int),
     "int": int,
+    "int?": int,
+    "str": str,
     "bool": bool,
 }
 
@@ -50,6 +53,8 @@ def call(name: str, arguments: Arguments) -> Any:
     returned = entry.default.overload(**given)
     if entry.result_type is None:
         return returned
+    if sum(entry.default_mask) == 1 and arguments["outputs"] is None:
+        return returned[0]
     return entry.result_type._make([None if each.dtype is ABSENT else each for each in returned])
 
 

@@ -1,6 +1,7 @@
-"""Registers each function of `tg.nn` in `torch.ops.tegula`, by its signature."""
+"""Registers each function of `tg.nn` in `torch.ops.tegula`, by its descriptor."""
 
 import inspect
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,18 +12,6 @@ from tegula import _core
 from tegula.torch import _autocast, _autograd, _quantizers
 from tegula.torch._operator import Arguments, Operator
 from tegula.torch._schema import MASK, Parameter, destinations_for, parameter_for, requested
-
-# By the annotation in `tg.nn`.
-_TYPES = {
-    "Operand": "Tensor",
-    "Tensor | Array | None": "Tensor?",
-    "Number": "float",
-    "int": "int",
-    "bool": "bool",
-    "int | Sequence[int] | None": "int[1]?",
-    "Integer | Sequence[Integer] | None": "SymInt[]?",
-    "DTypeLike | None": "ScalarType?",
-}
 
 
 def _row_shape(arguments: Arguments) -> Arguments:
@@ -56,22 +45,20 @@ class Registered:
 
     def __init__(self, library: torch.library.Library, name: str, function: tg.Function) -> None:
         self.name, self.function = name, function
-        annotations = function.__annotations__
         # The named tuple, unless the result is a lone tensor.
-        self.result_type: Any = getattr(tg.nn, annotations["return"], None)
-        lone = "dx" if name.endswith("_backward") else "y"
-        self.fields: tuple[str, ...] = self.result_type._fields if self.result_type else (lone,)
+        self.result_type: Any = getattr(tg.nn, function.__annotations__["return"], None)
+        self.fields, self.default_mask = tuple(function._fields), list(function._fields.values())
 
         self.quantizers: tuple[str, ...] = ()
         parameters: list[Parameter] = []
         for each in inspect.signature(function).parameters.values():
-            if each.name == "quant":
-                is_required = each.default is each.empty
-                self.quantizers = ("quant1", "quant2") if is_required else ("quant",)
+            kind = function._types.get(each.name)
+            if kind in ("Quantizers", "Static?"):
+                self.quantizers = ("quant1", "quant2") if kind == "Quantizers" else ("quant",)
                 for prefix in self.quantizers:
                     parameters += _quantizers.parameters_for(prefix, prefix == "quant1")
-            elif each.name not in (MASK.name, "out"):
-                parameters.append(parameter_for(name, each, _TYPES[annotations[each.name]]))
+            elif kind is not None:
+                parameters.append(parameter_for(name, each, kind))
         parameters.append(MASK)
         self.destinations = destinations_for(self.fields)
         self.default = Operator(library, name, parameters, self.fields, self._trace)
@@ -88,7 +75,9 @@ class Registered:
         offered = {field: arguments.pop(each.name, None) for field, each in places}
         out = {field: place for field, place in offered.items() if place is not None}
         returned = self.function(**arguments, out=out)
-        results = zip(self.fields, returned if self.result_type else [returned], strict=True)
+        results = itertools.zip_longest(
+            self.fields, returned if isinstance(returned, tuple) else [returned]
+        )
         # An operator that writes may not also return what it wrote to.
         return [None if field in out else result for field, result in results]
 
@@ -100,12 +89,15 @@ def _register_all(library: torch.library.Library) -> dict[str, Registered]:
         if name.endswith("_backward"):
             _autograd.refuse_backward(each.default)
             continue
-        _autocast.cast_by(each.default, _promote)
+        is_product = name in ("attention", "linear_cross_entropy")
+        _autocast.cast_by(
+            each.default, _autocast.POLICIES["lower_precision"] if is_product else _promote
+        )
         if each.quantizers:
             _autograd.detach_results(each.default)
         else:
             backward = table[name + "_backward"].default
-            options = _DERIVATIVES.get(name, {})
+            options = _DERIVATIVES.get(name, {}) | {"default_mask": each.default_mask}
             _autograd.differentiate_by(_autograd.Derivative(each.default, backward, **options))
     return table
 

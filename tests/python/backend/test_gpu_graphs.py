@@ -8,7 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from gpu_calls import on_gpu
-from tegula.torch.backend.decoding import lower_decoding
+from tegula.torch.backend.attention import lower_attention
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.partition import _Partitioner, partition
 from test_cuda_matmul_runtime import launches
@@ -27,7 +27,7 @@ def partitioned(monkeypatch):
         with FakeTensorMode():
             fakes = [torch.empty(x.shape, dtype=x.dtype, device="cuda") for x in tensors]
             module = make_fx(function)(*fakes)
-        lower_decoding(module.graph)
+        lower_attention(module.graph)
         return partition(module, Options())
 
     return run

@@ -15,16 +15,15 @@ from tegula.errors import BY_KIND
 from tegula.torch import _report
 from tegula.torch.backend.aliases import with_identities
 from tegula.torch.backend.captures import Captures, objection_to_capture
-from tegula.torch.backend.decoding import lower_decoding
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.eager import eager_on_overlap, eager_until_accepted, fall_back
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.overlap import overlap_test, set_apart
 from tegula.torch.backend.partition import partition
+from tegula.torch.backend.passes import prepare
 from tegula.torch.backend.plan import compile_together, compile_when_called
 from tegula.torch.backend.saving import split_joint
 from tegula.torch.backend.tracing import Tracing
-from tegula.torch.backend.whole_ops import restore_ops
 from tegula.torch.backend.writes import NotFunctionalError
 
 
@@ -79,8 +78,7 @@ def _compile(
     role: str, options: Options, graph: fx.GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
     start = time.perf_counter()
-    restore_ops(graph.graph)
-    lower_decoding(graph.graph)
+    prepare(graph, role, options)
     module, plans, library_calls, fallbacks = partition(graph, options)
     options.allow(fallbacks)
     compiled = compile_when_called(plans) if options.tune else compile_together(plans)

@@ -7,7 +7,6 @@ What a forward saves is lent instead, and that capture waits until it is all giv
 
 import contextlib
 import gc
-import operator
 import threading
 import warnings
 from collections.abc import Callable, Hashable, Sequence
@@ -21,9 +20,9 @@ import tegula as tg
 from tegula import _core
 from tegula.torch._dim_order import dim_order_of, is_dense
 from tegula.torch.backend.draws import KEY
-from tegula.torch.backend.placement import value_of, writes
 from tegula.torch.backend.sizes import tensors_in
 from tegula.torch.backend.streams import stream_of
+from tegula.torch.backend.views import is_view, value_of, written_by
 from tegula.torch.lowering.operators import lowering_for
 
 aten = torch.ops.aten
@@ -80,11 +79,8 @@ def _tensors_of(graph: fx.Graph) -> list[torch.Tensor]:
 
 def _bases_of(node: Any) -> list[Any]:
     """It, and each node that the one before is a view of."""
-    op = getattr(node, "target", None)
-    if op is operator.getitem:
-        op = node.args[0].target
-    is_view = getattr(op, "is_view", False) or (op is not None and writes(node))
-    return [node, *_bases_of(node.args[0])] if is_view else [node]
+    is_alias = isinstance(node, fx.Node) and (is_view(node) or node.target is aten.copy_.default)
+    return [node, *_bases_of(node.args[0])] if is_alias else [node]
 
 
 def objection_to_capture(graph: fx.Graph, fallbacks: Sequence[object]) -> str:
@@ -213,7 +209,7 @@ class Captures:
         self._others = sorted(set(places.values()).difference(self._tensors))
         self._varying = [place for place in self._tensors if free_symbols(value_of(inputs[place]))]
         self._may_move = set(self._tensors).difference(
-            places.get(_bases_of(node.args[0])[-1]) for node in graph.nodes if writes(node)
+            places.get(_bases_of(each)[-1]) for node in graph.nodes for each in written_by(node)
         )
         # It can reach what lies beside its operand.
         if any("as_strided" in str(node.target) for node in graph.nodes):

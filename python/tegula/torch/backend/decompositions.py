@@ -8,6 +8,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.utils._pytree import tree_map_only
 
+from tegula.torch.backend.foreach import foreach_decompositions
 from tegula.torch.backend.sizes import tensors_in
 from tegula.torch.lowering.decompositions import decompositions
 from tegula.torch.lowering.operands import aten
@@ -57,7 +58,7 @@ def _unaliased(decomposition: Callable[..., Any], /, *args: Any, **kwargs: Any) 
 @functools.cache
 def mended_decompositions() -> dict[Op, Callable[..., Any]]:
     """Listing PyTorch's takes longer than tracing a small graph."""
-    table = decompositions()
+    table = decompositions() | foreach_decompositions()
     norms: dict[Any, Any] = get_decompositions([getattr(aten, name) for name in _NORMS])
     for op, norm in norms.items():
         if not any(each.is_out for each in op._schema.arguments):

@@ -16,8 +16,11 @@ _GPU_ATTENTION = [
     for kind in ("flash", "efficient", "cudnn")
     for direction in ("", "_backward")
 ]
-LIBRARY_OPS = {*_PRODUCTS, aten.convolution, aten.convolution_backward, *_GPU_ATTENTION}
-
+_CPU_ATTENTION = (aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward)
+_CONVOLUTIONS = (aten.convolution, aten.convolution_backward)
+_OPAQUE_PRODUCTS = (aten._weight_int4pack_mm, aten._dyn_quant_matmul_4bit)
+_LIBRARY_OPS = {*_PRODUCTS, *_CONVOLUTIONS, *_CPU_ATTENTION, *_GPU_ATTENTION, *_OPAQUE_PRODUCTS, aten._grouped_mm}
+_COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
 
 # Up to here a product is a stream of weights, whatever unit multiplies them.
 _MOST_STREAMED_ROWS = 4
@@ -55,9 +58,21 @@ def _suits_a_stencil(x: Any, weight: Any, _: Any, stride: Sequence[int], *option
     )
 
 
+def is_library_op(op: torch._ops.OpOverload) -> bool:
+    return op.overloadpacket in _LIBRARY_OPS or op.namespace in _COLLECTIVES
+
+
 def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequence[Any]) -> str:
-    """Of one of `LIBRARY_OPS`; empty unless it wins. Tensors have only a dtype and a shape."""
+    """Of a library op; empty unless it wins. Tensors have only a dtype and a shape."""
     kind, on_cpu = op.overloadpacket, device.type == "cpu"
+    if op.namespace in _COLLECTIVES:
+        return "torch.distributed runs the collectives"
+    if kind in _OPAQUE_PRODUCTS:
+        return "its weights are packed for the library's own kernel"
+    if kind is aten._grouped_mm:
+        return "" if on_cpu else "PyTorch's grouped product is tuned for each GPU"
+    if kind in _CPU_ATTENTION:
+        return ""
     if kind in _GPU_ATTENTION:
         return "PyTorch's attention is tuned for each GPU"
     if kind in _PRODUCTS:

@@ -6,7 +6,13 @@ from typing import NamedTuple
 import tegula as tg
 
 _NAMES = ("strict", "libraries", "tune")
-_MODES = ("default", "reduce-overhead")
+_MODES: dict[str, dict[str, bool]] = {
+    "default": {},
+    "lite": {"prefers_libraries": True},
+    "reduce-overhead": {"captures": True},
+    "max-autotune": {"tune": True, "captures": True},
+    "max-autotune-no-cudagraphs": {"tune": True},
+}
 
 
 class Options(NamedTuple):
@@ -17,7 +23,9 @@ class Options(NamedTuple):
     tune: bool = False
     """As in `tg.jit`."""
     captures: bool = False
-    """No option of its own: `mode="reduce-overhead"`."""
+    """Each graph becomes a CUDA graph. Only a mode asks for this, and for the next."""
+    prefers_libraries: bool = False
+    """Every product, convolution and attention is PyTorch's own."""
 
     @staticmethod
     def parse(given: Mapping[str, object] | None, mode: str | None) -> "Options":
@@ -25,7 +33,7 @@ class Options(NamedTuple):
             raise tg.InvalidValueError(
                 f"[torch.compile] Tegula has no mode {mode!r}; it has {', '.join(_MODES)}"
             )
-        flags = {"captures": mode == "reduce-overhead"}
+        flags = dict(_MODES[mode or "default"])
         for name, value in (given or {}).items():
             if name not in _NAMES:
                 raise tg.InvalidValueError(

@@ -13,10 +13,12 @@ from tegula.torch._dim_order import dim_order_of, is_dense
 from tegula.torch._report import Call
 from tegula.torch.backend.draws import KEY, draw_key, replay
 from tegula.torch.backend.options import Options
-from tegula.torch.backend.placement import Place, Placer, Where, device_of, value_of, writes
+from tegula.torch.backend.placement import Place, Placer, Where, device_of
 from tegula.torch.backend.plan import Plan
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
 from tegula.torch.backend.streams import on_stream, stream_of
+from tegula.torch.backend.subgraphs import is_subgraph
+from tegula.torch.backend.views import value_of, writes
 
 
 class Partitioned(NamedTuple):
@@ -155,7 +157,7 @@ class _Partitioner:
         plan = self._owners[node]
         if plan is self._open:
             self._close()
-        if writes(node):
+        if node.target is torch.ops.aten.copy_.default:
             return self._get_outside(node.all_input_nodes[0])
         if isinstance(value_of(node), tuple | list):
             return [self._get_outside(user) for user in node.users]
@@ -204,7 +206,7 @@ class _Partitioner:
 
     def _include(self, plan: Plan, user: fx.Node) -> None:
         for node in user.all_input_nodes:
-            if node in plan.nodes:
+            if node in plan.nodes or is_subgraph(node):
                 continue
             if self._is_view_for(node, user):
                 self._include(plan, node)
@@ -251,4 +253,4 @@ def _has_effects(node: fx.Node) -> bool:
 
 
 def _is_number(node: fx.Node) -> bool:
-    return not isinstance(value_of(node), torch.Tensor | tuple | list)
+    return not isinstance(value_of(node), torch.Tensor | tuple | list) and not is_subgraph(node)

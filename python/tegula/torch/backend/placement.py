@@ -15,9 +15,12 @@ from tegula import _core
 from tegula.torch._dtypes import storage_dtype
 from tegula.torch._fake import SymbolicSizes
 from tegula.torch.backend.draws import draw_key
-from tegula.torch.backend.libraries import LIBRARY_OPS, library_reason
+from tegula.torch.backend.in_place import MUST_ALIAS
+from tegula.torch.backend.libraries import is_library_op, library_reason
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.sizes import SYMBOLIC, Sizes, tensors_in
+from tegula.torch.backend.subgraphs import is_subgraph
+from tegula.torch.backend.views import value_of, view_within
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
 from tegula.torch.lowering.table import Lowering, Randomness, UnsupportedError
@@ -25,6 +28,7 @@ from tegula.torch.lowering.table import Lowering, Randomness, UnsupportedError
 aten = torch.ops.aten
 
 _SIZE_QUERIES = (aten.sym_size, aten.sym_numel, aten.sym_stride, aten.sym_storage_offset)
+_ON_HOST = (aten._local_scalar_dense.default, draw_key, view_within)
 
 
 class Where(enum.Enum):
@@ -43,14 +47,6 @@ class Where(enum.Enum):
 class Place(NamedTuple):
     where: Where
     reason: str = ""
-
-
-def value_of(node: fx.Node) -> Any:
-    return node.meta.get("val")
-
-
-def writes(node: fx.Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
 def device_of(node: fx.Node) -> torch.device:
@@ -72,13 +68,18 @@ class Placer:
 
     def _decide(self, node: fx.Node) -> Place:
         op = node.target
-        if node.op != "call_function" or op in (aten._local_scalar_dense.default, draw_key):
+        if node.op != "call_function" or op in _ON_HOST:
             return Place(Where.HOST)
         if op is operator.getitem:
             whole = self.places[node.all_input_nodes[0]].where
             return Place(whole if whole in (Where.PLAN, Where.VIEW) else Where.HOST)
         operands = tensors_in([value_of(each) for each in node.all_input_nodes])
         results = tensors_in(value_of(node))
+        if isinstance(op, torch._ops.HigherOrderOperator) and lowering_for(op):
+            objection = _objection_to_tensors([*operands, *results]) or self._objection_to_whole(
+                node
+            )
+            return Place(Where.FALLBACK, objection) if objection else Place(Where.PLAN)
         if not isinstance(op, torch._ops.OpOverload):
             if operands or results:
                 return Place(Where.FALLBACK, "it is not a plain operator")
@@ -93,20 +94,26 @@ class Placer:
         moved = [t for t in operands if t.device != device and (t.dim() > 0 or not t.is_cpu)]
         if moved and op in (aten._to_copy.default, aten.copy.default, aten.copy_.default):
             return Place(Where.HOST)
-        if self._options.libraries and (reason := self._library_reason(node, op)):
+        may_choose = self._options.libraries or lowering_for(op) is None
+        if may_choose and (reason := self._library_reason(node, op)):
             return Place(Where.LIBRARY, reason)
         objection = (
             ("its operands are on several devices" if moved else "")
             or _objection_to_tensors([*operands, *results])
             or self._objection_to_call(node, op)
         )
-        if op.is_view:
+        if op is aten.diagonal.default and MUST_ALIAS in node.meta:
+            # Its lowering gives a value.
+            return Place(Where.HOST)
+        if op.is_view or MUST_ALIAS in node.meta:
             return Place(Where.HOST if objection else Where.VIEW)
         return Place(Where.FALLBACK, objection) if objection else Place(Where.PLAN)
 
     def _library_reason(self, node: fx.Node, op: torch._ops.OpOverload) -> str:
-        if op.overloadpacket not in LIBRARY_OPS:
+        if not is_library_op(op):
             return ""
+        if self._options.prefers_libraries:
+            return 'the mode is "lite"'
         return library_reason(op, device_of(node), self._described(node.args))
 
     def _describe(self, value: Any) -> Any:
@@ -117,12 +124,26 @@ class Placer:
     def _described(self, arguments: Any) -> Any:
         return map_aggregate(fx.map_arg(arguments, value_of), self._describe)
 
-    def _objection_to_call(self, node: fx.Node, op: torch._ops.OpOverload) -> str:
+    def _objection_to_whole(self, node: fx.Node) -> str:
+        """Of a higher-order op. Its graphs run in the plan, and so call no library."""
+        tensors = tensors_in([value_of(each) for each in (node, *node.all_input_nodes)])
+        if any(tensor.device != tensors[0].device for tensor in tensors):
+            return "its operands are on several devices"
+        for subgraph in map(value_of, filter(is_subgraph, node.all_input_nodes)):
+            graph = subgraph.module.graph
+            inner = Placer(Sizes(graph), self._options._replace(libraries=False))
+            for each in graph.nodes:
+                inner.place(each)
+                where, reason = inner.places[each]
+                is_call = each.op == "call_function" and tensors_in(value_of(each))
+                if is_call and where not in (Where.PLAN, Where.VIEW):
+                    return f"it holds {each.target}: {reason or 'that runs on the host'}"
+        return self._objection_to_call(node, node.target)
+
+    def _objection_to_call(self, node: fx.Node, op: Any) -> str:
         lowering = lowering_for(op)
         if lowering is None:
             return "it has no lowering"
-        if writes(node) and (op is not aten.copy_.default or not _is_input(node.args[0])):
-            return "it writes to its operands"
         if node.kwargs.get("pin_memory"):
             return "its result is pinned"
         operands = tensors_in([value_of(each) for each in node.all_input_nodes])
@@ -142,10 +163,6 @@ class _Described:
 
     def __repr__(self) -> str:
         return f"{self.dtype}{self.shape}"
-
-
-def _is_input(argument: Any) -> bool:
-    return isinstance(argument, fx.Node) and argument.op == "placeholder"
 
 
 def _objection_to_tensors(tensors: Sequence[torch.Tensor]) -> str:

@@ -14,8 +14,10 @@ from torch.utils._pytree import tree_map_only
 import tegula as tg
 from tegula import _core
 from tegula.torch.backend.draws import KEY
-from tegula.torch.backend.placement import value_of, writes
+from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
+from tegula.torch.backend.subgraphs import is_subgraph
+from tegula.torch.backend.views import is_view, value_of, writes
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.products import TF32_OPS
 from tegula.torch.lowering.table import Randomness
@@ -102,6 +104,8 @@ class Plan:
         def value(node: fx.Node) -> Any:
             if node in values:
                 return values[node]
+            if is_subgraph(node):
+                return value_of(node)
             return evaluate(expression(value_of(node)), symbols.__getitem__)
 
         randomness = Randomness(key)
@@ -134,10 +138,12 @@ class Plan:
             return operator.getitem(*args)
         if self._allows_tf32 and node.target in TF32_OPS:
             kwargs = {**kwargs, "allow_tf32": True}
+        if MUST_ALIAS in node.meta and lowering.function is tg.reshape:
+            kwargs = {**kwargs, "alias": True}
         if KEY in kwargs:
             randomness = Randomness(kwargs[KEY])
         result = lowering.apply(args, kwargs, randomness)
-        if self.writes and not writes(node) and not node.target.is_view:  # type: ignore[union-attr]
+        if self.writes and not writes(node) and not is_view(node):
             # A lowering may give a view of its operand, which would show the later write.
             return tree_map_only(tg.Tensor, tg.clone, result)
         return result

@@ -4,7 +4,6 @@ PyTorch's partitioner recomputes what it can from the inputs. That is right only
 the same values when the backward runs, and if the ops give the same results again.
 """
 
-import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition, must_recompute
 
 from tegula.torch.backend import draws
-from tegula.torch.backend.placement import value_of, writes
+from tegula.torch.backend.views import base_of, readers_of, value_of, writes
 from tegula.torch.lowering.operators import lowering_for
 
 aten = torch.ops.aten
@@ -60,31 +59,9 @@ def _names_of_draws(module: fx.GraphModule) -> set[str]:
     return {node.name for node in module.graph.nodes if draws.is_draw(node)}
 
 
-def _is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.all_input_nodes[0])
-    is_op = isinstance(node.target, torch._ops.OpOverload)
-    return is_op and (node.target.is_view or node.target is aten._unsafe_view.default)  # type: ignore[union-attr]
-
-
-def _base_of(node: fx.Node) -> fx.Node:
-    while _is_view(node):
-        node = node.all_input_nodes[0]
-    return node
-
-
-def _readers(node: fx.Node) -> list[fx.Node]:
-    """Those that use its memory, through any views."""
-    return [
-        reader
-        for user in node.users
-        for reader in ([user, *_readers(user)] if _is_view(user) else [user])
-    ]
-
-
 def _may_change(placeholder: fx.Node, buffers: Collection[int]) -> bool:
     """Whether an input may be written before the backward, where eager would not mind."""
-    value, readers = value_of(placeholder), _readers(placeholder)
+    value, readers = value_of(placeholder), readers_of(placeholder)
     if not isinstance(value, torch.Tensor):
         return False
     if any(writes(node) and node.args[0] is placeholder for node in readers):
@@ -110,7 +87,7 @@ def _save_copies(
     received = {node.name: node for node in backward.find_nodes(op="placeholder")}
     first_write = next(filter(writes, forward.nodes), output)
     for place, node in enumerate(results[first_saved:], first_saved):
-        if isinstance(node, fx.Node) and _base_of(node).name in changing:
+        if isinstance(node, fx.Node) and base_of(node).name in changing:
             with forward.inserting_before(max(first_write, node.next)):
                 results[place] = forward.call_function(aten.clone.default, (node,))
             with value_of(node).fake_mode:

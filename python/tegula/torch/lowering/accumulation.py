@@ -22,6 +22,15 @@ def _adds_in_order(x: Tensor) -> bool:
     return _core.is_tracing_for_cpu() and x.dtype in (tg.float32, tg.float64)
 
 
+def flat_places(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
+    """The numbers of the slices of `x` that the indices of its first dims name."""
+    places: Tensor = tg.full((), 0)
+    for index, size in zip(indices, x.shape, strict=False):
+        # Looking an index up checks it, and counts a negative one from the end.
+        places = places * size + tg.index(positions(size), [index])
+    return places
+
+
 def added_at(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
     """A copy of `x` with `values` added at `x[tuple(indices)]`, in row-major order."""
     if x.dtype == tg.bool:
@@ -29,10 +38,7 @@ def added_at(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
     if not is_float(x) or _adds_in_order(x):
         return tg.index_put(x, indices, values, accumulate=True)
     indexed, sliced = x.shape[: len(indices)], x.shape[len(indices) :]
-    rows = tg.full((), 0)
-    for index, size in zip(indices, indexed, strict=True):
-        # Looking an index up checks it, and counts a negative one from the end.
-        rows = rows * size + tg.index(positions(size), [index])
+    rows = flat_places(x, indices)
     width = element_count(sliced)
     terms = tg.reshape(tg.expand(values, (*rows.shape, *sliced)), (rows.numel(), width))
     result = tg.clone(tg.reshape(x, (element_count(indexed), width)))

@@ -1,7 +1,7 @@
 """The norms that have no decomposition, or one that will not do."""
 
 import tegula as tg
-from tegula import Tensor
+from tegula import Tensor, _core
 from tegula.torch.lowering.operands import Number, Size, aten, convert, widened
 from tegula.torch.lowering.table import lowers
 
@@ -19,15 +19,8 @@ def group_norm(
 ) -> tuple[Tensor, ...]:
     """The decomposition needs `as_strided`."""
     rows = tg.reshape(widened(x), (batch, groups, channels // groups, area))
-
-    def average(terms: Tensor) -> Tensor:
-        """Each channel first: on channels-last data, those sums run side by side."""
-        return tg.sum(tg.sum(terms, 3, keepdim=True), 2, keepdim=True) / (rows.shape[2] * area)
-
-    mean = average(rows)
-    deviation = rows - mean
-    scale = tg.rsqrt(average(deviation * deviation) + eps)
-    y = deviation * scale
+    # Each channel first: on channels-last data, those sums run side by side.
+    y, mean, scale = _core.normalize(rows, [[3], [2]], eps)
     if weight is not None:
         y = y * tg.reshape(weight, (groups, channels // groups, 1))
     if bias is not None:

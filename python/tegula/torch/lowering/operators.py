@@ -1,13 +1,20 @@
-"""Tegula's own operators, and those of `custom_op`, need no entry in the table."""
+"""Lowerings that are not in the table: of Tegula's own operators and those of `custom_op`, and of
+ops that exist only once another package is imported."""
 
 from tegula.torch._operator import OPERATORS
+from tegula.torch.lowering import grouped_products
 from tegula.torch.lowering.elementwise import fma
 from tegula.torch.lowering.table import LOWERINGS, Lowering
 
+_BY_NAME = {
+    "prims::fma": Lowering(fma),
+    "transformers::grouped_mm_fallback": Lowering(grouped_products.by_rows),
+    "transformers::grouped_mm_fallback_backward": Lowering(grouped_products.rows_backward),
+}
+
 
 def lowering_for(op: object) -> Lowering | None:
-    """The table's entry, or for one of our operators its jit function, which is then inlined."""
-    # It exists only once Inductor is imported, which takes long.
-    if getattr(op, "_name", "") == "prims::fma":
-        return Lowering(fma)
-    return Lowering(OPERATORS[op].function) if op in OPERATORS else LOWERINGS.get(op)  # type: ignore[call-overload]
+    """For one of our operators it is its jit function, which is then inlined."""
+    if op in OPERATORS:
+        return Lowering(OPERATORS[op].function)  # type: ignore[index]
+    return LOWERINGS.get(op) or _BY_NAME.get(getattr(op, "_name", ""))  # type: ignore[call-overload]

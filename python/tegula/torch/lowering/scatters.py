@@ -38,6 +38,11 @@ _ATOMIC = (
     aten.scatter_add.default,
     aten.scatter_reduce.two,
     aten.index_reduce.default,
+    aten.scatter_.reduce,
+    aten.scatter_.value_reduce,
+    aten.scatter_add_.default,
+    aten.scatter_reduce_.two,
+    aten.index_reduce_.default,
 )
 UNREPEATABLE = "deterministic algorithms are on, and its atomics would come in any order"
 
@@ -73,7 +78,7 @@ def index_put(
         return _put_where(x, *given[0], values, accumulate)
     if accumulate:
         selection = Selection(x, indices)
-        terms = _as_selected(values, selection)
+        terms = as_selected(values, selection)
         sums = added_at(tg.permute(x, selection.order), selection.indices, terms)
         return unpermuted(sums, selection.order)
     result = tg.clone(x)
@@ -81,7 +86,7 @@ def index_put(
     return result
 
 
-def _as_selected(values: Tensor, selection: Selection) -> Tensor:
+def as_selected(values: Tensor, selection: Selection) -> Tensor:
     missing = len(selection.result_order) - values.ndim
     values = values[(None,) * missing] if missing >= 0 else values[(0,) * -missing]
     return unpermuted(values, selection.result_order)
@@ -90,7 +95,7 @@ def _as_selected(values: Tensor, selection: Selection) -> Tensor:
 def put_at(x: Tensor, indices: Indices, values: Tensor) -> None:
     """`x[indices] = values`, in place."""
     selection = Selection(x, indices)
-    values = _as_selected(convert(values, x.dtype), selection)
+    values = as_selected(convert(values, x.dtype), selection)
     tg.index_put_(tg.permute(x, selection.order), selection.indices, values)
 
 

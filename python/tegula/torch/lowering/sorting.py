@@ -1,4 +1,4 @@
-"""Scans, sorts and searches."""
+"""Scans, sorts, searches and histograms."""
 
 import math
 from functools import partial
@@ -7,6 +7,8 @@ from typing import Any
 import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.operands import (
+    HALVES,
+    Number,
     Operand,
     Size,
     at_least_1d,
@@ -18,7 +20,7 @@ from tegula.torch.lowering.operands import (
     resized,
     wrapped,
 )
-from tegula.torch.lowering.table import lowers
+from tegula.torch.lowering.table import UnsupportedError, lowers
 
 lowers(aten.cumsum.default)(tg.cumsum)
 lowers(aten.cumprod.default)(tg.cumprod)
@@ -93,3 +95,23 @@ def searchsorted(
 @lowers(aten.bucketize.Tensor, aten.bucketize.Scalar)
 def bucketize(values: Operand, boundaries: Tensor, **options: Any) -> Tensor:
     return searchsorted(boundaries, values, **options)
+
+
+@lowers(aten.histc.default)
+def histc(x: Tensor, bins: int = 100, low: Number = 0, high: Number = 0) -> Tensor:
+    """Without a range it is the data's, and is widened by 1 each way if that has no width."""
+    if x.dtype in HALVES:
+        raise UnsupportedError("PyTorch finds the bins of halves in half precision")
+    values = tg.flatten(x if is_float(x) else convert(x, tg.int64))
+    first, last = wrapped(low, values.dtype), wrapped(high, values.dtype)
+    if low == high and x.numel() > 0:
+        first, last = tg.amin(values), tg.amax(values)
+    has_no_width = convert(first == last, values.dtype)
+    first, last = first - has_no_width, last + has_no_width
+    tg.check(tg.isfinite(first) & tg.isfinite(last), "the range of a histogram must be finite")
+    tg.check(first < last, "max must be larger than min")
+    scaled = (values - first) * bins
+    places = convert(scaled / (last - first) if is_float(x) else scaled // (last - first), tg.int64)
+    # What lies outside goes to a spare bin.
+    places = tg.where((values >= first) & (values <= last), tg.minimum(places, bins - 1), bins)
+    return convert(tg.bincount(places, bins + 1)[:bins], x.dtype)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tegula as tg
-from tegula import Tensor
+from tegula import Tensor, _core
 from tegula.torch.device._dispatch.composites import composite
 from tegula.torch.lowering.accumulation import added_at
 from tegula.torch.lowering.operands import (
@@ -29,17 +29,6 @@ def _total(x: Tensor, dims: Sequence[int]) -> Tensor:
     return tg.sum(x, tuple(dims)) if dims else x
 
 
-def _moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
-    dims = tuple(dims)
-    return tg.mean(x, dims, keepdim=True), tg.var(x, dims, keepdim=True, correction=0)
-
-
-def _through_statistics(grad: Tensor, normal: Tensor, dims: Sequence[int]) -> Tensor:
-    """The gradient of `normal`, less what a change of the mean and the variance takes back."""
-    mean, slope = (tg.mean(each, tuple(dims), keepdim=True) for each in (grad, grad * normal))
-    return grad - mean - normal * slope
-
-
 def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
@@ -55,11 +44,8 @@ def layer_norm(
 ) -> Results:
     for size, wanted in zip(x.shape[-len(shape) :], shape, strict=True):
         tg.check(size == wanted, "the input does not end with the normalized shape")
-    x = widened(x)
-    mean, variance = _moments(x, range(-len(shape), 0))
-    scale = tg.rsqrt(variance + eps)
-    y = _affine((x - mean) * scale, weight, bias)
-    return y, mean if all(shape) else tg.zeros_like(mean), scale
+    normal, mean, scale = _core.normalize(widened(x), [list(range(x.ndim))[-len(shape) :]], eps)
+    return _affine(normal, weight, bias), mean, scale
 
 
 @composite(aten.native_layer_norm_backward.default)
@@ -78,7 +64,9 @@ def layer_norm_backward(
         tg.reshape(each, (*x.shape[:outer], *(1 for _ in shape))) for each in (mean, scale)
     )
     grad, normal = widened(grad), (widened(x) - mean) * scale
-    dx = _through_statistics(_affine(grad, weight, None), normal, range(outer, x.ndim)) * scale
+    dx = _core.normalized_gradient(
+        _affine(grad, weight, None), normal, scale, list(range(outer, x.ndim))
+    )
     results = dx, _total(grad * normal, range(outer)), _total(grad, range(outer))
     return tuple(each if on else None for each, on in zip(results, wanted, strict=True))
 
@@ -104,7 +92,8 @@ def batch_norm(
     x = widened(x)
     weight, bias, mean, variance = _by_channel(x, weight, bias, running_mean, running_variance)
     if training:
-        mean, variance = _moments(x, (0, *range(2, x.ndim)))
+        dims = (0, *range(2, x.ndim))
+        mean, variance = tg.mean(x, dims, keepdim=True), tg.var(x, dims, keepdim=True, correction=0)
         count = tg.full((), element_count((x.shape[0], *x.shape[2:])), dtype=x.dtype)
         updates = (running_mean, mean), (running_variance, variance * count / (count - 1))
         for running, latest in updates:
@@ -138,8 +127,9 @@ def batch_norm_backward(
         weight, mean, variance = _by_channel(x, weight, running_mean, running_variance)
         scale = tg.rsqrt(variance + eps)
     grad, normal = widened(grad), (widened(x) - mean) * scale
-    inner = _through_statistics(grad, normal, dims) if training else grad
-    results = inner * _affine(scale, weight, None), _total(grad * normal, dims), _total(grad, dims)
+    scale = _affine(scale, weight, None)
+    dx = _core.normalized_gradient(grad, normal, scale, dims) if training else grad * scale
+    results = dx, _total(grad * normal, dims), _total(grad, dims)
     return tuple(each if on else None for each, on in zip(results, wanted, strict=True))
 
 

@@ -1,4 +1,4 @@
-#include "insight/escaping.h"
+#include "support/escaping.h"
 
 #include <cstdint>
 

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "python.h"
-
-namespace tegula::python {
-
-void bind_extras(nb::module_& module);
-
-}  // namespace tegula::python
