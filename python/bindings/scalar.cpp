@@ -113,6 +113,9 @@ void bind_scalar(nb::module_& module) {
              return nb::module_::import_("numpy").attr("array")(value_of(self), *arguments);
            });
   type.attr("__array_priority__") = 1000;
+  module.def(
+      "read_integer", [](const Tensor& x) { return to_python(Scalar(x)); },
+      "The value of a traced 0-d tensor, as a size.");
 
   // So that `isinstance(eps, float)` takes the branch that it would take without tracing.
   type.def("__getattribute__", [](nb::pointer_and_handle<Scalar> self, const nb::str& name) {

@@ -103,13 +103,17 @@ class DecoderPrinter {
     return counter.is_constant() ? "int64_t" : "int64_t " + c_.print(counter);
   }
 
-  /// The columns are taken a few at a time, and each fetches the one that will take its place.
+  /// The columns are taken four at a time, and each fetches one that will take its place. Short
+  /// columns must look further ahead to cover the memory's latency.
   void prefetch_codes(const Expr& start, int64_t length) {
-    constexpr int64_t kColumnsAhead = 4;
+    constexpr int64_t kColumnsAtOnce = 4, kDepthAhead = 2048;
+    const int64_t depth = passes::capacity_of(depth_).constant().value_or(kDepthAhead);
+    const int64_t ahead_by =
+        kColumnsAtOnce * simd::ceil_div(kDepthAhead, std::max<int64_t>(depth, 1));
     const Node& codes = *decoding_.codes;
     const Expr offset = c_.offset_of(codes);
     const auto at = [&](const Expr& k) {
-      return substitute_axes(offset, std::vector<Expr>{k, column_ + kColumnsAhead});
+      return substitute_axes(offset, std::vector<Expr>{k, column_ + ahead_by});
     };
     const int64_t elements = (at(length) - at(0)).constant().value_or(1);
     for (int64_t ahead = 0; ahead < std::min(elements, length);

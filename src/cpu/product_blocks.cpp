@@ -39,6 +39,15 @@ Expr either(const Expr& condition, int64_t if_true, int64_t if_false, int64_t mu
   return positive(choose(condition, if_true / multiple, if_false / multiple)) * multiple;
 }
 
+/// The width of a stream's tile. Each core gets as many tiles as the next, and as few as can be,
+/// since memory is read fastest in long runs.
+Expr streamed_half_panels(const passes::KernelFacts& kernel, int64_t cores, int64_t quarters) {
+  const Expr halves = max(ceil_div(kernel.product[1], kPanel / 2), 1);
+  const Expr sharers = positive(ceil_div(cores, max(kernel.product[3], 1)));
+  const int64_t widest = (kernel.b_is_transposed ? 16 : 64) * quarters / 4;
+  return ceil_div(halves, positive(ceil_div(halves, sharers * widest) * sharers));
+}
+
 /// The last two scale the usual height and width, in quarters.
 Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& machine,
               int64_t row_quarters, int64_t column_quarters) {
@@ -64,18 +73,17 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& m
   // leaves room in the cache for more columns.
   const bool is_shallow = itemsize(kernel.operand) == 1 && !uses_amx &&
                           kernel.product[2].constant().value_or(INT64_MAX) <= 1024;
-  Expr most_panels = choose(few, 8, machine.own_cache_bytes < (2 << 20) && !is_shallow ? 2 : 4);
-  Expr shares = choose(is_shallow ? 1 : max(few, widens), std::max(wanted / 2, cores), wanted);
-  if (!kernel.b_is_transposed) {
-    most_panels = choose(streams, 32, most_panels);
-    shares = choose(streams, cores, shares);
-  }
+  const Expr most_panels =
+      choose(few, 8, machine.own_cache_bytes < (2 << 20) && !is_shallow ? 2 : 4);
+  const Expr shares =
+      choose(is_shallow ? 1 : max(few, widens), std::max(wanted / 2, cores), wanted);
   const Expr height = limits.multiple * ceil_div(rows, limits.multiple * row_blocks);
   const Expr most = min(floor_div(panels * row_blocks, shares), most_panels);
   // Three panels do not halve.
   const Expr width = max(most, 3 * min(at_least(most, 2), equals(across, 3)));
-  return {positive(choose(streams, kMostStreamedRows, height)),
-          kPanel * positive(floor_div(width * column_quarters, 4))};
+  const Expr halves = choose(streams, streamed_half_panels(kernel, cores, column_quarters),
+                             2 * positive(floor_div(width * column_quarters, 4)));
+  return {positive(choose(streams, kMostStreamedRows, height)), kPanel / 2 * positive(halves)};
 }
 
 class BlockCutter {

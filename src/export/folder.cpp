@@ -13,6 +13,7 @@
 #include "cpu/backend.h"
 #include "cuda/backend.h"
 #include "export/manifest.h"
+#include "export/shared_expressions.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/sha256.h"
@@ -228,6 +229,7 @@ void write_export(const LoadedPlan& plan, std::span<const ConstantSource> consta
                                 traced.results,
                                 variant.executable().script(),
                                 variant.machine_code()};
+    define_shared_expressions(contents.signature, contents.script);
     const std::vector<Weight> weights = add_constants(contents, constants);
     std::error_code error;
     std::filesystem::create_directories(folder, error);

@@ -51,7 +51,7 @@ Formula last_by_digits(const Formula& targets, const Expr& size) {
   const Expr rows = ir::element_count(std::span(shape).first(shape.size() - 1));
   const Expr table = trace().resolve(
       ir::max(shape.back() * (1 << kDigitBits), ir::max(ir::floor_div(kFreeSlots, rows), 1)));
-  if (ir::proves_nonnegative(table - size)) return last_by_table(targets, size);
+  if (ir::proves_nonnegative(table - trace().resolve(size))) return last_by_table(targets, size);
 
   const Expr largest_quotient = ir::floor_div(size - 1, table);
   Expr rounds = 1;

@@ -151,6 +151,11 @@ class Forwarder {
       map.conditions.clear();
       return builder_.reindex(value, map);
     }
+    if (value->op == Op::Index) {
+      // Such as the half of a byte that holds a 4-bit code.
+      const Expr position = substitute_axes(value->map.index[0], map.index);
+      return is_indexed(position) ? nullptr : builder_.index(map.domain, position);
+    }
     if (value->op == Op::Elementwise) {
       computing_ += info(value->primitive).cost - 1;
       std::vector<Value> operands;

@@ -16,10 +16,20 @@ _GPU_ATTENTION = [
     for kind in ("flash", "efficient", "cudnn")
     for direction in ("", "_backward")
 ]
-_CPU_ATTENTION = (aten._scaled_dot_product_flash_attention_for_cpu, aten._scaled_dot_product_flash_attention_for_cpu_backward)
+_CPU_ATTENTION = (
+    aten._scaled_dot_product_flash_attention_for_cpu,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward,
+)
 _CONVOLUTIONS = (aten.convolution, aten.convolution_backward)
 _OPAQUE_PRODUCTS = (aten._weight_int4pack_mm, aten._dyn_quant_matmul_4bit)
-_LIBRARY_OPS = {*_PRODUCTS, *_CONVOLUTIONS, *_CPU_ATTENTION, *_GPU_ATTENTION, *_OPAQUE_PRODUCTS, aten._grouped_mm}
+_LIBRARY_OPS = {
+    *_PRODUCTS,
+    *_CONVOLUTIONS,
+    *_CPU_ATTENTION,
+    *_GPU_ATTENTION,
+    *_OPAQUE_PRODUCTS,
+    aten._grouped_mm,
+}
 _COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
 
 # Up to here a product is a stream of weights, whatever unit multiplies them.

@@ -1,6 +1,5 @@
 """A run of nodes as one jit function."""
 
-import operator
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +15,7 @@ from tegula import _core
 from tegula.torch.backend.draws import KEY
 from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
-from tegula.torch.backend.subgraphs import is_subgraph
+from tegula.torch.backend.subgraphs import apply_lowering, is_subgraph
 from tegula.torch.backend.views import is_view, value_of, writes
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.products import TF32_OPS
@@ -100,6 +99,13 @@ class Plan:
         values = dict(zip(inputs, arguments, strict=False))
         symbols = dict(zip(self.symbols(), arguments[len(inputs) :], strict=True))
         self._tie_sizes(values, symbols)
+        self.lower_nodes(key, values, symbols)
+        return tuple(tg.with_dim_order(values[node], order) for node, order in self.outputs)
+
+    def lower_nodes(
+        self, key: tg.Tensor, values: dict[fx.Node, Any], symbols: dict[sympy.Symbol, Any]
+    ) -> None:
+        """Adds each node's value to those of the inputs."""
 
         def value(node: fx.Node) -> Any:
             if node in values:
@@ -111,9 +117,8 @@ class Plan:
         randomness = Randomness(key)
         for node in self.nodes:
             args, kwargs = fx.map_arg((node.args, node.kwargs), value)
-            with _core.blaming(*_origin_of(node)):
+            with _core.blaming(*origin_of(node)):
                 values[node] = self._lower(node, args, kwargs, randomness)
-        return tuple(tg.with_dim_order(values[node], order) for node, order in self.outputs)
 
     def _tie_sizes(self, values: dict[fx.Node, Any], symbols: dict[sympy.Symbol, Any]) -> None:
         """Adds the symbols that are sizes of `tensors` to `symbols`."""
@@ -135,7 +140,7 @@ class Plan:
     def _lower(self, node: fx.Node, args: Any, kwargs: Any, randomness: Randomness) -> Any:
         lowering = lowering_for(node.target)
         if lowering is None:
-            return operator.getitem(*args)
+            return apply_lowering(node, args, kwargs)
         if self._allows_tf32 and node.target in TF32_OPS:
             kwargs = {**kwargs, "allow_tf32": True}
         if MUST_ALIAS in node.meta and lowering.function is tg.reshape:
@@ -149,7 +154,7 @@ class Plan:
         return result
 
 
-def _origin_of(node: fx.Node) -> tuple[str, str, int]:
+def origin_of(node: fx.Node) -> tuple[str, str, int]:
     """The op, and the line of the model that called it."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     file, line = frames[-1] if frames else ("", 0)

@@ -9,9 +9,9 @@ import sympy
 import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
-from torch.utils._sympy.functions import FloorDiv
 
 from tegula.torch._fake import UNKNOWN_SIZE
+from tegula.torch.lowering.operands import larger, smaller
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -20,18 +20,45 @@ def expression(size: int | torch.SymInt) -> sympy.Expr:
     return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
-def evaluate(size: sympy.Expr, value_of: Callable[[sympy.Symbol], Any]) -> Any:
-    """`size`, which `Sizes.can_evaluate`, in the arithmetic of whatever `value_of` gives."""
-    if size.is_Integer:
-        return int(size)
+# By the name of a SymPy class, what it does to its parts, two at a time.
+_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "Min": smaller,
+    "Max": larger,
+    "Equality": operator.eq,
+    "Unequality": operator.ne,
+    "LessThan": operator.le,
+    "StrictLessThan": operator.lt,
+    "GreaterThan": operator.ge,
+    "StrictGreaterThan": operator.gt,
+    "And": operator.and_,
+    "Or": operator.or_,
+}
+
+
+def is_arithmetic(size: sympy.Basic) -> bool:
+    """Whether `evaluate` knows all its operations."""
+    if size.is_Integer or size.is_Symbol or size in (sympy.true, sympy.false):
+        return True
+    is_power = size.is_Pow and size.exp.is_Integer and size.exp > 0
+    return (is_power or type(size).__name__ in _OPERATIONS) and all(map(is_arithmetic, size.args))
+
+
+def evaluate(size: sympy.Basic, value_of: Callable[[sympy.Symbol], Any]) -> Any:
+    """In the arithmetic of whatever `value_of` gives."""
     if size.is_Symbol:
         return value_of(size)
+    if not size.args:
+        return int(size) if size.is_Integer else bool(size)
     parts = [evaluate(part, value_of) for part in size.args]
-    if isinstance(size, FloorDiv):
-        return parts[0] // parts[1]
     if size.is_Pow:
         return functools.reduce(operator.mul, parts[:1] * parts[1])
-    return functools.reduce(operator.add if size.is_Add else operator.mul, parts)
+    return functools.reduce(_OPERATIONS[type(size).__name__], parts)
 
 
 class Sizes:
@@ -50,11 +77,10 @@ class Sizes:
                 self.sources.setdefault(expression(size), (node, dim))
 
     def can_evaluate(self, size: sympy.Expr) -> bool:
-        if size.is_Integer or size.is_Symbol:
-            return bool(size.is_Integer) or size in self.sources
-        is_power = size.is_Pow and size.exp.is_Integer and size.exp > 0
-        is_known = size.is_Add or size.is_Mul or is_power or isinstance(size, FloorDiv)
-        return is_known and all(map(self.can_evaluate, size.args))
+        return is_arithmetic(size) and size.free_symbols <= self.sources.keys()
+
+    def example_of(self, symbol: sympy.Symbol) -> object:
+        return self._examples.get(symbol, UNKNOWN_SIZE)
 
     def example(self, value: Any) -> Any:
         """A symbolic number as it is in the call being compiled. Anything else stays."""
@@ -63,9 +89,7 @@ class Sizes:
         number = value.node.hint
         if number is None:
             symbolic = value.node.expr
-            number = symbolic.subs(
-                {s: self._examples.get(s, UNKNOWN_SIZE) for s in symbolic.free_symbols}
-            )
+            number = symbolic.subs({s: self.example_of(s) for s in symbolic.free_symbols})
         return value.node.pytype(number)
 
     def examples(self, sizes: Any) -> list[int]:

@@ -8,9 +8,10 @@ import torch
 from torch import fx
 
 import tegula as tg
-from tegula.torch.backend.sizes import Sizes, evaluate, expression
+from tegula import _core
+from tegula.torch.backend.sizes import Sizes, evaluate, expression, tensors_in
 from tegula.torch.backend.views import value_of
-from tegula.torch.lowering.operands import convert, dtype_of
+from tegula.torch.lowering.operands import convert, dtype_of, larger, smaller
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.table import UnsupportedError, lowers
 
@@ -19,14 +20,40 @@ aten = torch.ops.aten
 Apply = Callable[[fx.Node, Any, Any], Any]
 
 
+# Beside Python's operators, what a graph does with sizes.
+_ON_SCALARS: dict[object, Callable[..., Any]] = {
+    aten.sym_size.int: lambda x, dim: x.shape[dim],
+    aten.sym_numel.default: lambda x: x.numel(),
+    aten._assert_scalar.default: tg.check,
+    aten._local_scalar_dense.default: lambda x: _core.read_integer(tg.reshape(x, ())),
+    torch.sym_float: lambda x: x * 1.0,
+    torch.sym_max: larger,
+    torch.sym_min: smaller,
+    torch.sym_not: lambda x: x == 0,
+    torch.sym_sum: sum,
+    torch._sym_sqrt: lambda x: x**0.5,  # type: ignore[attr-defined]
+}
+
+
+def runs_on_scalars(node: fx.Node) -> bool:
+    """Whether it is arithmetic on sizes, or a check of them, that `apply_lowering` can do."""
+    if tensors_in(value_of(node)):
+        return False
+    if node.target is aten._local_scalar_dense.default:
+        return isinstance(value_of(node), int | torch.SymInt)
+    return node.target in _ON_SCALARS or _is_operator(node)
+
+
+def _is_operator(node: fx.Node) -> bool:
+    return getattr(node.target, "__module__", None) == operator.add.__module__
+
+
 def apply_lowering(node: fx.Node, args: Any, kwargs: Any) -> Any:
-    if node.target is aten.sym_size.int:
-        return args[0].shape[args[1]]
     lowering = lowering_for(node.target)
     if lowering is None:
-        if getattr(node.target, "__module__", None) != operator.add.__module__:
+        if not _is_operator(node) and not runs_on_scalars(node):
             raise UnsupportedError(f"it holds {node.target}, which has no lowering")
-        return node.target(*args)  # type: ignore[operator]
+        return _ON_SCALARS.get(node.target, node.target)(*args)  # type: ignore[operator]
     if lowering.is_random:
         raise UnsupportedError(f"it holds {node.target}, which is random")
     return lowering.apply(args, kwargs, None)

@@ -130,7 +130,9 @@ class _Method:
 
 def _function_of(node: fx.Node) -> Callable[..., Any] | None:
     """What the node calls, if that only computes tensors."""
-    if not tensors_in([each.meta.get("example_value") for each in node.all_input_nodes]):
+    if not tensors_in(
+        [each.meta.get("example_value", each.meta.get("val")) for each in node.all_input_nodes]
+    ):
         return None
     if node.op == "call_method":
         return _Method(str(node.target)) if hasattr(torch.Tensor, str(node.target)) else None
