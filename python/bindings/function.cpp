@@ -281,7 +281,7 @@ class Call {
   nb::object with_host(const Variant& variant, const Run& run) {
     const ir::Traced& traced = variant.traced();
     note_writes(traced.signature, leaves_);
-    PythonHost host(leaves_);
+    PythonHost host(leaves_, function_.shares_torch_memory_);
     host.run(traced.results, [&] { run(host); });
     return Attachment::of(attachment_).layout.build([&](int position) {
       return host.result(traced.results[position], symbols_.data());
@@ -416,6 +416,7 @@ void bind_function(nb::module_& module) {
           "Compares each pass and the compiled code with the calculator, and raises `VerifyError` "
           "naming the pass, "
           "the op and the line that differ. The arguments are left unchanged.")
+      .def("_take_workspace_from_torch", &Function::take_workspace_from_torch)
       .def("_seconds",
            [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
              Call call(self.h, arguments.ptr(), keywords.ptr());

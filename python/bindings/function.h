@@ -34,6 +34,7 @@ class Function {
 
   void traverse(Visitor& visit) const;
   void clear();
+  void take_workspace_from_torch() { shares_torch_memory_ = true; }
 
  private:
   friend class Call;
@@ -50,6 +51,7 @@ class Function {
   GivesViews gives_views_ = nullptr;
   Traces traces_;
   Retracing retracing_;
+  bool shares_torch_memory_ = false;
 };
 
 }  // namespace tegula::python

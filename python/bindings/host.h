@@ -12,7 +12,9 @@ void note_writes(const ir::Signature& signature, const Leaves& leaves);
 /// Allocates the outputs as the caller's kind of array, and gives up Python's lock for kernels.
 class PythonHost final : public Host {
  public:
-  explicit PythonHost(Leaves& leaves) : Host(leaves.choose_stream()), leaves_(leaves) {}
+  /// With `shares_torch_memory`, the workspace comes from PyTorch on the CPU too.
+  explicit PythonHost(Leaves& leaves, bool shares_torch_memory = false)
+      : Host(leaves.choose_stream()), leaves_(leaves), shares_torch_memory_(shares_torch_memory) {}
   PythonHost(const PythonHost&) = delete;
   PythonHost& operator=(const PythonHost&) = delete;
   ~PythonHost() override;
@@ -51,7 +53,8 @@ class PythonHost final : public Host {
 
   /// PyTorch's allocator holds most of a GPU, and has pools of its own for captured graphs.
   bool uses_torch_workspace() const {
-    return stream().device.is_cuda() && leaves_.framework() == Framework::Torch;
+    return (stream().device.is_cuda() || shares_torch_memory_) &&
+           leaves_.framework() == Framework::Torch;
   }
 
   nb::object new_array(DType dtype, const Extents& extents, void*& data) const;
@@ -59,6 +62,7 @@ class PythonHost final : public Host {
   nb::handle model_for(DType dtype, const Extents& extents) const;
 
   Leaves& leaves_;
+  bool shares_torch_memory_;
   SmallBuffer<PyObject*, 8> outputs_;
   std::vector<std::pair<void*, nb::object>> torch_workspace_;
   PyThreadState* unlocked_ = nullptr;

@@ -98,7 +98,7 @@ class Forwarder {
     computing_ = 0;
     leaves_.clear();
     builder_.set_origin(gather.origin);
-    Value picked = pick(source, gather.map, gather);
+    Value picked = ends_a_product(source) ? nullptr : pick(source, gather.map, gather);
     if (picked == nullptr) return nullptr;
     double reaching_leaves = 0;
     double storing = computing_ + model_.target().temporaries.broadcast;
@@ -122,13 +122,21 @@ class Forwarder {
     return picked;
   }
 
-  /// Whether `value` is computed point by point from the results of a reduction.
-  bool has_reduction(Value value) {
-    if (value->op != Op::Elementwise && value->op != Op::Reindex) return value->op == Op::Reduce;
-    if (const auto known = has_reduction_.find(value); known != has_reduction_.end())
+  /// Whether `value` is computed point by point from the results of such a node.
+  bool follows(Value value, Op source) {
+    if (value->op != Op::Elementwise && value->op != Op::Reindex) return value->op == source;
+    if (const auto known = follows_.find({value, source}); known != follows_.end())
       return known->second;
-    return has_reduction_[value] = std::ranges::any_of(
-               value->operands, [&](Value operand) { return has_reduction(operand); });
+    return follows_[{value, source}] = std::ranges::any_of(
+               value->operands, [&](Value operand) { return follows(operand, source); });
+  }
+
+  /// Whether it is what a product's kernel leaves in memory in any case, as logits are.
+  bool ends_a_product(Value value) {
+    const bool widens =
+        value->is(Primitive::Cast) && itemsize(value->dtype) > itemsize(value->operands[0]->dtype);
+    return value->op != Op::Reindex && !widens && follows(value, Op::Matmul) &&
+           !follows(value, Op::Reduce);
   }
 
   /// `value` by way of a temporary, from which it can be gathered.
@@ -151,6 +159,7 @@ class Forwarder {
       map.conditions.clear();
       return builder_.reindex(value, map);
     }
+    if (ends_a_product(value)) return pick(stored(value), map, gather);
     if (value->op == Op::Index) {
       // Such as the half of a byte that holds a 4-bit code.
       const Expr position = substitute_axes(value->map.index[0], map.index);
@@ -168,7 +177,7 @@ class Forwarder {
     if (!tests_only_indices(value->map)) return nullptr;
     if (value->op == Op::Reindex) {
       const Value source = value->operands[0];
-      const bool is_statistic = value->map.broadcasts() && has_reduction(source);
+      const bool is_statistic = value->map.broadcasts() && follows(source, Op::Reduce);
       const IndexMap within = compose(map, value->map);
       const bool is_picked = std::ranges::any_of(within.index, is_indexed);
       return pick(is_statistic && is_picked ? stored(source) : source, within, gather);
@@ -204,7 +213,7 @@ class Forwarder {
   int computing_ = 0;
   std::map<Value, Value> leaves_;
   std::map<Value, Value> stored_;
-  std::map<Value, bool> has_reduction_;
+  std::map<std::pair<Value, Op>, bool> follows_;
 };
 
 }  // namespace

@@ -49,7 +49,11 @@ class Fuser {
   void add_block(const Block& body, bool is_outermost) {
     const int first_own = is_outermost ? 0 : static_cast<int>(builder_.program().buffers.size());
     const Block steps = builder_.build_block([&] {
-      materialize(builder_, body, {Buffer::Kind::Temporary, model_.target().temporaries}, model_);
+      materialize(builder_, body,
+                  {.kind = Buffer::Kind::Temporary,
+                   .prices = model_.target().temporaries,
+                   .is_whole_program = is_outermost},
+                  model_);
     });
     const std::vector<Statement> statements = statements_of(steps);
     std::map<int, int> readers;

@@ -129,6 +129,8 @@ struct Facts {
   Form natural;
 
   bool stored = false;
+  /// The buffer to store it in, if the program has one.
+  int home = -1;
 };
 
 class Materializer {
@@ -140,16 +142,48 @@ class Materializer {
     for (const Value value : always_stored) facts_[value].stored = true;
     for (auto it = block.rbegin(); it != block.rend(); ++it) note_uses(**it);
     for (const Node* node : block) decide(*node);
-    rewrite_block(builder_, block, [&](const Node& original, Node node) {
+    if (storage_.is_whole_program) find_homes(block);
+    rewrite_block(builder_, block, [&](const Node& original, Node node) -> Value {
+      if (const auto moved = moved_.find(node.buffer); moved != moved_.end()) {
+        if (node.op == Op::Store) return nullptr;
+        node.buffer = moved->second;
+      }
       if (node.op == Op::Store || node.op == Op::Atomic)
         return add_store(original, std::move(node));
       const Value value = builder_.add(std::move(node));
       const Facts& facts = facts_[&original];
-      return facts.stored ? spill(value, facts.natural) : value;
+      return facts.stored ? spill(value, facts.natural, facts.home) : value;
     });
   }
 
  private:
+  /// A value that passes to or from a product goes through memory. If the program stores it whole
+  /// anyway, as a forward does what it saves, that buffer serves in place of a new one.
+  void find_homes(const Block& block) {
+    const std::vector<Buffer>& buffers = builder_.program().buffers;
+    std::map<int, int> changes;
+    for_each_node(block, [&](const Node& node) {
+      if (node.op != Op::Load) ++changes[node.buffer];
+    });
+    for (const Buffer::Kind kind : {Buffer::Kind::Output, Buffer::Kind::Temporary}) {
+      for (const Node* store : block) {
+        if (store->op != Op::Store || changes[store->buffer] != 1) continue;
+        const Buffer& buffer = buffers[store->buffer];
+        const Node& value = *store->operands[0];
+        Facts& facts = facts_[&value];
+        const bool crosses =
+            value.op == Op::Matmul || facts.replaces_product || facts.feeds_product;
+        if (buffer.kind != kind || !facts.stored || !crosses ||
+            !canonical_order(buffer.order).empty() || !store->map.is_identity_of(buffer.shape) ||
+            *facts.natural.shape != buffer.shape || !facts.natural.order.empty() ||
+            (facts.home >= 0 && kind == Buffer::Kind::Output))
+          continue;
+        if (facts.home < 0) facts.home = store->buffer;
+        moved_[store->buffer] = facts.home;
+      }
+    }
+  }
+
   int alias_class(int buffer) { return builder_.program().buffers[buffer].alias_class; }
 
   void note_uses(const Node& user) {
@@ -317,11 +351,13 @@ class Materializer {
     return builder_.reindex(value, form.map_into(value->shape));
   }
 
-  Value spill(Value value, const Form& form) {
+  Value spill(Value value, const Form& form, int home = -1) {
     const Shape& shape = *form.shape;
     const bool is_local = storage_.kind == Buffer::Kind::Local;
-    const int buffer = builder_.program().add_buffer(storage_.kind, value->dtype,
-                                                     is_local ? capacity_of(shape) : shape);
+    const int buffer = home >= 0
+                           ? home
+                           : builder_.program().add_buffer(storage_.kind, value->dtype,
+                                                           is_local ? capacity_of(shape) : shape);
     builder_.store(buffer, IndexMap::identity(shape), in_form(value, form));
     return builder_.reindex(builder_.load(buffer, IndexMap::identity(shape)),
                             form.map_from(value->shape));
@@ -374,6 +410,8 @@ class Materializer {
   std::unordered_map<int, int> last_write_;
   /// The buffers in which steps that were planned earlier leave their products.
   std::set<int> products_;
+  /// By buffer, the home of the value that was stored to it.
+  std::map<int, int> moved_;
 };
 
 }  // namespace

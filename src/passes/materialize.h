@@ -21,6 +21,8 @@ struct Storage {
   StoragePrices prices;
   /// See MatmulRules.
   bool sums_anywhere = false;
+  /// No other block uses its buffers.
+  bool is_whole_program = false;
 };
 
 /// Adds the rewritten `block` to `builder`.

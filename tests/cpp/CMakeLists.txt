@@ -38,6 +38,10 @@ add_test(NAME cuda_api COMMAND ${CMAKE_COMMAND} -E env TEGULA_CUDA_DRIVER=${shim
   TEGULA_NVRTC=${shim}/libnvrtc_wrapper.so TEGULA_REAL_NVRTC=${TEGULA_REAL_NVRTC}
   $<TARGET_FILE:cuda_api_test>)
 
+# The Python tests of exported models run it.
+add_executable(generate ${PROJECT_SOURCE_DIR}/examples/cpp/generate.cpp)
+target_link_libraries(generate PRIVATE tegula)
+
 # Not built; this tells clang-tidy how these are compiled.
 add_executable(example_in_tree EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/add_rms_quant.cpp)
 target_link_libraries(example_in_tree PRIVATE tegula)

@@ -149,6 +149,10 @@ def plan_operator(name, **given):
             value = items and (c_int64 * len(items))(*items)
         elif kind in scalars or kind == "size_t":
             value = scalars.get(kind, c_size_t)(value or 0)
+        elif kind in ("const int64_t*", "const double*"):
+            value = value and ctypes.pointer(scalars[kind[len("const ") : -1]](value))
+        elif parameter == "reduction":
+            value = c_int32(CONSTANTS.get(f"REDUCTION_{value}".upper(), 0))
         elif "DataType" in kind:
             value = value and ctypes.pointer(data_type(str(value).rpartition(".")[2]))
         elif "Quantizer" not in kind:

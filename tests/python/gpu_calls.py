@@ -44,3 +44,14 @@ def on_gpu(method, *arguments):
         if host.flags.writeable:
             host[...] = to_host(device)
     return map_leaves(fetch, results)
+
+
+def tensors_on_gpu(function):
+    """The function on the GPU, for PyTorch's tensors of dtypes that NumPy has. It gives a tuple."""
+    import torch
+
+    def run(*arguments):
+        arrays = (x.numpy() if isinstance(x, torch.Tensor) else x for x in arguments)
+        return tuple(map(torch.as_tensor, on_gpu(function, *arrays)))
+
+    return run

@@ -51,6 +51,13 @@ def arguments_for(name):
     shapes |= dict.fromkeys("gamma beta bias".split(), parameter) | {"mask": (2, 4, 6)}
     others = {"eps": 0.125, "alpha": 0.75, "scale": 1.5, "groups": 2, "dim": 1, "ord": 3.0}
     others |= {"shape_values": (6,), "dim_values": (0, 2), "dtype": tg.float32}
+    if "attention" in name:
+        shapes = dict.fromkeys("q y dy".split(), (2, 4, 3, 6)) | dict.fromkeys("kv", (2, 2, 5, 6))
+        shapes |= {"mask": (3, 5), "lse": (2, 4, 3)}
+        others |= {"window": 2, "softcap": 9.0}
+    if "entropy" in name:
+        shapes |= {"weight": (5, 6), "bias": (5,), "lse": (2, 4), "dloss": (2, 4)}
+        others |= {"ignore_index": 3, "reduction": "none"}
     given = {}
     for kind, each in OPERATORS[name]:
         if kind in ("TegulaInput", "TegulaOptional"):
@@ -59,6 +66,8 @@ def arguments_for(name):
             given[each] = True
         elif each in others and kind != "TegulaResult":
             given[each.removesuffix("_values")] = others[each]
+    if "entropy" in name:
+        given["target"] = RNG.integers(5, size=(2, 4))
     if name == "vector_norm_backward":
         given["dy"] = random(1, 4, 1)
     return given
@@ -96,7 +105,7 @@ def test_each_operator_gives_the_bits_of_tg_nn(name):
     got = {field: np.zeros_like(expected[field]) for field in wanted}
     plan_operator(name, **given, **in_c, **got).run()
     # Where a kernel calls exp or pow, only another kernel has its bits.
-    if "softmax" in name or "vector" in name:
+    if any(word in name for word in ("softmax", "vector", "attention", "entropy")):
         out = {field: expected[field] for field in wanted}
         operator(**given, out=out if len(fields) > 1 else results)
     for field in wanted:

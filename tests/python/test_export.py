@@ -362,15 +362,15 @@ def test_a_later_version_is_refused(folder):
         ("(launch 0", "(library 0 (steps)", tg.FileError, "expected a number from 0 to -1"),
         (
             "(constants",
-            "(constants (constant 0 (shape 3 4) (stored))",
+            "(constants (constant 0 (shape 3 4) (stored)) (constant 0 (shape 3 4) (stored))",
             tg.FileError,
-            "state of its",
+            "must be the last",
         ),
         (
             "(weight_files",
             '(weight_files (file "w.safetensors" 8 (crc32c 7))',
             tg.FileError,
-            "has weig",
+            "cannot read w.safetensors",
         ),
         (
             "(weight_files",

@@ -1,5 +1,6 @@
 import copy
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -53,3 +54,15 @@ def norm_error(norm, run):
     assert y.dtype == torch.bfloat16
     (actual,) = torch.autograd.grad(y, norm.weight, upstream.to(y.device))
     return (actual.cpu() - expected).norm() / expected.norm()
+
+
+def downloaded(kind, name):
+    try:
+        return kind.from_pretrained(name).eval()
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
+def check_close(actual, expected):
+    """Sums in another order move a result by some roundings of the largest."""
+    torch.testing.assert_close(actual, expected, rtol=0, atol=2e-5 * expected.abs().max().item())

@@ -12,19 +12,7 @@ import tegula.torch
 from torch_glue.processes import run_on_two_processes
 
 from . import small_models
-from .checks import compiled, plan_counts
-
-
-def downloaded(kind, name):
-    try:
-        return kind.from_pretrained(name).eval()
-    except OSError as error:
-        pytest.skip(f"{name} cannot be downloaded: {error}")
-
-
-def check_close(actual, expected):
-    """Sums in another order move a result by some roundings of the largest."""
-    torch.testing.assert_close(actual, expected, rtol=0, atol=2e-5 * expected.abs().max().item())
+from .checks import check_close, compiled, downloaded, plan_counts
 
 
 def check_generation(model, prompt):

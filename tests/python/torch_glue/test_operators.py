@@ -24,7 +24,13 @@ def samples(device, grad=True):
     scores, bias, mask = random(2, 3, 2, 5, 7), random(2, 5, 7), random(3, 5, 7)
     static = {"quant1_mode": "multiply", "quant1_scale": d, "quant1_zero_point": d}
     dual = {"quant1_mode": "dynamic", "quant2_mode": "dynamic", "quant2_scale": d}
+    q, k, lse = random(2, 4, 3, 5), random(2, 2, 7, 5), random(2, 4, 3)
+    table, target = random(6, 37), torch.randint(6, (3, 5), device=device)
     return {
+        "attention": ((q, k, k), {"window": 2}),
+        "attention_backward": ((q, q, k, k, q, lse), {"softcap": 2.0}),
+        "linear_cross_entropy": ((x, table, target, c), {}),
+        "linear_cross_entropy_backward": ((random(), x, table, target, random(3, 5)), {}),
         "rms_norm": ((x, d), {"outputs": [True, False]}),
         "add_rms_norm": ((x, z, d, d), {"outputs": [True] * 4}),
         "layer_norm": ((x, d, d), {"shape": [37]}),

@@ -18,7 +18,6 @@ import tegula as tg
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.tracing import Tracing
 from tegula.torch.backend.views import value_of
-from tegula.torch.backend.writes import NotFunctionalError
 
 
 class Captured(NamedTuple):
@@ -95,15 +94,8 @@ def _functional(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphModu
         "keep_inference_input_mutations": True,
     }
     context = TracingContext(detect_fake_mode(examples))
-    try:
-        with (
-            tracing(context),
-            config.patch(enable_autograd_cache=False),
-            Tracing().watching(module),
-        ):
-            aot_module_simplified(module, examples, keep, **options)  # type: ignore[arg-type]
-    except NotFunctionalError as error:
-        raise tg.CompileError(f"[export] the model cannot be exported: {error.reason}") from None
+    with tracing(context), config.patch(enable_autograd_cache=False), Tracing().watching(module):
+        aot_module_simplified(module, examples, keep, **options)  # type: ignore[arg-type]
     return found[0]
 
 

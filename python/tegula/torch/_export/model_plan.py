@@ -20,7 +20,8 @@ from tegula.torch.backend.placement import Placer, Where
 from tegula.torch.backend.plan import Plan, origin_of
 from tegula.torch.backend.sizes import Sizes, evaluate, expression, is_arithmetic
 from tegula.torch.backend.subgraphs import runs_on_scalars
-from tegula.torch.backend.views import base_of, value_of, written_by
+from tegula.torch.backend.views import base_of, is_view, value_of, written_by
+from tegula.torch.lowering.operators import lowering_for
 
 aten = torch.ops.aten
 
@@ -40,6 +41,17 @@ def _dense(tensor: torch.Tensor) -> torch.Tensor:
 
 def _is_all_zero_bits(tensor: torch.Tensor) -> bool:
     return not tensor.contiguous().view(-1).view(torch.uint8).any()
+
+
+def _guard(condition: Any) -> None:
+    """The plan refuses a call for which this does not hold."""
+    tg.check(condition, "the example does not have the sizes that PyTorch traced")
+
+
+def _with_shape(tensor: Any, shape: Any) -> Any:
+    for traced, size in zip(tensor.shape, shape, strict=True):
+        _guard(traced == size)
+    return tensor
 
 
 class ModelPlan:
@@ -76,7 +88,9 @@ class ModelPlan:
             if node.op != "call_function" or node.target in _SKIPPED:
                 continue
             where, reason = placer.places[node]
-            if where in (Where.PLAN, Where.VIEW) or runs_on_scalars(node):
+            # A view whose size comes from data may fail its trial, on a made-up size.
+            is_plain_view = is_view(node) and lowering_for(node.target)
+            if where in (Where.PLAN, Where.VIEW) or is_plain_view or runs_on_scalars(node):
                 plan.add(node)
             # What takes the results of such an op apart is not to blame.
             elif where is not Where.HOST or hasattr(node.target, "namespace"):
@@ -128,9 +142,9 @@ class ModelPlan:
         for node, parts in self._parts.items():
             stored = next(given)
             if parts is not None:
-                self._fix_shape(stored, parts.codes.shape)
-                stored = parts.decode(stored, self._fix_shape(next(given), parts.scales.shape))
-            values[node] = self._fix_shape(stored, value_of(node).shape)
+                _with_shape(stored, parts.codes.shape)
+                stored = parts.decode(stored, _with_shape(next(given), parts.scales.shape))
+            values[node] = _with_shape(stored, value_of(node).shape)
         for condition in self._captured.conditions:
             self._require(condition, symbols)
         state: Any = next(given, None)
@@ -142,45 +156,32 @@ class ModelPlan:
         # A result is never the plan's own memory.
         return tuple(tg.clone(x) if isinstance(x, tg.Tensor) else x for x in results)
 
-    @staticmethod
-    def _fix_shape(tensor: Any, shape: Any) -> Any:
-        for traced, size in zip(tensor.shape, shape, strict=True):
-            tg.check(traced == size, "a constant's size is not the one that was exported")
-        return tensor
-
     def _symbols_of(self, values: dict[fx.Node, Any]) -> dict[sympy.Symbol, Any]:
-        """Reads them off the arguments, and checks each size."""
-        sizes: list[tuple[sympy.Expr, Any, str]] = []
-        for node, name in self._captured.arguments.items():
+        """Reads them off the arguments, and ties each size to them."""
+        sizes: list[tuple[sympy.Expr, Any]] = []
+        for node in self._captured.arguments:
             if isinstance(value_of(node), torch.SymInt):
-                sizes.append((expression(value_of(node)), values[node], name))
-                continue
-            dims = enumerate(zip(value_of(node).shape, values[node].shape, strict=True))
-            sizes += [(expression(n), traced, f"size {dim} of {name}") for dim, (n, traced) in dims]
+                sizes.append((expression(value_of(node)), values[node]))
+            else:
+                sizes += zip(map(expression, value_of(node).shape), values[node].shape, strict=True)
         symbols: dict[sympy.Symbol, Any] = {}
-        self._meanings: dict[sympy.Symbol, sympy.Symbol] = {}
         # A size may also be a multiple of a symbol, plus a number.
-        for size, traced, what in sorted(sizes, key=lambda each: not each[0].is_Symbol):
+        for size, traced in sorted(sizes, key=lambda each: not each[0].is_Symbol):
             for symbol in size.free_symbols - symbols.keys():
-                offset, step = int(size.subs(symbol, 0)), int(size.coeff(symbol))
-                symbols[symbol] = (traced - offset) // step
-                self._meanings[symbol] = (sympy.Symbol(f"({what})") - offset) / step
-        for size, traced, what in sizes:
-            expected = evaluate(size, symbols.__getitem__)
-            tg.check(traced == expected, f"{what} must be {size.subs(self._meanings)}")
+                symbols[symbol] = (traced - int(size.subs(symbol, 0))) // int(size.coeff(symbol))
+        for size, traced in sizes:
+            _guard(traced == evaluate(size, symbols.__getitem__))
         return symbols
 
     def _require(self, condition: sympy.Basic, symbols: dict[sympy.Symbol, Any]) -> None:
+        # Any other is about strides, which a plan reads for itself, or is checked in the graph.
         if not condition.free_symbols <= symbols.keys():
-            # It is about strides, which a plan reads for itself, or is checked in the graph.
             return
-        if not is_arithmetic(condition):
-            fixed = (
-                sympy.Eq(each, self._sizes.example_of(each)) for each in condition.free_symbols
-            )
-            condition = sympy.And(*fixed)
-        message = f"the model was exported for {condition.xreplace(self._meanings)}"
-        tg.check(evaluate(condition, symbols.__getitem__), message)
+        if is_arithmetic(condition):
+            _guard(evaluate(condition, symbols.__getitem__))
+            return
+        for symbol in condition.free_symbols:
+            _guard(symbols[symbol] == self._sizes.example_of(symbol))
 
     def export(self, folder: str | bytes) -> None:
         device = self._plan.device

@@ -28,7 +28,7 @@ def _to_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 @tg.jit(dynamic=True)
 def _to_int4(weight: Tensor, group: int) -> tuple[Tensor, Tensor]:
-    """A group's largest weight gets the code -8, whatever its sign, so that all 16 codes are used."""
+    """A group's largest weight gets the code -8, whatever its sign, so all 16 codes are used."""
     groups = tg.reshape(weight.to(tg.float32), (weight.shape[0], weight.shape[1] // group, group))
     high, low = tg.amax(groups, -1), tg.amin(groups, -1)
     scales = tg.cast(tg.where(high > -low, high, low) / -8, weight.dtype)
@@ -104,7 +104,7 @@ class Quantization(NamedTuple):
         return kind and Quantization(group if kind == "int4" else None)
 
     def apply(self, node: fx.Node, name: str, weight: torch.Tensor) -> Quantized | None:
-        """None if it is no weight of a linear layer. One that the groups do not divide gets int8."""
+        """None unless it is a linear layer's. One that the groups do not divide gets int8."""
         dim = _depth_dim(node) if weight.ndim == 2 and weight.dtype in _DTYPES else None
         if dim is None or weight.numel() == 0 or value_of(node).shape != weight.shape:
             return None

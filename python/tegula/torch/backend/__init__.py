@@ -17,6 +17,7 @@ from tegula.torch.backend.aliases import with_identities
 from tegula.torch.backend.captures import Captures, objection_to_capture
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.eager import eager_on_overlap, eager_until_accepted, fall_back
+from tegula.torch.backend.memory import cut_for_memory
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.overlap import overlap_test, set_apart
 from tegula.torch.backend.partition import partition
@@ -78,8 +79,13 @@ def _compile(
     role: str, options: Options, graph: fx.GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
     start = time.perf_counter()
+    is_training = role != "inference"
     prepare(graph, role, options)
-    module, plans, library_calls, fallbacks = partition(graph, options)
+    cuts = cut_for_memory(graph.graph, role == "backward") if is_training else set()
+    module, plans, library_calls, fallbacks = partition(graph, options, cuts)
+    for plan in plans if is_training else ():
+        # A workspace that Tegula kept for the next step would add to this one's peak.
+        plan.function._take_workspace_from_torch()
     options.allow(fallbacks)
     compiled = compile_when_called(plans) if options.tune else compile_together(plans)
     seconds = time.perf_counter() - start

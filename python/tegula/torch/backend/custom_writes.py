@@ -4,7 +4,7 @@ Tracing hides such a call in a wrapper, which copies all that it writes. Here th
 call become nodes of their own, so that needless copies can go, and Tegula's operators join a plan.
 """
 
-import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import fx
 from torch._higher_order_ops import auto_functionalize as wrapped
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 
+from tegula.torch.backend.layouts import hint
 from tegula.torch.backend.views import (
     add_call,
     add_evaluated,
@@ -20,6 +21,7 @@ from tegula.torch.backend.views import (
     value_of,
     view_within,
 )
+from tegula.torch.backend.writes import NotFunctionalError
 
 aten = torch.ops.aten
 
@@ -50,23 +52,30 @@ def _is_done_with(base: fx.Node, writer: fx.Node) -> bool:
     return sum(map(uses.count, aliases)) == 1 and all(each <= writer for each in readers_of(base))
 
 
-def _view_for(node: fx.Node, view: Any, bases: list[fx.Node], targets: list[fx.Node]) -> Any:
+def _view_for(node: fx.Node, view: Any, targets: list[fx.Node]) -> Any:
     if view is None or isinstance(view, list):
-        return view and [_view_for(node, each, bases, targets) for each in view]
+        return view and [_view_for(node, each, targets) for each in view]
     target = targets[view.base_index]
     if isinstance(view, wrapped.SliceViewInfo):
         return add_evaluated(node, aten.slice.Tensor, target, view.dim, view.start, view.end)
     if not isinstance(view, wrapped.AsStridedViewInfo):
         return target
-    start: Any = value_of(bases[view.base_index]).storage_offset()
-    if isinstance(start, torch.SymInt):
-        start = add_evaluated(node, aten.sym_storage_offset.default, bases[view.base_index])
-    offset = add_evaluated(node, operator.sub, view.storage_offset, start)
-    return add_evaluated(node, view_within, target, view.size, view.stride, offset)
+    return add_evaluated(node, view_within, target, view.size, view.stride, view.storage_offset)
+
+
+def _require_true_views(graph: fx.Graph, calls: Sequence[fx.Node]) -> None:
+    """PyTorch misplaces the views that it notes, unless their base starts its storage."""
+    names = [name for node in calls for name in node.kwargs]
+    if not any(name.endswith(("_storage_offset", "_slice_start")) for name in names):
+        return
+    for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        if hint(value_of(copy.args[0]).storage_offset()) != 0:
+            raise NotFunctionalError("a custom operator writes to a part of a view")
 
 
 def unwrap_custom_writes(graph: fx.Graph) -> None:
     calls = graph.find_nodes(op="call_function", target=wrapped.auto_functionalized_v2)
+    _require_true_views(graph, calls)
     for node in filter(_is_plain, calls):
         op, kwargs = node.args[0], dict(node.kwargs)
         bases: Any = kwargs.pop("_all_bases")
@@ -78,7 +87,7 @@ def unwrap_custom_writes(graph: fx.Graph) -> None:
         views = wrapped.read_view_information_from_args(
             *wrapped.get_mutable_args(op), kwargs, bases
         )
-        kwargs |= {name: _view_for(node, view, bases, targets) for name, view in views.items()}
+        kwargs |= {name: _view_for(node, view, targets) for name, view in views.items()}
         positional = [each.name for each in op._schema.arguments if not each.kwarg_only]
         call = add_call(node, op, *map(kwargs.pop, positional), **kwargs)
         results = value_of(node)[: -len(bases)]

@@ -1,11 +1,13 @@
 """The decompositions that graphs are traced with, mended where they differ from eager."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._decomp import get_decompositions
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_map_only
 
 from tegula.torch.backend.foreach import foreach_decompositions
@@ -20,6 +22,11 @@ _NORMS = """
     _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training native_batch_norm native_layer_norm
 """.split()
+_POOL_BACKWARDS = """
+    avg_pool2d_backward avg_pool3d_backward max_pool2d_with_indices_backward
+    max_pool3d_with_indices_backward
+""".split()
+_INDEX_DTYPES = (torch.int16, torch.int32)
 _HALVES = (torch.float16, torch.bfloat16)
 
 
@@ -37,6 +44,23 @@ def _group_norm(x: torch.Tensor, *args: Any) -> Any:
         return NotImplemented
     parameters = (each if each is None else each.float() for each in args[:2])
     return _with_wide_statistics(aten.native_group_norm.default, x, *parameters, *args[2:])
+
+
+def _pool_backward(op: Op, grad: torch.Tensor, x: torch.Tensor, *options: Any) -> Any:
+    """It needs only the shape of its input, so the forward need not save that; and it can save the
+    indices of the largest in fewer bits."""
+    if all(statically_known_true(stride == 0) for stride in x.stride()):
+        return NotImplemented
+    if isinstance(indices := options[-1], torch.Tensor):
+        area = math.prod(x.shape[-3 if "3d" in op.name() else -2 :])
+        fitting = [t for t in _INDEX_DTYPES if statically_known_true(area <= torch.iinfo(t).max)]
+        options = (
+            *options[:-1],
+            indices.to(fitting[0] if fitting else indices.dtype).to(indices.dtype),
+        )
+    stand_in = torch.zeros((), dtype=x.dtype, device=x.device).expand(x.shape)
+    order = torch._prims_common.suggest_memory_format(x)
+    return op(grad, stand_in, *options).contiguous(memory_format=order)
 
 
 def _gives_new_tensors(op: Op) -> bool:
@@ -64,6 +88,10 @@ def mended_decompositions() -> dict[Op, Callable[..., Any]]:
         if not any(each.is_out for each in op._schema.arguments):
             table[op] = functools.partial(_with_wide_statistics, norm)
     table[aten.native_group_norm.default] = _group_norm
+    for op in (getattr(aten, name).default for name in _POOL_BACKWARDS):
+        table[op] = functools.partial(_pool_backward, op)
+    # The partitioner recomputes neither as it is, and would save their results beside their inputs.
+    table |= get_decompositions([aten._log_softmax.default, aten.detach.default])  # type: ignore[arg-type]
     return {
         op: functools.partial(_unaliased, function) if _gives_new_tensors(op) else function
         for op, function in table.items()

@@ -2,7 +2,7 @@
 
 import collections
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import sympy
@@ -29,7 +29,10 @@ class Partitioned(NamedTuple):
     fallbacks: list[Call]
 
 
-def partition(module: fx.GraphModule, options: Options) -> Partitioned:
+def partition(
+    module: fx.GraphModule, options: Options, cuts: Collection[fx.Node] = ()
+) -> Partitioned:
+    """No plan spans one of `cuts`."""
     # Tracing has checked this one already.
     skipped = torch.ops.aten._assert_tensor_metadata.default
     nodes = [node for node in module.graph.nodes if node.target is not skipped]
@@ -38,7 +41,7 @@ def partition(module: fx.GraphModule, options: Options) -> Partitioned:
         placer.place(node)
     while True:
         try:
-            return _Partitioner(module, placer.places, options.tune).run(nodes)
+            return _Partitioner(module, placer.places, options.tune).run(nodes, cuts)
         except _HasGapsError as error:
             node = error.node
             if node.target is operator.getitem:
@@ -72,8 +75,10 @@ class _Partitioner:
         self._outside: dict[fx.Node | sympy.Symbol, Any] = {}
         self._attributes: dict[str, Any] = {}
 
-    def run(self, nodes: Sequence[fx.Node]) -> Partitioned:
+    def run(self, nodes: Sequence[fx.Node], cuts: Collection[fx.Node]) -> Partitioned:
         for node in nodes:
+            if node in cuts:
+                self._close()
             where = self._places[node].where
             if where is Where.PLAN:
                 self._add_to_plan(node)

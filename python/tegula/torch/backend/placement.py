@@ -20,7 +20,7 @@ from tegula.torch.backend.libraries import is_library_op, library_reason
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.sizes import SYMBOLIC, Sizes, tensors_in
 from tegula.torch.backend.subgraphs import is_subgraph
-from tegula.torch.backend.views import value_of, view_within
+from tegula.torch.backend.views import is_view, value_of, view_within
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
 from tegula.torch.lowering.table import Lowering, Randomness, UnsupportedError
@@ -105,7 +105,7 @@ class Placer:
         if op is aten.diagonal.default and MUST_ALIAS in node.meta:
             # Its lowering gives a value.
             return Place(Where.HOST)
-        if op.is_view or MUST_ALIAS in node.meta:
+        if is_view(node):
             return Place(Where.HOST if objection else Where.VIEW)
         return Place(Where.FALLBACK, objection) if objection else Place(Where.PLAN)
 

@@ -1,7 +1,7 @@
 """A run of nodes as one jit function."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -16,7 +16,7 @@ from tegula.torch.backend.draws import KEY
 from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
 from tegula.torch.backend.subgraphs import apply_lowering, is_subgraph
-from tegula.torch.backend.views import is_view, value_of, writes
+from tegula.torch.backend.views import base_of, is_view, value_of, writes, written_by
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.products import TF32_OPS
 from tegula.torch.lowering.table import Randomness
@@ -99,11 +99,26 @@ class Plan:
         values = dict(zip(inputs, arguments, strict=False))
         symbols = dict(zip(self.symbols(), arguments[len(inputs) :], strict=True))
         self._tie_sizes(values, symbols)
-        self.lower_nodes(key, values, symbols)
-        return tuple(tg.with_dim_order(values[node], order) for node, order in self.outputs)
+        # Each is stored as soon as it is final, so that what it is made from can be released.
+        orders, stored = dict(self.outputs), {}
+        written = {base_of(each) for node in self.nodes for each in written_by(node)}
+
+        def store(node: fx.Node) -> None:
+            if node in orders and node not in written:
+                stored[node] = tg.with_dim_order(values[node], orders[node])
+
+        self.lower_nodes(key, values, symbols, store)
+        return tuple(
+            stored[node] if node in stored else tg.with_dim_order(values[node], order)
+            for node, order in self.outputs
+        )
 
     def lower_nodes(
-        self, key: tg.Tensor, values: dict[fx.Node, Any], symbols: dict[sympy.Symbol, Any]
+        self,
+        key: tg.Tensor,
+        values: dict[fx.Node, Any],
+        symbols: dict[sympy.Symbol, Any],
+        after: Callable[[fx.Node], None] = lambda _: None,
     ) -> None:
         """Adds each node's value to those of the inputs."""
 
@@ -119,6 +134,7 @@ class Plan:
             args, kwargs = fx.map_arg((node.args, node.kwargs), value)
             with _core.blaming(*origin_of(node)):
                 values[node] = self._lower(node, args, kwargs, randomness)
+                after(node)
 
     def _tie_sizes(self, values: dict[fx.Node, Any], symbols: dict[sympy.Symbol, Any]) -> None:
         """Adds the symbols that are sizes of `tensors` to `symbols`."""

@@ -25,6 +25,9 @@ _COMPUTING_MODULES = frozenset(
     torch._ops.aten torch._tensor torch.functional torch.nn.functional""".split()
 )
 
+# PyTorch's kernels for packed weights trust their sizes, and crash on those of a rehearsal.
+_UNCHECKED = ("_weight_int", "_convert_weight_to_int", "_dyn_quant")
+
 
 class Tracing:
     def __init__(self) -> None:
@@ -137,6 +140,7 @@ def _function_of(node: fx.Node) -> Callable[..., Any] | None:
     if node.op == "call_method":
         return _Method(str(node.target)) if hasattr(torch.Tensor, str(node.target)) else None
     is_computing = getattr(node.target, "__module__", None) in _COMPUTING_MODULES
+    is_computing &= not name_of(node.target).startswith(_UNCHECKED)
     return node.target if node.op == "call_function" and is_computing else None  # type: ignore[return-value]
 
 

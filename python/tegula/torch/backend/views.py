@@ -69,7 +69,7 @@ def add_call(before: fx.Node, target: Any, *args: Any, **kwargs: Any) -> fx.Node
 
 
 def add_evaluated(before: fx.Node, target: Any, *args: Any) -> fx.Node:
-    """The same with its value, for a view, a copy or a size."""
+    """The same with its value, for a view or a copy."""
     node, values = add_call(before, target, *args), fx.map_arg(args, value_of)
     with detect_fake_mode(tensors_in(values)) or contextlib.nullcontext():
         node.meta["val"] = target(*values)
