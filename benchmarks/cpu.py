@@ -21,8 +21,10 @@ from torch._inductor.cpu_vec_isa import invalid_vec_isa, pick_vec_isa  # noqa: E
 import attention  # noqa: E402
 import cliffs  # noqa: E402
 import convolution  # noqa: E402
+import exports  # noqa: E402
 import growth  # noqa: E402
 import layouts  # noqa: E402
+import model_table  # noqa: E402
 import models  # noqa: E402
 import product_table  # noqa: E402
 import products  # noqa: E402
@@ -135,7 +137,14 @@ def main() -> None:
     )
     print(f"PyTorch {torch.__version__}, with Inductor on {str(pick_vec_isa()).split()[0]}.")
     fusions = [rows.add_rms_quant, rows.softmax, rows.row_family, layouts.layouts, cliffs.cliffs]
-    calls = [warm_call, first_call, *models.BENCHMARKS, device]
+    calls = [
+        warm_call,
+        first_call,
+        *model_table.BENCHMARKS,
+        *exports.BENCHMARKS,
+        models.model_compile_time,
+        device,
+    ]
     sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling, threads.thread_scaling]
     harness.run_chosen(
         [*fusions, all_products, *calls, *sizes],

@@ -1,4 +1,4 @@
-"""Whole language models through `torch.compile`, against eager and Inductor."""
+"""Language models and their steps; their speed on a GPU, and the time that compiling them takes."""
 
 import copy
 import json
@@ -88,28 +88,6 @@ def step_on(backend: str, model: Any, step: str) -> Step:
     return STEPS[step](model, run)
 
 
-def checked_steps(model: Any, step: str) -> dict[str, Step]:
-    torch.compiler.reset()
-    contenders = {each: step_on(each, model, step) for each in ("tegula", "eager", "inductor")}
-    expected = contenders["eager"]()
-    for contender in contenders.values():
-        assert (contender() - expected).abs().max() <= 1e-4 * expected.abs().max()
-    assert not tegula.torch.report(clear=True).fallbacks
-    return contenders
-
-
-def model_speed() -> None:
-    rows = []
-    for name in MODELS:
-        model = build(name)
-        for step in STEPS:
-            own, *peers = race(checked_steps(model, step)).values()
-            speed_up = verdict(min(peers) / own, 1, suffix="x")
-            rows.append([f"{name}, {step}", *map(duration, (own, *peers)), speed_up])
-    header = ["Case", "Tegula", "Eager", "Inductor", "Speed-up on best peer"]
-    print_table("Models by `torch.compile`, f32", header, rows)
-
-
 def replayed_step(backend: str, model: Any, step: str) -> Step:
     """With CUDA graphs. The first calls warm up and capture."""
     compiled = torch.compile(model, backend=backend, mode="reduce-overhead", dynamic=False)
@@ -185,8 +163,6 @@ def model_compile_time() -> None:
     header = ["Case", "Tegula", "Its first call", "Inductor", "Its first call", "Time ratio"]
     print_table("Cold compile of the backend alone", header, rows)
 
-
-BENCHMARKS = (model_speed, model_compile_time)
 
 if __name__ == "__main__":
     print(json.dumps(seconds_in_backend(*sys.argv[1:])))

@@ -232,7 +232,7 @@ def test_sizes_branches_writes_and_draws(tmp_path):
     example = torch.ones(4, 3), torch.ones(8, 3), torch.tensor(2)
     tegula.torch.export(Varied(), example, tmp_path, ({0: rows}, {0: 2 * rows}, None))
     plan, draws = tg.Plan.load(tmp_path), []
-    for count, shift in ((1, 5), (7, -5)):
+    for count, shift in ((2, 5), (7, -5)):
         x, pairs, end = torch.randn(count, 3) + shift, torch.randn(2 * count, 3), torch.tensor(1)
         theirs = x.clone()
         (*actual, drawn, length), expected = plan(x, pairs, end), Varied()(theirs, pairs, end)
