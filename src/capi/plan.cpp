@@ -97,6 +97,11 @@ class TegulaPlan::Run final : public Host {
     }
   }
 
+  /// On the CPU, only a model has the launches to be worth breaking the promise of no allocation.
+  bool wants_replays() const override {
+    return !plan_.constant_views_.empty() || !engine_for(plan_.device_).shares_host_memory();
+  }
+
   void* allocate_output(int position, DType dtype, std::span<const int64_t> shape,
                         std::span<const int> order) override {
     const size_t place = plan_.output_places_[position];

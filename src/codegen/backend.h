@@ -73,6 +73,7 @@ class Graph;
 
 /// A KernelCode's expressions and buffers, evaluated for one call.
 struct Launch {
+  const KernelCode* code;
   void* const* buffers;
   const int64_t* parameters;
   int64_t iterations;

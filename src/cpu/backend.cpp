@@ -1,11 +1,10 @@
 #include "cpu/backend.h"
 
 #include <algorithm>
-#include <atomic>
-#include <cstring>
 
 #include "cpu/compiler.h"
 #include "cpu/emit.h"
+#include "cpu/graph.h"
 #include "cpu/layout.h"
 #include "cpu/machine.h"
 #include "cpu/matmul.h"
@@ -59,11 +58,15 @@ class CpuKernel final : public codegen::Kernel {
 
   codegen::Status launch(const codegen::Launch& launch) const override {
     const int threads = thread_count(launch);
-    Job job{function_of(loaded_), launch, static_cast<char*>(launch.workspace),
-            scratch_pitch(launch, threads)};
+    Job job{function_of(loaded_), launch, scratch_pitch(launch, threads)};
     const int64_t share = work_of(launch) / threads;
     const int64_t turns = is_uneven_ ? kMostTurns : std::min(share / kWorkPerTurn, kMostTurns);
-    run_ranges(launch.iterations, threads, turns, Job::run, &job);
+    const RangeJob ranges{{launch.iterations, threads, turns}, Job::run, &job};
+    if (launch.graph != nullptr) {
+      static_cast<Graph*>(launch.graph)->add(job, ranges.sharing);
+    } else {
+      run_in_order({&ranges, 1});
+    }
     return job.status;
   }
 
@@ -86,35 +89,6 @@ class CpuKernel final : public codegen::Kernel {
     if (launch.scratch_bytes <= 0) return 0;
     return launch.scratch_bytes + (threads > 1 ? 2 * kPage - launch.scratch_bytes % kPage : 0);
   }
-
-  struct Job {
-    KernelFunction function;
-    const codegen::Launch& launch;
-    char* scratch;
-    int64_t scratch_pitch;
-    codegen::Status status = {};
-    std::atomic<bool> has_failed = false;
-
-    static void run(void* job, int thread, int64_t begin, int64_t end) {
-      static_cast<Job*>(job)->run_range(thread, begin, end);
-    }
-
-    void run_range(int thread, int64_t begin, int64_t end) {
-      TimeSpan* span = launch.thread_spans != nullptr ? launch.thread_spans + thread : nullptr;
-      if (span != nullptr && span->start_ns == 0) span->start();
-      const int result =
-          function(launch.buffers, launch.parameters, begin, end, scratch + thread * scratch_pitch);
-#ifdef __x86_64__
-      __builtin_ia32_sfence();  // streamed stores are not ordered by anything else
-#endif
-      if (span != nullptr) span->end();
-      if (result == 0 || has_failed.exchange(true)) return;
-      status.check = result;
-      // The kernel leaves them at the start of its scratch.
-      if (launch.scratch_bytes >= static_cast<int64_t>(sizeof status.values))
-        std::memcpy(status.values.data(), scratch + thread * scratch_pitch, sizeof status.values);
-    }
-  };
 
   LoadedKernel loaded_;
   bool is_uneven_;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "cpu/graph.h"
 #include "resources/allocator.h"
 
 namespace tegula::cpu {
@@ -35,6 +36,13 @@ class CpuEngine final : public codegen::Engine {
     std::erase_if(timing.threads, [](const TimeSpan& span) { return span.end_ns == 0; });
     return timing;
   }
+
+#ifndef __SANITIZE_ADDRESS__  // which must be told of each temporary's life
+  bool can_replay(const Stream& /*stream*/) const override { return true; }
+  std::unique_ptr<codegen::Graph> new_graph(Device /*device*/) const override {
+    return std::make_unique<Graph>();
+  }
+#endif
 
   const codegen::MatmulLibrary* library() const override { return nullptr; }
 };

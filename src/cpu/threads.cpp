@@ -52,47 +52,107 @@ int default_threads() {
   return std::min(omp_get_max_threads(), most);
 }
 
-struct Ranges {
+/// Where the turns of one job have got to.
+class Turns {
+ public:
+  static bool are_taken(const cpu::Sharing& s) {
+    return s.threads > 1 && s.turns > 1 && s.count > s.threads;
+  }
+
+  void reset(const cpu::Sharing& s) {
+    if (!are_taken(s)) return;
+    const Shares shares(s);
+    for (int share = 0; share < shares.number; ++share)
+      cursors_[share].next = shares.start(share) + shares.turn;
+  }
+
+  /// The part of `thread`, of the `threads` that the job got. False if it failed.
+  bool take(const cpu::RangeJob& job, int thread, int threads) {
+    const auto run = [&](int64_t begin, int64_t end) {
+      return begin >= end || job.task(job.context, thread, begin, end);
+    };
+    const int64_t count = job.sharing.count;
+    if (!are_taken(job.sharing))
+      return run(start_of(thread, threads, count), start_of(thread + 1, threads, count));
+    const Shares shares(job.sharing);
+    bool is_good = true;
+    // A share's first turn is its owner's, whom the team must wait for anyway.
+    for (int share = thread; share < shares.number; share += threads) {
+      const int64_t begin = shares.start(share);
+      is_good &= run(begin, std::min(begin + shares.turn, shares.start(share + 1)));
+    }
+    for (int visited = 0; visited < shares.number; ++visited) {
+      const int share = (thread + visited) % shares.number;
+      const std::atomic_ref next(cursors_[share].next);
+      const int64_t end = shares.start(share + 1);
+      while (next.load(std::memory_order_relaxed) < end) {
+        const int64_t begin = next.fetch_add(shares.turn, std::memory_order_relaxed);
+        is_good &= run(begin, std::min(begin + shares.turn, end));
+      }
+    }
+    return is_good;
+  }
+
+ private:
   /// More threads than this go several to a share.
   static constexpr int kMostShares = 64;
+
+  static int64_t start_of(int share, int shares, int64_t count) {
+    return share * (count / shares) + std::min<int64_t>(share, count % shares);
+  }
+
+  struct Shares {
+    explicit Shares(const cpu::Sharing& s)
+        : count(s.count),
+          number(std::min(s.threads, kMostShares)),
+          turn(std::max<int64_t>(s.count / (s.turns * s.threads), 1)) {}
+    int64_t start(int share) const { return start_of(share, number, count); }
+
+    int64_t count;
+    int number;
+    int64_t turn;
+  };
+
   struct alignas(64) Cursor {
     int64_t next;
   };
+  /// Most are never used, and clearing them would show in a small call.
+  std::array<Cursor, kMostShares> cursors_;
+};
 
-  int64_t count;
-  int shares;
-  int64_t turn;
-  cpu::RangeTask task;
-  void* context;
-  std::array<Cursor, kMostShares> cursors;
-
-  int64_t start(int share, int of) const {
-    return share * (count / of) + std::min<int64_t>(share, count % of);
+class Sequence {
+ public:
+  explicit Sequence(std::span<const cpu::RangeJob> jobs) : jobs_(jobs), failed_(jobs.size()) {
+    if (!jobs.empty()) turns_[0].reset(jobs[0].sharing);
   }
 
-  static void run_share(void* self, int thread, int threads) {
-    const Ranges& r = *static_cast<Ranges*>(self);
-    r.task(r.context, thread, r.start(thread, threads), r.start(thread + 1, threads));
+  size_t failed() const { return failed_; }
+
+  static void run(void* self, int thread, int threads) {
+    static_cast<Sequence*>(self)->take_part(thread, threads);
   }
 
-  static void run_turns(void* self, int thread, int threads) {
-    Ranges& r = *static_cast<Ranges*>(self);
-    // A share's first turn is its owner's, whom the team must wait for anyway.
-    for (int share = thread; share < r.shares; share += threads) {
-      const int64_t begin = r.start(share, r.shares);
-      const int64_t end = std::min(begin + r.turn, r.start(share + 1, r.shares));
-      if (begin < end) r.task(r.context, thread, begin, end);
-    }
-    for (int visited = 0; visited < r.shares; ++visited) {
-      const int share = (thread + visited) % r.shares;
-      const std::atomic_ref next(r.cursors[share].next);
-      const int64_t end = r.start(share + 1, r.shares);
-      while (next.load(std::memory_order_relaxed) < end) {
-        const int64_t begin = next.fetch_add(r.turn, std::memory_order_relaxed);
-        if (begin < end) r.task(r.context, thread, begin, std::min(begin + r.turn, end));
+ private:
+  /// Jobs of one thread are all the first thread's, so the team does not meet between two of them.
+  void take_part(int thread, int team) {
+    for (size_t i = 0; i < jobs_.size(); ++i) {
+      const cpu::RangeJob& job = jobs_[i];
+      const bool is_last = i + 1 == jobs_.size();
+      if (thread == 0 && !is_last) turns_[(i + 1) % 2].reset(jobs_[i + 1].sharing);
+      const int threads = std::min(job.sharing.threads, team);
+      if (thread < threads && failed_.load(std::memory_order_relaxed) >= i &&
+          !turns_[i % 2].take(job, thread, threads))
+        failed_.store(i, std::memory_order_relaxed);
+      if (team > 1 && !is_last && (threads > 1 || jobs_[i + 1].sharing.threads > 1)) {
+#pragma omp barrier
       }
     }
   }
+
+  std::span<const cpu::RangeJob> jobs_;
+  std::atomic<size_t> failed_;
+  /// Of the job in hand and the next.
+  std::array<Turns, 2> turns_;
 };
 
 }  // namespace
@@ -129,17 +189,12 @@ void cpu::run_on_threads(int threads, void (*task)(void* context, int thread, in
   }
 }
 
-void cpu::run_ranges(int64_t count, int threads, int64_t turns, RangeTask task, void* context) {
-  Ranges ranges;  // most cursors are never used, and clearing them would show in a small call
-  ranges.count = count;
-  ranges.task = task;
-  ranges.context = context;
-  if (threads <= 1 || turns <= 1) return run_on_threads(threads, Ranges::run_share, &ranges);
-  ranges.shares = std::min(threads, Ranges::kMostShares);
-  ranges.turn = std::max<int64_t>(count / (turns * threads), 1);
-  for (int share = 0; share < ranges.shares; ++share)
-    ranges.cursors[share].next = ranges.start(share, ranges.shares) + ranges.turn;
-  run_on_threads(threads, Ranges::run_turns, &ranges);
+size_t cpu::run_in_order(std::span<const RangeJob> jobs) {
+  int threads = 1;
+  for (const RangeJob& job : jobs) threads = std::max(threads, job.sharing.threads);
+  Sequence sequence(jobs);
+  run_on_threads(threads, Sequence::run, &sequence);
+  return sequence.failed();
 }
 
 }  // namespace tegula

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace tegula::cpu {
 
@@ -17,11 +19,26 @@ int usable_cores();
 void run_on_threads(int threads, void (*task)(void* context, int thread, int thread_count),
                     void* context);
 
-using RangeTask = void (*)(void* context, int thread, int64_t begin, int64_t end);
+/// How [0, count) is shared out. Each thread has its own share, so that it meets the same data from
+/// call to call, and takes that in about `turns` parts. With more than one, a thread that is done
+/// helps the others, since cores are seldom equally fast.
+struct Sharing {
+  int64_t count;
+  int threads;
+  int64_t turns;
+};
 
-/// Covers [0, count) with calls of `task`. Each thread has its own share, so that it meets the same
-/// data from call to call, and takes that in about `turns` parts. With more than one, a thread that
-/// is done helps the others, since cores are seldom equally fast.
-void run_ranges(int64_t count, int threads, int64_t turns, RangeTask task, void* context);
+/// False if it failed.
+using RangeTask = bool (*)(void* context, int thread, int64_t begin, int64_t end);
+
+struct RangeJob {
+  Sharing sharing;
+  RangeTask task;
+  void* context;
+};
+
+/// One team covers each job's range with calls of its task, and ends a job before it starts the
+/// next. Returns the position of the job that failed, which is the last to start, or their count.
+size_t run_in_order(std::span<const RangeJob> jobs);
 
 }  // namespace tegula::cpu

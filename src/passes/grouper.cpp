@@ -361,10 +361,24 @@ class Grouper {
                                     : fit.added_ns <= apart.added_ns * budget_.tie;
     };
     for (const auto& [saved, group] : by_saving) {
-      if ((saved == 0 && model_.target().shares_launches) || would_cycle(group, after)) continue;
+      if ((saved == 0 && !gains_by_launch(statement, apart, group)) || would_cycle(group, after))
+        continue;
       if (std::optional<Fit> fit = first_fit(group, statement, saved, pays)) return std::move(*fit);
     }
     return apart;
+  }
+
+  /// Whether a statement that shares no data with the group should try it. Updates of arguments
+  /// come in runs over the same data, which a full group would part, so only brief ones are worth
+  /// it.
+  bool gains_by_launch(const Statement& statement, const Fit& apart, int group) {
+    const Target& target = model_.target();
+    if (target.shares_launches) return false;
+    if (!statement.write ||
+        program().buffers[statement.write->buffer].kind != Buffer::Kind::Argument)
+      return true;
+    const double launch_share = budget_.tie - 1;
+    return std::max(apart.added_ns, ns_of(group)) * launch_share <= target.rates.launch_ns;
   }
 
   /// Whether one of `after` must itself wait for `group`. A long search gives up and says yes.

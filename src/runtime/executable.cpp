@@ -50,7 +50,8 @@ EvaluatedLaunch::EvaluatedLaunch(const Executable& executable, size_t kernel,
       parameters(executable.launch_values_[kernel].size()) {
   executable.launch_values_[kernel].evaluate(symbols, parameters.data());
   const std::span<const int64_t> sizes = parameters.span().last(3);
-  launch = {.buffers = buffers.data(),
+  launch = {.code = &executable.script_.kernels[kernel],
+            .buffers = buffers.data(),
             .parameters = parameters.data(),
             .iterations = sizes[0],
             .scratch_bytes = sizes[1],

@@ -40,6 +40,8 @@ class Host {
   /// See codegen::Launch for these two.
   virtual int most_threads() const;
   virtual bool wants_repeatable() const { return false; }
+  /// Calls that repeat may be recorded, which allocates; see replays.h.
+  virtual bool wants_replays() const { return true; }
   /// Prints and dumps are to do nothing.
   virtual bool is_quiet() const { return false; }
 

@@ -130,6 +130,7 @@ void Replays::run(const int64_t* symbols, std::span<void* const> addresses, Host
   for (void* const address : addresses) key.append() = reinterpret_cast<int64_t>(address);
   for (const int symbol : symbols_) key.append() = symbols[symbol];
   key.append() = settings.stream.device.cuda_index;
+  key.append() = settings.most_threads;
   Entry& entry = entry_for(key.span());
   if (entry.graph == nullptr && entry.calls >= patience_) build(entry, settings, run);
   if (entry.graph != nullptr) {

@@ -260,7 +260,7 @@ class Runner {
 void run_steps(const Executable& executable, const ArrayLists& arrays, int64_t* symbols, Host& host,
                const CallSettings& settings, const WorkspacePlan& plan, void* block) {
   Runner runner(executable, arrays, symbols, host, settings, plan, block);
-  Replays* const replays = settings.engine.shares_host_memory() ? nullptr : executable.replays();
+  Replays* const replays = host.wants_replays() ? executable.replays() : nullptr;
   replays != nullptr ? runner.run_or_replay(*replays) : runner.run(executable.script().steps);
 }
 

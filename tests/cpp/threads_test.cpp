@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cfenv>
+#include <deque>
 #include <fstream>
 
 #include "sandbox.h"
@@ -32,20 +33,59 @@ bool has_default_arithmetic() {
   return subnormal * one != 0 && one + tiny == one;
 }
 
-TEST(Threads, RangesCoverEachIterationOnce) {
-  using Visits = std::vector<std::atomic<int>>;
-  const cpu::RangeTask visit = [](void* visits, int /*thread*/, int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) ++static_cast<Visits*>(visits)->at(i);
-  };
-  for (const int count : {1, 5, 1000}) {
-    for (const int threads : {1, 3, 70}) {
+/// A job that counts its visits, and notes whether the one before had ended at each of them.
+struct Visits {
+  Visits(int count, const Visits* before) : counts(count), before(before) {}
+
+  int64_t visited_once() const { return std::count(counts.begin(), counts.end(), 1); }
+  bool is_whole() const { return visited_once() == std::ssize(counts); }
+
+  static bool visit(void* self, int /*thread*/, int64_t begin, int64_t end) {
+    Visits& visits = *static_cast<Visits*>(self);
+    if (visits.before != nullptr && !visits.before->is_whole()) visits.was_early = true;
+    for (int64_t i = begin; i < end; ++i) ++visits.counts.at(i);
+    return visits.fails_at < begin || visits.fails_at >= end;
+  }
+
+  std::vector<std::atomic<int>> counts;
+  const Visits* before;
+  std::atomic<bool> was_early = false;
+  int64_t fails_at = -1;
+};
+
+/// Every way of sharing, one after another.
+struct Jobs {
+  Jobs() {
+    for (const int count : {1, 5, 1000}) {
       for (const int turns : {0, 2, 32}) {
-        Visits visits(count);
-        cpu::run_ranges(count, threads, turns, visit, &visits);
-        EXPECT_EQ(std::count(visits.begin(), visits.end(), 1), count)
-            << threads << " threads, " << turns;
+        for (const int threads : {1, 1, 3, 70}) {
+          visits.emplace_back(count, visits.empty() ? nullptr : &visits.back());
+          jobs.push_back({{count, threads, turns}, Visits::visit, &visits.back()});
+        }
       }
     }
+  }
+
+  std::deque<Visits> visits;
+  std::vector<cpu::RangeJob> jobs;
+};
+
+TEST(Threads, JobsCoverEachIterationOnceAndInTurn) {
+  const Jobs together, apart;
+  EXPECT_EQ(cpu::run_in_order(together.jobs), together.jobs.size());
+  for (const cpu::RangeJob& job : apart.jobs) EXPECT_EQ(cpu::run_in_order({&job, 1}), 1);
+  for (const Jobs* all : {&together, &apart}) {
+    for (const Visits& visits : all->visits) EXPECT_TRUE(visits.is_whole() && !visits.was_early);
+  }
+}
+
+TEST(Threads, NoJobStartsAfterOneThatFailed) {
+  for (const size_t failing : {24, 30, 34}) {
+    Jobs all;
+    all.visits[failing].fails_at = 999;
+    EXPECT_EQ(cpu::run_in_order(all.jobs), failing);
+    for (size_t i = failing + 1; i < all.jobs.size(); ++i)
+      EXPECT_EQ(all.visits[i].visited_once(), 0);
   }
 }
 
