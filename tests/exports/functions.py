@@ -2,8 +2,9 @@
 
 They were written by the release that brought the version in, and must never be written again:
     TEGULA_ISA=generic python -c "import functions; functions.write('version-2')"
+    TEGULA_ISA=generic python -c "import functions; functions.write_model('version-2-model')"
     python -c "import cuda_device, functions; functions.write_cuda('version-2-cuda')"
-The second needs tests/python on the path, so that its cubins run on the mock driver too.
+The last needs tests/python on the path, so that its cubins run on the mock driver too.
 """
 
 import numpy as np
@@ -34,6 +35,21 @@ def write(folder):
     # An export names the source file in its messages.
     every_step.__code__ = every_step.__code__.replace(co_filename="functions.py")
     tg.jit(every_step, dynamic=True).compile(*arguments()).export(folder)
+
+
+def running_total(x, table, counts, calls):
+    """All but `x` are a model's: a weight, state that is stored, and state that starts as zeros."""
+    counts += table[x]
+    calls += 1
+    return tg.clone(counts), tg.clone(calls)
+
+
+def write_model(folder, move=np.asarray):
+    running_total.__code__ = running_total.__code__.replace(co_filename="functions.py")
+    table, counts = np.arange(8, dtype=np.float16).reshape(4, 2), np.array([100, 200], np.float32)
+    constants = list(map(move, (table, counts, np.zeros((), np.int64))))
+    plan = tg.jit(running_total).compile(move(np.array(0)), *constants)
+    plan._export_model(folder, ["x"], ["counts", "calls"], ["table", "counts", ""], constants)
 
 
 def product(a, b):

@@ -24,6 +24,7 @@ from test_cuda_runtime import driver_calls, needs_mock
 EXPORTS = Path(__file__).parents[1] / "exports"
 FUNCTIONS = runpy.run_path(str(EXPORTS / "functions.py"))
 every_step, arguments = FUNCTIONS["every_step"], FUNCTIONS["arguments"]
+write_model = FUNCTIONS["write_model"]
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
@@ -181,6 +182,22 @@ def test_a_stored_matmul_goes_to_the_library_when_it_is_large(sample, rows, kind
         (result,) = plan(to_device(a), to_device(b))
     assert {each.name for each in calls} & {"cuLaunchKernel", "cublasLtMatmul"} == {call}
     np.testing.assert_array_equal(to_host(result), a[:, 1:] @ b)
+
+
+@pytest.mark.parametrize("kind", ["stored", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_weights_and_state(kind, tmp_path):
+    move, back, folder = np.asarray, np.asarray, EXPORTS / "version-2-model"
+    if kind == "cuda":
+        move, back, folder = to_device, to_host, tmp_path
+        write_model(folder, move)
+    elif platform.machine() != "x86_64":
+        pytest.skip("the stored exports are for x86-64")
+    plan = tg.Plan.load(folder)
+    for _ in range(2):
+        for row in (1, 3):
+            counts, calls = map(back, plan(x=move(np.array(row))))
+        assert (counts.tolist(), calls) == ([108, 210], 2)
+        plan.reset_state()
 
 
 def test_the_orders_of_arguments_and_results_are_kept(tmp_path):
@@ -390,7 +407,7 @@ def test_other_targets_and_senseless_manifests_are_refused(folder, old, new, err
         tg.Plan.load(folder)
 
 
-@pytest.mark.parametrize("sample", ["version-1", "version-1-cuda", "version-2", "version-2-cuda"])
+@pytest.mark.parametrize("sample", sorted(each.name for each in EXPORTS.glob("version-*")))
 def test_the_reader_survives_mutations_behind_a_good_checksum(tmp_path, sample):
     folder = Path(shutil.copytree(EXPORTS / sample, tmp_path / "copy"))
     body = (folder / "plan.tegula").read_text().split("\n", 2)[2]

@@ -289,7 +289,7 @@ def test_what_eager_refuses_raises_with_the_line_of_the_model(function):
     [
         ({"options": {"stict": True}}, "no option 'stict'; it has strict, libraries, tune"),
         ({"options": {"strict": "yes"}}, "'strict' must be True or False"),
-        ({"mode": "max-autotune"}, "no mode 'max-autotune'; it has default, reduce-overhead"),
+        ({"mode": "fastest"}, "no mode 'fastest'; it has default, lite, reduce-overhead"),
     ],
 )
 def test_bad_options_are_refused(settings, message):
