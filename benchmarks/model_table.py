@@ -151,7 +151,7 @@ def peak_bytes(step: Step) -> int:
     step()
     with torch.profiler.profile(profile_memory=True) as profile:
         step()
-    events: Any = profile.profiler.kineto_results.events()  # type: ignore[union-attr]
+    events: Any = profile.profiler.kineto_results.events()
     changes = sorted(
         (each.start_ns(), each.nbytes()) for each in events if each.name() == "[memory]"
     )

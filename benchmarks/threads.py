@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-import models
+import model_table
 import products
 import tegula as tg
 import workloads
-from harness import duration, print_table, race, ratio
+from harness import duration, print_table, ratio
 from peers import Data, Workload, compare
 
 COUNTS = (1, 4, 16)
@@ -20,7 +20,9 @@ MATMUL = Workload("", products.matmul, [torch.mm], lambda shape, data: data(shap
 
 
 def model_times(step: str) -> tuple[float, ...]:
-    return tuple(race(models.checked_steps(models.build("Llama"), step), rounds=ROUNDS).values())
+    return tuple(
+        model_table.times_of(lambda: model_table.language_model("Llama", step, torch.float32))
+    )
 
 
 CASES: dict[str, Callable[[], tuple[Any, ...]]] = {

@@ -117,8 +117,7 @@ def test_nested_arguments_and_results_flatten_and_static_ones_vanish(tmp_path):
     assert plan.result_names == ["y", "parts.1", "parts.2"]
     with pytest.raises(tg.InvalidTypeError, match="argument 1 is a dict.*flattened"):
         plan(x, {"weights": (2.0, X), "bias": X[0]}, 2)
-    with pytest.raises(tg.InvalidTypeError, match="by position"):
-        plan(x, 5.0, x, X[1], shift=0.25)
+    np.testing.assert_array_equal(plan(x, 5.0, x + 1, X[1], shift=0.25)[0], y)
 
 
 @pytest.mark.parametrize(

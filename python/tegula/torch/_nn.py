@@ -97,7 +97,7 @@ def _register_all(library: torch.library.Library) -> dict[str, Registered]:
             _autograd.detach_results(each.default)
         else:
             backward = table[name + "_backward"].default
-            options = _DERIVATIVES.get(name, {}) | {"default_mask": each.default_mask}
+            options: Any = _DERIVATIVES.get(name, {}) | {"default_mask": each.default_mask}
             _autograd.differentiate_by(_autograd.Derivative(each.default, backward, **options))
     return table
 

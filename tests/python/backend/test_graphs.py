@@ -200,14 +200,12 @@ def test_a_lowering_that_disagrees_with_pytorch_falls_back(monkeypatch):
     )
 
 
-def test_too_many_dims_and_branches_fall_back():
-    def function(x, flag):
-        return torch.cond(flag, torch.sin, torch.cos, (x.view([2] * 9).exp().flatten() + 1,))
+def test_too_many_dims_and_loops_fall_back():
+    def function(x):
+        start = x.view([2] * 9).exp().flatten() + 1
+        return torch.while_loop(lambda y: y.sum() < 9000, lambda y: (y * 2,), (start,))
 
-    reasons = [
-        c.reason
-        for c in check(function, torch.randn(512), torch.tensor(True), strict=False).fallbacks
-    ]
+    reasons = [each.reason for each in check(function, torch.randn(512), strict=False).fallbacks]
     assert "9 dims" in reasons[0]
     assert reasons[1] == "it is not a plain operator"
 

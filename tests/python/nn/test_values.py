@@ -32,7 +32,10 @@ def with_arrays(call, convert):
 
 def test_every_operator_has_a_model_and_a_case():
     operators = {name for name, value in vars(tg.nn).items() if isinstance(value, tg.Function)}
-    assert operators == set(MODELS) == set(MAIN)
+    # These have files of their own, in which PyTorch is the model.
+    products = {"attention", "linear_cross_entropy"}
+    assert operators - products - {f"{name}_backward" for name in products} == set(MODELS)
+    assert set(MODELS) == set(MAIN)
 
 
 @pytest.mark.parametrize("name", MODELS)

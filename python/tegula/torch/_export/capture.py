@@ -125,7 +125,7 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     for node, spec in specs:
         if spec.kind is InputKind.USER_INPUT:
             given.append(node)
-        elif isinstance(tensor := held.get(spec.target), torch.Tensor):  # type: ignore[arg-type]
+        elif isinstance(tensor := held.get(spec.target), torch.Tensor):
             tensors[node] = str(spec.target), tensor
         else:
             raise tg.CompileError(
@@ -138,7 +138,8 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     functional = _functional(module, examples)
 
     inputs = iter(functional.graph.find_nodes(op="placeholder"))
-    arguments, constants = {}, {}
+    arguments = {}
+    constants: dict[fx.Node, tuple[str, torch.Tensor]] = {}
     for node in nodes:
         if node in tensors:
             constants |= {next(inputs): part for part in _plain_parts(*tensors[node])}

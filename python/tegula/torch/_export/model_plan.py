@@ -140,7 +140,7 @@ class ModelPlan:
         values: dict[fx.Node, Any] = {node: next(given) for node in self._captured.arguments}
         symbols = self._symbols_of(values)
         for node, parts in self._parts.items():
-            stored = next(given)
+            stored: Any = next(given)
             if parts is not None:
                 _with_shape(stored, parts.codes.shape)
                 stored = parts.decode(stored, _with_shape(next(given), parts.scales.shape))

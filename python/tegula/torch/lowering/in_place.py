@@ -77,7 +77,8 @@ def _combine_elements(
 
 @lowers(aten.put_.default)
 def put_(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
-    rest, coordinates = tg.index(tg.arange(x.numel()), [tg.flatten(index)]), []
+    rest = tg.index(tg.arange(x.numel()), [tg.flatten(index)])
+    coordinates: list[Tensor] = []
     for size in reversed(x.shape):
         rest, coordinates = rest // size, [rest % size, *coordinates]
     return index_put_(x, coordinates, tg.flatten(values), accumulate)

@@ -16,5 +16,5 @@ _BY_NAME = {
 def lowering_for(op: object) -> Lowering | None:
     """For one of our operators it is its jit function, which is then inlined."""
     if op in OPERATORS:
-        return Lowering(OPERATORS[op].function)  # type: ignore[index]
+        return Lowering(OPERATORS[op].function)
     return LOWERINGS.get(op) or _BY_NAME.get(getattr(op, "_name", ""))  # type: ignore[call-overload]

@@ -25,7 +25,8 @@ def _codes_of(packed: Tensor, block: int, by_halves: bool) -> Tensor:
     shifts = tg.arange(2, dtype=tg.int32) * 4
     wide = convert(pairs, tg.int32)
     codes = wide[:, :, None] >> shifts[:, None] if by_halves else wide[..., None] >> shifts
-    return tg.reshape(codes & 15, (*pairs.shape[:2], block))
+    blocks: Tensor = tg.reshape(codes & 15, (*pairs.shape[:2], block))
+    return blocks
 
 
 @lowers(aten._weight_int4pack_mm_for_cpu.default)

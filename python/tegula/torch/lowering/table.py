@@ -49,7 +49,7 @@ class Lowering(NamedTuple):
 LOWERINGS: dict[Op, Lowering] = {}
 
 
-def lowers(*ops: Op, is_random: bool = False) -> Callable[[Function], Function]:
+def lowers(*ops: Any, is_random: bool = False) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for op in ops:
             assert op not in LOWERINGS, op
