@@ -23,6 +23,9 @@ void require(const Scalar& condition, const std::function<std::string()>& messag
 /// The same for equal shapes, whose run-time sizes are one from then on.
 void require_equal(const Sizes& a, const Sizes& b, const std::function<std::string()>& message);
 
+/// Of a float. Unlike `as_int`, it stays a run-time value.
+Scalar floor_to_integer(const Scalar& x);
+
 /// Whether the arrays of the call being traced are on a GPU, where other tiles may suit.
 bool traces_for_gpu();
 

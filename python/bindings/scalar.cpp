@@ -1,5 +1,6 @@
 // The Python face of a run-time scalar. It stands in for an int, a float or a bool.
 #include "convert.h"
+#include "tegula/compose.h"
 #include "watch.h"
 
 namespace tegula::python {
@@ -116,6 +117,9 @@ void bind_scalar(nb::module_& module) {
   module.def(
       "read_integer", [](const Tensor& x) { return to_python(Scalar(x)); },
       "The value of a traced 0-d tensor, as a size.");
+  module.def(
+      "floor_to_integer", [](const Scalar& x) { return to_python(floor_to_integer(x)); },
+      "`math.floor`, without specialising.");
 
   // So that `isinstance(eps, float)` takes the branch that it would take without tracing.
   type.def("__getattribute__", [](nb::pointer_and_handle<Scalar> self, const nb::str& name) {

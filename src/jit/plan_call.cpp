@@ -89,12 +89,19 @@ Misfit mismatch(const Signature& signature, const ArgumentKinds& kinds,
       signature.guards, [&](const ir::Expr& e) { return ir::evaluate(e, symbols.data()) == 0; });
   ensure(guard != signature.guards.end(), "a plan refused a call for no reason");
   std::map<int, std::string> involved;
-  const std::string condition = ir::to_string(*guard, [&](const ir::Atom& atom) {
-    if (atom.is_symbol() && names.contains(atom.id)) involved[atom.id] = names[atom.id];
-    return std::nullopt;
-  });
-  Misfit misfit{text("it specialised on ", condition, join(involved, "", [](const auto& symbol) {
-                       return text(", where s", symbol.first, " is ", symbol.second);
+  const ir::Expr opposite = 1 - *guard;
+  const bool is_negation = opposite.atom() != nullptr;
+  const std::string condition =
+      ir::to_string(is_negation ? opposite : *guard, [&](const ir::Atom& atom) {
+        if (atom.is_symbol() && names.contains(atom.id)) involved[atom.id] = names[atom.id];
+        return std::nullopt;
+      });
+  Misfit misfit{text(is_negation ? "it excludes " : "it specialised on ", condition,
+                     join(involved, "", [&](const auto& symbol) {
+                       return text(", where s", symbol.first, " is ", symbol.second,
+                                   symbol.second.starts_with("size")
+                                       ? text(" (here ", symbols.data()[symbol.first], ")")
+                                       : "");
                      }))};
   for (const int symbol : symbols_in(*guard, signature)) {
     if (!positions.contains(symbol)) continue;
@@ -148,7 +155,7 @@ void require_plan_argument_count(const ArgumentKinds& expected, size_t count) {
 void reject_plan_call(std::string_view why) {
   fail(ErrorKind::Value,
        "[Plan] the arguments differ from those that this plan was compiled for: ", why,
-       ". Unlike the function itself, a plan never compiles again");
+       ". Unlike a jit function, a plan never compiles again");
 }
 
 }  // namespace tegula

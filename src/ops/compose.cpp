@@ -29,6 +29,11 @@ void require_equal(const Sizes& a, const Sizes& b, const std::function<std::stri
   require_same_shape(integers_of(a, "a size"), integers_of(b, "a size"), message);
 }
 
+Scalar floor_to_integer(const Scalar& x) {
+  const ir::Expr floored = ir::real(ir::RealOp::Floor, expr_of(x * 1.0));
+  return make_scalar(ir::ScalarKind::Integer, ir::real(ir::RealOp::ToInteger, floored));
+}
+
 bool traces_for_gpu() { return trace().device().is_cuda(); }
 
 std::string describe_shape(const Sizes& shape) {

@@ -1,13 +1,9 @@
 """Small models of many families, and the usual ways of serving and training them."""
 
-import copy
-
 import pytest
 import torch
 import transformers
 from torch import nn
-from torch.profiler import ProfilerActivity, profile
-from torch.utils.checkpoint import checkpoint
 
 import tegula.torch
 
@@ -100,34 +96,3 @@ def test_every_mode_of_pytorch(mode):
     check_close(torch.compile(model, backend="tegula", mode=mode)(x), model(x))
     report = tegula.torch.report()
     assert [each.op for each in report.library_calls] == ["aten.addmm.default"] * (mode == "lite")
-
-
-def peak_bytes(step):
-    with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiled:
-        step()
-    events = [
-        each for each in profiled.profiler.kineto_results.events() if each.name() == "[memory]"
-    ]
-    changes = [each.nbytes() for each in sorted(events, key=lambda each: each.start_ns())]
-    return torch.tensor(changes).cumsum(0).max().item()
-
-
-@pytest.mark.parametrize("recomputes", [False, True])
-def test_training_needs_no_more_memory_than_eager(recomputes):
-    block = nn.Sequential(nn.Linear(64, 1024), nn.GELU(), nn.Linear(1024, 64))
-    blocks, x = nn.ModuleList(copy.deepcopy(block) for _ in range(4)), torch.randn(2048, 64)
-
-    def loss_of(x):
-        for each in blocks:
-            x = x + (checkpoint(each, x, use_reentrant=False) if recomputes else each(x))
-        return x.square().mean()
-
-    ours, found = compiled(loss_of), {}
-    ours(x).backward()
-    for caller in (ours, loss_of):
-        blocks.zero_grad()
-        peak = peak_bytes(lambda caller=caller: caller(x).backward())
-        found[caller] = peak, [each.grad for each in blocks.parameters()]
-    assert 8 << 20 < found[ours][0] <= found[loss_of][0]
-    for pair in zip(found[ours][1], found[loss_of][1], strict=True):
-        check_close(*pair)

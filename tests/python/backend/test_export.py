@@ -1,6 +1,7 @@
 """`tegula.torch.export`: whole models, with their weights and their state."""
 
 import ctypes
+import math
 import runpy
 import shutil
 import subprocess
@@ -241,6 +242,59 @@ def test_sizes_branches_writes_and_draws(tmp_path):
     assert not torch.equal(*draws)
     with pytest.raises(tg.InvalidValueError):
         plan(torch.ones(4, 3), torch.ones(9, 3), torch.tensor(2))
+
+
+class Formula(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.register_buffer("history", torch.zeros(0))
+
+    def forward(self, *tensors):
+        return self.function(self, *tensors)
+
+
+def loaded(folder, model, *examples, dims=(0,)):
+    sizes = torch.export.ShapesCollection()
+    for each in examples:
+        sizes[each] = dict.fromkeys(dims, Dim.AUTO)
+    tegula.torch.export(model, examples, folder, sizes.dynamic_shapes(model, examples))
+    return tg.Plan.load(folder)
+
+
+def test_a_size_of_one_is_refused_only_if_the_model_treats_it_apart(tmp_path):
+    plan = loaded(tmp_path, Formula(lambda _, x: x * (2 if x.shape[0] > 1 else 3)), torch.ones(4))
+    assert [plan(torch.ones(n))[0].tolist() for n in (0, 2)] == [[], [2, 2]]
+    with pytest.raises(tg.InvalidValueError, match=r"excludes.*size 0 of argument 0 \(here 1\)"):
+        plan(torch.ones(1))
+
+
+def test_one_example_may_stand_for_two_arguments(tmp_path):
+    x = torch.ones(3)
+    plan = loaded(tmp_path, Formula(lambda _, a, b: a - 2 * b), x, x, dims=())
+    assert plan(x, x * 10)[0].tolist() == [-19] * 3
+
+
+def test_state_that_grows_is_refused(tmp_path):
+    def remember(model, x):
+        model.history = torch.cat([model.history, x])
+        return model.history.sum()
+
+    with pytest.raises(tg.CompileError, match="state keeps its shape.*history"):
+        loaded(tmp_path, Formula(remember), torch.ones(1), dims=())
+
+
+@torch.no_grad()
+def test_sizes_that_are_worked_out_in_floats(tmp_path):
+    def resize(_, x):
+        half = x[..., : math.ceil(x.shape[3] / 2)]
+        return nn.functional.interpolate(half, scale_factor=0.7, mode="bilinear")
+
+    model = nn.Sequential(nn.BatchNorm2d(2), Formula(resize))
+    plan = loaded(tmp_path, model, torch.randn(2, 2, 8, 12), dims=(2, 3))
+    assert model[0].num_batches_tracked == 0
+    x = torch.randn(2, 2, 11, 17)
+    check_close(plan(x)[0], model(x))
 
 
 @torch.no_grad()

@@ -86,6 +86,18 @@ def test_flex_attention_with_score_and_mask_functions(dtype, block, error):
 
 
 @torch.no_grad()
+def test_flex_attention_in_float64_with_quotients_and_a_constant_index():
+    q, k, v = torch.randn(3, 1, 2, 40, 8, dtype=torch.float64)
+    bias = torch.randn(2, 40, 40, dtype=torch.float64)
+
+    def scores_of(score, b, h, i, j):
+        return torch.where(i // 8 == j // 8, score + bias[1, i, j], -math.inf)
+
+    expected = exact(q, k, v, scores_of, lambda b, h, i, j: i >= 0)[0]
+    torch.testing.assert_close(compiled(flex_attention)(q, k, v, scores_of), expected)
+
+
+@torch.no_grad()
 def test_flex_attention_visits_only_the_listed_blocks():
     q, k, v = torch.randn(3, 1, 2, 64, 8)
     counts, columns = torch.tensor([[[1, 2]]]).int(), torch.tensor([[[[1, 0], [0, 1]]]]).int()

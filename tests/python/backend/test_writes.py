@@ -131,6 +131,15 @@ def add_to(target: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
 add_to.register_fake(lambda target, x: x.new_empty(()))
 
 
+@torch.library.custom_op("tegula_test::bump_and_read", mutates_args=["target"])
+def bump_and_read(target: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    target.add_(1)
+    return x.clone()
+
+
+bump_and_read.register_fake(lambda target, x: torch.empty_like(x))
+
+
 def test_a_custom_operator_writes_the_arguments_own_memory():
     def update(cache, x):
         before, made = cache[1].sum(), x * 2
@@ -146,6 +155,28 @@ def test_a_custom_operator_writes_the_arguments_own_memory():
         assert [each.data_ptr() for each in (ours[1], ours[4:6], results[2])] == ADDRESSES
         torch.testing.assert_close((results, ours), (update(theirs, x), theirs))
     assert {each.op for each in tegula.torch.report().fallbacks} == {"tegula_test.add_to.default"}
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda a, b: torch._foreach_mul_([a, a], 2),
+        lambda a, b: torch._foreach_add_([a, b], [b, a]),
+        lambda a, b: torch._foreach_add_([a[:2], b[:2]], [b[2:], a[1:3]]),
+        lambda a, b: bump_and_read(a, a),
+        lambda a, b: bump_and_read(a[1:], a[:2]),
+    ],
+)
+def test_an_operator_that_takes_a_tensor_twice_sees_its_own_write(update):
+    check(update, torch.randn(4), torch.randn(4), strict=False)
+
+
+def test_parts_of_one_tensor_that_lie_apart_stay_in_the_plan():
+    def update(flat):
+        torch._foreach_addcmul_([flat[:2], flat[2:4]], [flat[4:], flat[4:]], [flat[4:], flat[4:]])
+
+    check(lambda flat: torch._foreach_mul_([flat[:2], flat[2:]], 2), torch.randn(6))
+    check(update, torch.randn(6))
 
 
 def test_a_custom_write_to_a_part_of_a_view_lands_where_it_should():

@@ -11,13 +11,17 @@ from torch._functorch import config
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export.graph_signature import InputKind
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import tegula as tg
+from tegula.torch._export.small_sizes import Trials
 from tegula.torch.backend.decompositions import mended_decompositions
+from tegula.torch.backend.sizes import Sizes
 from tegula.torch.backend.tracing import Tracing
-from tegula.torch.backend.views import value_of
+from tegula.torch.backend.views import add_call, base_of, value_of, written_by
 
 
 class Captured(NamedTuple):
@@ -82,7 +86,31 @@ def _merge_tied(graph: fx.Graph, tensors: dict[fx.Node, tuple[str, torch.Tensor]
             del tensors[node]
 
 
-def _functional(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphModule:
+def _functional(module: fx.GraphModule) -> fx.GraphModule:
+    """PyTorch's passes expect each symbolic size as an argument, so for a while they are."""
+    nodes, sizes = module.graph.find_nodes(op="placeholder"), Sizes(module.graph)
+    for node in nodes:
+        sizes.add_source(node)
+    sources = [(nodes.index(node), dim) for node, dim in sizes.sources.values() if dim is not None]
+    with module.graph.inserting_before(nodes[-1].next):
+        added = [module.graph.placeholder(f"size_{n}_{dim}") for n, dim in sources]
+    examples = list(map(value_of, nodes))
+    functional = _traced_again(module, examples + [examples[n].shape[dim] for n, dim in sources])
+    for node in added:
+        module.graph.erase_node(node)
+    module.recompile()
+    inputs = functional.graph.find_nodes(op="placeholder")
+    for size, (n, dim) in zip(inputs[len(nodes) :], sources, strict=True):
+        if size.users:
+            query = add_call(inputs[-1].next, torch.ops.aten.sym_size.int, inputs[n], dim)
+            size.replace_all_uses_with(query)
+            query.meta["val"] = value_of(size)
+    for size in inputs[len(nodes) :]:
+        functional.graph.erase_node(size)
+    return functional
+
+
+def _traced_again(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphModule:
     found: list[fx.GraphModule] = []
 
     def keep(graph: fx.GraphModule, _: object) -> Any:
@@ -102,7 +130,7 @@ def _functional(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphModu
 def _conditions(
     program: torch.export.ExportedProgram, examples: Sequence[Any]
 ) -> list[sympy.Basic]:
-    """As in PyTorch, a size whose least value is 2 may also be 0 or 1."""
+    """A size whose least value is 2 may also be 0 or 1, if it passes its trial."""
     mode = detect_fake_mode(examples)
     environment: Any = mode and mode.shape_env
     if environment is None:
@@ -114,9 +142,33 @@ def _conditions(
     return conditions
 
 
+def _require_same_shape(module: torch.nn.Module, name: str, new: Any) -> None:
+    """PyTorch takes the assignment of a buffer for a copy into it, which may broadcast."""
+    old = module._buffers.get(name)
+    if old is None or new is None:
+        return
+    if old.dtype != new.dtype or not statically_known_true(sym_eq(old.shape, new.shape)):
+        raise tg.CompileError(
+            f"[export] state keeps its shape and dtype, but the buffer {name} is {old.dtype}"
+            f"{list(old.shape)} and is given {new.dtype}{list(new.shape)}"
+        )
+
+
+def _distinct(examples: Any) -> Any:
+    """PyTorch would take one tensor in two places for one argument."""
+    leaves, shape = pytree.tree_flatten(examples)
+    firsts = {id(x): place for place, x in reversed(list(enumerate(leaves)))}
+    for place, x in enumerate(leaves):
+        if isinstance(x, torch.Tensor) and firsts[id(x)] != place:
+            leaves[place] = x.clone()
+    return pytree.tree_unflatten(leaves, shape)
+
+
 @torch.no_grad()
 def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Captured:
-    program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    args, kwargs = _distinct((args, kwargs))
+    with register_module_buffer_registration_hook(_require_same_shape):
+        program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     module, held = program.graph_module, {**program.state_dict, **program.constants}
     specs = zip(
         module.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
@@ -135,7 +187,7 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     places = dict(zip(given, _by_parameter(model, args, kwargs), strict=True))
     nodes = module.graph.find_nodes(op="placeholder")
     examples = list(map(value_of, nodes))
-    functional = _functional(module, examples)
+    functional = _functional(module)
 
     inputs = iter(functional.graph.find_nodes(op="placeholder"))
     arguments = {}
@@ -159,6 +211,9 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     }
     shape: Any = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * shape.num_leaves, shape)
-    return Captured(
-        functional, names, constants, _leaf_names(results), _conditions(program, examples)
-    )
+    trials = Trials(model, (args, kwargs), module, {node: x for node, (_, x) in tensors.items()})
+    written = {base_of(each) for node in functional.graph.nodes for each in written_by(node)}
+    state = [x for node, (_, x) in constants.items() if node in written]
+    small = [size for size, limits in program.range_constraints.items() if limits.lower <= 2]
+    conditions = [*_conditions(program, examples), *trials.exclusions(small, state)]
+    return Captured(functional, names, constants, _leaf_names(results), conditions)

@@ -177,7 +177,7 @@ class ModelPlan:
         # Any other is about strides, which a plan reads for itself, or is checked in the graph.
         if not condition.free_symbols <= symbols.keys():
             return
-        if is_arithmetic(condition):
+        if is_arithmetic(condition, with_floats=True):
             _guard(evaluate(condition, symbols.__getitem__))
             return
         for symbol in condition.free_symbols:

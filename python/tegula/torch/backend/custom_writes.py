@@ -11,17 +11,19 @@ import torch
 from torch import fx
 from torch._higher_order_ops import auto_functionalize as wrapped
 from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.utils._pytree import tree_leaves
 
 from tegula.torch.backend.layouts import hint
 from tegula.torch.backend.views import (
     add_call,
     add_evaluated,
+    base_of,
     is_view,
     readers_of,
     value_of,
     view_within,
 )
-from tegula.torch.backend.writes import NotFunctionalError
+from tegula.torch.backend.writes import NotFunctionalError, require_apart
 
 aten = torch.ops.aten
 
@@ -73,9 +75,29 @@ def _require_true_views(graph: fx.Graph, calls: Sequence[fx.Node]) -> None:
             raise NotFunctionalError("a custom operator writes to a part of a view")
 
 
+def _require_distinct(node: fx.Node) -> None:
+    """The wrapper gives each written argument memory of its own. Tegula's operators do not mind."""
+    op, kwargs = node.args[0], dict(node.kwargs)
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace == "tegula":
+        return
+    bases: Any = kwargs.pop("_all_bases", ())
+    fakes, values = fx.map_arg((bases, kwargs), value_of)
+    views = wrapped.read_view_information_from_args(
+        *wrapped.get_mutable_args(op), dict(values), fakes
+    )
+    read = [each for each in tree_leaves(kwargs) if isinstance(each, fx.Node)]
+    for view in filter(None, tree_leaves(views)):
+        base = bases[view.base_index]
+        for other in (each for each in read if base_of(each) is base_of(base)):
+            with value_of(base).fake_mode:
+                require_apart([view.regenerate_view(fakes), value_of(other)], 1)
+
+
 def unwrap_custom_writes(graph: fx.Graph) -> None:
     calls = graph.find_nodes(op="call_function", target=wrapped.auto_functionalized_v2)
     _require_true_views(graph, calls)
+    for node in calls:
+        _require_distinct(node)
     for node in filter(_is_plain, calls):
         op, kwargs = node.args[0], dict(node.kwargs)
         bases: Any = kwargs.pop("_all_bases")

@@ -20,7 +20,7 @@ aten = torch.ops.aten
 
 _HIDDEN, _PARTLY_SEEN, _SEEN = range(3)
 # Beside the pointwise ops, those that mean the same on a tile as on each of its numbers.
-_TILEWISE = (aten._to_copy.default, aten.alias.default, aten.clone.default, aten.full_like.default)
+_TILEWISE = (aten._to_copy, aten.alias, aten.clone, aten.full_like, aten.floor_divide)
 
 
 def _on_tiles(function: Subgraph, arguments: Sequence[Any], tiles: Sequence[Tensor]) -> Tensor:
@@ -34,7 +34,8 @@ def _on_tiles(function: Subgraph, arguments: Sequence[Any], tiles: Sequence[Tens
             return apply_lowering(node, args, kwargs)
         is_look_up = node.target is aten.index.Tensor and node.args[0] not in tiled
         is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
-        if not (is_look_up or is_pointwise or node.target in _TILEWISE) or value_of(node).ndim > 0:
+        is_pointwise |= getattr(node.target, "overloadpacket", None) in _TILEWISE
+        if not (is_look_up or is_pointwise) or value_of(node).ndim > 0:
             raise UnsupportedError(f"{node.target} in its function does not work on one number")
         tiled.add(node)
         # A 0-d tensor would count for less in promotion than the tiles beside it.
@@ -117,4 +118,5 @@ def flex_attention(
     k, v = (tg.expand(x, (q.shape[0], *x.shape[1:])) for x in (k, v))
     blocks = _Blocks((q.shape[2], k.shape[2]), score, block_mask, score_extras, mask_extras)
     y, lse = _core.attend(q, k, v, blocks=blocks, **attention_options(q, k, v, None, False, scale))
-    return y, lse / math.log(2), tg.zeros_like(lse)
+    lse = convert(lse / math.log(2), tg.float32)
+    return y, lse, tg.zeros_like(lse)

@@ -101,9 +101,13 @@ class _Stretches:
             if last > self.made[node] or _starts_a_stretch(node)
         }
         """Each with the last stretch that uses it."""
-        donors = {node: self._donor_for(node) for node in self.stored if reuses}
-        self.donors = {node: donor for node, donor in donors.items() if donor is not None}
+        self.donors: dict[fx.Node, fx.Node] = {}
         """An operand from an earlier stretch, which a node may overwrite with its result."""
+        self._taken: set[fx.Node] = set()
+        for node in self.stored if reuses else ():
+            if donor := self._donor_for(node):
+                self.donors[node] = donor
+                self._taken.add(base_of(donor))
 
     def _donor_for(self, node: fx.Node) -> fx.Node | None:
         pending, seen = [node], {node}
@@ -125,6 +129,7 @@ class _Stretches:
         return (
             is_own
             and base in self.stored
+            and base not in self._taken
             and self.made[base] < self.made[node]
             and _layout(operand) == _layout(node)
             and all(is_view(reader) or reader <= node for reader in readers_of(base))

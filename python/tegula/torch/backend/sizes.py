@@ -11,7 +11,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from tegula.torch._fake import UNKNOWN_SIZE
-from tegula.torch.lowering.operands import larger, smaller
+from tegula.torch.lowering.operands import ceiled, floored, larger, smaller, truncated
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -39,14 +39,26 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "And": operator.and_,
     "Or": operator.or_,
 }
+# These take all their parts at once.
+_FLOAT_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "ToFloat": lambda x: x * 1.0,
+    "IntTrueDiv": operator.truediv,
+    "FloatTrueDiv": operator.truediv,
+    "CeilToInt": ceiled,
+    "FloorToInt": floored,
+    "TruncToInt": truncated,
+}
 
 
-def is_arithmetic(size: sympy.Basic) -> bool:
+def is_arithmetic(size: sympy.Basic, with_floats: bool = False) -> bool:
     """Whether `evaluate` knows all its operations."""
     if size.is_Integer or size.is_Symbol or size in (sympy.true, sympy.false):
         return True
-    is_power = size.is_Pow and size.exp.is_Integer and size.exp > 0
-    return (is_power or type(size).__name__ in _OPERATIONS) and all(map(is_arithmetic, size.args))
+    name, is_power = type(size).__name__, size.is_Pow and size.exp.is_Integer and size.exp > 0
+    is_on_floats = with_floats and (size.is_Float or name in _FLOAT_OPERATIONS)
+    return (is_power or is_on_floats or name in _OPERATIONS) and all(
+        is_arithmetic(part, with_floats) for part in size.args
+    )
 
 
 def evaluate(size: sympy.Basic, value_of: Callable[[sympy.Symbol], Any]) -> Any:
@@ -54,8 +66,10 @@ def evaluate(size: sympy.Basic, value_of: Callable[[sympy.Symbol], Any]) -> Any:
     if size.is_Symbol:
         return value_of(size)
     if not size.args:
-        return int(size) if size.is_Integer else bool(size)
+        return int(size) if size.is_Integer else float(size) if size.is_Float else bool(size)
     parts = [evaluate(part, value_of) for part in size.args]
+    if operation := _FLOAT_OPERATIONS.get(type(size).__name__):
+        return operation(*parts)
     if size.is_Pow:
         return functools.reduce(operator.mul, parts[:1] * parts[1])
     return functools.reduce(_OPERATIONS[type(size).__name__], parts)

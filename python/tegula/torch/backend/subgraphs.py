@@ -1,17 +1,27 @@
 """The graphs that higher-order ops take, and the lowering of `torch.cond`."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import is_fake, unset_fake_temporarily
 
 import tegula as tg
 from tegula import _core
 from tegula.torch.backend.sizes import Sizes, evaluate, expression, tensors_in
 from tegula.torch.backend.views import value_of
-from tegula.torch.lowering.operands import convert, dtype_of, larger, smaller
+from tegula.torch.lowering.operands import (
+    ceiled,
+    convert,
+    dtype_of,
+    floored,
+    larger,
+    smaller,
+    truncated,
+)
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.table import UnsupportedError, lowers
 
@@ -26,6 +36,9 @@ _ON_SCALARS: dict[object, Callable[..., Any]] = {
     aten.sym_numel.default: lambda x: x.numel(),
     aten._assert_scalar.default: tg.check,
     aten._local_scalar_dense.default: lambda x: _core.read_integer(tg.reshape(x, ())),
+    math.ceil: ceiled,
+    math.floor: floored,
+    math.trunc: truncated,
     torch.sym_float: lambda x: x * 1.0,
     torch.sym_max: larger,
     torch.sym_min: smaller,
@@ -70,9 +83,7 @@ class Subgraph:
         values = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in graph.nodes:
             if node.op == "get_attr":
-                if not is_subgraph(node):
-                    raise UnsupportedError("it holds a constant tensor")
-                values[node] = value_of(node)
+                values[node] = value_of(node) if is_subgraph(node) else self._number(node)
             elif (
                 node.op == "call_function"
                 and node.target is not aten._assert_tensor_metadata.default
@@ -81,6 +92,14 @@ class Subgraph:
                     node, *fx.map_arg((node.args, node.kwargs), values.__getitem__)
                 )
         return fx.map_arg(graph.output_node().args[0], values.__getitem__)
+
+    def _number(self, node: fx.Node) -> tg.Tensor:
+        constant = getattr(self.module, str(node.target))
+        if constant.ndim > 0 or is_fake(constant):
+            raise UnsupportedError("it holds a constant tensor")
+        with unset_fake_temporarily():
+            number: tg.Tensor = tg.full((), constant.item(), dtype=dtype_of(constant.dtype))
+        return number
 
     def empty_results(self, arguments: Sequence[Any]) -> list[tg.Tensor]:
         """Of the shapes that it would give, without its work or its checks."""

@@ -17,7 +17,7 @@ from tegula.torch.backend.layouts import is_traced, laid_out, storage_of
 from tegula.torch.backend.rehearsal import RefusedError, Rehearsals
 from tegula.torch.backend.sizes import tensors_in
 from tegula.torch.backend.whole_ops import KeepWhole, may_need_twin, name_of
-from tegula.torch.backend.writes import Writes, write_count
+from tegula.torch.backend.writes import Writes, check_foreach, write_count
 
 # Their functions do nothing but compute. Any other, such as a collective, must not run twice.
 _COMPUTING_MODULES = frozenset(
@@ -100,6 +100,8 @@ class Tracing:
             written = [x for x, n in zip(operands, counts, strict=True) if write_count(x) != n]
             if written or not _only_looks(name, operands, tensors_in(result)):
                 result = self._corrected(function, args, kwargs, result, bool(written))
+            if written and args and name.startswith("_foreach"):
+                check_foreach(args)
             self._writes.note_call(name, operands, tensors_in(result))
             for tensor in written:
                 self._writes.note_write(tensor)

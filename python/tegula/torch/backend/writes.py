@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._functorch import config
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
@@ -44,6 +45,31 @@ def _is_expanded(tensor: torch.Tensor) -> bool:
         statically_known_true(stride == 0) and not statically_known_true(size <= 1)
         for size, stride in zip(tensor.shape, tensor.stride(), strict=True)
     )
+
+
+def require_apart(tensors: Sequence[torch.Tensor], written: int) -> None:
+    """Of one storage, and the first few are written.
+
+    An operator may see its own writes, but new values all come from old ones.
+    """
+    places = compute_overlapping_tensors(list(tensors), symbolic=True) if len(tensors) > 1 else ()
+    if any(place < written for place in places):
+        raise NotFunctionalError("an operator writes to a tensor that it takes twice")
+
+
+def check_foreach(args: Sequence[Any]) -> None:
+    """Of one that writes its first list. A tensor may be several operands of one step."""
+    targets, others = list(filter(is_traced, args[0])), []
+    for each in args[1:]:
+        is_list = isinstance(each, list | tuple)
+        pairs = zip(each, args[0], strict=False) if is_list else [(each, None)]
+        others += [x for x, target in pairs if torch.is_tensor(x) and x is not target]
+    by_storage: dict[int, tuple[list[Any], list[Any]]] = {storage_of(x): ([], []) for x in targets}
+    for side, tensors in enumerate((targets, filter(is_traced, others))):
+        for x in tensors:
+            by_storage.get(storage_of(x), ([], []))[side].append(x)
+    for written, read in by_storage.values():
+        require_apart(written + read, len(written))
 
 
 class Writes:

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 import tegula as tg
-from tegula import Tensor
+from tegula import Tensor, _core
 from tegula.torch._dtypes import storage_dtype
 from tegula.torch.lowering.table import UnsupportedError
 
@@ -180,6 +180,19 @@ def smaller(a: Size, b: Size) -> Size:
 def larger(a: Size, b: Size) -> Size:
     """`max`, without specialising."""
     return b + (a - b) * (a > b)
+
+
+def floored(x: Any) -> Any:
+    """`math.floor`, without specialising. So are the next two."""
+    return _core.floor_to_integer(x) if type(x) is _core.Scalar else math.floor(x)
+
+
+def ceiled(x: Any) -> Any:
+    return -floored(-x)
+
+
+def truncated(x: Any) -> Any:
+    return floored(abs(x)) * (1 - 2 * (x < 0))
 
 
 def padded(x: Tensor, dim: int, before: Size, after: Size, value: Number = 0) -> Tensor:
