@@ -36,20 +36,25 @@ TEGULA_OUTLINE void multiply_by_dots(int64_t rows, int64_t columns, int64_t dept
   const int64_t gap = ceil_div(columns, kColumns);
   for (int64_t j = 0; j < gap; ++j) {
     const int64_t count = ceil_div(columns - j, gap);
+    const B* starts[kColumns];
+#pragma GCC unroll 4
+    for (int n = 0; n < kColumns; ++n)
+      starts[n] = b + (j + min(n, count - 1) * gap) * b_column_step;
     for (int64_t i = 0; i < rows; ++i) {
       Vector<C> totals[kColumns] = {};
-      for (int64_t k = 0; k < depth; k += kStreamStep<A, C>) {
-        const Vector<C> left = read_words_along<C>(a + i * a_row_step + k);
-        const B* column = b + j * b_column_step + k;
+      const auto add_up = [&](bool prefetches) TEGULA_INLINE_LAMBDA {
+        for (int64_t k = 0; k < depth; k += kStreamStep<A, C>) {
+          const Vector<C> left = read_words_along<C>(a + i * a_row_step + k);
 #pragma GCC unroll 4
-        for (int n = 0; n < kColumns; ++n) {
-          // Without this, four rows took twice as long. One row is a tenth faster without.
-          if (rows > 1) prefetch(lane_address<B>(column, 1, b_column_step));
-          const Vector<C> right = flip_if<kFlipsB<A, B>>(read_words_along<C>(column));
-          totals[n] = add_products<A>(left, right, totals[n]);
-          column += n + 1 < count ? gap * b_column_step : 0;
+          for (int n = 0; n < kColumns; ++n) {
+            if (prefetches) prefetch(lane_address<B>(starts[n] + k, 1, b_column_step));
+            const Vector<C> right = flip_if<kFlipsB<A, B>>(read_words_along<C>(starts[n] + k));
+            totals[n] = add_products<A>(left, right, totals[n]);
+          }
         }
-      }
+      };
+      // Without prefetches, four rows took twice as long. One row is a tenth faster without.
+      rows > 1 ? add_up(true) : add_up(false);
       const C sums[] = {sum_lanes(totals[0]), sum_lanes(totals[1]), sum_lanes(totals[2]),
                         sum_lanes(totals[3])};
       for (int64_t n = 0; n < count; ++n) {
