@@ -237,8 +237,14 @@ struct Arena {
   std::shared_ptr<const Arena> parent;
 };
 
-/// By symbol, its value in the call that was traced.
-using Hints = std::vector<std::optional<int64_t>>;
+struct Hints {
+  /// By symbol, its value in the call that was traced.
+  std::vector<std::optional<int64_t>> values;
+  /// By its symbol, the count of each loop that the host runs.
+  std::map<int, Expr> loops;
+
+  bool operator==(const Hints&) const = default;
+};
 
 struct Program {
   std::vector<Buffer> buffers;

@@ -8,7 +8,12 @@ int64_t Sizes::of(const Atom& atom, std::span<const int64_t> axes) const {
   constexpr int64_t kMiddlingSize = 1024;
   if (atom.kind == Atom::Kind::Counter) return 0;
   if (atom.kind == Atom::Kind::Axis) return atom.id < std::ssize(axes) ? axes[atom.id] : 0;
-  if (atom.is_symbol()) return knows(atom.id) ? hints_[atom.id].value_or(0) : kMiddlingSize;
+  if (atom.is_symbol()) {
+    if (knows(atom.id)) return hints_.values[atom.id].value_or(0);
+    const auto loop = hints_.loops.find(atom.id);
+    if (loop == hints_.loops.end()) return kMiddlingSize;
+    return std::max<int64_t>(of(loop->second) - 1, 0) / 2;
+  }
   const auto operand = [&](size_t k) {
     return k < atom.operands.size() ? of(atom.operands[k], axes) : 0;
   };

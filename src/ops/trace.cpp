@@ -481,7 +481,13 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_result
   add_resolved(builder, recorded.body, canonical);
   ir::Program program = ops::drop_output_copies(builder.finish());
   for (size_t id = 0; id < examples_.size(); ++id)
-    program.hints.push_back(has_example_[id] ? std::optional(examples_[id]) : std::nullopt);
+    program.hints.values.push_back(has_example_[id] ? std::optional(examples_[id]) : std::nullopt);
+  ir::for_each_node(program.body, [&](const ir::Node& node) {
+    if (node.op != ir::Op::Loop) return;
+    const ir::Atom* counter = node.symbols[0].atom();
+    if (counter != nullptr && counter->kind == ir::Atom::Kind::Size)
+      program.hints.loops.emplace(counter->id, node.shape[0]);
+  });
   ops::reject_sure_faults(program);
   return {std::move(program), std::move(signature_), std::move(results)};
 }

@@ -39,6 +39,21 @@ TEST(Choose, LanesRunTheWayTheDataDo) {
   EXPECT_FALSE(across.transposes);
 }
 
+TEST(Choose, ALoopOverSlicesIsScheduledForAWholeOne) {
+  const ir::Program program = traced({{{32000, 512}}}, [](const Tensors& x) {
+    const Tensor total = zeros({512}, float32);
+    loop(0, x[0].size(0), 1024,
+         [&](const Scalar& first) { total += sum(x[0][{Slice{first, first + 1024}}], 0); });
+    return std::vector<Operand>{total};
+  });
+  const ir::Sizes sizes(program.hints);
+  int64_t longest = 0;
+  ir::for_each_node(program.body, [&](const ir::Node& node) {
+    if (node.op == ir::Op::Reduce) longest = sizes.of(node.operands[0]->shape.back());
+  });
+  EXPECT_EQ(longest, 1024);
+}
+
 TEST(Choose, RowsOfThreeDoNotLeaveLanesIdle) {
   const Body length = [](const Tensors& x) { return std::vector<Operand>{sum(exp(x[0]), 1)}; };
   EXPECT_EQ(schedule_of({{{100'000, 3}}}, length).lanes, 0);

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 
 import pytest
 import torch
@@ -33,6 +34,16 @@ def test_a_step_is_one_plan_and_gives_eagers_weights(name):
             step()
         torch.testing.assert_close(ours, theirs)
     assert set(plan_counts(tegula.torch.report())) == {1}
+
+
+def test_a_step_reads_and_writes_each_large_tensor_once():
+    parameters = [torch.nn.Parameter(torch.randn(512, 512)) for _ in range(9)]
+    for each in parameters:
+        each.grad = torch.randn_like(each)
+    compiled(optim.AdamW(parameters).step, fullgraph=False)()
+    (plan,) = tegula.torch.report().graphs[0].plans
+    moved = sum(map(int, re.findall(r"moves (\d+) bytes", plan.explain())))
+    assert moved // (9 * 512 * 512 * 4) == 7 and moved % (512 * 512 * 4) < 10_000
 
 
 def test_the_forms_of_foreach():

@@ -21,7 +21,11 @@ _CPU_ATTENTION = (
     aten._scaled_dot_product_flash_attention_for_cpu_backward,
 )
 _CONVOLUTIONS = (aten.convolution, aten.convolution_backward)
-_OPAQUE_PRODUCTS = (aten._weight_int4pack_mm, aten._dyn_quant_matmul_4bit)
+_OPAQUE_PRODUCTS = (
+    aten._weight_int4pack_mm,
+    aten._weight_int4pack_mm_for_cpu,
+    aten._dyn_quant_matmul_4bit,
+)
 _LIBRARY_OPS = {
     *_PRODUCTS,
     *_CONVOLUTIONS,
