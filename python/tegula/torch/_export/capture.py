@@ -19,9 +19,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 import tegula as tg
 from tegula.torch._export.small_sizes import Trials
 from tegula.torch.backend.decompositions import mended_decompositions
-from tegula.torch.backend.sizes import Sizes
+from tegula.torch.backend.sizes import Sizes, expression
 from tegula.torch.backend.tracing import Tracing
-from tegula.torch.backend.views import add_call, base_of, value_of, written_by
+from tegula.torch.backend.views import add_evaluated, base_of, value_of, written_by
 
 
 class Captured(NamedTuple):
@@ -86,26 +86,33 @@ def _merge_tied(graph: fx.Graph, tensors: dict[fx.Node, tuple[str, torch.Tensor]
             del tensors[node]
 
 
-def _functional(module: fx.GraphModule) -> fx.GraphModule:
-    """PyTorch's passes expect each symbolic size as an argument, so for a while they are."""
-    nodes, sizes = module.graph.find_nodes(op="placeholder"), Sizes(module.graph)
+def _sources(graph: fx.Graph, nodes: Sequence[fx.Node]) -> dict[sympy.Symbol, tuple[fx.Node, int]]:
+    """For each symbol, one of the nodes that has it as the size of a dim."""
+    sizes = Sizes(graph)
     for node in nodes:
         sizes.add_source(node)
-    sources = [(nodes.index(node), dim) for node, dim in sizes.sources.values() if dim is not None]
+    return {symbol: (node, dim) for symbol, (node, dim) in sizes.sources.items() if dim is not None}
+
+
+def _functional(module: fx.GraphModule) -> fx.GraphModule:
+    """PyTorch's passes expect each symbolic size as an argument, so for a while they are."""
+    nodes = module.graph.find_nodes(op="placeholder")
+    sources = _sources(module.graph, nodes)
     with module.graph.inserting_before(nodes[-1].next):
-        added = [module.graph.placeholder(f"size_{n}_{dim}") for n, dim in sources]
-    examples = list(map(value_of, nodes))
-    functional = _traced_again(module, examples + [examples[n].shape[dim] for n, dim in sources])
+        added = [module.graph.placeholder(f"size_{symbol}") for symbol in sources]
+    sizes = [value_of(node).shape[dim] for node, dim in sources.values()]
+    functional = _traced_again(module, [*map(value_of, nodes), *sizes])
     for node in added:
         module.graph.erase_node(node)
     module.recompile()
+
     inputs = functional.graph.find_nodes(op="placeholder")
-    for size, (n, dim) in zip(inputs[len(nodes) :], sources, strict=True):
+    count, start = len(inputs) - len(added), inputs[-1].next
+    sources = _sources(functional.graph, inputs[:count])
+    for size in inputs[count:]:
         if size.users:
-            query = add_call(inputs[-1].next, torch.ops.aten.sym_size.int, inputs[n], dim)
-            size.replace_all_uses_with(query)
-            query.meta["val"] = value_of(size)
-    for size in inputs[len(nodes) :]:
+            source = sources[expression(value_of(size))]
+            size.replace_all_uses_with(add_evaluated(start, torch.ops.aten.sym_size.int, *source))
         functional.graph.erase_node(size)
     return functional
 
