@@ -14,7 +14,7 @@ from torch import fx
 
 from tegula.torch.backend.custom_writes import FOR_A_WRITE
 from tegula.torch.backend.sizes import Sizes, expression, tensors_in
-from tegula.torch.backend.views import add_call, base_of, is_view, readers_of, value_of
+from tegula.torch.backend.views import add_call, base_of, is_view, readers_of, value_of, writes
 from tegula.torch.lowering.in_place import IN_PLACE
 
 aten = torch.ops.aten
@@ -79,6 +79,12 @@ class _Write(NamedTuple):
     is_by_index: bool
 
 
+def _writes_between(first: fx.Node, last: fx.Node) -> bool:
+    while first.op != "placeholder" and first < last and not writes(first):
+        first = first.next
+    return first < last
+
+
 class _Argument:
     def __init__(self, node: fx.Node, sizes: Sizes) -> None:
         self._node, self._sizes = node, sizes
@@ -118,7 +124,8 @@ class _Argument:
             part = place.view(_PARTS[node.target], node.args[2:], node.kwargs)
             source: Any = node.args[1]
             inner = base_of(source)
-            if not self._updates_part(inner, source, part, previous):
+            is_movable = not _writes_between(inner, update.node)
+            if not is_movable or not self._updates_part(inner, source, part, previous):
                 return _Write(update, part, source, is_by_index=False)
             node, place = inner, self._locate(inner.all_input_nodes[0], previous)
         return _Write(update, place, node, is_by_index=FOR_A_WRITE not in node.meta)
