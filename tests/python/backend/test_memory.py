@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import tegula.torch
 from tegula.torch.backend import memory
 
-from .checks import check_close, compiled, plan_counts
+from .checks import check, check_close, compiled, plan_counts
 
 
 def peak_bytes(step):
@@ -64,6 +64,12 @@ def test_two_gradients_of_one_operand_do_not_both_take_its_memory():
     shapes = [(8192, 8), (8, 256), (8, 256), (256, 8), (256, 8)]
     check_gradients(gated, [torch.randn(shape, requires_grad=True) for shape in shapes])
     assert plan_counts(tegula.torch.report())[1] > 1
+
+
+@pytest.mark.parametrize("pool", [nn.functional.max_pool2d, nn.functional.avg_pool2d])
+@pytest.mark.parametrize("shape", [(4, 1, 3, 4), (1, 1, 2, 2), (0, 2, 4, 4)])
+def test_pools_of_one_channel_or_of_no_image(pool, shape):
+    check(lambda x: pool(x, 2), torch.randn(shape, requires_grad=True))
 
 
 STEPS = (

@@ -49,7 +49,8 @@ def _group_norm(x: torch.Tensor, *args: Any) -> Any:
 def _pool_backward(op: Op, grad: torch.Tensor, x: torch.Tensor, *options: Any) -> Any:
     """It needs only the shape of its input, so the forward need not save that; and it can save the
     indices of the largest in fewer bits."""
-    if all(statically_known_true(stride == 0) for stride in x.stride()):
+    dims = zip(x.shape, x.stride(), strict=True)
+    if all(statically_known_true(step == 0) or statically_known_true(n <= 1) for n, step in dims):
         return NotImplemented
     if isinstance(indices := options[-1], torch.Tensor):
         area = math.prod(x.shape[-3 if "3d" in op.name() else -2 :])
