@@ -72,6 +72,11 @@ def test_pools_of_one_channel_or_of_no_image(pool, shape):
     check(lambda x: pool(x, 2), torch.randn(shape, requires_grad=True))
 
 
+def test_log_softmax_of_an_empty_tensor_takes_any_dtype():
+    x = torch.zeros(4, 0, 8, 2, dtype=torch.bool)
+    check(lambda x: x.log_softmax(0), x, strict=False, fullgraph=False, dynamic=True)
+
+
 STEPS = (
     *[lambda a, b: a @ b / 3] * 3,
     *(torch.mul, torch.add),

@@ -93,6 +93,10 @@ def mended_decompositions() -> dict[Op, Callable[..., Any]]:
         table[op] = functools.partial(_pool_backward, op)
     # The partitioner recomputes neither as it is, and would save their results beside their inputs.
     table |= get_decompositions([aten._log_softmax.default, aten.detach.default])  # type: ignore[arg-type]
+    log_softmax = table[aten._log_softmax.default]
+    table[aten._log_softmax.default] = lambda x, *options: (
+        log_softmax(x, *options) if x.is_floating_point() else NotImplemented
+    )
     return {
         op: functools.partial(_unaliased, function) if _gives_new_tensors(op) else function
         for op, function in table.items()
