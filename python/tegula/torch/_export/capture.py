@@ -18,10 +18,11 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import tegula as tg
 from tegula.torch._export.small_sizes import Trials
+from tegula.torch.backend.aliases import first_places
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.sizes import Sizes, expression
 from tegula.torch.backend.tracing import Tracing
-from tegula.torch.backend.views import add_evaluated, base_of, value_of, written_by
+from tegula.torch.backend.views import add_evaluated, value_of, written_bases
 
 
 class Captured(NamedTuple):
@@ -88,10 +89,8 @@ def _merge_tied(graph: fx.Graph, tensors: dict[fx.Node, tuple[str, torch.Tensor]
 
 def _sources(graph: fx.Graph, nodes: Sequence[fx.Node]) -> dict[sympy.Symbol, tuple[fx.Node, int]]:
     """For each symbol, one of the nodes that has it as the size of a dim."""
-    sizes = Sizes(graph)
-    for node in nodes:
-        sizes.add_source(node)
-    return {symbol: (node, dim) for symbol, (node, dim) in sizes.sources.items() if dim is not None}
+    found = Sizes(graph, nodes).sources
+    return {symbol: (node, dim) for symbol, (node, dim) in found.items() if dim is not None}
 
 
 def _functional(module: fx.GraphModule) -> fx.GraphModule:
@@ -164,10 +163,9 @@ def _require_same_shape(module: torch.nn.Module, name: str, new: Any) -> None:
 def _distinct(examples: Any) -> Any:
     """PyTorch would take one tensor in two places for one argument."""
     leaves, shape = pytree.tree_flatten(examples)
-    firsts = {id(x): place for place, x in reversed(list(enumerate(leaves)))}
-    for place, x in enumerate(leaves):
-        if isinstance(x, torch.Tensor) and firsts[id(x)] != place:
-            leaves[place] = x.clone()
+    for place, first in enumerate(first_places(leaves)):
+        if first != place:
+            leaves[place] = leaves[place].clone()
     return pytree.tree_unflatten(leaves, shape)
 
 
@@ -219,7 +217,7 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     shape: Any = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * shape.num_leaves, shape)
     trials = Trials(model, (args, kwargs), module, {node: x for node, (_, x) in tensors.items()})
-    written = {base_of(each) for node in functional.graph.nodes for each in written_by(node)}
+    written = written_bases(functional.graph.nodes)
     state = [x for node, (_, x) in constants.items() if node in written]
     small = [size for size, limits in program.range_constraints.items() if limits.lower <= 2]
     conditions = [*_conditions(program, examples), *trials.exclusions(small, state)]

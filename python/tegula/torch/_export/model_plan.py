@@ -20,7 +20,7 @@ from tegula.torch.backend.placement import Placer, Where
 from tegula.torch.backend.plan import Plan, origin_of
 from tegula.torch.backend.sizes import Sizes, evaluate, expression, is_arithmetic
 from tegula.torch.backend.subgraphs import runs_on_scalars
-from tegula.torch.backend.views import base_of, is_view, value_of, written_by
+from tegula.torch.backend.views import is_view, value_of, written_bases
 from tegula.torch.lowering.operators import lowering_for
 
 aten = torch.ops.aten
@@ -65,7 +65,7 @@ class ModelPlan:
         if quantization:
             separate_look_ups(graph)
         self._plan = self._plan_of(graph, Placer(self._sizes, options))
-        written = {base_of(each) for node in graph.nodes for each in written_by(node)}
+        written = written_bases(graph.nodes)
         self._require_apart(written)
         self._stored: list[tuple[str, torch.Tensor]] = []
         """Each key with its tensor. State that starts as zeros has no key."""

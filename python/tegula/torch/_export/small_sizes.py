@@ -59,9 +59,7 @@ class Trials:
         leaves, self._call_shape = pytree.tree_flatten(call)
         given = [node for node in self._nodes if node not in held]
         self._given = dict(zip(given, leaves, strict=True))
-        self._sizes = Sizes(graph.graph)
-        for node in given:
-            self._sizes.add_source(node)
+        self._sizes = Sizes(graph.graph, given)
 
     def _shrunk(self, node: fx.Node, change: dict[sympy.Symbol, int]) -> Any:
         def shrink(traced: Any) -> int:

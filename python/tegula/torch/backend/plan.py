@@ -16,7 +16,7 @@ from tegula.torch.backend.draws import KEY
 from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
 from tegula.torch.backend.subgraphs import apply_lowering, is_subgraph
-from tegula.torch.backend.views import base_of, is_view, value_of, writes, written_by
+from tegula.torch.backend.views import is_view, value_of, writes, written_bases
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.products import TF32_OPS
 from tegula.torch.lowering.table import Randomness
@@ -101,7 +101,7 @@ class Plan:
         self._tie_sizes(values, symbols)
         # Each is stored as soon as it is final, so that what it is made from can be released.
         orders, stored = dict(self.outputs), {}
-        written = {base_of(each) for node in self.nodes for each in written_by(node)}
+        written = written_bases(self.nodes)
 
         def store(node: fx.Node) -> None:
             if node in orders and node not in written:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
@@ -76,7 +76,7 @@ def evaluate(size: sympy.Basic, value_of: Callable[[sympy.Symbol], Any]) -> Any:
 
 
 class Sizes:
-    def __init__(self, graph: fx.Graph) -> None:
+    def __init__(self, graph: fx.Graph, sources: Iterable[fx.Node] = ()) -> None:
         self.sources: dict[sympy.Symbol, tuple[fx.Node, int | None]] = {}
         """By symbol, a node outside any plan that is it, or that has it as the size of a dim."""
         self._examples: dict[sympy.Symbol, object] = {}
@@ -84,6 +84,8 @@ class Sizes:
             for _, size in _sizes_in(node):
                 if expression(size).is_Symbol and size.node.hint is not None:
                     self._examples[expression(size)] = size.node.hint
+        for node in sources:
+            self.add_source(node)
 
     def add_source(self, node: fx.Node) -> None:
         for dim, size in _sizes_in(node):

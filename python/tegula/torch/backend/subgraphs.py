@@ -104,12 +104,8 @@ class Subgraph:
     def empty_results(self, arguments: Sequence[Any]) -> list[tg.Tensor]:
         """Of the shapes that it would give, without its work or its checks."""
         graph = self.module.graph
-        sizes, given = (
-            Sizes(graph),
-            dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True)),
-        )
-        for node in given:
-            sizes.add_source(node)
+        given = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+        sizes = Sizes(graph, given)
 
         def value(symbol: Any) -> Any:
             node, dim = sizes.sources[symbol]

@@ -2,6 +2,7 @@
 
 import contextlib
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -49,6 +50,10 @@ def base_of(node: fx.Node) -> fx.Node:
     while is_view(node):
         node = node.all_input_nodes[0]
     return node
+
+
+def written_bases(nodes: Iterable[fx.Node]) -> set[fx.Node]:
+    return {base_of(each) for node in nodes for each in written_by(node)}
 
 
 def readers_of(node: fx.Node) -> list[fx.Node]:
