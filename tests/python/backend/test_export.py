@@ -269,6 +269,16 @@ def test_a_size_of_one_is_refused_only_if_the_model_treats_it_apart(tmp_path):
         plan(torch.ones(1))
 
 
+def test_a_branch_on_two_small_sizes_at_once_is_seen(tmp_path):
+    def scaled(_, x):
+        return x * (3 if x.shape[0] == 1 and x.shape[1] == 1 else 2)
+
+    plan = loaded(tmp_path, Formula(scaled), torch.ones(4, 5), dims=(0, 1))
+    assert [plan(torch.ones(shape))[0].sum() for shape in ((1, 3), (3, 1))] == [6, 6]
+    with pytest.raises(tg.InvalidValueError, match="here 1"):
+        plan(torch.ones(1, 1))
+
+
 def test_one_example_may_stand_for_two_arguments(tmp_path):
     x = torch.ones(3)
     plan = loaded(tmp_path, Formula(lambda _, a, b: a - 2 * b), x, x, dims=())

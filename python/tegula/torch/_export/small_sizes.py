@@ -17,6 +17,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tegula.torch.backend.sizes import Sizes, expression, tensors_in
 from tegula.torch.backend.views import value_of
 
+# How many sizes may be small at once. Each more doubles the trials.
+_MOST_TRIED_GROUPS = 4
+
 
 def _is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     """While it is traced, a model may choose other kernels, which round otherwise."""
@@ -125,11 +128,26 @@ class Trials:
         for symbol, (_, dim) in self._sizes.sources.items():
             if symbol in symbols:
                 groups.setdefault((dim, self._sizes.example_of(symbol)), []).append(symbol)
+        yield from self._joint_exclusions(list(groups.values()), state)
         for group, size in itertools.product(groups.values(), (0, 1)):
-            is_small = [sympy.Eq(symbol, size, evaluate=False) for symbol in group]
-            is_not = [sympy.Ne(symbol, size, evaluate=False) for symbol in group]
-            if not self._agree(dict.fromkeys(group, size), state):
-                yield _joined(sympy.Or, is_not)
-            for symbol, condition in zip(group, is_not, strict=True):
-                if len(group) > 1 and not self._agree({symbol: size}, state):
-                    yield _joined(sympy.Or, [condition, _joined(sympy.And, is_small)])
+            are_small = _joined(sympy.And, [sympy.Eq(each, size, evaluate=False) for each in group])
+            for symbol in group if len(group) > 1 else ():
+                if not self._agree({symbol: size}, state):
+                    yield _joined(sympy.Or, [sympy.Ne(symbol, size, evaluate=False), are_small])
+
+    def _joint_exclusions(
+        self, groups: Sequence[Sequence[sympy.Symbol]], state: Sequence[torch.Tensor]
+    ) -> Iterator[sympy.Basic]:
+        """For each way in which whole groups can be small. What is not tried is excluded."""
+        failed: list[dict[sympy.Symbol, int]] = []
+        for count in range(1, _MOST_TRIED_GROUPS + 2):
+            for chosen, sizes in itertools.product(
+                itertools.combinations(groups, count), itertools.product((0, 1), repeat=count)
+            ):
+                change = {s: n for group, n in zip(chosen, sizes, strict=True) for s in group}
+                if any(each.items() <= change.items() for each in failed):
+                    continue
+                if count > _MOST_TRIED_GROUPS or not self._agree(change, state):
+                    failed.append(change)
+                    others = [sympy.Ne(s, n, evaluate=False) for s, n in change.items()]
+                    yield _joined(sympy.Or, others)
