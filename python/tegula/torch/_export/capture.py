@@ -11,18 +11,17 @@ from torch._functorch import config
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch.export.graph_signature import InputKind
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
-from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import tegula as tg
-from tegula.torch._export.small_sizes import Trials
+from tegula.torch._export.exported import exported
+from tegula.torch._export.small_sizes import SizeConditions
 from tegula.torch.backend.aliases import first_places
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.sizes import Sizes, expression
 from tegula.torch.backend.tracing import Tracing
-from tegula.torch.backend.views import add_evaluated, value_of, written_bases
+from tegula.torch.backend.views import add_evaluated, value_of
 
 
 class Captured(NamedTuple):
@@ -133,33 +132,6 @@ def _traced_again(module: fx.GraphModule, examples: Sequence[Any]) -> fx.GraphMo
     return found[0]
 
 
-def _conditions(
-    program: torch.export.ExportedProgram, examples: Sequence[Any]
-) -> list[sympy.Basic]:
-    """A size whose least value is 2 may also be 0 or 1, if it passes its trial."""
-    mode = detect_fake_mode(examples)
-    environment: Any = mode and mode.shape_env
-    if environment is None:
-        return []
-    conditions = [environment.replace(guard.expr) for guard in environment.guards]
-    for size, limits in program.range_constraints.items():
-        conditions += [sympy.Ge(size, limits.lower, evaluate=False)] * bool(limits.lower > 2)
-        conditions += [sympy.Le(size, limits.upper, evaluate=False)] * limits.upper.is_Integer
-    return conditions
-
-
-def _require_same_shape(module: torch.nn.Module, name: str, new: Any) -> None:
-    """PyTorch takes the assignment of a buffer for a copy into it, which may broadcast."""
-    old = module._buffers.get(name)
-    if old is None or new is None:
-        return
-    if old.dtype != new.dtype or not statically_known_true(sym_eq(old.shape, new.shape)):
-        raise tg.CompileError(
-            f"[export] state keeps its shape and dtype, but the buffer {name} is {old.dtype}"
-            f"{list(old.shape)} and is given {new.dtype}{list(new.shape)}"
-        )
-
-
 def _distinct(examples: Any) -> Any:
     """PyTorch would take one tensor in two places for one argument."""
     leaves, shape = pytree.tree_flatten(examples)
@@ -172,8 +144,8 @@ def _distinct(examples: Any) -> Any:
 @torch.no_grad()
 def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Captured:
     args, kwargs = _distinct((args, kwargs))
-    with register_module_buffer_registration_hook(_require_same_shape):
-        program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    program = exported(model, (args, kwargs), dynamic_shapes)
+    conditions = list(SizeConditions(program, model, (args, kwargs), dynamic_shapes))
     module, held = program.graph_module, {**program.state_dict, **program.constants}
     specs = zip(
         module.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
@@ -191,7 +163,6 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     _merge_tied(module.graph, tensors)
     places = dict(zip(given, _by_parameter(model, args, kwargs), strict=True))
     nodes = module.graph.find_nodes(op="placeholder")
-    examples = list(map(value_of, nodes))
     functional = _functional(module)
 
     inputs = iter(functional.graph.find_nodes(op="placeholder"))
@@ -216,9 +187,4 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     }
     shape: Any = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * shape.num_leaves, shape)
-    trials = Trials(model, (args, kwargs), module, {node: x for node, (_, x) in tensors.items()})
-    written = written_bases(functional.graph.nodes)
-    state = [x for node, (_, x) in constants.items() if node in written]
-    small = [size for size, limits in program.range_constraints.items() if limits.lower <= 2]
-    conditions = [*_conditions(program, examples), *trials.exclusions(small, state)]
     return Captured(functional, names, constants, _leaf_names(results), conditions)

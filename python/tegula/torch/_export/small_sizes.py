@@ -1,153 +1,177 @@
 """PyTorch traces as if no dynamic size were 0 or 1, and notes no branch that a model takes on that.
 
-They matter, as for one token at a time, so the graph is compared with the model at each.
+They matter, as for one token at a time, so the model is traced again at each. The first graph may
+serve a small size if that trace has the same ops, and then under that trace's conditions too.
 """
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy
 import torch
 from torch import fx
+from torch._guards import detect_fake_mode
+from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from tegula.torch.backend.sizes import Sizes, expression, tensors_in
+from tegula.torch._export.exported import exported
+from tegula.torch._export.same_ops import do_the_same
+from tegula.torch.backend.sizes import Sizes, expression, is_arithmetic
 from tegula.torch.backend.views import value_of
 
-# How many sizes may be small at once. Each more doubles the trials.
-_MOST_TRIED_GROUPS = 4
+# Enough for every way in which three sizes can be small. The ways beyond these are refused.
+_MOST_CASES = 26
+
+Case = dict[sympy.Symbol, sympy.Integer]
+"""The sizes that are small. All others are not."""
 
 
-def _is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
-    """While it is traced, a model may choose other kernels, which round otherwise."""
-    if actual.shape != expected.shape or not expected.is_floating_point():
-        return torch.equal(actual, expected)
-    limit = torch.finfo(expected.dtype).eps ** 0.5
-    actual, expected = actual.double(), expected.double()
-    scale = expected.nan_to_num(0, 0, 0).abs().max().item() if expected.numel() else 0
-    return torch.allclose(actual, expected, rtol=0, atol=limit * scale, equal_nan=True)
-
-
-def _joined(kind: Any, conditions: Sequence[sympy.Basic]) -> sympy.Basic:
+def _joined(kind: Any, parts: Sequence[sympy.Basic]) -> sympy.Basic:
     """Unsimplified, since SymPy too takes the sizes for positive."""
-    return conditions[0] if len(conditions) == 1 else sympy.Basic.__new__(kind, *conditions)
+    return parts[0] if len(parts) == 1 else sympy.Basic.__new__(kind, *parts)
 
 
-class _IndicesCheckedOnHost(TorchDispatchMode):
-    """An index may lie beyond a shrunken tensor, and on a GPU that would end the process's work."""
-
-    def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call = args, kwargs or {}
-        if any(x.is_cuda and x.dtype in (torch.int64, torch.bool) for x in tensors_in(call)):
-            copies = pytree.tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), call)
-            with contextlib.suppress(NotImplementedError):
-                op(*copies[0], **copies[1])
-        return op(*call[0], **call[1])
+def _given(program: ExportedProgram) -> list[fx.Node]:
+    nodes = program.graph.find_nodes(op="placeholder")
+    specs = zip(nodes, program.graph_signature.input_specs, strict=True)
+    return [node for node, spec in specs if spec.kind is InputKind.USER_INPUT]
 
 
-class Trials:
+def _sizes_of(node: fx.Node) -> list[sympy.Expr]:
+    value = value_of(node)
+    if isinstance(value, torch.Tensor):
+        return list(map(expression, value.shape))
+    return [expression(value)] if isinstance(value, torch.SymInt) else []
+
+
+def _environment(program: ExportedProgram) -> Any:
+    mode = detect_fake_mode(list(map(value_of, _given(program))))
+    return mode and mode.shape_env
+
+
+def _assumptions(program: ExportedProgram) -> list[sympy.Basic]:
+    """What tracing noted of the sizes."""
+    environment = _environment(program)
+    if environment is None:
+        return []
+    conditions = [environment.replace(guard.expr) for guard in environment.guards]
+    for size, limits in program.range_constraints.items():
+        conditions += [sympy.Ge(size, limits.lower, evaluate=False)] * bool(limits.lower > 2)
+        conditions += [sympy.Le(size, limits.upper, evaluate=False)] * limits.upper.is_Integer
+    return conditions
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """PyTorch warns of each small size, and logs each op that fails on one."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+class SizeConditions:
     def __init__(
-        self,
-        model: torch.nn.Module,
-        call: tuple[Any, Any],
-        graph: fx.GraphModule,
-        held: dict[fx.Node, torch.Tensor],
+        self, program: ExportedProgram, model: torch.nn.Module, call: Any, dynamic_shapes: Any
     ) -> None:
-        """`held` are the graph's arguments that are not the caller's."""
-        self._model, self._graph, self._held = model, graph, held
-        self._nodes = graph.graph.find_nodes(op="placeholder")
-        leaves, self._call_shape = pytree.tree_flatten(call)
-        given = [node for node in self._nodes if node not in held]
-        self._given = dict(zip(given, leaves, strict=True))
-        self._sizes = Sizes(graph.graph, given)
-
-    def _shrunk(self, node: fx.Node, change: dict[sympy.Symbol, int]) -> Any:
-        def shrink(traced: Any) -> int:
-            symbolic = expression(traced).subs(change)
-            return int(symbolic.subs({s: self._sizes.example_of(s) for s in symbolic.free_symbols}))
-
-        traced, real = value_of(node), self._given[node]
-        if isinstance(traced, torch.Tensor):
-            return real[tuple(slice(shrink(each)) for each in traced.shape)].clone()
-        return shrink(traced) if isinstance(traced, torch.SymInt) else real
-
-    def _call_model(self, given: dict[fx.Node, Any]) -> Any:
-        args, kwargs = pytree.tree_unflatten(given.values(), self._call_shape)
-        return self._model(*args, **kwargs)
-
-    def _call_graph(self, given: dict[fx.Node, Any]) -> Any:
-        return self._graph(*map((self._held | given).get, self._nodes))
-
-    def _effects(
-        self, run: Callable[[Any], Any], given: dict[fx.Node, Any], state: Sequence[torch.Tensor]
-    ) -> list[torch.Tensor] | None:
-        """The results, and all that it may have written, which is put back. None if it fails."""
-        saved = [each.clone() for each in state]
-        places = [(each._buffers, dict(each._buffers)) for each in self._model.modules()]
-        gpus = {x.device for x in tensors_in(list(given.values())) if x.is_cuda}
-        try:
-            guard: Any = _IndicesCheckedOnHost if gpus else contextlib.nullcontext
-            with torch.random.fork_rng(gpus), guard():
-                results = tensors_in(run(given))
-            buffers = [
-                pair
-                for now, before in places
-                for pair in zip(before.values(), now.values(), strict=False)
-            ]
-            assigned = {id(old): new for old, new in buffers if new is not old}
-            written = [assigned.get(id(each), each) for each in state]
-            return [x.clone() for x in tensors_in([results, written, list(given.values())])]
-        except Exception:
-            return None
-        finally:
-            for now, before in places:
-                now.update(before)
-            for each, copy in zip(state, saved, strict=True):
-                each.copy_(copy)
-
-    def _agree(self, change: dict[sympy.Symbol, int], state: Sequence[torch.Tensor]) -> bool:
-        actual, expected = (
-            self._effects(run, {node: self._shrunk(node, change) for node in self._given}, state)
-            for run in (self._call_graph, self._call_model)
+        """`program` was traced from the others, and is as it was then."""
+        self._program, self._model, self._call = program, model, call
+        self._given = _given(program)
+        self._sizes = Sizes(program.graph, self._given)
+        self._assumed = _assumptions(program)
+        self._symbols = {
+            symbol: dim
+            for node in self._given
+            for dim, size in enumerate(_sizes_of(node))
+            for symbol in size.free_symbols
+            if _environment(program).var_to_range[symbol].lower == 2
+        }
+        """Those that may be small, each with a dim that has it."""
+        if hasattr(dynamic_shapes, "dynamic_shapes"):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *call)
+        # Any other kind of dim is an error once its size turns out to be fixed.
+        self._dynamic_shapes = pytree.tree_map_only(
+            (Dim, type(Dim.AUTO)), lambda x: x if x == Dim.STATIC else Dim.AUTO, dynamic_shapes
         )
-        if actual is None or expected is None:
-            return actual is expected
-        return len(actual) == len(expected) and all(map(_is_close, actual, expected))
 
-    def exclusions(
-        self, symbols: Collection[sympy.Symbol], state: Sequence[torch.Tensor]
-    ) -> Iterator[sympy.Basic]:
-        """A condition against each size at which the graph does not do what the model does.
+    def __iter__(self) -> Iterator[sympy.Basic]:
+        """While all of these hold, the program does what the model does."""
+        yield from self._assumed
+        cases = list(itertools.islice(self._cases(), _MOST_CASES))
+        for case in cases:
+            is_another = [each.negated for each in self._tests_for(case)]
+            try:
+                needs = self._needs_of(case) if self._is_possible(case) else []
+            except ZeroDivisionError:
+                needs = [sympy.false]
+            for need in needs:
+                yield _joined(sympy.Or, [*is_another, need])
+        if len(cases) < 3 ** len(self._symbols) - 1:
+            # They exclude each other, and a sum stays short where a disjunction is multiplied out.
+            ways = [_joined(sympy.And, self._tests_for(case)) for case in [{}, *cases]]
+            yield sympy.Basic.__new__(sympy.Eq, _joined(sympy.Add, ways), sympy.S.One)
 
-        Sizes that look alike, as the batches of tokens and of their mask, are also tried together.
-        """
-        groups: dict[object, list[sympy.Symbol]] = {}
-        for symbol, (_, dim) in self._sizes.sources.items():
-            if symbol in symbols:
-                groups.setdefault((dim, self._sizes.example_of(symbol)), []).append(symbol)
-        yield from self._joint_exclusions(list(groups.values()), state)
-        for group, size in itertools.product(groups.values(), (0, 1)):
-            are_small = _joined(sympy.And, [sympy.Eq(each, size, evaluate=False) for each in group])
-            for symbol in group if len(group) > 1 else ():
-                if not self._agree({symbol: size}, state):
-                    yield _joined(sympy.Or, [sympy.Ne(symbol, size, evaluate=False), are_small])
+    def _cases(self) -> Iterator[Case]:
+        """The likely ones first: ones before zeros, and sizes that look alike, as of tokens and
+        their mask, together before apart."""
+        alike: dict[object, list[sympy.Symbol]] = {}
+        for symbol, dim in self._symbols.items():
+            alike.setdefault((dim, self._sizes.example_of(symbol)), []).append(symbol)
+        apart = [[symbol] for symbol in self._symbols]
+        seen: list[Case] = []
+        for values, parts in itertools.product(((1,), (1, 0)), (list(alike.values()), apart)):
+            for count in range(1, len(parts) + 1):
+                for chosen in itertools.combinations(parts, count):
+                    for sizes in itertools.product(map(sympy.Integer, values), repeat=count):
+                        case = {s: n for part, n in zip(chosen, sizes, strict=True) for s in part}
+                        if case not in seen:
+                            seen.append(case)
+                            yield case
 
-    def _joint_exclusions(
-        self, groups: Sequence[Sequence[sympy.Symbol]], state: Sequence[torch.Tensor]
-    ) -> Iterator[sympy.Basic]:
-        """For each way in which whole groups can be small. What is not tried is excluded."""
-        failed: list[dict[sympy.Symbol, int]] = []
-        for count in range(1, _MOST_TRIED_GROUPS + 2):
-            for chosen, sizes in itertools.product(
-                itertools.combinations(groups, count), itertools.product((0, 1), repeat=count)
-            ):
-                change = {s: n for group, n in zip(chosen, sizes, strict=True) for s in group}
-                if any(each.items() <= change.items() for each in failed):
-                    continue
-                if count > _MOST_TRIED_GROUPS or not self._agree(change, state):
-                    failed.append(change)
-                    others = [sympy.Ne(s, n, evaluate=False) for s, n in change.items()]
-                    yield _joined(sympy.Or, others)
+    def _tests_for(self, case: Case) -> list[Any]:
+        return [
+            sympy.Eq(symbol, case[symbol], evaluate=False)
+            if symbol in case
+            else sympy.Ge(symbol, 2, evaluate=False)
+            for symbol in self._symbols
+        ]
+
+    def _is_possible(self, case: Case) -> bool:
+        return all(each.xreplace(case) != sympy.false for each in self._assumed)
+
+    def _shrunk(self, node: fx.Node, example: Any, case: Case) -> Any:
+        examples = {s: sympy.Integer(self._sizes.example_of(s)) for s in self._symbols} | case
+        sizes = [size.xreplace(examples) for size in _sizes_of(node)]
+        if not isinstance(example, torch.Tensor):
+            return int(sizes[0]) if sizes and sizes[0].is_Integer else example
+        return example[tuple(slice(int(n) if n.is_Integer else None) for n in sizes)].clone()
+
+    def _needs_of(self, case: Case) -> list[sympy.Basic]:
+        """What else must hold for the program to serve these small sizes."""
+        leaves, shape = pytree.tree_flatten(self._call)
+        shrunk = [self._shrunk(*each, case) for each in zip(self._given, leaves, strict=True)]
+        call = pytree.tree_unflatten(shrunk, shape)
+        try:
+            with _unlogged():
+                other = exported(self._model, call, self._dynamic_shapes)
+        except Exception:
+            return [sympy.false]
+        meanings = {
+            theirs: ours.xreplace(case)
+            for nodes in zip(self._given, _given(other), strict=True)
+            for ours, theirs in zip(*map(_sizes_of, nodes), strict=False)
+            if theirs.is_Symbol
+        }
+        known = {sympy.true, *(each.xreplace(case) for each in self._assumed)}
+        # Any other is about strides, or is checked in the graph.
+        noted = [each for each in _assumptions(other) if each.free_symbols <= meanings.keys()]
+        needs = [need for each in noted if (need := each.xreplace(meanings)) not in known]
+        can_check = all(is_arithmetic(each, with_floats=True) for each in needs)
+        is_served = can_check and do_the_same((self._program, case), (other, meanings))
+        return needs if is_served else [sympy.false]
