@@ -6,9 +6,10 @@
 namespace tegula::nn {
 namespace {
 
-/// For a lone query on the CPU, each this many keys are an iteration, so that a few heads fill many
-/// cores. On a GPU each tile of keys is one.
-constexpr int64_t kSplitKeys = 512;
+/// For a lone query on the CPU, spans of this many keys are dealt to the iterations of a head in
+/// turn, so that a few heads fill many cores however much of a cache is in use. On a GPU each tile
+/// of keys is an iteration.
+constexpr int64_t kSplitKeys = 256, kMostSplits = 16;
 
 Tensor laid_out(const Attention& attention, const Tensor& fresh) {
   return attention.heads_inside ? with_dim_order(fresh, {0, 2, 1, 3}) : fresh;
@@ -56,21 +57,28 @@ Attended attend_one_query(const Attention& attention) {
   const Tensor &q = attention.q, &k = attention.k, &v = attention.v;
   const Scores scores = Scores::of_head_groups(attention);
   const int64_t group = scores.group(), span = traces_for_gpu() ? scores.keys() : kSplitKeys;
-  const Sizes grid = {k.size(0), k.size(1), floor_divide(k.size(2) + span - 1, span)};
+  const Scalar spans = floor_divide(k.size(2) + span - 1, span);
+  const Sizes grid = {k.size(0), k.size(1), traces_for_gpu() ? spans : Scalar(minimum(spans, kMostSplits))};
   const auto parts_of = [&](const Scalar& width) {
     return empty({grid[0], grid[1], grid[2], group, width}, scores.wide());
   };
   const Softmax parts{parts_of(1), parts_of(1), parts_of(v.size(3))};
   parallel(grid, {1, 1, 1}, [&](const Sizes& at) {
-    const Scalar &b = at[0], &g = at[1], first = at[2] * span;
+    const Scalar &b = at[0], &g = at[1];
     const Tensor heads = rows_of(q[{b, Slice{}, 0}], g * group, group);
     const Softmax softmax = Softmax::start(scores, heads, v.size(3));
-    const auto take_all = [&] {
+    const auto take_span = [&](const Scalar& first) {
       loop(first, Scalar(minimum(first + span, k.size(2))), scores.keys(), [&](const Scalar& j) {
         softmax.take(scores, heads, k[{b, g}], v[{b, g}], {b, g, 0, j});
       });
     };
-    span > scores.keys() ? scores.unless_keys_hidden({b, g, 0, first}, span, take_all) : take_all();
+    if (traces_for_gpu()) {
+      take_span(at[2] * span);
+    } else {
+      loop(at[2] * span, k.size(2), kMostSplits * span, [&](const Scalar& first) {
+        scores.unless_keys_hidden({b, g, 0, first}, span, [&] { take_span(first); });
+      });
+    }
     parts.top[{b, g, at[2]}] = softmax.top;
     parts.total[{b, g, at[2]}] = softmax.total;
     parts.values[{b, g, at[2]}] = softmax.values;

@@ -65,6 +65,34 @@ TEGULA_OUTLINE void multiply_by_dots(int64_t rows, int64_t columns, int64_t dept
   }
 }
 
+// A short run of memory, such as a tile of attention's keys, ends before the processor has learnt to
+// fetch ahead. On Zen 5, half this distance took a sixth more time, and so did twice it.
+constexpr int kAheadBytes = 8192;
+
+// The same for short columns, of which a vector's worth have their lanes summed together.
+template <class T, int... N>
+TEGULA_OUTLINE void multiply_by_short_dots(const Product<T, T, float> p, Indices<N...>) {
+  const int64_t step = p.b.column_step, ahead = ceil_div(kAheadBytes, p.depth * sizeof(T)) * step;
+  const auto multiply_columns = [&](int64_t first, int64_t count) TEGULA_INLINE_LAMBDA {
+    for (int64_t i = 0; i < p.rows; ++i) {
+      RowBatch<by_add, F32> sums;
+      for (int64_t k = 0; k < p.depth; k += kStreamStep<T, float>) {
+        const F32 left = read_words_along<float>(element_address(p.a, i, 0) + k);
+        const T* column = p.b.data + first * step + k;
+        for (int64_t n = i; n < kLanes; n += p.rows) prefetch_soon(column, ahead + n * step);
+        ((sums[N] = add_products<T>(left, read_words_along<float>(column), sums[N]),
+          column += N + 1 < count ? step : 0),
+         ...);
+      }
+      float* const results = p.c + i * p.c_row_step + first;
+      store(results, add(sums.totals(), p.accumulates ? load(results, 0, count) : F32{}), count);
+    }
+  };
+  int64_t first = 0;
+  for (; first + kLanes <= p.columns; first += kLanes) multiply_columns(first, kLanes);
+  if (first < p.columns) multiply_columns(first, p.columns - first);
+}
+
 // This keeps the order of a float sum, by transposing each square of b in registers.
 template <class T, class C>
 TEGULA_OUTLINE void multiply_by_squares(int64_t rows, int64_t columns, int64_t depth, const T* a,
@@ -106,8 +134,8 @@ TEGULA_OUTLINE void multiply_by_squares(int64_t rows, int64_t columns, int64_t d
   }
 }
 
-// Between the packed rows of a in `multiply_by_rows`: a band's words, in whole vectors.
-constexpr int kBandPitch = 16;
+// The words of each row of a that `multiply_by_rows` packs at once: whole bands, and whole vectors.
+constexpr int kBandPitch = 64;
 
 // Adds `Words` words of the depth to `count` columns of every row.
 template <int Words, class A, class B, class C>
@@ -134,25 +162,30 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
   for (int64_t i = 0; !p.accumulates && i < p.rows; ++i)
     __builtin_memset(p.c + i * p.c_row_step, 0, p.columns * sizeof(C));
   C corrections[kMostStreamedRows] = {};
+  const int64_t ahead = max(kBand, kAheadBytes / (p.columns * sizeof(B)));
+  alignas(64) C packed[kMostStreamedRows][kBandPitch];
   for (int64_t k = 0; k < p.depth; k += kBand) {
     const int64_t height = min(p.depth - k, kBand), words = ceil_div(height, kGroup<B>);
-    alignas(64) C left[kMostStreamedRows][kBandPitch];
-    for (int64_t i = 0; i < p.rows; ++i) {
-      pack_row(element_address(p.a, i, k), p.a.column_step, height, left[i]);
-      if constexpr (kFlipsB<A, B>) corrections[i] += flip_correction<A>(left[i], words);
+    const C* const left = packed[0] + k / kGroup<B> % kBandPitch;
+    for (int64_t i = 0; left == packed[0] && i < p.rows; ++i) {
+      const int64_t count = min(p.depth - k, kBandPitch * kGroup<B>);
+      pack_row(element_address(p.a, i, k), p.a.column_step, count, packed[i]);
+      if constexpr (kFlipsB<A, B>)
+        corrections[i] += flip_correction<A>(packed[i], ceil_div(count, kGroup<B>));
     }
     const B* const band = p.b.data + k * step;
     int64_t j = 0;
     for (; height == kBand && j + kSize <= p.columns; j += kSize) {
       if (j * sizeof(B) % kLineBytes == 0) {
 #pragma GCC unroll 16
-        for (int n = 0; n < kBand; ++n) prefetch(lane_address<B>(band + j, kBand + n, step));
+        for (int n = 0; n < kBand; ++n) 
+          ahead > kBand ? prefetch_soon(band + j, (ahead + n) * step) : prefetch_at(band + j, (ahead + n) * step);
       }
       Vector<C> right[kWords];
 #pragma GCC unroll 8
       for (int word = 0; word < kWords; ++word)
         right[word] = read_words_across<C>(band + word * kGroup<B> * step + j, step);
-      add_to_columns<kWords, A, B>(p.rows, left[0], right, p.c + j, p.c_row_step, kSize);
+      add_to_columns<kWords, A, B>(p.rows, left, right, p.c + j, p.c_row_step, kSize);
     }
     for (; j < p.columns; j += kSize) {
       const int64_t count = min(p.columns - j, kSize);
@@ -160,7 +193,7 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
         const int64_t first = word * kGroup<B>;
         const Vector<C> right =
             gather_words<C>(band + first * step + j, 1, count, step, height - first);
-        add_to_columns<1, A, B>(p.rows, left[0] + word, &right, p.c + j, p.c_row_step, count);
+        add_to_columns<1, A, B>(p.rows, left + word, &right, p.c + j, p.c_row_step, count);
       }
     }
   }
@@ -203,6 +236,10 @@ TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
       multiply_by_squares(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step,
                           p.c, p.c_row_step, p.accumulates);
     }
+  } else if constexpr (Reorders && __is_same(C, float)) {
+    if (p.b.row_step != 1 || p.a.column_step != 1 || done <= 0 || done % kStreamStep<A, C> != 0)
+      return;
+    multiply_by_short_dots(p, IndicesOf<float>{});
   } else {
     return;
   }

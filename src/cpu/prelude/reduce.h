@@ -91,13 +91,14 @@ template <typename By, typename V>
 class RowBatch {
  public:
   explicit RowBatch(V identity = V{}) {
+#pragma GCC unroll 16
     for (V& row : rows_) row = identity;
   }
 
   V& operator[](int64_t row) { return rows_[row]; }
 
   /// Lane i is that of row i.
-  V totals() const { return folded<kLanes>(0); }
+  [[gnu::always_inline]] V totals() const { return folded<kLanes>(0); }
 
   template <typename T>
   void store_totals(T* out, int64_t count) const {
