@@ -112,7 +112,8 @@ class BlockCutter {
       // AMX reads these weights in place. Vectors prefetch the next block while they use this one.
       const int64_t few_columns = is_on_amx_ && steps ? 8 * kPanel : kPanel;
       const int64_t few_depth = is_on_amx_ ? 4096 / size_ : 256 * per_word_;
-      return {capacity_[0], either(few_, few_columns, 8 * kPanel, kPanel),
+      // A stream is faster the longer its runs are.
+      return {capacity_[0], either(few_ - streams, few_columns, 8 * kPanel, kPanel),
               positive(choose(streams, 128 * per_word_,
                               choose(few_, few_depth / kPanel, deep() / kPanel))) *
                   kPanel};

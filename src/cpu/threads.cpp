@@ -9,6 +9,7 @@
 #include <atomic>
 #include <utility>
 
+#include "cpu/barrier.h"
 #include "support/fail.h"
 #include "support/files.h"
 #include "support/float_environment.h"
@@ -59,10 +60,11 @@ class Turns {
     return s.threads > 1 && s.turns > 1 && s.count > s.threads;
   }
 
-  void reset(const cpu::Sharing& s) {
+  /// Of the shares that `thread` owns, so that their cursors start in its cache.
+  void reset(const cpu::Sharing& s, int thread, int threads) {
     if (!are_taken(s)) return;
     const Shares shares(s);
-    for (int share = 0; share < shares.number; ++share)
+    for (int share = thread; share < shares.number; share += threads)
       cursors_[share].next = shares.start(share) + shares.turn;
   }
 
@@ -123,7 +125,7 @@ class Turns {
 class Sequence {
  public:
   explicit Sequence(std::span<const cpu::RangeJob> jobs) : jobs_(jobs), failed_(jobs.size()) {
-    if (!jobs.empty()) turns_[0].reset(jobs[0].sharing);
+    if (!jobs.empty()) turns_[0].reset(jobs[0].sharing, 0, 1);
   }
 
   size_t failed() const { return failed_; }
@@ -138,14 +140,13 @@ class Sequence {
     for (size_t i = 0; i < jobs_.size(); ++i) {
       const cpu::RangeJob& job = jobs_[i];
       const bool is_last = i + 1 == jobs_.size();
-      if (thread == 0 && !is_last) turns_[(i + 1) % 2].reset(jobs_[i + 1].sharing);
+      if (!is_last) turns_[(i + 1) % 2].reset(jobs_[i + 1].sharing, thread, team);
       const int threads = std::min(job.sharing.threads, team);
       if (thread < threads && failed_.load(std::memory_order_relaxed) >= i &&
           !turns_[i % 2].take(job, thread, threads))
         failed_.store(i, std::memory_order_relaxed);
-      if (team > 1 && !is_last && (threads > 1 || jobs_[i + 1].sharing.threads > 1)) {
-#pragma omp barrier
-      }
+      if (team > 1 && !is_last && (threads > 1 || jobs_[i + 1].sharing.threads > 1))
+        barrier_.wait(team);
     }
   }
 
@@ -153,6 +154,7 @@ class Sequence {
   std::atomic<size_t> failed_;
   /// Of the job in hand and the next.
   std::array<Turns, 2> turns_;
+  cpu::Barrier barrier_;
 };
 
 }  // namespace

@@ -156,6 +156,20 @@ std::vector<Weight> add_constants(manifest::Contents& contents,
   return weights;
 }
 
+/// They held for the sizes of the constants, which never change, so no call need check them again.
+void drop_guards_on_constants(manifest::Contents& contents) {
+  ir::Signature& signature = contents.signature;
+  std::set<int> fixed;
+  for (const manifest::Constant& constant : contents.constants) {
+    const ir::Signature::Array& array = signature.arrays[constant.tensor];
+    for (int i = 0; i < std::ssize(array.strides); ++i) fixed.insert(array.first_symbol + i);
+  }
+  std::erase_if(signature.guards, [&](const ir::Expr& guard) {
+    return std::ranges::all_of(symbols_in(guard, signature),
+                               [&](int symbol) { return fixed.contains(symbol); });
+  });
+}
+
 void replace_export(const Folder& folder, manifest::Contents contents,
                     const std::vector<Weight>& weights) {
   const std::set<std::string> earlier = earlier_files(folder);
@@ -231,6 +245,7 @@ void write_export(const LoadedPlan& plan, std::span<const ConstantSource> consta
                                 variant.machine_code()};
     define_shared_expressions(contents.signature, contents.script);
     const std::vector<Weight> weights = add_constants(contents, constants);
+    drop_guards_on_constants(contents);
     std::error_code error;
     std::filesystem::create_directories(folder, error);
     if (error) fail(ErrorKind::File, "cannot create the folder: ", error.message());

@@ -65,8 +65,8 @@ TEGULA_OUTLINE void multiply_by_dots(int64_t rows, int64_t columns, int64_t dept
   }
 }
 
-// A short run of memory, such as a tile of attention's keys, ends before the processor has learnt to
-// fetch ahead. On Zen 5, half this distance took a sixth more time, and so did twice it.
+// A short run of memory, such as a tile of attention's keys, ends before the processor has learnt
+// to fetch ahead. On Zen 5, half this distance took a sixth more time, and so did twice it.
 constexpr int kAheadBytes = 8192;
 
 // The same for short columns, of which a vector's worth have their lanes summed together.
@@ -178,8 +178,9 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
     for (; height == kBand && j + kSize <= p.columns; j += kSize) {
       if (j * sizeof(B) % kLineBytes == 0) {
 #pragma GCC unroll 16
-        for (int n = 0; n < kBand; ++n) 
-          ahead > kBand ? prefetch_soon(band + j, (ahead + n) * step) : prefetch_at(band + j, (ahead + n) * step);
+        for (int n = 0; n < kBand; ++n)
+          ahead > kBand ? prefetch_soon(band + j, (ahead + n) * step)
+                        : prefetch_at(band + j, (ahead + n) * step);
       }
       Vector<C> right[kWords];
 #pragma GCC unroll 8
