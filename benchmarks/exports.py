@@ -57,34 +57,47 @@ def exported_encoder() -> None:
     print_table("Exported MiniLM, f32", ["Tokens", "Tegula", "ONNX Runtime", "Speed-up"], rows)
 
 
-@torch.no_grad()
-def exported_decoder() -> None:
-    model = transformers.AutoModelForCausalLM.from_pretrained(DECODER["NAME"], dtype="bfloat16")
-    prompt = np.random.default_rng(0).integers(40000, size=(1, 64))
+def decoder_rows(
+    plans: dict[str, tg.Plan], sizes: dict[str, int], prompt: np.ndarray
+) -> list[list[str]]:
+    def start_again(name: str) -> None:
+        if name in plans:
+            plans[name].reset_state()
+            plans[name](prompt)
+
     contenders: dict[str, Callable[[], object]] = {}
-    sizes = {}
-    for name in ("bf16", "int8", "int4"):
-        with tempfile.TemporaryDirectory() as folder:
-            DECODER["export"](model.eval(), folder, quantize=None if name == "bf16" else name)
-            (weights,) = Path(folder).glob("*.safetensors")
-            plan, sizes[name] = tg.Plan.load(folder), weights.stat().st_size
-        (logits,), expected = plan(prompt), model(torch.tensor(prompt)).logits[0, -1].float()
-        assert np.corrcoef(logits, expected)[0, 1] > (0.8 if name == "int4" else 0.98)
+    for name, plan in plans.items():
         contenders[name] = functools.partial(plan, prompt[:, :1])
         contenders[f"read {name}"] = ceilings.reader(sizes[name])
-    times = race(contenders)
-    rows = [
+    times = race(contenders, prepare=start_again)
+    return [
         [
-            name,
-            f"{size / 1e6:.0f} MB",
+            f"{name}, {size / 1e6:.0f} MB",
+            str(prompt.size),
             f"{1 / times[name]:.0f}",
+            f"{size / times[f'read {name}'] / 1e9:.0f} GB/s",
             f"{times[f'read {name}'] / times[name]:.2f}",
             ratio(times["bf16"] / times[name]),
         ]
         for name, size in sizes.items()
     ]
-    header = ["Weights", "Size", "Tokens a second", "Share of a plain read", "Speed-up on bf16"]
-    print_table("Exported SmolLM2-135M, decode", header, rows)
+
+
+@torch.no_grad()
+def exported_decoder() -> None:
+    model = transformers.AutoModelForCausalLM.from_pretrained(DECODER["NAME"], dtype="bfloat16")
+    short, long = (np.random.default_rng(0).integers(40000, size=(1, n)) for n in (64, 1000))
+    plans, sizes = {}, {}
+    for name in ("bf16", "int8", "int4"):
+        with tempfile.TemporaryDirectory() as folder:
+            DECODER["export"](model.eval(), folder, quantize=None if name == "bf16" else name)
+            (weights,) = Path(folder).glob("*.safetensors")
+            plans[name], sizes[name] = tg.Plan.load(folder), weights.stat().st_size
+        (logits,), expected = plans[name](short), model(torch.tensor(short)).logits[0, -1].float()
+        assert np.corrcoef(logits, expected)[0, 1] > (0.8 if name == "int4" else 0.98)
+    rows = [row for prompt in (short, long) for row in decoder_rows(plans, sizes, prompt)]
+    header = ["Weights", "Prompt", "Tokens a second", "A plain read", "Share of it"]
+    print_table("Exported SmolLM2-135M, decode", [*header, "Speed-up on bf16"], rows)
 
 
 BENCHMARKS = (exported_encoder, exported_decoder)

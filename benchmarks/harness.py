@@ -42,10 +42,12 @@ def race(
     contenders: Mapping[str, Callable[[], object]],
     wait: Callable[[], None] = lambda: None,
     rounds: int = ROUNDS,
+    prepare: Callable[[str], None] = lambda _: None,
 ) -> dict[str, float]:
     """The median seconds per call of each. They take turns, so that drift hits all alike.
 
-    `wait` returns once the work that they have started is done.
+    `wait` returns once the work that they have started is done. `prepare` is given a
+    contender's name before each of its samples.
     """
     calls = {}
     for name, contender in contenders.items():
@@ -63,6 +65,7 @@ def race(
     chance = random.Random(0)
     for _ in range(rounds):
         for name, contender in chance.sample(list(contenders.items()), len(contenders)):
+            prepare(name)
             if calls[name] > 1:
                 contender()  # refills the caches that the last contender took over
             samples[name].append(_seconds_per_call(contender, calls[name], wait))

@@ -202,6 +202,11 @@ TEGULA_INLINE detail::Register<T> load(const T* p, int64_t first, int64_t last) 
 
 template <class T>
 TEGULA_INLINE detail::Register<T> load_splat(const T* p) {
+#ifdef TEGULA_AVX512
+  // Through a general register, the scales of int4 weights made their product 7% slower.
+  if constexpr (__is_same(T, BFloat))
+    return {U32{(U32::Native)_mm512_set1_epi16(detail::read<int16_t>(p)) << 16}};
+#endif
   return splat(detail::read<T>(p));
 }
 
