@@ -1,6 +1,7 @@
 """Grouped products, and those by quantised weights."""
 
 import pytest
+import safetensors.torch
 import torch
 
 import tegula as tg
@@ -29,7 +30,7 @@ def test_grouped_products_of_each_form():
 
 
 @pytest.mark.parametrize("outputs", [16, 176])
-def test_pytorchs_packed_int4_weights(outputs):
+def test_pytorchs_packed_int4_weights(outputs, tmp_path):
     codes = torch.randint(16, (outputs, 96), dtype=torch.int32)
     packed = torch._convert_weight_to_int4pack_for_cpu(codes, 1)
     x, factors = torch.randn(3, 96).bfloat16(), torch.randn(3, outputs, 2).bfloat16()
@@ -37,6 +38,17 @@ def test_pytorchs_packed_int4_weights(outputs):
     expected = x.double() @ ((codes.T - 8) * scales + zeros)
     actual = tg.jit(quantized_products.int4_product)(x, packed, 32, factors)
     torch.testing.assert_close(actual, expected.bfloat16())
+
+    class Twice(torch.nn.Module):
+        def forward(self, x):
+            return [torch._weight_int4pack_mm_for_cpu(y, packed, 32, factors) for y in (x, -x)]
+
+    tegula.torch.export(Twice(), (x,), tmp_path)
+    results = tg.Plan.load(tmp_path)(x)
+    torch.testing.assert_close(results, (expected.bfloat16(), -expected.bfloat16()))
+    stored = safetensors.torch.load_file(next(tmp_path.glob("*.safetensors"))).values()
+    (rows,) = [each for each in stored if each.dtype == torch.uint8]
+    assert torch.equal(rows, (codes[:, ::2] + 16 * codes[:, 1::2]).byte())
 
 
 def test_pytorchs_int8_weights():

@@ -12,6 +12,7 @@ from tegula import _core
 from tegula.torch._dim_order import dim_order_of, is_dense
 from tegula.torch._export.capture import Captured
 from tegula.torch._export.quantization import Quantization, Quantized, separate_look_ups
+from tegula.torch._export.repacking import repack_int4
 from tegula.torch.backend.draws import draw_key
 from tegula.torch.backend.options import Options
 from tegula.torch.backend.overlap import overlap_test
@@ -58,6 +59,7 @@ class ModelPlan:
     def __init__(self, captured: Captured, quantization: Quantization | None) -> None:
         self._captured, graph = captured, captured.module.graph
         options = Options(libraries=False)
+        repack_int4(captured.constants)
         prepare(captured.module, "export", options)
         self._sizes = Sizes(graph)
         if not any(isinstance(value_of(node), torch.Tensor) for node in captured.arguments):

@@ -19,30 +19,41 @@ def int8_product(x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
 
 
 def _codes_of(packed: Tensor, block: int, by_halves: bool) -> Tensor:
-    """[blocks, k, block], from the bytes of whole blocks."""
+    """[k, outputs], from the bytes of whole blocks."""
     depth = 2 * packed.shape[1]
     pairs = tg.reshape(packed, (packed.shape[0] // block, depth, block // 2))
     shifts = tg.arange(2, dtype=tg.int32) * 4
     wide = convert(pairs, tg.int32)
     codes = wide[:, :, None] >> shifts[:, None] if by_halves else wide[..., None] >> shifts
-    blocks: Tensor = tg.reshape(codes & 15, (*pairs.shape[:2], block))
-    return blocks
+    blocks = tg.transpose(tg.reshape(codes & 15, (*pairs.shape[:2], block)), 0, 1)
+    columns: Tensor = tg.reshape(blocks, (depth, packed.shape[0]))
+    return columns
+
+
+def unpacked_int4(packed: Tensor) -> list[tuple[slice, Tensor]]:
+    """For each run of outputs that is packed alike, their codes, as [k, outputs]."""
+    layout = _INT4_BLOCKS.get(torch.backends.cpu.get_cpu_capability())
+    if layout is None or not _core.is_tracing_for_cpu():
+        raise UnsupportedError("its weights are packed for another processor")
+    outputs = int(packed.shape[0])
+    whole = outputs - outputs % layout[0]
+    runs = (slice(0, whole), *layout), (slice(whole, outputs), outputs - whole, False)
+    return [(run, _codes_of(packed[run], *rest)) for run, *rest in runs if run.start < run.stop]
+
+
+def by_int4_codes(x: Tensor, codes: Tensor, group: int, scales_and_zeros: Tensor) -> Tensor:
+    """In f32. `codes` are [k, outputs]."""
+    depth, outputs = codes.shape
+    steps = tg.reshape(convert(codes, tg.int32) - 8, (depth // group, group, outputs))
+    factors = widened(scales_and_zeros[:, None])
+    weights = convert(steps, tg.float32) * factors[..., 0] + factors[..., 1]
+    return accumulated(widened(x), tg.reshape(weights, (depth, outputs)))
 
 
 @lowers(aten._weight_int4pack_mm_for_cpu.default)
 def int4_product(x: Tensor, packed: Tensor, group: int, scales_and_zeros: Tensor) -> Tensor:
-    layout = _INT4_BLOCKS.get(torch.backends.cpu.get_cpu_capability())
-    if layout is None or not _core.is_tracing_for_cpu():
-        raise UnsupportedError("its weights are packed for another processor")
-    (block, by_halves), outputs, depth = layout, int(packed.shape[0]), x.shape[1]
-    whole = outputs - outputs % block
-
-    def product(first: int, end: int, block: int, by_halves: bool) -> Tensor:
-        codes = tg.transpose(_codes_of(packed[first:end], block, by_halves), 0, 1)
-        steps = tg.reshape(codes - 8, (depth // group, group, end - first))
-        factors = widened(scales_and_zeros[:, None, first:end])
-        weights = convert(steps, tg.float32) * factors[..., 0] + factors[..., 1]
-        return accumulated(widened(x), tg.reshape(weights, (depth, end - first)))
-
-    spans = (0, whole, block, by_halves), (whole, outputs, outputs - whole, False)
-    return convert(tg.cat([product(*span) for span in spans if span[0] < span[1]], 1), x.dtype)
+    parts = [
+        by_int4_codes(x, codes, group, scales_and_zeros[:, run])
+        for run, codes in unpacked_int4(packed)
+    ]
+    return convert(tg.cat(parts, 1), x.dtype)
