@@ -10,7 +10,7 @@ namespace tegula::simd {
 
 namespace detail {
 
-// Short columns make poor streams. For bytes at a depth of 512, summing the lanes ate the gain.
+// Below this depth, summing the lanes of each column by itself eats the gain.
 template <class T>
 constexpr int kLeastStreamedDepth = sizeof(T) == 1 ? 1024 : 512;
 
@@ -69,10 +69,22 @@ TEGULA_OUTLINE void multiply_by_dots(int64_t rows, int64_t columns, int64_t dept
 // to fetch ahead. On Zen 5, half this distance took a sixth more time, and so did twice it.
 constexpr int kAheadBytes = 8192;
 
-// The same for short columns, of which a vector's worth have their lanes summed together.
+// Fetches that much, in runs of `length` elements that lie `step` apart, and gives their count.
+template <class T>
+TEGULA_INLINE int64_t prefetch_first_runs(const T* first, int64_t length, int64_t step) {
+  const int64_t runs = ceil_div(kAheadBytes, length * sizeof(T));
+  for (int64_t run = 0; run < runs; ++run) {
+    for (int64_t at = 0; at < length; at += kLineBytes / sizeof(T))
+      prefetch_soon(first, run * step + at);
+  }
+  return runs;
+}
+
+// As `multiply_by_dots`, for short columns, of which a vector's worth have their lanes summed
+// together. The rows of a share the prefetching, so that it does not come in bursts.
 template <class T, int... N>
 TEGULA_OUTLINE void multiply_by_short_dots(const Product<T, T, float> p, Indices<N...>) {
-  const int64_t step = p.b.column_step, ahead = ceil_div(kAheadBytes, p.depth * sizeof(T)) * step;
+  const int64_t step = p.b.column_step, ahead = prefetch_first_runs(p.b.data, p.depth, step) * step;
   const auto multiply_columns = [&](int64_t first, int64_t count) TEGULA_INLINE_LAMBDA {
     for (int64_t i = 0; i < p.rows; ++i) {
       RowBatch<by_add, F32> sums;
@@ -162,7 +174,9 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
   for (int64_t i = 0; !p.accumulates && i < p.rows; ++i)
     __builtin_memset(p.c + i * p.c_row_step, 0, p.columns * sizeof(C));
   C corrections[kMostStreamedRows] = {};
-  const int64_t ahead = max(kBand, kAheadBytes / (p.columns * sizeof(B)));
+  // A band of long rows would not fit a set of the L1 cache.
+  const bool has_short_rows = p.columns * sizeof(B) * kBand < kAheadBytes;
+  const int64_t ahead = has_short_rows ? prefetch_first_runs(p.b.data, p.columns, step) : kBand;
   alignas(64) C packed[kMostStreamedRows][kBandPitch];
   for (int64_t k = 0; k < p.depth; k += kBand) {
     const int64_t height = min(p.depth - k, kBand), words = ceil_div(height, kGroup<B>);
@@ -178,9 +192,10 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
     for (; height == kBand && j + kSize <= p.columns; j += kSize) {
       if (j * sizeof(B) % kLineBytes == 0) {
 #pragma GCC unroll 16
-        for (int n = 0; n < kBand; ++n)
-          ahead > kBand ? prefetch_soon(band + j, (ahead + n) * step)
-                        : prefetch_at(band + j, (ahead + n) * step);
+        for (int n = 0; n < kBand; ++n) {
+          const int64_t offset = j + (ahead + n) * step;
+          has_short_rows ? prefetch_soon(band, offset) : prefetch_at(band, offset);
+        }
       }
       Vector<C> right[kWords];
 #pragma GCC unroll 8
@@ -217,9 +232,12 @@ TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
   using namespace detail;
   if (p.rows <= 0 || p.columns <= 0 || p.b.block_width > 0) return;
   int64_t done = p.depth;
+  constexpr bool kTakesShortColumns = Reorders && __is_same(C, float);
+  const bool is_deep = p.depth >= kLeastStreamedDepth<A>;
+  const bool is_short = kTakesShortColumns && !is_deep && done > 0 && done % kStreamStep<A, C> == 0;
   if (p.b.column_step == 1) {
     multiply_by_rows(p);
-  } else if (p.b.row_step == 1 && p.depth >= kLeastStreamedDepth<A>) {
+  } else if (p.b.row_step == 1 && (is_deep || is_short)) {
     done &= -kStreamStep<A, C>;
     Matrix<A> a = p.a;
     if (a.column_step != 1) {
@@ -230,17 +248,18 @@ TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
       }
       a = {copy, done, 1};
     }
-    if constexpr (Reorders || !kIsFloat<C>) {
+    if (is_short) {
+      if constexpr (kTakesShortColumns) {
+        multiply_by_short_dots<A>(
+            {p.rows, p.columns, done, a, p.b, p.c, p.c_row_step, p.accumulates}, IndicesOf<C>{});
+      }
+    } else if constexpr (Reorders || !kIsFloat<C>) {
       multiply_by_dots(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step, p.c,
                        p.c_row_step, p.accumulates);
     } else {
       multiply_by_squares(p.rows, p.columns, done, a.data, a.row_step, p.b.data, p.b.column_step,
                           p.c, p.c_row_step, p.accumulates);
     }
-  } else if constexpr (Reorders && __is_same(C, float)) {
-    if (p.b.row_step != 1 || p.a.column_step != 1 || done <= 0 || done % kStreamStep<A, C> != 0)
-      return;
-    multiply_by_short_dots(p, IndicesOf<float>{});
   } else {
     return;
   }

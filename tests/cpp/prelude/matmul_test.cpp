@@ -104,7 +104,7 @@ struct Types {
   double epsilon;  // Zero for integers.
   bool is_on_amx;
   void (*multiply)(int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
-                   bool accumulates, const void* next_b, char* scratch);
+                   bool accumulates, bool reorders, const void* next_b, char* scratch);
 };
 
 template <class T>
@@ -129,7 +129,8 @@ Types types_of(const char* name) {
           double{Limits<C>::epsilon()},
           IsOnAmx,
           [](int64_t rows, int64_t columns, int64_t depth, Operand a, Operand b, Operand c,
-             bool accumulates, [[maybe_unused]] const void* next_b, char* scratch) {
+             bool accumulates, [[maybe_unused]] bool reorders, [[maybe_unused]] const void* next_b,
+             char* scratch) {
             const auto finder = finder_of(a, depth);
             const Matrix<A> left =
                 a.steps.block_width > 0 ? in_runs<A>(a.steps.block_width, finder) : matrix_of<A>(a);
@@ -140,7 +141,8 @@ Types types_of(const char* name) {
               AmxModel amx;
               multiply_on(amx, product, scratch);
             } else {
-              if (rows <= kMostStreamedRows && !left.find_runs) stream<false>(product, scratch);
+              if (rows <= kMostStreamedRows && !left.find_runs)
+                reorders ? stream<true>(product, scratch) : stream<false>(product, scratch);
               multiply(product, static_cast<const B*>(next_b), scratch);
             }
           }};
@@ -175,7 +177,10 @@ class Multiply : public ::testing::TestWithParam<Types> {
 
     const Operand other_a = copy(4, types.a, a, rows, depth, {depth, 1});
     const Operand other_b = copy(5, types.b, b, depth, columns,
-                                 steps_of(random_() % 2 ? kRows : kColumns, depth, columns));
+                                 steps_of(reorders_       ? b_layout
+                                          : random_() % 2 ? kRows
+                                                          : kColumns,
+                                          depth, columns));
     run_in_parts(test, other_a, other_b, c_before, accumulates);
     for (int64_t i = 0; i < rows; ++i) {
       ASSERT_EQ(std::memcmp(c.at(i, 0), c_before.at(i, 0), columns * types.c.bytes), 0) << i;
@@ -183,6 +188,8 @@ class Multiply : public ::testing::TestWithParam<Types> {
   }
 
   std::mt19937_64 random_{1};
+  /// The order of a sum may then depend on the depth and on how b lies.
+  bool reorders_ = false;
 
  private:
   static Guarded& memory(int slot) {
@@ -221,7 +228,7 @@ class Multiply : public ::testing::TestWithParam<Types> {
                                       ? amx_scratch_bytes(rows, columns, depth * a.element_bytes)
                                       : vector_scratch_bytes(columns, depth, c.element_bytes);
     const void* wild = reinterpret_cast<const void*>(random_() % 2 ? random_() : 0);
-    GetParam().multiply(rows, columns, depth, a, b, c, accumulates, wild,
+    GetParam().multiply(rows, columns, depth, a, b, c, accumulates, reorders_, wild,
                         memory(6).place(scratch_bytes, random_() % 4));
   }
 
@@ -234,7 +241,9 @@ class Multiply : public ::testing::TestWithParam<Types> {
       return Operand{x.at(i, j), x.steps, x.element_bytes};
     };
     const auto is = cut(test.rows, 1), js = cut(test.columns, 1),
-               ks = cut(test.depth, GetParam().is_on_amx ? kAmxBlock : 4);
+               ks = cut(test.depth, reorders_              ? test.depth
+                                    : GetParam().is_on_amx ? kAmxBlock
+                                                           : 4);
     for (int part = 0; part < 8; ++part) {
       const int i = part / 4, j = part / 2 % 2, k = part % 2;
       run(is[i + 1] - is[i], js[j + 1] - js[j], ks[k + 1] - ks[k], from(a, is[i], ks[k]),
@@ -309,6 +318,16 @@ TEST_P(Multiply, FewRowsByLongColumns) {
   for (int layout : {kReversed, kSameColumn, kSameRow, kSpaced}) {
     check({2, 6, kLong + 3, layout, kColumns});
     check({2, 6, kLong + 3, kRows, layout});
+  }
+}
+
+TEST_P(Multiply, FewRowsWhoseSumsMayTakeAnotherOrder) {
+  reorders_ = true;
+  for (int64_t rows = 1; rows <= kMostStreamedRows; ++rows) {
+    for (int64_t columns = 1; columns <= 2 * kLanes + 1 && !HasFailure(); ++columns) {
+      for (const int64_t depth : {32, 80, 128, 480, 531})
+        check({rows, columns, depth, columns % 2 ? kRows : kSpaced, kColumns});
+    }
   }
 }
 

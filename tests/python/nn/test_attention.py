@@ -90,6 +90,18 @@ def test_the_kernels_with_every_option(place):
     check(both_ways if place == "cpu" else tensors_on_gpu(both_ways), arguments, 1e-5)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.bfloat16, 3e-2)])
+def test_one_query_in_a_long_cache_that_is_partly_filled(dtype, error):
+    attend = tg.jit(lambda q, k, v, mask: tg.nn.attention(q, k, v, mask), dynamic=True)
+    torch.manual_seed(0)
+    for slots, filled in ((4999, 4999), (4999, 1300), (300, 257), (20011, 9000), (20011, 1)):
+        q, k, v = (torch.randn(1, *shape, 64).to(dtype) for shape in [(6, 1), *[(2, slots)] * 2])
+        mask = torch.arange(slots) < filled
+        expected = exact(q.double(), k.double(), v.double(), mask)[0]
+        limit = error * expected.abs().max().item()
+        torch.testing.assert_close(attend(q, k, v, mask).double(), expected, rtol=0, atol=limit)
+
+
 def test_autograd_reaches_a_bias():
     *inputs, dy = tensors_for(5, 9)
     inputs = [x.requires_grad_() for x in (*inputs, torch.randn(4, 1, 9))]

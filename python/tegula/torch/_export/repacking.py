@@ -1,4 +1,4 @@
-"""int4 weights that are packed for PyTorch's CPU kernel are stored by rows, as a plan reads them."""
+"""int4 weights that are packed for PyTorch's CPU kernel are stored by rows, which plans prefer."""
 
 import torch
 from torch import fx
