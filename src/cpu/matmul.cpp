@@ -123,8 +123,12 @@ class ProductPrinter {
     // How any other b lies is up to the passes, and the copy that `verify` builds must get these
     // bits.
     const bool reorders = c_.program.buffers[b_.buffer].kind == Buffer::Kind::Argument;
-    c_.out.line("if (", c_.print(streams()), " != 0) stream<", reorders ? "true" : "false",
-                ">(product, ", c_.take_scratch(0), ");");
+    // It does not pay to compile this for the ragged end of a user's taller tiles.
+    const bool takes_short_columns =
+        reorders && matmul_.dtype == float32 && always_streams() != 0 && b_steps_->column != 1 &&
+        !proves_nonnegative(b_.shape[0] - simd::least_deep_stream(itemsize(b_.dtype)));
+    c_.out.line("if (", c_.print(streams()), " != 0) stream<", reorders ? "true" : "false", ", ",
+                takes_short_columns ? "true" : "false", ">(product, ", c_.take_scratch(0), ");");
   }
 
   void print_decoding() {

@@ -10,10 +10,6 @@ namespace tegula::simd {
 
 namespace detail {
 
-// Below this depth, summing the lanes of each column by itself eats the gain.
-template <class T>
-constexpr int kLeastStreamedDepth = sizeof(T) == 1 ? 1024 : 512;
-
 // The depth that one vector of words covers.
 template <class T, class C>
 constexpr int kStreamStep = Vector<C>::kSize * kGroup<T>;
@@ -176,7 +172,7 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
   C corrections[kMostStreamedRows] = {};
   // A band of long rows would not fit a set of the L1 cache.
   const bool has_short_rows = p.columns * sizeof(B) * kBand < kAheadBytes;
-  const int64_t ahead = has_short_rows ? prefetch_first_runs(p.b.data, p.columns, step) : kBand;
+  const int64_t ahead = has_short_rows ? prefetch_first_runs(p.b.data, p.columns, step) : 0;
   alignas(64) C packed[kMostStreamedRows][kBandPitch];
   for (int64_t k = 0; k < p.depth; k += kBand) {
     const int64_t height = min(p.depth - k, kBand), words = ceil_div(height, kGroup<B>);
@@ -190,12 +186,12 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
     const B* const band = p.b.data + k * step;
     int64_t j = 0;
     for (; height == kBand && j + kSize <= p.columns; j += kSize) {
-      if (j * sizeof(B) % kLineBytes == 0) {
+      if (j * sizeof(B) % kLineBytes == 0 && has_short_rows) {
 #pragma GCC unroll 16
-        for (int n = 0; n < kBand; ++n) {
-          const int64_t offset = j + (ahead + n) * step;
-          has_short_rows ? prefetch_soon(band, offset) : prefetch_at(band, offset);
-        }
+        for (int n = 0; n < kBand; ++n) prefetch_soon(band + j, (ahead + n) * step);
+      } else if (j * sizeof(B) % kLineBytes == 0) {
+#pragma GCC unroll 16
+        for (int n = 0; n < kBand; ++n) prefetch_at(band + j, (kBand + n) * step);
       }
       Vector<C> right[kWords];
 #pragma GCC unroll 8
@@ -227,14 +223,14 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
 // kMostStreamedRows rows. Leaves the rest in `p`. `scratch` holds a copy of a.
 //
 // `Reorders` lets the sums over a transposed b take another order, which the depth fixes.
-template <bool Reorders, class A, class B, class C>
+// `TakesShortColumns` needs that, and adds a tenth to the time of compiling.
+template <bool Reorders, bool TakesShortColumns, class A, class B, class C>
 TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
   using namespace detail;
   if (p.rows <= 0 || p.columns <= 0 || p.b.block_width > 0) return;
   int64_t done = p.depth;
-  constexpr bool kTakesShortColumns = Reorders && __is_same(C, float);
-  const bool is_deep = p.depth >= kLeastStreamedDepth<A>;
-  const bool is_short = kTakesShortColumns && !is_deep && done > 0 && done % kStreamStep<A, C> == 0;
+  const bool is_deep = p.depth >= least_deep_stream(sizeof(A));
+  const bool is_short = TakesShortColumns && !is_deep && done > 0 && done % kStreamStep<A, C> == 0;
   if (p.b.column_step == 1) {
     multiply_by_rows(p);
   } else if (p.b.row_step == 1 && (is_deep || is_short)) {
@@ -249,7 +245,7 @@ TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
       a = {copy, done, 1};
     }
     if (is_short) {
-      if constexpr (kTakesShortColumns) {
+      if constexpr (TakesShortColumns) {
         multiply_by_short_dots<A>(
             {p.rows, p.columns, done, a, p.b, p.c, p.c_row_step, p.accumulates}, IndicesOf<C>{});
       }

@@ -33,6 +33,8 @@ constexpr int kFewRows = 32;
 // On Zen 4, with 4096 x 4096 weights, streaming was faster than packing up to 4 rows; it was not
 // for 8 rows of bytes or 16 of floats.
 constexpr int kMostStreamedRows = 4;
+// Below this depth, summing the lanes of each column of a stream by itself eats the gain.
+constexpr int least_deep_stream(int element_bytes) { return element_bytes == 1 ? 1024 : 512; }
 
 // A transposed a is packed this many rows at a time: whole strips, and whole vectors. Row by row,
 // 1024^3 took 1.8 times as long.

@@ -142,7 +142,8 @@ Types types_of(const char* name) {
               multiply_on(amx, product, scratch);
             } else {
               if (rows <= kMostStreamedRows && !left.find_runs)
-                reorders ? stream<true>(product, scratch) : stream<false>(product, scratch);
+                reorders ? stream<true, std::is_same_v<C, float>>(product, scratch)
+                         : stream<false, false>(product, scratch);
               multiply(product, static_cast<const B*>(next_b), scratch);
             }
           }};
@@ -308,7 +309,7 @@ TEST_P(Multiply, SeveralPiecesOfEveryLayout) {
 }
 
 TEST_P(Multiply, FewRowsByLongColumns) {
-  constexpr int kLong = detail::kLeastStreamedDepth<int8_t>;
+  constexpr int kLong = least_deep_stream(1);
   for (int64_t rows = 1; rows <= kMostStreamedRows + 1; ++rows) {
     for (int64_t columns = 1; columns <= 2 * kLanes + 1 && !HasFailure(); ++columns) {
       const int64_t depth = kLong + (columns % 3 == 0 ? 0 : random_() % 200);
