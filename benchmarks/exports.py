@@ -18,6 +18,7 @@ import tegula.torch
 from harness import duration, print_table, race, ratio
 
 DECODER = runpy.run_path(str(Path(__file__).parents[1] / "examples/cpp/export_smollm2.py"))
+DECODED_TOKENS = 32
 
 
 def onnx_session(model: Any, example: tuple[torch.Tensor, ...], path: Path) -> Any:
@@ -65,11 +66,16 @@ def decoder_rows(
             plans[name].reset_state()
             plans[name](prompt)
 
+    def decode(plan: tg.Plan) -> None:
+        for _ in range(DECODED_TOKENS):
+            plan(prompt[:, :1])
+
     contenders: dict[str, Callable[[], object]] = {}
     for name, plan in plans.items():
-        contenders[name] = functools.partial(plan, prompt[:, :1])
+        contenders[name] = functools.partial(decode, plan)
         contenders[f"read {name}"] = ceilings.reader(sizes[name])
     times = race(contenders, prepare=start_again)
+    times |= {name: times[name] / DECODED_TOKENS for name in plans}
     return [
         [
             f"{name}, {size / 1e6:.0f} MB",

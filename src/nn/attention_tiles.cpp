@@ -6,18 +6,10 @@
 namespace tegula::nn {
 namespace {
 
-/// For a lone query on the CPU, spans of this many keys are dealt to the iterations of a head in
-/// turn, so that a few heads fill many cores however much of a cache is in use. On a GPU each tile
-/// of keys is an iteration.
-constexpr int64_t kSplitKeys = 256;
-
-/// An iteration costs something even if all its keys are hidden.
-Scalar splits_for(const Scalar& spans) {
-  constexpr int64_t kSpansEach = 4, kFewest = 4, kMost = 16;
-  if (traces_for_gpu()) return spans;
-  const Scalar wanted(maximum(floor_divide(spans, kSpansEach), kFewest));
-  return Scalar(minimum(spans, Scalar(minimum(wanted, kMost))));
-}
+/// For a lone query on the CPU, spans of this many keys are dealt in turn to the iterations of a
+/// head, so that a few heads fill many cores. Their number is limited, since each costs something
+/// even if its part of a cache is empty. On a GPU each tile of keys is an iteration.
+constexpr int64_t kSplitKeys = 512, kMostSplits = 16;
 
 Tensor laid_out(const Attention& attention, const Tensor& fresh) {
   return attention.heads_inside ? with_dim_order(fresh, {0, 2, 1, 3}) : fresh;
@@ -65,7 +57,9 @@ Attended attend_one_query(const Attention& attention) {
   const Tensor &q = attention.q, &k = attention.k, &v = attention.v;
   const Scores scores = Scores::of_head_groups(attention);
   const int64_t group = scores.group(), span = traces_for_gpu() ? scores.keys() : kSplitKeys;
-  const Sizes grid = {k.size(0), k.size(1), splits_for(floor_divide(k.size(2) + span - 1, span))};
+  const Scalar spans = floor_divide(k.size(2) + span - 1, span);
+  const Sizes grid = {k.size(0), k.size(1),
+                      traces_for_gpu() ? spans : Scalar(minimum(spans, kMostSplits))};
   const auto parts_of = [&](const Scalar& width) {
     return empty({grid[0], grid[1], grid[2], group, width}, scores.wide());
   };
@@ -82,7 +76,7 @@ Attended attend_one_query(const Attention& attention) {
     if (traces_for_gpu()) {
       take_span(at[2] * span);
     } else {
-      loop(at[2] * span, k.size(2), grid[2] * span, [&](const Scalar& first) {
+      loop(at[2] * span, k.size(2), kMostSplits * span, [&](const Scalar& first) {
         scores.unless_keys_hidden({b, g, 0, first}, span, [&] { take_span(first); });
       });
     }

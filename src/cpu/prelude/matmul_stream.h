@@ -81,7 +81,8 @@ TEGULA_INLINE int64_t prefetch_first_runs(const T* first, int64_t length, int64_
 template <class T, int... N>
 TEGULA_OUTLINE void multiply_by_short_dots(const Product<T, T, float> p, Indices<N...>) {
   const int64_t step = p.b.column_step, ahead = prefetch_first_runs(p.b.data, p.depth, step) * step;
-  const auto multiply_columns = [&](int64_t first, int64_t count) TEGULA_INLINE_LAMBDA {
+  for (int64_t first = 0; first < p.columns; first += kLanes) {
+    const int64_t count = min(p.columns - first, kLanes);
     for (int64_t i = 0; i < p.rows; ++i) {
       RowBatch<by_add, F32> sums;
       for (int64_t k = 0; k < p.depth; k += kStreamStep<T, float>) {
@@ -95,10 +96,7 @@ TEGULA_OUTLINE void multiply_by_short_dots(const Product<T, T, float> p, Indices
       float* const results = p.c + i * p.c_row_step + first;
       store(results, add(sums.totals(), p.accumulates ? load(results, 0, count) : F32{}), count);
     }
-  };
-  int64_t first = 0;
-  for (; first + kLanes <= p.columns; first += kLanes) multiply_columns(first, kLanes);
-  if (first < p.columns) multiply_columns(first, p.columns - first);
+  }
 }
 
 // This keeps the order of a float sum, by transposing each square of b in registers.

@@ -94,7 +94,14 @@ def test_the_kernels_with_every_option(place):
 def test_one_query_in_a_long_cache_that_is_partly_filled(dtype, error):
     attend = tg.jit(lambda q, k, v, mask: tg.nn.attention(q, k, v, mask), dynamic=True)
     torch.manual_seed(0)
-    for slots, filled in ((4999, 4999), (4999, 1300), (300, 257), (20011, 9000), (20011, 1)):
+    for slots, filled in (
+        (4999, 4999),
+        (4999, 1300),
+        (300, 257),
+        (20011, 9000),
+        (20011, 20011),
+        (20011, 1),
+    ):
         q, k, v = (torch.randn(1, *shape, 64).to(dtype) for shape in [(6, 1), *[(2, slots)] * 2])
         mask = torch.arange(slots) < filled
         expected = exact(q.double(), k.double(), v.double(), mask)[0]
