@@ -94,6 +94,13 @@ Operand Convert<Operand>::from(nb::handle object, std::string_view parameter) {
   return *scalar;
 }
 
+Tensor Convert<Tensor>::from(nb::handle object, std::string_view parameter) {
+  const Operand operand = Convert<Operand>::from(object, parameter);
+  if (operand.tensor() == nullptr)
+    reject(ErrorKind::Type, parameter, " must be a tensor, got a number");
+  return *operand.tensor();
+}
+
 DType Convert<DType>::from(nb::handle object, std::string_view parameter) {
   const std::optional<DType> dtype = dtype_from(object);
   if (!dtype) {

@@ -20,6 +20,7 @@ TEGULA_PARAMETER(bool, "bool");
 TEGULA_PARAMETER(int64_t, "int");
 TEGULA_PARAMETER(Scalar, "Number");
 TEGULA_PARAMETER(Operand, "Operand");
+TEGULA_PARAMETER(Tensor, "Tensor | Array");
 TEGULA_PARAMETER(DType, "DTypeLike");
 TEGULA_PARAMETER(Dims, "int | Sequence[int] | None");
 TEGULA_PARAMETER(Sizes, "Integer | Sequence[Integer]");

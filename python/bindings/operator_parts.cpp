@@ -12,9 +12,7 @@ T option(const nb::kwargs& options, const char* name) {
   return Convert<T>::from(options.attr("get")(name), name);
 }
 
-Tensor tensor_from(nb::handle object) {
-  return checks::require_tensor("an operand", Convert<Operand>::from(object, "an operand"));
-}
+Tensor tensor_from(nb::handle object) { return Convert<Tensor>::from(object, "an operand"); }
 
 nb::object to_python(const nn::ScorePlace& place) {
   return python::to_python(Sizes{place.batch, place.head, place.query, place.key});

@@ -8,17 +8,6 @@
 
 namespace tegula::python {
 
-template <>
-struct Convert<Tensor> {
-  static std::string annotation() { return "Tensor | Array"; }
-  static Tensor from(nb::handle object, std::string_view parameter) {
-    const Operand operand = Convert<Operand>::from(object, parameter);
-    if (operand.tensor() == nullptr)
-      reject(ErrorKind::Type, parameter, " must be a tensor, got a number");
-    return *operand.tensor();
-  }
-};
-
 namespace {
 
 nb::object nn_class(const char* module, const char* name) {

@@ -15,13 +15,13 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import tegula as tg
-from tegula.torch._export.exported import exported
 from tegula.torch._export.small_sizes import SizeConditions
+from tegula.torch._export.tracer import Tracer
 from tegula.torch.backend.aliases import first_places
 from tegula.torch.backend.decompositions import mended_decompositions
 from tegula.torch.backend.sizes import Sizes, expression
 from tegula.torch.backend.tracing import Tracing
-from tegula.torch.backend.views import add_evaluated, value_of
+from tegula.torch.backend.views import add_evaluated, value_of, written_bases
 
 
 class Captured(NamedTuple):
@@ -144,8 +144,9 @@ def _distinct(examples: Any) -> Any:
 @torch.no_grad()
 def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> Captured:
     args, kwargs = _distinct((args, kwargs))
-    program = exported(model, (args, kwargs), dynamic_shapes)
-    conditions = list(SizeConditions(program, model, (args, kwargs), dynamic_shapes))
+    tracer = Tracer(model)
+    program = tracer.trace((args, kwargs), dynamic_shapes)
+    conditions = list(SizeConditions(program, tracer, (args, kwargs), dynamic_shapes))
     module, held = program.graph_module, {**program.state_dict, **program.constants}
     specs = zip(
         module.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
@@ -187,4 +188,6 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     }
     shape: Any = program.call_spec.out_spec
     results = pytree.tree_unflatten([torch.empty(0)] * shape.num_leaves, shape)
+    written = written_bases(functional.graph.nodes)
+    tracer.require_unread(each for node, each in constants.items() if node in written)
     return Captured(functional, names, constants, _leaf_names(results), conditions)

@@ -18,8 +18,8 @@ from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from tegula.torch._export.exported import exported
 from tegula.torch._export.same_ops import do_the_same
+from tegula.torch._export.tracer import Tracer
 from tegula.torch.backend.sizes import Sizes, expression, is_arithmetic
 from tegula.torch.backend.views import value_of
 
@@ -45,7 +45,7 @@ def _sizes_of(node: fx.Node) -> list[sympy.Expr]:
     value = value_of(node)
     if isinstance(value, torch.Tensor):
         return list(map(expression, value.shape))
-    return [expression(value)] if isinstance(value, torch.SymInt) else []
+    return [expression(value)] if type(value) in (int, torch.SymInt) else []
 
 
 def _environment(program: ExportedProgram) -> Any:
@@ -78,10 +78,10 @@ def _unlogged() -> Iterator[None]:
 
 class SizeConditions:
     def __init__(
-        self, program: ExportedProgram, model: torch.nn.Module, call: Any, dynamic_shapes: Any
+        self, program: ExportedProgram, tracer: Tracer, call: Any, dynamic_shapes: Any
     ) -> None:
         """`program` was traced from the others, and is as it was then."""
-        self._program, self._model, self._call = program, model, call
+        self._program, self._tracer, self._call = program, tracer, call
         self._given = _given(program)
         self._sizes = Sizes(program.graph, self._given)
         self._assumed = _assumptions(program)
@@ -94,7 +94,7 @@ class SizeConditions:
         }
         """Those that may be small, each with a dim that has it."""
         if hasattr(dynamic_shapes, "dynamic_shapes"):
-            dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *call)
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(tracer.model, *call)
         # Any other kind of dim is an error once its size turns out to be fixed.
         self._dynamic_shapes = pytree.tree_map_only(
             (Dim, type(Dim.AUTO)), lambda x: x if x == Dim.STATIC else Dim.AUTO, dynamic_shapes
@@ -159,19 +159,21 @@ class SizeConditions:
         call = pytree.tree_unflatten(shrunk, shape)
         try:
             with _unlogged():
-                other = exported(self._model, call, self._dynamic_shapes)
+                other = self._tracer.trace(call, self._dynamic_shapes)
         except Exception:
             return [sympy.false]
-        meanings = {
-            theirs: ours.xreplace(case)
+        sizes = [
+            (ours.xreplace(case), theirs)
             for nodes in zip(self._given, _given(other), strict=True)
-            for ours, theirs in zip(*map(_sizes_of, nodes), strict=False)
-            if theirs.is_Symbol
-        }
-        known = {sympy.true, *(each.xreplace(case) for each in self._assumed)}
+            for ours, theirs in zip(*map(_sizes_of, nodes), strict=True)
+        ]
+        meanings = {theirs: ours for ours, theirs in sizes if theirs.is_Symbol}
         # Any other is about strides, or is checked in the graph.
         noted = [each for each in _assumptions(other) if each.free_symbols <= meanings.keys()]
-        needs = [need for each in noted if (need := each.xreplace(meanings)) not in known]
+        needs = [each.xreplace(meanings) for each in noted]
+        needs += [sympy.Eq(ours, theirs.xreplace(meanings)) for ours, theirs in sizes]
+        known = {sympy.true, *(each.xreplace(case) for each in self._assumed)}
+        needs = [each for each in needs if each not in known]
         can_check = all(is_arithmetic(each, with_floats=True) for each in needs)
         is_served = can_check and do_the_same((self._program, case), (other, meanings))
         return needs if is_served else [sympy.false]

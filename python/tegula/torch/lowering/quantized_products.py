@@ -38,7 +38,11 @@ def unpacked_int4(packed: Tensor) -> list[tuple[slice, Tensor]]:
     outputs = int(packed.shape[0])
     whole = outputs - outputs % layout[0]
     runs = (slice(0, whole), *layout), (slice(whole, outputs), outputs - whole, False)
-    return [(run, _codes_of(packed[run], *rest)) for run, *rest in runs if run.start < run.stop]
+    return [
+        (run, _codes_of(packed[run], block, by_halves))
+        for run, block, by_halves in runs
+        if run.start < run.stop
+    ]
 
 
 def by_int4_codes(x: Tensor, codes: Tensor, group: int, scales_and_zeros: Tensor) -> Tensor:
