@@ -10,6 +10,7 @@ from torch.export import Dim
 
 import tegula as tg
 import tegula.torch
+from tegula.torch._export import capture
 
 from .checks import check_close
 
@@ -110,6 +111,21 @@ def test_many_sizes_may_each_be_one(tmp_path):
         torch.testing.assert_close(plan(x)[0], model(x))
     with pytest.raises(tg.InvalidValueError, match="here 0"):
         plan(torch.ones(0, 0, 0, 1))
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_what_a_decomposition_assumes_of_sizes_is_kept(dim, tmp_path, monkeypatch):
+    def negated(x):
+        return x * (-1 if x.shape[0] == x.shape[1] and x.shape[0] < 9 else 7)
+
+    decompositions = {**capture.mended_decompositions(), torch.ops.aten.neg.default: negated}
+    monkeypatch.setattr(capture, "mended_decompositions", lambda: decompositions)
+    model = Formula(lambda _, x: x if x.shape[dim] == 1 else -x)
+    plan = loaded(tmp_path, model, torch.ones(4, 4), dims=(0, 1))
+    assert plan(torch.ones(5, 5))[0].sum() == -25
+    for shape in ((1, 1), (4, 5), (9, 9)):
+        with pytest.raises(tg.InvalidValueError):
+            plan(torch.ones(shape))
 
 
 def test_a_branch_on_a_dynamic_int(tmp_path):

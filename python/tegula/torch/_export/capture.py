@@ -146,7 +146,7 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     args, kwargs = _distinct((args, kwargs))
     tracer = Tracer(model)
     program = tracer.trace((args, kwargs), dynamic_shapes)
-    conditions = list(SizeConditions(program, tracer, (args, kwargs), dynamic_shapes))
+    conditions = SizeConditions(program, tracer, (args, kwargs), dynamic_shapes)
     module, held = program.graph_module, {**program.state_dict, **program.constants}
     specs = zip(
         module.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
@@ -190,4 +190,4 @@ def capture(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any)
     results = pytree.tree_unflatten([torch.empty(0)] * shape.num_leaves, shape)
     written = written_bases(functional.graph.nodes)
     tracer.require_unread(each for node, each in constants.items() if node in written)
-    return Captured(functional, names, constants, _leaf_names(results), conditions)
+    return Captured(functional, names, constants, _leaf_names(results), conditions.all())

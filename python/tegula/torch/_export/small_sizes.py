@@ -7,6 +7,7 @@ serve a small size if that trace has the same ops, and then under that trace's c
 import contextlib
 import itertools
 import logging
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -49,12 +50,13 @@ def _sizes_of(node: fx.Node) -> list[sympy.Expr]:
 
 
 def _environment(program: ExportedProgram) -> Any:
-    mode = detect_fake_mode(list(map(value_of, _given(program))))
+    nodes = program.graph.find_nodes(op="placeholder")
+    mode = detect_fake_mode(list(map(value_of, nodes)))
     return mode and mode.shape_env
 
 
 def _assumptions(program: ExportedProgram) -> list[sympy.Basic]:
-    """What tracing noted of the sizes."""
+    """What tracing has noted of the sizes so far."""
     environment = _environment(program)
     if environment is None:
         return []
@@ -65,13 +67,24 @@ def _assumptions(program: ExportedProgram) -> list[sympy.Basic]:
     return conditions
 
 
+def _updated(condition: sympy.Basic, environment: Any) -> sympy.Basic:
+    """Without the symbols that tracing has replaced since. It stays unsimplified."""
+    if condition.is_Symbol:
+        return environment.replace(condition)
+    if not condition.free_symbols & environment.replacements.keys():
+        return condition
+    return sympy.Basic.__new__(type(condition), *(_updated(x, environment) for x in condition.args))
+
+
 @contextlib.contextmanager
-def _unlogged() -> Iterator[None]:
+def _silenced() -> Iterator[None]:
     """PyTorch warns of each small size, and logs each op that fails on one."""
     before = logging.root.manager.disable
     logging.disable()
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
     finally:
         logging.disable(before)
 
@@ -99,10 +112,15 @@ class SizeConditions:
         self._dynamic_shapes = pytree.tree_map_only(
             (Dim, type(Dim.AUTO)), lambda x: x if x == Dim.STATIC else Dim.AUTO, dynamic_shapes
         )
+        self._on_small_sizes = list(self._trace_small_sizes())
 
-    def __iter__(self) -> Iterator[sympy.Basic]:
-        """While all of these hold, the program does what the model does."""
-        yield from self._assumed
+    def all(self) -> list[sympy.Basic]:
+        """While these hold, the program does what the model does. Passes over it may add some."""
+        environment = _environment(self._program)
+        conditions = _assumptions(self._program) + self._on_small_sizes
+        return [_updated(each, environment) for each in conditions]
+
+    def _trace_small_sizes(self) -> Iterator[sympy.Basic]:
         cases = list(itertools.islice(self._cases(), _MOST_CASES))
         for case in cases:
             is_another = [each.negated for each in self._tests_for(case)]
@@ -158,7 +176,7 @@ class SizeConditions:
         shrunk = [self._shrunk(*each, case) for each in zip(self._given, leaves, strict=True)]
         call = pytree.tree_unflatten(shrunk, shape)
         try:
-            with _unlogged():
+            with _silenced():
                 other = self._tracer.trace(call, self._dynamic_shapes)
         except Exception:
             return [sympy.false]
