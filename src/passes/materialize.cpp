@@ -165,6 +165,10 @@ class Materializer {
     for_each_node(block, [&](const Node& node) {
       if (node.op != Op::Load) ++changes[node.buffer];
     });
+    // Regions are copied as they are, so what they read must stay where it is.
+    std::set<int> in_regions;
+    for (const Node* node : block)
+      for_each_node(node->body, [&](const Node& inner) { in_regions.insert(inner.buffer); });
     for (const Buffer::Kind kind : {Buffer::Kind::Output, Buffer::Kind::Temporary}) {
       for (const Node* store : block) {
         if (store->op != Op::Store || changes[store->buffer] != 1) continue;
@@ -176,7 +180,8 @@ class Materializer {
         if (buffer.kind != kind || !facts.stored || !crosses ||
             !canonical_order(buffer.order).empty() || !store->map.is_identity_of(buffer.shape) ||
             *facts.natural.shape != buffer.shape || !facts.natural.order.empty() ||
-            (facts.home >= 0 && kind == Buffer::Kind::Output))
+            (facts.home >= 0 &&
+             (kind == Buffer::Kind::Output || in_regions.contains(store->buffer))))
           continue;
         if (facts.home < 0) facts.home = store->buffer;
         moved_[store->buffer] = facts.home;

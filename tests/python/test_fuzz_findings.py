@@ -58,3 +58,15 @@ def test_a_long_integer_formula_builds_for_a_gpu(length):
 
     edges, x = np.arange(float(length)), np.linspace(0, length, 70)
     assert np.array_equal(on_gpu(function, edges, x), np.searchsorted(edges, x) > length // 2)
+
+
+def test_a_loop_reads_the_copy_of_a_product_that_is_also_returned():
+    @tg.jit
+    def function(x, w):
+        product = x @ w
+        copy, out = tg.clone(product), tg.empty(product.shape, dtype=x.dtype)
+        for i in tg.parallel(x.shape[0]):
+            out[i] = copy[i] + 1
+        return product, out
+
+    assert np.array_equal(function(X, X.T), [X @ X.T, X @ X.T + 1])
