@@ -57,6 +57,14 @@ def test_writes_through_views_that_cannot_be_undone(view):
     assert call.reason == "it writes through a view from expand, unfold or as_strided"
 
 
+def test_out_is_a_view_whose_strides_are_not_those_of_the_operands():
+    def function(x):
+        out = torch.zeros(12, 5).view(4, 3, 5)
+        return torch.add(x, 1, out=out)
+
+    check(function, torch.randn(4, 5, 3).mT, strict=False)
+
+
 def test_as_strided_sees_between_the_elements_of_a_written_argument():
     def function(x):
         return x.neg_().as_strided((4,), (1,)) * 1

@@ -17,7 +17,7 @@ from tegula.torch.backend.layouts import is_traced, laid_out, storage_of
 from tegula.torch.backend.rehearsal import RefusedError, Rehearsals
 from tegula.torch.backend.sizes import tensors_in
 from tegula.torch.backend.whole_ops import KeepWhole, may_need_twin, name_of
-from tegula.torch.backend.writes import Writes, check_foreach, write_count
+from tegula.torch.backend.writes import NotFunctionalError, Writes, check_foreach, write_count
 
 # Their functions do nothing but compute. Any other, such as a collective, must not run twice.
 _COMPUTING_MODULES = frozenset(
@@ -96,6 +96,11 @@ class Tracing:
                 # Dynamo has accepted the call, but AOTAutograd bans some of these writes itself.
                 for tensor in operands:
                     self._writes.require_reversible(tensor)
+                raise
+            except ValueError:
+                # The new value has the strides of the operands, and perhaps no view as its base.
+                if any(x._base is not None for x in tensors_in(kwargs.get("out"))):
+                    raise NotFunctionalError("its out= is a view with other strides") from None
                 raise
             written = [x for x, n in zip(operands, counts, strict=True) if write_count(x) != n]
             if written or not _only_looks(name, operands, tensors_in(result)):
