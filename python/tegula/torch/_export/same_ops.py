@@ -11,7 +11,9 @@ from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
+from tegula.torch.backend.layouts import storage_of
 from tegula.torch.backend.sizes import SYMBOLIC, arguments_of, tensors_in
+from tegula.torch.backend.views import value_of, written_by
 
 aten = torch.ops.aten
 
@@ -34,23 +36,8 @@ class _Value(NamedTuple):
     storages: list[int]
 
 
-def _known(node: fx.Node) -> Any:
-    return node.meta.get("val")
-
-
 def _storages(node: fx.Node) -> list[int]:
-    return [x.untyped_storage()._cdata for x in tensors_in(_known(node))]
-
-
-def _written_by(node: fx.Node) -> list[fx.Node]:
-    schema = getattr(node.target, "_schema", None)
-    if schema is None or not schema.is_mutable:
-        return []
-    given, written = arguments_of(node), list[fx.Node]()
-    for each in schema.arguments:
-        if each.alias_info and each.alias_info.is_write:
-            fx.map_arg(given.get(each.name), written.append)
-    return written
+    return list(map(storage_of, tensors_in(value_of(node))))
 
 
 class _Listing:
@@ -85,13 +72,13 @@ class _Listing:
             self._add_branch(node)
         elif node.target is operator.getitem and type(self._values.get(operands[0])) is list:
             self._values[node] = self._values[operands[0]][node.args[1]]
-        elif op not in _ABOUT_METADATA and tensors_in(list(map(_known, [node, *operands]))):
+        elif op not in _ABOUT_METADATA and tensors_in(list(map(value_of, [node, *operands]))):
             self._add_line(node)
         elif node.op == "output":
             self.lines.append(self._shown(node.args))
 
     def _keeps_shape(self, node: fx.Node) -> bool:
-        return self._shown(_known(node)) == self._shown(_known(node.all_input_nodes[0]))
+        return self._shown(value_of(node)) == self._shown(value_of(node.all_input_nodes[0]))
 
     def _is_settled(self, condition: Any) -> bool:
         return self._shown(condition) in ("True", "False")
@@ -114,8 +101,8 @@ class _Listing:
             given = {"dim": 0, "step": 1} | arguments_of(node)
             arguments = given | {"start": given.get("start") or 0, "end": None}
         target = node.target if node.op == "call_function" else node.op
-        self.lines.append(self._shown([target, arguments, _known(node)]))
-        written = _written_by(node)
+        self.lines.append(self._shown([target, arguments, value_of(node)]))
+        written = written_by(node)
         for storage in (each for operand in written for each in _storages(operand)):
             self._writes[storage].append(len(self.lines))
         is_in_place = len(written) == 1 and _storages(node) == _storages(written[0])
@@ -124,8 +111,8 @@ class _Listing:
 
     def _shown(self, value: Any) -> object:
         if isinstance(value, fx.Node):
-            is_number = isinstance(_known(value), (*SYMBOLIC, int, float))
-            return self._shown(_known(value)) if is_number else self._operand(value)
+            is_number = isinstance(value_of(value), (*SYMBOLIC, int, float))
+            return self._shown(value_of(value)) if is_number else self._operand(value)
         if isinstance(value, torch.Tensor):
             return value.dtype, value.device, self._shown(value.shape)
         if isinstance(value, SYMBOLIC):

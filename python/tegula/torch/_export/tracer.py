@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import tegula as tg
 from tegula.torch._export.python_state import Changes
 from tegula.torch._export.same_ops import do_the_same
+from tegula.torch.backend.layouts import storage_of
 from tegula.torch.backend.sizes import tensors_in
 from tegula.torch.backend.views import value_of
 
@@ -116,9 +117,9 @@ class Tracer:
         return program
 
     def require_unread(self, state: Iterable[tuple[str, torch.Tensor]]) -> None:
-        read = {each.untyped_storage()._cdata for each in self._read}
+        read = set(map(storage_of, self._read))
         for name, tensor in state:
-            if tensor.untyped_storage()._cdata in read:
+            if storage_of(tensor) in read:
                 raise tg.CompileError(
                     f"[export] the model writes {name}, a {tensor.dtype}{list(tensor.shape)}, and "
                     "reads it as a Python number, which would stay as it is now. Register it as a "
