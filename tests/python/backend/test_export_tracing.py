@@ -1,5 +1,7 @@
 """What an export makes of small sizes and of Python state, which `torch.export` does not note."""
 
+import functools
+import itertools
 import math
 import types
 
@@ -171,6 +173,40 @@ def test_state_that_is_assigned_in_python_is_refused(start, is_in_module, tmp_pa
     with pytest.raises(tg.CompileError, match=r"next call would differ.*self\.(cache\.)?total"):
         loaded(tmp_path, model, torch.ones(3), dims=())
     assert model.total is start and model.cache.total is start
+
+
+CALLS, TOTALS = 0, {"x": 0}
+
+
+def count_in_a_global(_, x):
+    global CALLS
+    CALLS += 1
+    return x * (2 if CALLS > 10 else 1)
+
+
+def add_to_a_global(_, x):
+    TOTALS["x"] = TOTALS["x"] + x
+    return TOTALS["x"]
+
+
+def count_in_an_attribute(model, x):
+    model.calls = getattr(model, "calls", 0) + 1
+    return x * (2 if model.calls % 7 == 0 else 1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        count_in_a_global,
+        add_to_a_global,
+        count_in_an_attribute,
+        functools.partial(lambda numbers, _, x: x * next(numbers), itertools.count()),
+    ],
+)
+def test_counters_and_globals_are_refused(function, tmp_path):
+    with pytest.raises(tg.CompileError, match="next call would differ"):
+        loaded(tmp_path, Formula(function), torch.ones(3), dims=())
+    assert (CALLS, TOTALS) == (0, {"x": 0})
 
 
 def test_what_a_model_only_notes_is_undone(tmp_path):

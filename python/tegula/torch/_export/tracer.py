@@ -85,12 +85,12 @@ class Tracer:
         """`call` is the positional arguments and the keyword arguments."""
         changes = Changes()
         program = self._trace_once(call, dynamic_shapes, changes, Changes())
-        if not changes.names():
-            return program
+        # Even if none was seen: what was not undone shows in a second trace by itself.
+        names = ", ".join(changes.names()[:4]) or "Python state"
         refusal = tg.CompileError(
-            f"[export] the model's next call would differ, since it assigns "
-            f"{', '.join(changes.names()[:4])}. Keep state in registered buffers. If this only "
-            "fills a cache, call the model once before exporting it"
+            f"[export] the model's next call would differ, since it assigns {names}. Keep state in "
+            "registered buffers. If this only fills a cache, "
+            "call the model once before exporting it"
         )
         try:
             later = self._trace_once(call, dynamic_shapes, Changes(), changes.outside_their_trace())
