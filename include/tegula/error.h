@@ -20,6 +20,7 @@ enum class ErrorKind {
   File,          ///< an unreadable export, or a file or standard output that cannot be written
   Internal,      ///< a bug in Tegula
   NonFinite,     ///< an op made a NaN or an infinity under `CheckFinite`
+  Derivative,    ///< a gradient that cannot be derived, and has no rule
 };
 
 /// Every error that Tegula throws.

@@ -50,7 +50,7 @@ class FileError(Error, OSError):
 
 
 class DerivativeError(Error, NotImplementedError):
-    """A kind of derivative that an operator does not have."""
+    """A gradient that cannot be derived and has no rule, or a kind of derivative that is missing."""
 
 
 class NonFiniteError(Error, FloatingPointError):
@@ -80,4 +80,5 @@ BY_KIND = (
     FileError,
     InternalError,
     NonFiniteError,
+    DerivativeError,
 )

@@ -10,6 +10,7 @@ constexpr const char* kOutOfMemory = "out of memory";
 TegulaStatus status_of(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::Value:
+    case ErrorKind::Derivative:
     case ErrorKind::Trace: return TEGULA_ERROR_VALUE;
     case ErrorKind::Type: return TEGULA_ERROR_TYPE;
     case ErrorKind::Index: return TEGULA_ERROR_INDEX;

@@ -28,6 +28,8 @@ class Builder {
   /// The two halves of `build_block`, for callers that cannot wrap what lies between.
   void open_block() { scopes_.emplace_back(); }
   Block close_block();
+  /// What has been added to the current block so far, dead values too.
+  const Block& block() const { return scopes_.back().nodes; }
   /// Adds a node like `model` on other operands, from which an Elementwise takes its shape.
   Value copy(const Node& model, std::vector<Value> operands);
   /// What `fill` adds, as a block that stands apart from the current one.
