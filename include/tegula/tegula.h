@@ -6,6 +6,7 @@
 #include "tegula/dtype.h"    // IWYU pragma: export
 #include "tegula/error.h"    // IWYU pragma: export
 #include "tegula/extras.h"   // IWYU pragma: export
+#include "tegula/gradients.h"  // IWYU pragma: export
 #include "tegula/jit.h"      // IWYU pragma: export
 #include "tegula/nn.h"       // IWYU pragma: export
 #include "tegula/ops.h"      // IWYU pragma: export

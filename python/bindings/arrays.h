@@ -19,8 +19,11 @@ struct Imported {
   Framework framework;
   /// Set if the view is of a converted copy or of a capsule, which this keeps alive.
   nb::object copy;
-  /// A tensor that autograd is following. The rest is then not filled in.
-  bool needs_gradients = false;
+  /// Set by the caller.
+  bool ignores_gradients = false;
+  /// A tensor that autograd is following, or one that `torch.func` or a tracer has made. The rest
+  /// is then not filled in.
+  bool needs_torch = false;
 };
 
 /// Of a new dense array.

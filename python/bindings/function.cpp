@@ -48,6 +48,27 @@ class Call {
     blaming_caller("", [&] { function_.parameters_.bind(arguments, keywords, slots_); });
   }
 
+  /// With a value for each parameter.
+  Call(nb::handle self, const nb::tuple& values)
+      : self_(self), function_(*nb::inst_ptr<Function>(self)) {
+    ensure(values.size() == function_.parameters_.list.size(), "a call lacks values");
+    for (const nb::handle value : values) slots_.values.append() = value.ptr();
+  }
+
+  nb::object operator()() { return Trace::is_active() ? run_inline() : run_or_hand_over(); }
+
+  nb::tuple values() const {
+    nb::list values;
+    for (PyObject* value : slots_.values.span()) values.append(nb::handle(value));
+    return nb::tuple(values);
+  }
+
+  /// For a use that gives no results.
+  Call& ignoring_gradients() {
+    leaves_.ignore_gradients();
+    return *this;
+  }
+
   /// Inside a trace: the body runs on the arguments as they are.
   nb::object run_inline() const {
     std::vector<nb::object> values;
@@ -56,19 +77,18 @@ class Call {
   }
 
   /// Outside a trace.
-  nb::object run_or_differentiate() {
-    take_leaves(function_.is_differentiable_);
-    if (function_.gives_views_ != nullptr && function_.gives_views_(slots_.values.span())) {
+  nb::object run_or_hand_over() {
+    if (function_.is_variation_) leaves_.ignore_gradients();
+    const bool gives_views =
+        function_.gives_views_ != nullptr && function_.gives_views_(slots_.values.span());
+    take_leaves(/*may_hand_over=*/!gives_views);
+    if (gives_views) {
       nb::object views = eager_views(
           leaves_, [&](StandIns stand_ins) { return run_body(replaced(stand_ins), false); });
       if (views.is_valid()) return views;
     }
-    if (!leaves_.needs_gradients()) return run(find());
-    nb::dict arguments;
-    for (const Parameter& parameter : function_.parameters_.list)
-      arguments[parameter.name] = nb::handle(slots_.values[arguments.size()]);
-    return nb::module_::import_("tegula.torch._functional")
-        .attr("call")(from_text(function_.name_), arguments);
+    if (!leaves_.needs_torch()) return run(find());
+    return nb::module_::import_("tegula.torch._calls").attr("call")(self_, values());
   }
 
   const Variant& select() {
@@ -179,7 +199,7 @@ class Call {
     }
   }
 
-  void take_leaves(bool allows_gradients = false) {
+  void take_leaves(bool may_hand_over = false) {
     if (Trace::is_active()) {
       const OpScope scope(here(function_.name_));
       reject(ErrorKind::Trace,
@@ -192,14 +212,14 @@ class Call {
         PyObject*& value = slots_.values[i];
         if (parameter.is_seed) value = converted_.emplace_back(as_signed(value)).ptr();
         // An op leaves a set unchanged, so its items are key enough.
-        if (function_.is_differentiable_ && PyAnySet_Check(value))
+        if (function_.is_operator_ && PyAnySet_Check(value))
           value = converted_.emplace_back(checked(PySequence_Tuple(value))).ptr();
         leaves_.add(value, parameter.is_size);
-        if (leaves_.needs_gradients() && !allows_gradients) {
+        if (leaves_.needs_torch() && !may_hand_over) {
           fail(ErrorKind::Value,
-               "requires gradients, but a jit function is not differentiable. Call it under "
-               "torch.no_grad(), detach() the tensor, or give it a backward with "
-               "tegula.torch.custom_op");
+               "requires gradients, or is PyTorch's stand-in for a tensor. A jit function takes "
+               "those, but a plan, the calculator and a view outside jit do not. Use "
+               "torch.no_grad(), or detach() the tensor");
         }
       });
     }
@@ -221,6 +241,11 @@ class Call {
       return function_.native_(values);
     }
     const nb::object body = self_.attr("__wrapped__");
+    if (function_.is_variation_) {
+      nb::list all;
+      for (const nb::object& value : values) all.append(value);
+      return body(nb::tuple(all));
+    }
     const auto call = [&] { return function_.parameters_.call(body, values); };
     Watch* watch = Watch::current();
     // The defaults of the outermost function are arguments like any other.
@@ -308,8 +333,7 @@ namespace {
 PyObject* call_function(PyObject* self, PyObject* arguments, PyObject* keywords) {
   return as_slot([&] {
     if (!nb::inst_ready(self)) fail(ErrorKind::Type, "this Function was not made by tg.jit");
-    Call call(self, arguments, keywords);
-    return Trace::is_active() ? call.run_inline() : call.run_or_differentiate();
+    return Call(self, arguments, keywords)();
   });
 }
 
@@ -365,7 +389,7 @@ nb::object owner_of_defaults(nb::handle callable) {
 void bind_function(nb::module_& module) {
   bind_attachment(module);
   bind_plan(module, call_plan, [](const Plan& plan, nb::handle arguments, nb::handle keywords) {
-    return Call(plan.function, arguments.ptr(), keywords.ptr()).steps(plan);
+    return Call(plan.function, arguments.ptr(), keywords.ptr()).ignoring_gradients().steps(plan);
   });
   bind_device_plans(module);
   using Self = nb::pointer_and_handle<Function>;
@@ -411,20 +435,26 @@ void bind_function(nb::module_& module) {
           "verify",
           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
             Call call(self.h, arguments.ptr(), keywords.ptr());
-            call.verify(call.select());
+            call.verify(call.ignoring_gradients().select());
           },
           "Compares each pass and the compiled code with the calculator, and raises `VerifyError` "
           "naming the pass, "
           "the op and the line that differ. The arguments are left unchanged.")
+      .def("_bind",
+           [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
+             return Call(self.h, arguments.ptr(), keywords.ptr()).values();
+           })
+      .def("_call", [](Self self, const nb::tuple& values) { return Call(self.h, values)(); })
+      .def("_variation", &Function::variation)
       .def("_take_workspace_from_torch", &Function::take_workspace_from_torch)
       .def("_seconds",
            [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
              Call call(self.h, arguments.ptr(), keywords.ptr());
-             return call.seconds(call.select_quietly());
+             return call.seconds(call.ignoring_gradients().select_quietly());
            })
       .def("_hardware",
            [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {
-             return Call(self.h, arguments.ptr(), keywords.ptr()).hardware();
+             return Call(self.h, arguments.ptr(), keywords.ptr()).ignoring_gradients().hardware();
            })
       .def(
           "compile",
@@ -434,11 +464,17 @@ void bind_function(nb::module_& module) {
             const nb::object target =
                 is_array(given) ? nb::none() : keywords.attr("pop")("target", nb::none());
             Call call(self.h, arguments.ptr(), keywords.ptr());
-            return call.plan(call.select_lasting(), target.is_none() ? "" : to_text(target));
+            return call.plan(call.ignoring_gradients().select_lasting(), target.is_none() ? "" : to_text(target));
           },
           "Compiles the function for these arguments without running it, and returns the `Plan`. "
           "The keyword `target` is \"cpu\", or as \"cuda:sm_90\", which needs no GPU. By default "
           "it is the arguments' device.");
+  // Dynamo reads the attribute, and every real call takes the slot, which this leaves as it is.
+  module.def("show_call_as", [](nb::handle method) {
+    auto* type = reinterpret_cast<PyTypeObject*>(nb::type<Function>().ptr());
+    nb::borrow<nb::dict>(type->tp_dict)["__call__"] = method;
+    PyType_Modified(type);
+  });
 }
 
 }  // namespace tegula::python

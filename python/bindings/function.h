@@ -17,12 +17,22 @@ class Function {
       : name_(std::move(name)),
         parameters_(std::move(parameters)),
         is_ours_(is_ours),
+        options_(options),
         traces_(options, is_ours ? kMostVariantsOfOurs : kMostVariants) {}
   Function(std::string name, Parameters parameters, const JitOptions& options, NativeBody native,
-           bool is_differentiable)
+           bool is_operator)
       : Function(std::move(name), std::move(parameters), options, /*is_ours=*/true) {
     native_ = std::move(native);
-    is_differentiable_ = is_differentiable;
+    is_operator_ = is_operator;
+  }
+
+  /// One with the same name, parameters and options, for a body that gets their values as a tuple.
+  /// It takes no notice of `requires_grad`.
+  Function variation() const {
+    Function other(name_, parameters_, options_, is_ours_);
+    other.is_variation_ = true;
+    other.is_operator_ = is_operator_;
+    return other;
   }
 
   /// Tegula's own code depends on no Python state, so it is not watched.
@@ -45,9 +55,11 @@ class Function {
   std::string name_;
   Parameters parameters_;
   bool is_ours_;
+  JitOptions options_;
   NativeBody native_;
-  /// A call on tensors that need gradients goes to `tegula.torch`.
-  bool is_differentiable_ = false;
+  /// It is one of `tg.nn`.
+  bool is_operator_ = false;
+  bool is_variation_ = false;
   GivesViews gives_views_ = nullptr;
   Traces traces_;
   Retracing retracing_;

@@ -107,6 +107,16 @@ std::string Guards::what_changed() {
   return lost_;
 }
 
+nb::list Guards::places() const {
+  nb::list places;
+  for (const Guard& guard : guards_) {
+    if (guard.holder == nullptr) continue;
+    places.append(nb::make_tuple(nb::handle(guard.holder),
+                                 guard.part.key.is_valid() ? guard.part.key : nb::none()));
+  }
+  return places;
+}
+
 /// A container has no name, so it goes by the place where it was found.
 std::string Guards::describe(size_t position, int depth) const {
   constexpr int kLongestPath = 4;

@@ -17,6 +17,8 @@ class Guards {
   bool can_ever_hold() const { return lost_.empty(); }
   /// Such as "the global `SCALE`". Empty if they hold.
   std::string what_changed();
+  /// The holder and the key, or None, of each place that is guarded.
+  nb::list places() const;
   void traverse(Visitor& visit) const;
 
  private:

@@ -177,6 +177,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_tensor(module);
   bind_region(module);
   bind_outline(module);
+  bind_transforms(module);
   bind_graphs(module);
   bind_insight(module);
 }

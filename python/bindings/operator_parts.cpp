@@ -3,6 +3,7 @@
 #include "convert.h"
 #include "nn/attention_tiles.h"
 #include "nn/rows.h"
+#include "ops/ordered_sums.h"
 
 namespace tegula::python {
 namespace {
@@ -61,6 +62,11 @@ void bind_operator_parts(nb::module_& module) {
         nn::attention_gradients(attention_from(q, k, v, options), tensor_from(dy),
                                 {tensor_from(y), tensor_from(lse)}, false);
     return python::to_python(std::vector{gradients.dq, gradients.dk, gradients.dv});
+  });
+  module.def("added_to_rows", [](nb::handle start, nb::handle rows, nb::handle terms) {
+    const OpScope scope(here("index_add"));
+    return python::to_python(
+        ops::added_to_rows(tensor_from(start), tensor_from(rows), tensor_from(terms)));
   });
   module.def("normalize", [](nb::handle x, const nb::list& stages, nb::handle eps) {
     std::vector<std::vector<int64_t>> dims;

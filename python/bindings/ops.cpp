@@ -1,5 +1,6 @@
 // The Python signature and docstring of every op.
 #include "op_table.h"
+#include "tegula/gradients.h"
 
 namespace tegula::python {
 namespace {
@@ -238,6 +239,9 @@ void def_shapes(OpTable& t) {
   });
   t.def("flatten", "x, start_dim=0, end_dim=-1", "A reshape that joins a run of dims.", flatten);
   t.def("clone", "x", "A copy.", clone);
+  t.def("stop_gradient", "x",
+        "`x`, but no gradient flows back through it. A view inside jit, and a copy outside.",
+        stop_gradient);
   t.def("with_dim_order", "x, *order",
         "A copy whose dims lie in memory in `order`, from the outermost, also when it is returned.",
         with_dim_order);

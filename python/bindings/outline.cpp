@@ -83,8 +83,6 @@ class ForeignSizes {
 };
 
 using Described = std::pair<nb::object, std::vector<nb::object>>;
-/// A dtype, a shape and a dim order.
-using Outlined = std::tuple<nb::object, std::vector<nb::object>, ir::DimOrder>;
 
 /// What the results of a function with `order="keep"` depend on: its `dynamic`, since a dim that
 /// always has one element has no place in an order, and the strides of each array.
@@ -113,7 +111,18 @@ ir::ArrayView view_of(const Described& array, const ForeignSizes& sizes, uintptr
   return view;
 }
 
-Outlined describe(const ir::Traced& traced, const ir::Result& result, ForeignSizes& sizes) {
+nb::object number_of(const ir::Result& result, ForeignSizes& sizes) {
+  if (!Trace::current().example(result.value))
+    reject(ErrorKind::Trace, "a graph cannot take a number that comes from tensor data");
+  nb::object number = sizes.translate(result.value);
+  if (result.scalar_kind == ir::ScalarKind::Integer) return number;
+  sizes.assume(number, Py_EQ, sizes.example(number));
+  return number_to_python(result.scalar_kind, sizes.example(number));
+}
+
+/// A number, or a tensor's dtype, shape and dim order.
+nb::object describe(const ir::Traced& traced, const ir::Result& result, ForeignSizes& sizes) {
+  if (result.kind == ir::Result::Kind::Scalar) return number_of(result, sizes);
   const auto buffer = std::ranges::find_if(traced.program.buffers, [&](const ir::Buffer& b) {
     return b.kind == ir::Buffer::Kind::Output && b.position == result.position;
   });
@@ -121,14 +130,15 @@ Outlined describe(const ir::Traced& traced, const ir::Result& result, ForeignSiz
   const DType dtype = result.packed_dtype == uint8 ? buffer->dtype : result.packed_dtype;
   std::vector<nb::object> shape;
   for (const Expr& size : buffer->shape) shape.push_back(sizes.translate(size));
-  return {nb::borrow(dtype_object(dtype)), shape, ir::canonical_order(buffer->order)};
+  return nb::make_tuple(dtype_object(dtype), shape, ir::canonical_order(buffer->order));
 }
 
-std::vector<Outlined> outline(nb::handle name, const nb::callable& body,
+std::vector<nb::object> outline(nb::handle name, const nb::callable& body,
                               const std::vector<Described>& arrays,
                               const std::vector<nb::object>& integers, nb::handle algebra,
-                              const std::optional<Kept>& kept) {
+                              const std::optional<Kept>& kept, int gpu) {
   const Trace::Active active;
+  active->set_keeps_dim_orders(kept.has_value());
   ForeignSizes sizes(Trace::current(), algebra);
   std::vector<Tensor> tensors;
   std::vector<Scalar> scalars;
@@ -139,6 +149,7 @@ std::vector<Outlined> outline(nb::handle name, const nb::callable& body,
   for (const Described& array : arrays) {
     const OpScope scope(here(to_text(name)));
     ir::ArrayView& view = views.emplace_back(view_of(array, sizes, address));
+    view.device = {gpu};
     if (kept) std::copy_n(kept->second.at(tensors.size()).begin(), view.rank, view.strides.begin());
     address = reinterpret_cast<uintptr_t>(view.byte_range().second);
     unsigned constant_dims = 0;
@@ -165,7 +176,7 @@ std::vector<Outlined> outline(nb::handle name, const nb::callable& body,
     // The real call checks a limit, which here would fix every size in it.
     if (!ops::is_limit(guard)) sizes.assume(sizes.translate(guard), Py_NE, 0);
   }
-  std::vector<Outlined> results;
+  std::vector<nb::object> results;
   results.reserve(traced.results.size());
   for (const ir::Result& result : traced.results)
     results.push_back(describe(traced, result, sizes));
@@ -186,28 +197,25 @@ nb::object unaliased(std::vector<Tensor> tensors) {
   return to_python(tensors);
 }
 
-int64_t count_argument_writes() {
-  const ir::Program& program = Trace::current().builder().program();
-  return std::ranges::count_if(program.arena->nodes, [&](const ir::Node& node) {
-    return node.buffer >= 0 && node.op != ir::Op::Load &&
-           program.buffers[node.buffer].kind == ir::Buffer::Kind::Argument;
-  });
+int last_write(const Tensor& tensor) {
+  const ir::Node* last = tensor.state().storage->last_write;
+  return last == nullptr ? -1 : last->id;
 }
 
 }  // namespace
 
 void bind_outline(nb::module_& module) {
   module.def("outline", outline, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-             nb::arg("kept") = nb::none(),
+             nb::arg("kept") = nb::none(), nb::arg("gpu") = -1,
              "Traces `body(tensors, scalars)` on arrays that are only (dtype, shape), and on "
              "integers, and describes the new tensors that it returns as (dtype, shape, dim "
-             "order). Sizes that "
+             "order), and the scalars as numbers. Sizes that "
              "are not ints are symbolic, and are handled by `algebra`.");
   module.def("unaliased", unaliased,
              "The traced tensors, with a copy for each that shares memory with an argument or with "
              "one before it.");
-  module.def("count_argument_writes", count_argument_writes,
-             "How many writes to its arguments the current trace has recorded.");
+  module.def("last_write", last_write,
+             "A number that changes with each write to the storage of a traced tensor.");
 }
 
 }  // namespace tegula::python

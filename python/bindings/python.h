@@ -57,6 +57,7 @@ void bind_operators(nb::module_& module);
 void bind_operator_parts(nb::module_& module);
 void bind_tensor(nb::module_& module);
 void bind_outline(nb::module_& module);
+void bind_transforms(nb::module_& module);
 void bind_graphs(nb::module_& module);
 void bind_insight(nb::module_& module);
 

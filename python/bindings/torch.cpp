@@ -2,13 +2,14 @@
 
 #include "arrays.h"
 #include "dlpack.h"
+#include "places.h"
 
 namespace tegula::python::torch {
 namespace {
 
 using dlpack::ExchangeApi;
 
-nb::handle interned(const char* name) { return forever(checked(PyUnicode_InternFromString(name))); }
+nb::handle interned(const char* name) { return forever(python::interned(name)); }
 
 struct Torch {
   explicit Torch(nb::handle loaded) : module(loaded.inc_ref()) {
@@ -51,6 +52,8 @@ struct Torch {
   nb::handle forward_ad_globals = forever(forward_ad.attr("__dict__"));
   nb::handle device = forever(module.attr("device"));
   nb::handle native = forever(module.attr("_C"));
+  nb::handle parameter_type = forever(module.attr("nn").attr("Parameter"));
+  nb::handle is_wrapped = forever(native.attr("_functorch").attr("is_functorch_wrapped_tensor"));
   nb::handle raw_stream = interned("_cuda_getCurrentRawStream");
   nb::handle current_level = interned("_current_level");
   nb::handle storage_offset = interned("storage_offset");
@@ -63,7 +66,8 @@ struct Torch {
 /// Null until the user has imported PyTorch and passed one of its tensors.
 const Torch* api = nullptr;
 
-dlpack::Tensor view_of(nb::handle tensor) {
+/// Nothing for a wrapper of `torch.func`.
+std::optional<dlpack::Tensor> view_of(nb::handle tensor) {
   if (api->exchange == nullptr || api->exchange->major_version != 1) {
     fail(ErrorKind::Type, "is a tensor of PyTorch ", to_text(api->module.attr("__version__")),
          "; Tegula needs 2.11 or later");
@@ -71,6 +75,7 @@ dlpack::Tensor view_of(nb::handle tensor) {
   dlpack::Tensor view{};
   if (api->exchange->view_object(tensor.ptr(), &view) != 0) {
     const nb::python_error error;
+    if (api->is_wrapped(tensor).ptr() == Py_True) return std::nullopt;
     const std::string why = to_text(error.value());
     fail(ErrorKind::Type,
          "is not a dense tensor in CPU or GPU memory: ", why.substr(0, why.find('\n')));
@@ -86,6 +91,11 @@ PyObject* call_method(nb::handle method, nb::handle tensor) {
 bool requires_grad(nb::handle tensor) {
   PyObject* const property = api->requires_grad.ptr();
   return checked(Py_TYPE(property)->tp_descr_get(property, tensor.ptr(), nullptr)).ptr() == Py_True;
+}
+
+bool is_traced(nb::handle tensor) {
+  return !tensor.type().is(api->tensor_type) && !tensor.type().is(api->parameter_type) &&
+         (derives_from(tensor, "FakeTensor") || derives_from(tensor, "FunctionalTensor"));
 }
 
 bool has_tangent(nb::handle tensor) {
@@ -160,8 +170,9 @@ bool is_tensor(nb::handle object) {
 
 void import_tensor(nb::handle object, Imported& imported) {
   imported.framework = Framework::Torch;
-  imported.needs_gradients = requires_grad(object) && api->is_grad_enabled().ptr() == Py_True;
-  if (imported.needs_gradients) return;
+  imported.needs_torch = is_traced(object) || (!imported.ignores_gradients && requires_grad(object) &&
+                                               api->is_grad_enabled().ptr() == Py_True);
+  if (imported.needs_torch) return;
   if (has_tangent(object)) {
     fail(ErrorKind::Value,
          "has a tangent, but Tegula does not support forward-mode differentiation. detach() it");
@@ -170,7 +181,10 @@ void import_tensor(nb::handle object, Imported& imported) {
   const bool is_negated = checked(call_method(api->is_neg, object)).ptr() == Py_True;
   if (is_negated) imported.copy = object.attr("resolve_neg")();
 
-  dlpack::describe(view_of(is_negated ? imported.copy : object), object, imported.view);
+  const std::optional<dlpack::Tensor> view = view_of(is_negated ? imported.copy : object);
+  imported.needs_torch = !view;
+  if (!view) return;
+  dlpack::describe(*view, object, imported.view);
   imported.view.read_only = is_negated;
   if (!imported.view.is_empty() &&
       has_no_storage(is_negated ? imported.copy : object, imported.view)) {
@@ -195,7 +209,7 @@ nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::ha
     data = PyLong_AsVoidPtr(checked(call_method(api->data_ptr, tensor)).ptr());
     return tensor;
   }
-  const dlpack::Tensor view = view_of(tensor);
+  const dlpack::Tensor view = view_of(tensor).value_or(dlpack::Tensor());
   data = static_cast<char*>(view.data) + view.byte_offset;
   if (view.data == nullptr && byte_count(dtype, shape) > 0) {
     fail(ErrorKind::Value, "PyTorch made an output without memory, as under a fake-tensor mode");

@@ -4,6 +4,7 @@
 
 #include "convert.h"
 #include "cuda/device.h"
+#include "places.h"
 #include "support/hash.h"
 
 namespace tegula::python {
@@ -12,7 +13,29 @@ namespace {
 /// Stops a list that holds itself.
 constexpr int kDeepestNesting = 32;
 
-enum class Kind : uint8_t { Array, Real, Integer, Sequence, Dict, NumPyScalar, Other };
+enum class Kind : uint8_t { Array, Real, Integer, NumPyScalar, Other, Sequence, Dict, Record };
+
+bool is_nesting(Kind kind) { return kind >= Kind::Sequence; }
+
+nb::object call_arguments(const char* name, nb::handle object) {
+  return nb::module_::import_("tegula.arguments").attr(name)(object);
+}
+
+/// What to specialise on for `object`; null if it could change, which a trace would not see.
+nb::object key_of(nb::handle object) {
+  PyObject* raw = object.ptr();
+  if (raw == Py_None || PyLong_Check(raw) || PyUnicode_Check(raw) || dtype_from(object))
+    return nb::borrow(object);
+  nb::object key = call_arguments("key_of", object);
+  return key.is_none() ? nb::object() : key;
+}
+
+/// A dataclass, unless it is frozen and holds only constants: then it is one itself.
+bool is_record(nb::handle object) {
+  PyTypeObject* type = Py_TYPE(object.ptr());
+  return type->tp_new == PyBaseObject_Type.tp_new &&
+         nb::hasattr(object.type(), "__dataclass_fields__") && !key_of(object).is_valid();
+}
 
 Kind kind_of(nb::handle object) {
   PyObject* raw = object.ptr();
@@ -23,26 +46,47 @@ Kind kind_of(nb::handle object) {
   if (PyDict_CheckExact(raw)) return Kind::Dict;
   if (is_array(object) || placeholder_view(object) != nullptr) return Kind::Array;
   if (PyFloat_Check(raw)) return Kind::Real;
-  return numpy_scalar_value(object).is_valid() ? Kind::NumPyScalar : Kind::Other;
+  if (numpy_scalar_value(object).is_valid()) return Kind::NumPyScalar;
+  return is_record(object) ? Kind::Record : Kind::Other;
 }
 
-/// What to specialise on for `object`; null if it could change, which a trace would not see.
-nb::object key_of(nb::handle object) {
-  PyObject* raw = object.ptr();
-  if (raw == Py_None || PyLong_Check(raw) || PyUnicode_Check(raw) || dtype_from(object))
-    return nb::borrow(object);
-  nb::object key = nb::module_::import_("tegula.arguments").attr("key_of")(object);
-  return key.is_none() ? nb::object() : key;
-}
+/// What a container holds.
+struct Items {
+  explicit Items(nb::handle container) {
+    if (PyDict_CheckExact(container.ptr())) {
+      keys = nb::tuple(container);
+      values = nb::tuple(container.attr("values")());
+    } else if (PyTuple_Check(container.ptr()) || PyList_Check(container.ptr())) {
+      values = nb::tuple(container);
+    } else {
+      const nb::object parts = call_arguments("attributes_of", container);
+      keys = parts[0];
+      values = nb::tuple(parts[1]);
+      sizes = parts[2];
+    }
+  }
 
-/// The items of a tuple or list, or the keys and then the values of a dict.
+  /// Whether it is a field that is annotated `tg.Size`.
+  bool is_size(size_t item) const {
+    return sizes.is_valid() && PySet_Contains(sizes.ptr(), PyTuple_GET_ITEM(keys.ptr(), item)) == 1;
+  }
+
+  /// A tuple; null for a sequence.
+  nb::object keys;
+  nb::tuple values;
+  nb::object sizes;
+};
+
+/// The values, and then the keys if there are any.
 nb::list contents_of(nb::handle container) {
-  auto contents = nb::steal<nb::list>(checked(PySequence_List(container.ptr())).release());
-  if (PyDict_Check(container.ptr())) contents.extend(container.attr("values")());
+  const Items items(container);
+  nb::list contents;
+  contents.extend(items.values);
+  if (items.keys.is_valid()) contents.extend(items.keys);
   return contents;
 }
 
-/// `keys` is a dict's, as a tuple, and otherwise null.
+/// `keys` is as in Items.
 std::string item_name(const std::string& container, nb::handle type, nb::handle keys, size_t item) {
   const nb::object labels =
       keys.is_valid() ? nb::borrow(keys) : nb::getattr(type, "_fields", nb::none());
@@ -56,6 +100,13 @@ void require_shallow(int depth) {
     fail(ErrorKind::Value, "nests containers more than ", kDeepestNesting, " deep");
 }
 
+void add_leaves(nb::handle tree, nb::list& leaves, int depth) {
+  require_shallow(depth);
+  if (!is_nesting(kind_of(tree))) return leaves.append(tree);
+  const Items items(tree);
+  for (const nb::handle item : items.values) add_leaves(item, leaves, depth + 1);
+}
+
 }  // namespace
 
 Leaves::~Leaves() {
@@ -67,14 +118,15 @@ void Leaves::add_object(nb::handle object) { objects_.append() = object.inc_ref(
 
 void Leaves::add_array(nb::handle object) {
   Imported imported;
+  imported.ignores_gradients = ignores_gradients_;
   if (const ir::ArrayView* view = placeholder_view(object)) {
     imported = {*view, Framework::Torch};
     lacks_data_ = true;
   } else {
     import_array(object, imported);
   }
-  needs_gradients_ |= imported.needs_gradients;
-  if (needs_gradients_) return;
+  needs_torch_ |= imported.needs_torch;
+  if (needs_torch_) return;
   if (views_.size() > 0) {
     if (imported.view.device != views_[0].device) {
       fail(ErrorKind::Value, "is on ", imported.view.device, ", but the arrays before it are on ",
@@ -161,7 +213,20 @@ void Leaves::add(nb::handle object, bool is_size, int depth) {
         add(value, is_size, depth + 1);
       }
       return;
+    case Kind::Record: {
+      const Items items(object);
+      add_object(object.type());
+      add_object(items.keys);
+      for (size_t k = 0; k < items.values.size(); ++k)
+        add(items.values[k], is_size || items.is_size(k), depth + 1);
+      return;
+    }
     default: break;
+  }
+  if (derives_from(object, "SymInt") || derives_from(object, "SymFloat") ||
+      derives_from(object, "SymBool")) {
+    needs_torch_ = true;
+    return;
   }
   if (nb::isinstance<Tensor>(object))
     Trace::require_current(nb::cast<const Tensor&>(object).state().trace.get(), "tensor");
@@ -171,7 +236,7 @@ void Leaves::add(nb::handle object, bool is_size, int depth) {
   if (!key.is_valid()) {
     fail(ErrorKind::Type, "is a ", class_name(object),
          ", which could change without the trace noticing. Pass arrays, numbers, strings, dtypes, "
-         "enums, functions, frozen dataclasses, or tuples, lists and dicts of those");
+         "enums, functions, or tuples, lists, dicts and dataclasses of those");
   }
   add_object(key);
 }
@@ -205,11 +270,18 @@ void name_leaves(nb::handle object, bool is_size, const std::string& name,
     return name_leaves(numpy_scalar_value(object), is_size, name, names);
   if (kind == Kind::Array || kind == Kind::Real || (kind == Kind::Integer && is_size))
     names.push_back(name);
-  if (kind != Kind::Sequence && kind != Kind::Dict) return;
-  const nb::object keys = kind == Kind::Dict ? nb::object(nb::tuple(object)) : nb::object();
-  size_t position = 0;
-  for (const nb::handle item : kind == Kind::Dict ? object.attr("values")() : nb::borrow(object))
-    name_leaves(item, is_size, item_name(name, object.type(), keys, position++), names);
+  if (!is_nesting(kind)) return;
+  const Items items(object);
+  for (size_t k = 0; k < items.values.size(); ++k) {
+    name_leaves(items.values[k], is_size || items.is_size(k),
+                item_name(name, object.type(), items.keys, k), names);
+  }
+}
+
+nb::list leaves_of(nb::handle tree) {
+  nb::list leaves;
+  add_leaves(tree, leaves, 0);
+  return leaves;
 }
 
 nb::object StandIns::replace(nb::handle object, bool is_size) {
@@ -218,16 +290,32 @@ nb::object StandIns::replace(nb::handle object, bool is_size) {
   if (kind == Kind::Array) return to_python(tensors_.at(next_tensor_++));
   if (kind == Kind::Real || (kind == Kind::Integer && is_size))
     return to_python(scalars_.at(next_scalar_++));
-  if (kind != Kind::Sequence && kind != Kind::Dict) return nb::borrow(object);
-  nb::list items;
-  for (const nb::handle item : kind == Kind::Dict ? object.attr("values")() : nb::borrow(object))
-    items.append(replace(item, is_size));
-  nb::object container = ResultLayout::container_like(object.type(), object, nb::tuple(items));
-  containers_.emplace_back(container, contents_of(container));
-  return container;
+  if (!is_nesting(kind)) return nb::borrow(object);
+  return copies_.copy(object, [&](nb::handle item, bool is_size_field) {
+    return replace(item, is_size || is_size_field);
+  });
 }
 
-void StandIns::require_unchanged() const {
+nb::object Copies::copy(nb::handle container,
+                        const std::function<nb::object(nb::handle, bool)>& replace) {
+  const Items items(container);
+  nb::list values;
+  for (size_t k = 0; k < items.values.size(); ++k)
+    values.append(replace(items.values[k], items.is_size(k)));
+  nb::object made = ResultLayout::container_like(container.type(), items.keys, nb::tuple(values));
+  if (!PyTuple_Check(made.ptr())) containers_.emplace_back(made, contents_of(made));
+  return made;
+}
+
+nb::object Copies::with_leaves(nb::handle tree, const nb::list& leaves) {
+  size_t next = 0;
+  const std::function<nb::object(nb::handle, bool)> replace = [&](nb::handle part, bool) {
+    return is_nesting(kind_of(part)) ? copy(part, replace) : nb::object(leaves[next++]);
+  };
+  return replace(tree, false);
+}
+
+void Copies::require_unchanged() const {
   for (const auto& [container, before] : containers_) {
     const nb::list after = contents_of(container);
     bool same = after.size() == before.size();
@@ -254,20 +342,18 @@ ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, in
         ErrorKind::Trace,
         "the function returned a real array, which a trace cannot follow: pass it as an argument");
   }
-  if (kind != Kind::Sequence && kind != Kind::Dict) {
+  if (!is_nesting(kind)) {
     if (kind == Kind::Other && !key_of(returned).is_valid()) {
       reject(ErrorKind::Type, "the function returned a ", class_name(returned),
-             ". Return tensors, numbers, strings or None, or tuples, lists and dicts of those");
+             ". Return tensors, numbers, strings or None, or tuples, lists, dicts and dataclasses of those");
     }
     constant_ = nb::borrow(returned);
     return;
   }
   type_ = nb::borrow(returned.type());
-  if (kind == Kind::Dict) keys_ = nb::tuple(returned);
-  for (const nb::handle item :
-       kind == Kind::Dict ? returned.attr("values")() : nb::borrow(returned)) {
-    children_.emplace_back(item, leaves, depth + 1);
-  }
+  const Items items(returned);
+  keys_ = items.keys;
+  for (const nb::handle item : items.values) children_.emplace_back(item, leaves, depth + 1);
 }
 
 void ResultLayout::name_leaves(const std::string& name, std::vector<std::string>& names) const {
@@ -289,6 +375,16 @@ nb::object ResultLayout::container_like(nb::handle type, nb::handle keys, nb::ob
   };
   if (is(PyTuple_Type)) return items;
   if (is(PyDict_Type)) return type(nb::module_::import_("builtins").attr("zip")(keys, items));
+  if (keys.is_valid()) {
+    // Its `__init__` might compute other values from these.
+    nb::object record = type.attr("__new__")(type);
+    for (size_t k = 0; k < nb::len(keys); ++k) {
+      if (PyObject_GenericSetAttr(record.ptr(), PyTuple_GET_ITEM(keys.ptr(), k),
+                                  PyTuple_GET_ITEM(items.ptr(), k)) != 0)
+        throw nb::python_error();
+    }
+    return record;
+  }
   return nb::hasattr(type, "_make") ? type.attr("_make")(items) : type(items);
 }
 

@@ -1,5 +1,5 @@
-// Arguments and results may nest in tuples, lists and dicts. These take them apart into what a
-// program sees, and put them together again.
+// Arguments and results may nest in tuples, lists, dicts and dataclasses. These take them apart
+// into what a program sees, and put them together again.
 #pragma once
 
 #include <forward_list>
@@ -23,8 +23,10 @@ class Leaves {
   /// With `is_size`, ints are run-time values.
   void add(nb::handle object, bool is_size, int depth = 0);
 
-  /// If so, no program may run on these leaves.
-  bool needs_gradients() const { return needs_gradients_; }
+  /// Call it before `add`.
+  void ignore_gradients() { ignores_gradients_ = true; }
+  /// Whether PyTorch must see the call; see Imported. If so, no program may run on these leaves.
+  bool needs_torch() const { return needs_torch_; }
 
   size_t hash() const;
   bool matches(const Key& key) const;
@@ -61,7 +63,8 @@ class Leaves {
   std::forward_list<nb::object> copies_;
   Framework framework_ = Framework::NumPy;
   bool mixes_frameworks_ = false;
-  bool needs_gradients_ = false;
+  bool ignores_gradients_ = false;
+  bool needs_torch_ = false;
   bool lacks_data_ = false;
 };
 
@@ -70,6 +73,24 @@ class Leaves {
 void name_leaves(nb::handle object, bool is_size, const std::string& name,
                  std::vector<std::string>& names);
 
+/// All in `tree` that is no container, in order.
+nb::list leaves_of(nb::handle tree);
+
+/// Makes containers like the caller's, and notices changes to them.
+class Copies {
+ public:
+  /// One like `container`, with what `replace(item, is_size)` gives for each of its items.
+  nb::object copy(nb::handle container, const std::function<nb::object(nb::handle, bool)>& replace);
+  /// `tree` around other leaves.
+  nb::object with_leaves(nb::handle tree, const nb::list& leaves);
+  /// A change to a copy would be lost.
+  void require_unchanged() const;
+
+ private:
+  /// Each with what it held at first.
+  std::vector<std::pair<nb::object, nb::list>> containers_;
+};
+
 /// Rebuilds arguments, in the order that `Leaves` saw them, around stand-ins for the leaves.
 class StandIns {
  public:
@@ -77,16 +98,14 @@ class StandIns {
       : tensors_(tensors), scalars_(scalars) {}
 
   nb::object replace(nb::handle object, bool is_size);
-  /// The function got copies of the caller's lists and dicts, so a change to one would be lost.
-  void require_unchanged() const;
+  void require_unchanged() const { copies_.require_unchanged(); }
 
  private:
   const std::vector<Tensor>& tensors_;
   const std::vector<Scalar>& scalars_;
   size_t next_tensor_ = 0;
   size_t next_scalar_ = 0;
-  /// Each with what it held at first.
-  std::vector<std::pair<nb::object, nb::list>> containers_;
+  Copies copies_;
 };
 
 /// The nesting of what a traced function returned.
@@ -111,7 +130,7 @@ class ResultLayout {
 
   void traverse(Visitor& visit) const;
 
-  /// A container of `type` holding the tuple `items`. `keys` is for a dict.
+  /// A container of `type` holding the tuple `items`. `keys` is for a dict or a dataclass.
   static nb::object container_like(nb::handle type, nb::handle keys, nb::object items);
 
  private:

@@ -2,8 +2,10 @@
 
 import dataclasses
 import enum
+import functools
 import inspect
 import pathlib
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -16,7 +18,14 @@ _RUN_TIME = "tegula.Size"
 Size = Annotated[int, _RUN_TIME]
 """Annotates an int parameter whose value is read at run time, so that it causes no recompile."""
 
+
+
+class Constant:
+    """An object of Tegula's own that never changes, and so may be an argument or a result."""
+
+
 _ATOMS = (
+    Constant,
     type(None),
     int,
     str,
@@ -54,6 +63,23 @@ def key_of(value: object) -> tuple[object, ...] | None:
     else:
         return None
     return None if None in parts else (kind, *parts)
+
+
+def attributes_of(record: Any) -> tuple[tuple[str, ...], tuple[object, ...], frozenset[str]]:
+    """The names and values of all that a dataclass holds, and the fields that are a `Size`."""
+    kind: type = type(record)
+    fields, sizes = _fields_of(kind)
+    held = {name: getattr(record, name) for name in fields if hasattr(record, name)}
+    held |= getattr(record, "__dict__", {})
+    return tuple(held), tuple(held.values()), sizes
+
+
+@functools.lru_cache(maxsize=256)
+def _fields_of(kind: Any) -> tuple[tuple[str, ...], frozenset[str]]:
+    namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+    fields = dataclasses.fields(kind)
+    sizes = frozenset(each.name for each in fields if _mentions_size(each.type, namespace))
+    return tuple(each.name for each in fields), sizes
 
 
 def _mentions_size(annotation: object, namespace: dict[str, Any]) -> bool:

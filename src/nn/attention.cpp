@@ -59,14 +59,6 @@ Attention checked(Call& call, In q, In k, In v, Optional mask, bool causal,
   return attention;
 }
 
-/// Sums over the dims along which `mask` was broadcast.
-Tensor summed_to(Tensor dscores, const Tensor& mask) {
-  for (int dim = 0; dim < 4; ++dim) {
-    if (mask.size(dim) != dscores.size(dim)) dscores = sum(dscores, dim, true);
-  }
-  return dscores;
-}
-
 }  // namespace
 
 Results attention(In q, In k, In v, Optional mask, bool causal, std::optional<int64_t> window,
@@ -90,10 +82,9 @@ Results attention_backward(In dy, In q, In k, In v, In y, In lse, Optional mask,
     const Attended forward{call.unwidened("y", y, shape, {dtype}),
                            call.unwidened("lse", lse, rows, {wide_for(dtype)})};
     const bool wants_dmask = mask && mask->dtype() != bool_ && call.is_requested("dmask");
-    const auto [dq, dk, dv, dscores] = attention_gradients(given, upstream, forward, wants_dmask);
-    std::optional<Tensor> dmask;
-    if (dscores) dmask = reshape(summed_to(*dscores, given.mask.value()), mask.value().shape());
-    return Fields{dq, dk, dv, dmask};
+    const auto [dq, dk, dv, dmask] = attention_gradients(given, upstream, forward, wants_dmask);
+    return Fields{dq, dk, dv,
+                  dmask ? std::optional(reshape(*dmask, mask.value().shape())) : std::nullopt};
   });
 }
 

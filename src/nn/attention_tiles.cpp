@@ -2,6 +2,7 @@
 
 #include "nn/attention_scores.h"
 #include "nn/call.h"
+#include "tegula/gradients.h"
 
 namespace tegula::nn {
 namespace {
@@ -130,15 +131,44 @@ Attended attend_keeping_dims(const Attention& attention) {
   return results;
 }
 
+Attention with_tensors(Attention attention, const Tensors& tensors) {
+  attention.q = tensors[0];
+  attention.k = tensors[1];
+  attention.v = tensors[2];
+  if (attention.mask) attention.mask = tensors[3];
+  return attention;
+}
+
+/// Sums over the dims along which `mask` was broadcast.
+Tensor summed_to(Tensor dscores, const Tensor& mask) {
+  for (int dim = 0; dim < 4; ++dim) {
+    if (mask.size(dim) != dscores.size(dim)) dscores = sum(dscores, dim, true);
+  }
+  return dscores;
+}
+
 }  // namespace
 
 Attended attend(const Attention& attention) {
-  const auto [y, lse] = attend_keeping_dims(attention);
-  return {y, lse[{Ellipsis{}, 0}]};
+  const auto forward = [&](const Tensors& inputs) {
+    const auto [y, lse] = attend_keeping_dims(with_tensors(attention, inputs));
+    return Tensors{y, lse[{Ellipsis{}, 0}]};
+  };
+  const auto backward = [attention](const Backward& given) {
+    const auto [dq, dk, dv, dmask] = attention_gradients(
+        with_tensors(attention, given.inputs), given.cotangents[0].value(),
+        {given.results[0], given.results[1]}, attention.mask && given.wanted[3]);
+    return attention.mask ? Gradients{dq, dk, dv, dmask} : Gradients{dq, dk, dv};
+  };
+  Tensors inputs = {attention.q, attention.k, attention.v};
+  if (attention.mask) inputs.push_back(*attention.mask);
+  const Tensors results =
+      attention.blocks ? forward(inputs) : custom_vjp(forward, backward, inputs, {1});
+  return {results[0], results[1]};
 }
 
 AttentionGradients attention_gradients(const Attention& attention, const Tensor& dy,
-                                       const Attended& forward, bool wants_dscores) {
+                                       const Attended& forward, bool wants_dmask) {
   const Tensor &q = attention.q, &k = attention.k, &v = attention.v;
   const Scores scores(attention);
   const DType dtype = q.dtype(), wide = scores.wide();
@@ -148,7 +178,7 @@ AttentionGradients attention_gradients(const Attention& attention, const Tensor&
   const Tensor dk = laid_out(attention, empty(k.shape(), dtype));
   const Tensor dv = laid_out(attention, empty(v.shape(), dtype));
   const std::optional<Tensor> dscores =
-      wants_dscores ? std::optional(zeros(per_query(q, k.size(2)), wide)) : std::nullopt;
+      wants_dmask ? std::optional(zeros(per_query(q, k.size(2)), wide)) : std::nullopt;
   // An iteration has a head of k to itself, so dq is summed in a fixed order, with no atomics.
   parallel({k.size(0), k.size(1)}, {1, 1}, [&](const Sizes& at) {
     const Scalar &b = at[0], &g = at[1];
@@ -184,7 +214,8 @@ AttentionGradients attention_gradients(const Attention& attention, const Tensor&
       assemble_(dv[{b, g}], cast(dvalues, dtype), {j, 0});
     });
   });
-  return {cast(dq, dtype), dk, dv, dscores};
+  return {cast(dq, dtype), dk, dv,
+          dscores ? std::optional(summed_to(*dscores, attention.mask.value())) : std::nullopt};
 }
 
 }  // namespace tegula::nn

@@ -46,10 +46,9 @@ Attended attend(const Attention& attention);
 
 struct AttentionGradients {
   Tensor dq, dk, dv;
-  /// Of each score that the mask was added to.
-  std::optional<Tensor> dscores;
+  std::optional<Tensor> dmask;
 };
 AttentionGradients attention_gradients(const Attention& attention, const Tensor& dy,
-                                       const Attended& forward, bool wants_dscores);
+                                       const Attended& forward, bool wants_dmask);
 
 }  // namespace tegula::nn

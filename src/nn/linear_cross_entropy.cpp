@@ -1,6 +1,7 @@
 // The last layer of a language model with its loss. The logits exist for one run of classes at a
 // time, and the backward computes them again.
 #include "nn/call.h"
+#include "tegula/gradients.h"
 
 namespace tegula::nn {
 namespace {
@@ -65,12 +66,7 @@ class Logits {
   Tensor counts_;
 };
 
-}  // namespace
-
-Results linear_cross_entropy(In x, In weight, In target, Optional bias, int64_t ignore_index,
-                             Reduction reduction, const Outputs& outputs) {
-  return Call::run(descriptors::linear_cross_entropy, x.where(), outputs, [&](Call& call) {
-    const Logits logits(call, x, weight, target, bias, ignore_index);
+Tensors loss_and_lse(const Logits& logits, Reduction reduction) {
     const Sizes column = {logits.rows().size(0), 1};
     const Tensor top = full(column, lowest_of(logits.wide()), logits.wide());
     const Tensor total = zeros(column, logits.wide()), chosen = zeros(column, logits.wide());
@@ -84,7 +80,42 @@ Results linear_cross_entropy(In x, In weight, In target, Optional bias, int64_t 
     const Tensor loss = reduction == Reduction::None  ? reshape(losses, logits.samples())
                         : reduction == Reduction::Sum ? sum(losses)
                                                       : sum(losses) / sum(logits.counts());
-    return Fields{cast(loss, logits.x().dtype()), reshape(top + log(total), logits.samples())};
+    return {cast(loss, logits.x().dtype()), reshape(top + log(total), logits.samples())};
+}
+
+std::optional<Tensor> bias_among(const Tensors& inputs) {
+  return inputs.size() > 3 ? std::optional(inputs[3]) : std::nullopt;
+}
+
+}  // namespace
+
+Results linear_cross_entropy(In x, In weight, In target, Optional bias, int64_t ignore_index,
+                             Reduction reduction, const Outputs& outputs) {
+  return Call::run(descriptors::linear_cross_entropy, x.where(), outputs, [&](Call& call) {
+    const auto forward = [&](const Tensors& in) {
+      return loss_and_lse(Logits(call, in[0], in[1], in[2], bias_among(in), ignore_index), reduction);
+    };
+    const auto backward = [=](const Backward& given) {
+      const Tensors& in = given.inputs;
+      const std::vector<std::string> all = {"dx", "dweight", "", "dbias"};
+      std::vector<std::string> wanted;
+      for (size_t k = 0; k < in.size(); ++k) {
+        if (given.wanted[k]) wanted.push_back(all[k]);
+      }
+      const Results computed = linear_cross_entropy_backward(
+          given.cotangents[0].value(), in[0], in[1], in[2], given.results[1], bias_among(in),
+          ignore_index, reduction, {.fields = wanted});
+      Gradients gradients(in.size());
+      for (size_t k = 0; k < in.size(); ++k) {
+        if (given.wanted[k]) gradients[k] = computed[all[k]];
+      }
+      return gradients;
+    };
+    Tensors inputs = {require_tensor("x", x), require_tensor("weight", weight),
+                      require_tensor("target", target)};
+    if (bias) inputs.push_back(*bias);
+    const Tensors results = custom_vjp(forward, backward, inputs, {1});
+    return Fields{results[0], results[1]};
   });
 }
 

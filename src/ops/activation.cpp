@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "ops/reduction.h"
+#include "ops/rules.h"
 
 namespace tegula {
 
@@ -9,6 +10,26 @@ using namespace ops;
 namespace {
 
 Formula leaky(Operands v) { return (v[0] > 0).select(v[0], v[0] * v[1]); }
+
+Formula logistic_divisor(const Formula& negated) { return negated.apply(Primitive::Exp) + 1; }
+
+/// The sigmoid of `-negated`, from the divisor that the forward has too.
+Formula logistic(const Formula& negated) {
+  return as_sigmoid(negated.like(1) / logistic_divisor(negated), -negated);
+}
+
+constexpr double kGeluCubic = 0.044715;
+constexpr double kGeluFactor = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+
+Formula minus_twice_u(const Formula& t) { return (t + t * t * t * kGeluCubic) * -kGeluFactor; }
+
+std::vector<Formula> tanh_gelu_gradient(const Formula& g, const Formula& /*y*/, Operands x) {
+  const Formula& t = x[0];
+  const Formula gate = logistic(minus_twice_u(t));
+  const Formula bell = gate * (gate.like(1) - gate);
+  const Formula growth = (t + t * t * t * (3 * kGeluCubic)) * kGeluFactor;
+  return {g * (gate + bell.eq(0).select(bell, bell * growth))};
+}
 
 Tensor normalize(std::string_view op, In x, int64_t dim, OptionalDType asked, bool logarithm) {
   return record(op, x.where(), [&] {
@@ -20,15 +41,19 @@ Tensor normalize(std::string_view op, In x, int64_t dim, OptionalDType asked, bo
     const Formula total = rows.reduce(Primitive::Add, weights);
     const Formula result = logarithm ? shifted - rows.repeat(total.apply(Primitive::Log))
                                      : weights * rows.repeat(total.like(1) / total);
-    return rows.elementwise_result(result.to(dtype));
+    return rows.elementwise_result(as_softmax(result, elements, rows.dims(), logarithm).to(dtype));
   });
 }
 
 }  // namespace
 
 Tensor relu(In x) {
-  return elementwise("relu", {x}, Takes::Numbers,
-                     [](Operands v) { return v[0].like(0).apply(Primitive::Maximum, v[0]); });
+  return elementwise("relu", {x}, Takes::Numbers, [](Operands v) {
+    return with_rule(v[0].like(0).apply(Primitive::Maximum, v[0]), v,
+                     [](const Formula& g, const Formula& y, Operands /*x*/) {
+                       return std::vector{(y <= 0).select(g.like(0), g)};
+                     });
+  });
 }
 
 Tensor leaky_relu(In x, const Scalar& negative_slope) {
@@ -60,21 +85,22 @@ Tensor prelu(In x, In weight) {
 }
 
 Tensor silu(In x) {
-  return elementwise("silu", {x}, Takes::Floats,
-                     [](Operands v) { return v[0] / ((-v[0]).apply(Primitive::Exp) + 1); });
+  return elementwise("silu", {x}, Takes::Floats, [](Operands v) {
+    return with_rule(v[0] / logistic_divisor(-v[0]), v,
+                     [](const Formula& g, const Formula& /*y*/, Operands t) {
+                       const Formula gate = logistic(-t[0]);
+                       return std::vector{g * gate * (t[0] * (gate.like(1) - gate) + 1)};
+                     });
+  });
 }
 
 Tensor gelu(In x, GeluApproximation approximate) {
   return elementwise("gelu", {x}, Takes::Floats, [&](Operands v) {
-    using std::numbers::inv_sqrtpi;
-    using std::numbers::sqrt2;
     const Formula& t = v[0];
-    if (approximate == GeluApproximation::None) {
-      return t * 0.5 * ((t * (sqrt2 / 2)).apply(Primitive::Erf) + 1);
-    }
+    if (approximate == GeluApproximation::None)
+      return t * 0.5 * ((t * (std::numbers::sqrt2 / 2)).apply(Primitive::Erf) + 1);
     // (1 + tanh(u)) / 2 = 1 / (1 + exp(-2u)), which is cheaper and does not cancel below zero.
-    const Formula minus_twice_u = (t + t * t * t * 0.044715) * (-2 * sqrt2 * inv_sqrtpi);
-    return t / (minus_twice_u.apply(Primitive::Exp) + 1);
+    return with_rule(t / logistic_divisor(minus_twice_u(t)), v, tanh_gelu_gradient);
   });
 }
 

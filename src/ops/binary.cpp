@@ -3,6 +3,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/precision.h"
+#include "ops/rules.h"
 
 namespace tegula {
 
@@ -61,7 +62,7 @@ Truncated divide_toward_zero(const Formula& x, const Formula& y, In divisor) {
 
 /// Exponents with a few exact steps in place of a library call. Each stays within 2 ULP.
 std::optional<Formula> small_power(const Formula& x, double exponent) {
-  if (exponent == 0) return x.like(1);
+  if (exponent == 0) return as_steps(x.like(1), {x});
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
@@ -70,7 +71,20 @@ std::optional<Formula> small_power(const Formula& x, double exponent) {
   if (std::fabs(exponent) != 0.5) return std::nullopt;
   // Unlike sqrt, pow gives +0 for -0 and +inf for -inf.
   const Formula root = x.eq(-HUGE_VAL).select(-x, x).apply(Primitive::Sqrt).abs();
-  return exponent > 0 ? root : x.like(1) / root;
+  return with_rule(exponent > 0 ? root : x.like(1) / root, {x},
+                   [exponent](const Formula& g, const Formula& y, Operands /*x*/) {
+                     return std::vector{exponent > 0 ? g * 0.5 / y : g * (y * y * y * -0.5)};
+                   });
+}
+
+/// At a bound, all of it goes to the input.
+std::vector<Formula> clamp_gradients(const Formula& g, Operands v, bool has_min, bool has_max) {
+  const Formula &x = v[0], low = has_min ? v[1] : x.like(-HUGE_VAL);
+  const Formula high = has_max ? v.back() : x.like(HUGE_VAL);
+  std::vector gradients = {((x >= low) & (x <= high)).select(g, 0)};
+  if (has_min) gradients.push_back(((x < low) & (low < high)).select(g, 0));
+  if (has_max) gradients.push_back(((x > high) | (high < low)).select(g, 0));
+  return gradients;
 }
 
 Tensor shift(std::string_view op, In x, In y, Primitive primitive) {
@@ -105,7 +119,7 @@ Tensor floor_divide(In x, In y) {
     const Formula whole = (quotient - below > 0.5).select(below + 1, below);
     const Formula plain = v[0] / v[1];
     const Formula zero = plain.like(0).apply(Primitive::Copysign, plain);
-    return v[1].eq(0).select(plain, quotient.eq(0).select(zero, whole));
+    return as_steps(v[1].eq(0).select(plain, quotient.eq(0).select(zero, whole)), v);
   });
 }
 
@@ -125,7 +139,11 @@ Tensor remainder(In x, In y, Precision) {
   return elementwise("remainder", {x, y}, Takes::Numbers, [&](Operands v) {
     const Truncated parts = divide_toward_zero(v[0], v[1], y);
     const Formula rest = parts.rounded_up.select(parts.rest + v[1], parts.rest);
-    return is_float(rest.dtype()) ? rest.apply(Primitive::Copysign, v[1]) : rest;
+    if (!is_float(rest.dtype())) return rest;
+    return with_rule(rest.apply(Primitive::Copysign, v[1]), v,
+                     [](const Formula& g, const Formula& left, Operands t) {
+                       return std::vector{g, g * ((left - t[0]) / t[1]).apply(Primitive::Rint)};
+                     });
   });
 }
 
@@ -165,7 +183,11 @@ Tensor clamp(In x, const std::optional<Operand>& min, const std::optional<Operan
   return elementwise("clamp", operands, Takes::Anything, [&](Operands v) {
     if (!min && !max) reject(ErrorKind::Value, "needs min, max or both");
     const Formula raised = min ? v[0].apply(Primitive::Maximum, v[1]) : v[0];
-    return max ? raised.apply(Primitive::Minimum, v.back()) : raised;
+    return with_rule(max ? raised.apply(Primitive::Minimum, v.back()) : raised, v,
+                     [low = min.has_value(), high = max.has_value()](
+                         const Formula& g, const Formula& /*y*/, Operands t) {
+                       return clamp_gradients(g, t, low, high);
+                     });
   });
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ops/lookalikes.h"
+#include "ops/marks.h"
 
 namespace tegula::ops {
 namespace {
@@ -40,6 +41,18 @@ Tensor checked_tensor(TensorState state) {
   state.trace = trace().shared_from_this();
   state.scope = trace().scope();
   return Tensor(std::make_shared<const TensorState>(std::move(state)));
+}
+
+/// The gradient of a join other than a sum needs what was there before. That becomes the second
+/// input of a mark on the new elements.
+void note_old_elements(ir::Node& atomic) {
+  ir::Node load = atomic;
+  load.op = ir::Op::Load;
+  load.operands.erase(load.operands.begin());
+  load.is_promise = false;
+  const Value terms = atomic.operands[0];
+  const Rule passes_on{[](const Pull& asked) { return asked.cotangents; }};
+  atomic.operands[0] = with_rule({terms}, {passes_on, {terms, builder().add(std::move(load))}})[0];
 }
 
 }  // namespace
@@ -173,9 +186,16 @@ int buffer_of(const TensorState& tensor) {
 Value read(const TensorState& tensor) {
   require_unambiguous(tensor);
   const Storage& storage = *tensor.storage;
-  if (storage.buffer < 0 && storage.scope == trace().scope())
-    return builder().reindex(storage.value, tensor.view);
-  return builder().load(buffer_of(tensor), tensor.view);
+  // A backward can compute a value again, but not a load of its copy.
+  const bool is_value = storage.buffer < 0 || (tape().is_on() && storage.value != nullptr &&
+                                               storage.last_write == nullptr);
+  return as_read_from(tensor, is_value && storage.scope == trace().scope()
+                                  ? builder().reindex(storage.value, tensor.view)
+                                  : builder().load(buffer_of(tensor), tensor.view));
+}
+
+Value as_read_from(const TensorState& tensor, Value elements) {
+  return tensor.is_detached || tape().is_paused() ? without_gradient(elements) : elements;
 }
 
 const ir::Node* add_write(const TensorState& tensor, ir::Node store) {
@@ -191,7 +211,10 @@ const ir::Node* add_write(const TensorState& tensor, ir::Node store) {
   }
   store.buffer = buffer_of(tensor);
   trace().note_write(store.buffer);
+  if (tape().is_on() && store.op == ir::Op::Atomic && store.primitive != Primitive::Add)
+    note_old_elements(store);
   const ir::Node* added = builder().add(std::move(store));
+  if (tensor.is_detached || tape().is_paused()) tape().paused_writes.insert(added);
   note_write_beside_lookalikes(tensor, *added);
   tensor.storage->last_write = added;
   return added;
@@ -223,7 +246,11 @@ Tensor buffer_tensor(int buffer, const Shape& shape) {
 }
 
 Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& shape) {
-  return checked_tensor({source.dtype, shape, compose(map, source.view), source.storage});
+  return checked_tensor({.dtype = source.dtype,
+                         .shape = shape,
+                         .view = compose(map, source.view),
+                         .storage = source.storage,
+                         .is_detached = source.is_detached || tape().is_paused()});
 }
 
 std::optional<Strided> as_strided(const TensorState& tensor, const IndexMap& map) {

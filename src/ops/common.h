@@ -65,6 +65,8 @@ DType default_dtype(const Scalar& scalar);
 TensorState traced(const Operand& operand);
 /// The valid box of the tensor, as it is now.
 Value read(const TensorState& tensor);
+/// `elements` of the tensor, with a gradient only if it has one.
+Value as_read_from(const TensorState& tensor, Value elements);
 /// Stores `value`, whose shape is a leading box of the tensor's valid box; or with `atomic`, joins
 /// it to what is there.
 const ir::Node* write(const TensorState& tensor, Value value, std::optional<Primitive> atomic = {});

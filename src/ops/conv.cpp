@@ -3,6 +3,7 @@
 
 #include "ops/conv_forms.h"
 #include "ops/product.h"
+#include "ops/rules.h"
 
 namespace tegula {
 
@@ -109,8 +110,12 @@ Tensor max_pool(In x, const Steps& kernel_size, const std::optional<Steps>& stri
     const std::vector<Expr> in_window = ir::unflatten_index(rows.index.back(), windows.window);
     rows.index.pop_back();
     rows.index.insert(rows.index.begin() + 2, in_window.begin(), in_window.end());
-    const Value largest =
-        builder().reduce(Primitive::Maximum, builder().reindex(windows.elements, rows));
+    const Value taps = builder().reindex(windows.elements, rows);
+    Value largest = builder().reduce(Primitive::Maximum, taps);
+    if (tape().is_on()) {
+      const Value is_real = windows_of(traced(ones_like(x, bool_)), slides, 0).elements;
+      largest = as_first_maximum(largest, taps, builder().reindex(is_real, rows));
+    }
     return make_tensor(builder().cast(largest, source.dtype),
                        joined({source.shape[0], source.shape[1]}, windows.places.shape));
   });

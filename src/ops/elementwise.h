@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/common.h"
+#include "ops/marks.h"
 
 namespace tegula::ops {
 

@@ -164,7 +164,7 @@ Value Selection::read(const std::optional<Scalar>& fill) const {
   require_unambiguous(tensor);
   ir::Node load = access_to(*this, ir::Op::Load);
   load.buffer = buffer_of(tensor);
-  const Formula elements = formula(builder().add(std::move(load)));
+  const Formula elements = formula(as_read_from(tensor, builder().add(std::move(load))));
   if (!fill) return elements.value();
   Formula is_there = formula(indices[0]) >= 0;
   for (const Value index : std::span(indices).subspan(1))

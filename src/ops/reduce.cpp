@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "ops/reduction.h"
+#include "ops/rules.h"
 
 namespace tegula {
 
@@ -56,7 +57,7 @@ PerRow extreme(Primitive primitive) {
     rows.require_not_empty();
     const Formula x = rows.input(rows.dtype());
     const Formula wide = is_float(x.dtype()) && rows.has_several_dims() && !is_magnitude(x.value())
-                             ? extreme_in_any_order(rows, primitive, x)
+                             ? as_extreme(extreme_in_any_order(rows, primitive, x), x, rows.dims())
                              : rows.reduce(primitive, x);
     if (rows.dtype() == bool_) return wide > 0;
     // Saturating turns the identity of an empty valid box into the narrow dtype's own limit.
@@ -100,7 +101,8 @@ ValuesAndIndices with_index(std::string_view op, Primitive primitive, In x, Opti
   return record(op, x.where(), [&] {
     const Reduction rows(x, one_or_all(dim));
     const Formula index = position_of_extreme(rows, primitive, integer_of(offset, "index_offset"));
-    return ValuesAndIndices{rows.result(extreme(primitive)(rows), keepdim, expand),
+    const Formula values = as_picked(extreme(primitive)(rows), rows, index, expr_of(offset));
+    return ValuesAndIndices{rows.result(values, keepdim, expand),
                             rows.result(index, keepdim, expand)};
   });
 }
@@ -173,7 +175,8 @@ Tensor logsumexp(In x, const Dims& dim, bool keepdim, bool expand) {
     // Subtracting an infinite maximum would turn a row of infinities into NaN.
     const Formula shift = top.abs().ne(HUGE_VAL).select(top, 0);
     const Formula weights = (elements - rows.repeat(shift)).apply(Primitive::Exp);
-    return (rows.reduce(Primitive::Add, weights).apply(Primitive::Log) + shift).to(dtype);
+    const Formula total = rows.reduce(Primitive::Add, weights).apply(Primitive::Log) + shift;
+    return as_logsumexp(total, elements, rows.dims()).to(dtype);
   });
 }
 

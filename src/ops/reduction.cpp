@@ -54,6 +54,14 @@ void Reduction::require_not_empty() const {
 
 bool Reduction::has_several_dims() const { return std::ranges::count(reduced_, true) > 1; }
 
+std::vector<int64_t> Reduction::dims() const {
+  std::vector<int64_t> dims;
+  for (int dim = 0; dim < tensor_.rank(); ++dim) {
+    if (reduced_[dim]) dims.push_back(dim);
+  }
+  return dims;
+}
+
 Formula Reduction::reduce(Primitive primitive, const Formula& elements) const {
   return formula(builder().reduce(primitive, builder().reindex(elements.value(), rows_)));
 }

@@ -20,6 +20,7 @@ class Reduction {
   Expr length() const { return rows_.domain.back(); }
   void require_not_empty() const;
   bool has_several_dims() const;
+  std::vector<int64_t> dims() const;
 
   /// From the tensor's shape to one value per row, and back.
   Formula reduce(Primitive primitive, const Formula& elements) const;

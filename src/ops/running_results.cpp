@@ -232,9 +232,14 @@ void RunningResults::add_checks(const ir::Block& block, Checks& checks) const {
   }
 }
 
-ir::Program RunningResults::checked(const ir::Program& program) const {
+RunningResults::Checks RunningResults::checks_for(const ir::Block& block) const {
   Checks checks;
-  if (!losses_.empty()) add_checks(program.body, checks);
+  if (!losses_.empty()) add_checks(block, checks);
+  return checks;
+}
+
+ir::Program RunningResults::checked(const ir::Program& program) const {
+  const Checks checks = checks_for(program.body);
   if (checks.empty()) return program;
   ir::Builder builder(program.empty_copy());
   builder.never_reuse_loads();

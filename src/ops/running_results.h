@@ -29,7 +29,11 @@ class RunningResults {
   /// `room` is the valid box of the destination.
   void note_write(const ir::Node* write, const ir::Shape& room);
 
-  /// `program`, with a check before each effect that would show a loss. Rejects one that is sure.
+  /// By each effect that would show a loss, the checks that must come before it.
+  using Checks = std::unordered_multimap<const ir::Node*, ir::Node>;
+  /// Rejects a loss that is sure.
+  Checks checks_for(const ir::Block& block) const;
+  /// `program` with its checks.
   ir::Program checked(const ir::Program& program) const;
 
  private:
@@ -39,7 +43,6 @@ class RunningResults {
     int home;
     std::shared_ptr<const ir::Origin> origin;
   };
-  using Checks = std::unordered_multimap<const ir::Node*, ir::Node>;
 
   void compare(const Part& cut, const Part& other);
   void add_checks(const ir::Block& block, Checks& checks) const;

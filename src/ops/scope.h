@@ -34,6 +34,7 @@ struct Scope {
   size_t buffers_taken = 0;
   size_t symbols_taken = 0;
   size_t regions_taken = 0;
+  size_t marks_taken = 0;
 };
 
 /// Null stands for the function's own body.

@@ -109,7 +109,7 @@ bool packs(const Rows& rows) {
 ///
 /// Where it can, one integer holds an element's key, its position, and whether it is -0. These all
 /// differ, and give back all but the payload of a NaN. So floats are looked up again, unless that
-/// would mean storing a whole row for the sake of a part.
+/// would mean storing a whole row for the sake of a part, and no gradient is wanted.
 ValuesAndIndices first_of(const Rows& rows, const Expr& count, const Expr& size, bool descending,
                           const Scalar& offset) {
   const Value elements = rows.elements();
@@ -117,7 +117,7 @@ ValuesAndIndices first_of(const Rows& rows, const Expr& count, const Expr& size,
   if (!packs(rows)) return taken(rows, first_in_order(keys, count, int64), size, offset);
 
   const DType dtype = elements->dtype;
-  const bool looks_up = is_float(dtype) && (rows.is_in_memory() || count == rows.length());
+  const bool looks_up = is_float(dtype) && (rows.is_in_memory() || count == rows.length() || tape().is_on());
   const bool marks_zeros = is_float(dtype) && !looks_up;
   const Expr twice_position = 2 * ir::axes_of(elements->shape).back();
   Formula low = formula(builder().index(elements->shape, twice_position)).to(int32).bits_as(uint32);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/lookalikes.h"
+#include "ops/marks.h"
 #include "ops/output_copies.h"
 #include "ops/packing.h"
 #include "ops/sure_faults.h"
@@ -63,7 +64,13 @@ Trace::Active::Active(bool takes_arrays)
   current_trace = trace_.get();
 }
 
-Trace::Active::~Active() { current_trace = outer_; }
+Trace::Active::~Active() {
+  // Rules may hold tensors, and so the trace itself.
+  trace_->tape_->uses.clear();
+  current_trace = outer_;
+}
+
+Trace::Trace() : tape_(std::make_shared<ops::Tape>()) {}
 
 bool Trace::is_active() { return current_trace != nullptr; }
 
@@ -116,6 +123,7 @@ ir::Block Trace::leave(const Scope& scope) {
   scope_->is_open = false;
   scope_ = scope_->outer;
   ir::Block body = builder_.close_block();
+  std::erase_if(body, [&](ir::Value node) { return tape_->discarded.contains(node); });
   // What follows a check that always fails never runs, and may rest on what was checked.
   const auto failure = std::ranges::find_if(body, [](const ir::Node* node) {
     return node->op == ir::Op::Require && node->condition == 0;
@@ -252,6 +260,13 @@ void Trace::note_write(int buffer) {
            " its elements may share memory. Pass a contiguous copy");
   }
   signature_.arrays[target.position].written = true;
+}
+
+bool Trace::overlaps_another(int buffer) const {
+  const ir::ArrayView* array = argument_in(buffer);
+  return array != nullptr && std::ranges::any_of(arrays_, [&](const ir::ArrayView& other) {
+           return &other != array && ir::overlap_of(*array, other) != ir::Overlap::Disjoint;
+         });
 }
 
 Expr Trace::resolve(const Expr& e) const {
@@ -472,7 +487,9 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_result
   }
   const std::vector<int> canonical = settle_aliasing();
 
-  const ir::Program recorded = running_results_.checked(builder_.finish());
+  ir::Program recorded = builder_.finish();
+  std::erase_if(recorded.body, [&](ir::Value node) { return tape_->discarded.contains(node); });
+  recorded = ops::drop_marked_copies(running_results_.checked(recorded));
   ir::Builder builder(recorded.empty_copy());
   for (Buffer& buffer : builder.program().buffers) {
     buffer.shape = ir::substitute(buffer.shape, resolver());

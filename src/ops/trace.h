@@ -18,6 +18,9 @@ class Trace;
 struct ContiguousCopy;
 struct Element;
 struct Lookalikes;
+namespace ops {
+class Tape;
+}  // namespace ops
 
 struct ScalarState {
   ir::ScalarKind kind;
@@ -57,6 +60,8 @@ struct TensorState {
   std::shared_ptr<Element> element = {};
   /// For a view of a real array that is not contiguous, what `Tensor::array` gives.
   std::shared_ptr<ContiguousCopy> contiguous = {};
+  /// No gradient reaches the storage by way of this view.
+  bool is_detached = false;
 
   const ir::Shape& valid() const { return view.domain; }
   int rank() const { return static_cast<int>(shape.size()); }
@@ -105,6 +110,8 @@ class Trace : public std::enable_shared_from_this<Trace> {
     DefaultFloatEnvironment environment_;
   };
 
+  Trace();
+
   static bool is_active();
   static Trace& current();
   /// Rejects a tensor or scalar of any trace but the current one.
@@ -118,6 +125,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
 
   Device device() const { return signature_.device.value_or(Device()); }
   ir::Builder& builder() { return builder_; }
+  ops::Tape& tape() { return *tape_; }
+  /// What has been assumed so far.
+  const ir::Signature& signature() const { return signature_; }
   RunningResults& running_results() { return running_results_; }
   /// Runs `check` when the function has returned.
   void check_at_end(std::function<void()> check) { last_checks_.push_back(std::move(check)); }
@@ -154,6 +164,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   const ir::ArrayView* argument_in(int buffer) const;
   /// Rejects a write to an argument that cannot take it.
   void note_write(int buffer);
+  /// Whether `buffer` is an argument that shares memory with another. If it is written, the answer
+  /// holds for later calls.
+  bool overlaps_another(int buffer) const;
 
   /// By symbol, the size that it was found to equal.
   using EqualSizes = std::map<int, ir::Expr>;
@@ -208,6 +221,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   bool follows_numpy_ = false;
   bool keeps_dim_orders_ = false;
   RunningResults running_results_;
+  std::shared_ptr<ops::Tape> tape_;
   std::vector<std::function<void()>> last_checks_;
 
   std::vector<int64_t> examples_;

@@ -2,6 +2,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/precision.h"
+#include "ops/rules.h"
 
 namespace tegula {
 
@@ -67,8 +68,11 @@ Tensor reciprocal(In x, Precision precision) {
 
 Tensor rsqrt(In x, Precision precision) {
   return elementwise("rsqrt", {x}, Takes::AsFloats, [&](Operands v) {
-    return is_fast(v[0], precision) ? v[0].apply(Primitive::FastRsqrt)
-                                    : v[0].like(1) / v[0].apply(Primitive::Sqrt);
+    const Formula result = is_fast(v[0], precision) ? v[0].apply(Primitive::FastRsqrt)
+                                                    : v[0].like(1) / v[0].apply(Primitive::Sqrt);
+    return with_rule(result, v, [](const Formula& g, const Formula& y, Operands /*x*/) {
+      return std::vector{g * (y * y * y * -0.5)};
+    });
   });
 }
 
@@ -76,7 +80,7 @@ Tensor sigmoid(In x, Precision precision) {
   return elementwise("sigmoid", {x}, Takes::AsFloats, [&](Operands v) {
     // 1 / (1 + exp(-x)) would overflow to 0 where the true result is still a subnormal.
     const Formula small = exponential(-v[0].abs(), precision);
-    return ratio((v[0] < 0).select(small, 1), small + 1, precision);
+    return as_sigmoid(ratio((v[0] < 0).select(small, 1), small + 1, precision), v[0]);
   });
 }
 
@@ -105,7 +109,7 @@ Tensor square(In x) {
 
 Tensor sign(In x) {
   return elementwise("sign", {x}, Takes::Anything, [](Operands v) {
-    return (v[0] > 0).select(v[0].like(1), 0) - (v[0] < 0).select(v[0].like(1), 0);
+    return as_steps(sign_of(v[0]), v);
   });
 }
 

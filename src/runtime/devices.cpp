@@ -8,6 +8,7 @@
 #include "cuda/backend.h"
 #include "cuda/device.h"
 #include "cuda/engine.h"
+#include "cuda/target.h"
 #include "cuda/thread_map.h"
 #include "support/text.h"
 #include "tegula/runtime.h"
@@ -36,6 +37,11 @@ const codegen::Engine& engine_for(Device device) {
 
 std::shared_ptr<const codegen::Backend> backend_for(Device device) {
   return device.is_cuda() ? cuda::make_backend(device) : cpu::make_backend();
+}
+
+passes::Target usual_target_for(Device device) {
+  constexpr int kHopper = 90;
+  return device.is_cuda() ? cuda::target_for(kHopper) : cpu::make_backend()->target();
 }
 
 ir::ReductionTree reduction_tree_for(Device device) {

@@ -8,6 +8,8 @@ namespace tegula {
 const codegen::Engine& engine_for(Device device);
 std::shared_ptr<const codegen::Backend> backend_for(Device device);
 
+/// Of that kind of device, which need not be here.
+passes::Target usual_target_for(Device device);
 /// Needs no compiler.
 ir::ReductionTree reduction_tree_for(Device device);
 

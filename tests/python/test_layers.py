@@ -15,6 +15,7 @@ LAYERS = [
     {"cpu", "cuda"},
     {"runtime"},
     {"ops"},
+    {"transforms"},
     {"jit"},
     {"export", "insight"},
     {"frontend"},

@@ -10,11 +10,7 @@ from tegula.torch.lowering.operands import (
     is_float,
     moved,
     positions,
-    widened,
 )
-
-# Enough for each iteration to outweigh its index reads, and few enough to stay in registers.
-_MOST_COLUMNS = 256
 
 
 def _adds_in_order(x: Tensor) -> bool:
@@ -41,25 +37,9 @@ def added_at(x: Tensor, indices: Sequence[Tensor], values: Tensor) -> Tensor:
     rows = flat_places(x, indices)
     width = element_count(sliced)
     terms = tg.reshape(tg.expand(values, (*rows.shape, *sliced)), (rows.numel(), width))
-    result = tg.clone(tg.reshape(x, (element_count(indexed), width)))
-    _add_rows(result, tg.flatten(rows), terms)
+    start = tg.reshape(x, (element_count(indexed), width))
+    result = _core.added_to_rows(start, tg.flatten(rows), terms)
     return tg.clone(tg.reshape(result, x.shape))
-
-
-def _add_rows(result: Tensor, rows: Tensor, terms: Tensor) -> None:
-    """Sorts the terms by their row. The first of each row then sums them all."""
-    width = result.shape[1]
-    step = _MOST_COLUMNS if isinstance(width, tg.Scalar) else max(min(width, _MOST_COLUMNS), 1)
-    rows, order = tg.sort(rows)
-    is_first = rows != tg.pad(rows, (1, 0), -1)[:-1]
-    ends = tg.searchsorted(rows, rows, right=True)
-    for first, column in tg.parallel(terms.shape, step=(1, step)):
-        with tg.when(is_first[first]):
-            row = result[rows[first]]
-            total = tg.clone(widened(tg.view(row, (step,), (column,))))
-            for term in tg.loop(first, ends[first]):
-                total += tg.view(terms[order[term]], (step,), (column,))
-            tg.assemble_(row, convert(total, result.dtype), (column,))
 
 
 def added_along(x: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:

@@ -1,0 +1,163 @@
+// What tegula/_gradients.py and tegula/torch build on. These take flat lists of traced tensors.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include "convert.h"
+#include "transforms/batching.h"
+#include "transforms/split.h"
+#include "trees.h"
+#include "watch.h"
+
+namespace tegula::python {
+namespace {
+
+using transforms::Recording;
+
+TensorFunction function_from(nb::handle function) {
+  return [function](const Tensors& tensors) { return nb::cast<Tensors>(function(tensors)); };
+}
+
+/// Turns PyTorch's grad mode on while it lives, so that a `no_grad` in the function shows.
+class GradMode {
+ public:
+  GradMode() : torch_(loaded_module("torch")) {
+    if (torch_.is_valid() && torch_.attr("is_grad_enabled")().ptr() == Py_False)
+      restorer_ = torch_.attr("set_grad_enabled")(true);
+  }
+  ~GradMode() {
+    if (!restorer_.is_valid()) return;
+    const nb::error_scope pending;
+    Py_XDECREF(PyObject_CallMethod(torch_.attr("_C").ptr(), "_set_grad_enabled", "O", Py_False));
+  }
+  GradMode(const GradMode&) = delete;
+  GradMode& operator=(const GradMode&) = delete;
+
+  std::function<bool()> is_off() const {
+    if (!torch_.is_valid()) return {};
+    return [ask = nb::object(torch_.attr("is_grad_enabled"))] { return ask().ptr() == Py_False; };
+  }
+
+ private:
+  nb::handle torch_;
+  nb::object restorer_;
+};
+
+nb::object vjp(nb::handle function, const Tensors& primals) {
+  const GradMode mode;
+  const Vjp made = transforms::vjp(function_from(function), primals, mode.is_off());
+  return nb::make_tuple(made.results, nb::cpp_function([made](const Gradients& cotangents) {
+                          return made.pullback(cotangents);
+                        }));
+}
+
+Tensors with_rule(nb::handle forward, const nb::object& backward, const Tensors& inputs,
+                  const nb::callable& is_constant) {
+  std::vector<size_t> constants;
+  const auto run = [&](const Tensors& stand_ins) {
+    Tensors results = function_from(forward)(stand_ins);
+    for (size_t k = 0; k < results.size(); ++k) {
+      if (nb::cast<bool>(is_constant(k))) constants.push_back(k);
+    }
+    return results;
+  };
+  const auto pull = [backward](const Backward& given) {
+    return nb::cast<Gradients>(backward(given.inputs, given.results, given.cotangents));
+  };
+  const ir::Origin line = here("");
+  return custom_vjp(run, pull, inputs, constants, Location(line.file.c_str(), line.line));
+}
+
+transforms::Split split(nb::handle function, const Tensors& arguments,
+                        const std::vector<bool>& needs_gradient, bool notices_changes) {
+  const GradMode mode;
+  return transforms::split(function_from(function), arguments,
+                           {needs_gradient, notices_changes, mode.is_off()});
+}
+
+nb::object for_each_slice(nb::handle function, const Tensors& tensors,
+                          const std::vector<OptionalDim>& dims) {
+  const transforms::Batched batched = transforms::for_each_slice(
+      [&](const Tensors& slices) -> std::vector<Operand> {
+        return Convert<OperandList>::from(function(slices), "the results");
+      },
+      tensors, dims, here("vmap"));
+  nb::list results;
+  for (const Operand& each : batched.results)
+    results.append(each.tensor() != nullptr ? to_python(*each.tensor()) : to_python(*each.scalar()));
+  return nb::make_tuple(results, batched.has_batch);
+}
+
+/// What a function read of Python's state.
+struct State {
+  std::shared_ptr<Guards> guards;
+
+  void traverse(Visitor& visit) const { guards->traverse(visit); }
+};
+
+nb::object record(nb::handle function, const Tensors& arguments, nb::handle roots) {
+  const GradMode mode;
+  Watch watch;
+  const auto [recording, written] =
+      transforms::record_function(function_from(function), arguments, mode.is_off());
+  const std::shared_ptr<Guards> guards = watch.finish(roots);
+  return nb::make_tuple(recording, written, guards ? nb::cast(State{guards}) : nb::none());
+}
+
+void bind_trees(nb::module_& module) {
+  module.def("leaves_of", leaves_of, nb::arg().none());
+  module.def(
+      "with_leaves",
+      [](nb::handle tree, const nb::list& leaves) { return Copies().with_leaves(tree, leaves); },
+      nb::arg().none(), nb::arg());
+  module.def(
+      "call_with_leaves",
+      [](nb::handle function, nb::handle tree, const nb::list& leaves) {
+        Copies copies;
+        nb::object result = function(copies.with_leaves(tree, leaves));
+        const OpScope scope(here("jit"));
+        copies.require_unchanged();
+        return result;
+      },
+      "`function(with_leaves(tree, leaves))`, which may not change the containers.");
+}
+
+void bind_classes(nb::module_& module) {
+  nb::class_<Recording>(module, "Recording")
+      .def("numbers", [](const Recording& self) { return to_python(self.numbers()); })
+      .def("is_same_as", &Recording::is_same_as)
+      .def("replay", [](const Recording& self, const Gradients& tensors, nb::handle numbers) {
+        const OpScope scope(here("jit"));
+        return self.replay(tensors, Convert<Sizes>::from(numbers, "the sizes"));
+      });
+  using transforms::Split;
+  nb::class_<Split>(module, "Split")
+      .def_prop_ro("outputs", [](const Split& self) { return to_python(self.outputs); })
+      .def_ro("results", &Split::results)
+      .def_ro("writes", &Split::writes)
+      .def_ro("differentiable", &Split::differentiable)
+      .def_ro("saved", &Split::saved)
+      .def_prop_ro("backward", [](const Split& self) { return self.backward; });
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_tp_traverse, reinterpret_cast<void*>(Visitor::slot<State>)}, {0, nullptr}}};
+  nb::class_<State>(module, "State", nb::type_slots(slots.data()))
+      .def_prop_ro("holds", [](const State& self) { return self.guards->hold(); })
+      .def("what_changed", [](const State& self) { return from_text(self.guards->what_changed()); })
+      .def("places", [](const State& self) { return self.guards->places(); });
+}
+
+}  // namespace
+
+void bind_transforms(nb::module_& module) {
+  bind_trees(module);
+  bind_classes(module);
+  module.def("vjp", vjp);
+  module.def("with_rule", with_rule);
+  module.def("split", split);
+  module.def("for_each_slice", for_each_slice);
+  module.def("record", record);
+  module.def("is_differentiating", [] { return Trace::is_active() && ops::tape().is_on(); });
+}
+
+}  // namespace tegula::python
