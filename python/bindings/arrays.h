@@ -63,6 +63,8 @@ nb::object view_within(nb::handle base, const Array& part);
 
 namespace torch {
 bool is_tensor(nb::handle object);
+/// Whether `torch.func` or a tracer has made the tensor.
+bool is_stand_in(nb::handle tensor);
 void import_tensor(nb::handle object, Imported& imported);
 /// `model`, if not null, is a tensor of the same shape, strides and dtype.
 nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::handle model,

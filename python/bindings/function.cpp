@@ -78,7 +78,7 @@ class Call {
 
   /// Outside a trace.
   nb::object run_or_hand_over() {
-    if (function_.is_variation_) leaves_.ignore_gradients();
+    if (function_.ignores_gradients_) leaves_.ignore_gradients();
     const bool gives_views =
         function_.gives_views_ != nullptr && function_.gives_views_(slots_.values.span());
     take_leaves(/*may_hand_over=*/!gives_views);
@@ -446,6 +446,7 @@ void bind_function(nb::module_& module) {
            })
       .def("_call", [](Self self, const nb::tuple& values) { return Call(self.h, values)(); })
       .def("_variation", &Function::variation)
+      .def_prop_ro("_ignores_gradients", &Function::ignores_gradients)
       .def("_take_workspace_from_torch", &Function::take_workspace_from_torch)
       .def("_seconds",
            [](Self self, const nb::args& arguments, const nb::kwargs& keywords) {

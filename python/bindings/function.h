@@ -27,16 +27,18 @@ class Function {
   }
 
   /// One with the same name, parameters and options, for a body that gets their values as a tuple.
-  /// It takes no notice of `requires_grad`.
-  Function variation() const {
+  Function variation(bool ignores_gradients) const {
     Function other(name_, parameters_, options_, is_ours_);
     other.is_variation_ = true;
+    other.ignores_gradients_ = ignores_gradients;
     other.is_operator_ = is_operator_;
     return other;
   }
 
   /// Tegula's own code depends on no Python state, so it is not watched.
   bool is_ours() const { return is_ours_; }
+
+  bool ignores_gradients() const { return ignores_gradients_; }
 
   /// Says, from the values of the parameters, whether a call gives views of its first.
   using GivesViews = bool (*)(std::span<PyObject* const>);
@@ -60,6 +62,7 @@ class Function {
   /// It is one of `tg.nn`.
   bool is_operator_ = false;
   bool is_variation_ = false;
+  bool ignores_gradients_ = false;
   GivesViews gives_views_ = nullptr;
   Traces traces_;
   Retracing retracing_;

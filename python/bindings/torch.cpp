@@ -168,6 +168,10 @@ bool is_tensor(nb::handle object) {
   return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(api->tensor_type.ptr()));
 }
 
+bool is_stand_in(nb::handle tensor) {
+  return is_traced(tensor) || api->is_wrapped(tensor).ptr() == Py_True;
+}
+
 void import_tensor(nb::handle object, Imported& imported) {
   imported.framework = Framework::Torch;
   imported.needs_torch = is_traced(object) || (!imported.ignores_gradients && requires_grad(object) &&

@@ -22,14 +22,11 @@ TensorFunction function_from(nb::handle function) {
 /// Turns PyTorch's grad mode on while it lives, so that a `no_grad` in the function shows.
 class GradMode {
  public:
-  GradMode() : torch_(loaded_module("torch")) {
-    if (torch_.is_valid() && torch_.attr("is_grad_enabled")().ptr() == Py_False)
-      restorer_ = torch_.attr("set_grad_enabled")(true);
+  GradMode() : torch_(loaded_module("torch")), was_off_(torch_.is_valid() && is_off()()) {
+    if (was_off_) set(Py_True);
   }
   ~GradMode() {
-    if (!restorer_.is_valid()) return;
-    const nb::error_scope pending;
-    Py_XDECREF(PyObject_CallMethod(torch_.attr("_C").ptr(), "_set_grad_enabled", "O", Py_False));
+    if (was_off_) set(Py_False);
   }
   GradMode(const GradMode&) = delete;
   GradMode& operator=(const GradMode&) = delete;
@@ -40,8 +37,12 @@ class GradMode {
   }
 
  private:
+  void set(PyObject* mode) const noexcept {
+    Py_XDECREF(PyObject_CallMethod(torch_.ptr(), "set_grad_enabled", "O", mode));
+  }
+
   nb::handle torch_;
-  nb::object restorer_;
+  bool was_off_;
 };
 
 nb::object vjp(nb::handle function, const Tensors& primals) {
@@ -53,20 +54,12 @@ nb::object vjp(nb::handle function, const Tensors& primals) {
 }
 
 Tensors with_rule(nb::handle forward, const nb::object& backward, const Tensors& inputs,
-                  const nb::callable& is_constant) {
-  std::vector<size_t> constants;
-  const auto run = [&](const Tensors& stand_ins) {
-    Tensors results = function_from(forward)(stand_ins);
-    for (size_t k = 0; k < results.size(); ++k) {
-      if (nb::cast<bool>(is_constant(k))) constants.push_back(k);
-    }
-    return results;
-  };
+                  const std::vector<size_t>& constant_results) {
   const auto pull = [backward](const Backward& given) {
     return nb::cast<Gradients>(backward(given.inputs, given.results, given.cotangents));
   };
   const ir::Origin line = here("");
-  return custom_vjp(run, pull, inputs, constants, Location(line.file.c_str(), line.line));
+  return custom_vjp(function_from(forward), pull, inputs, constant_results, Location(line.file.c_str(), line.line));
 }
 
 transforms::Split split(nb::handle function, const Tensors& arguments,
@@ -106,6 +99,9 @@ nb::object record(nb::handle function, const Tensors& arguments, nb::handle root
 }
 
 void bind_trees(nb::module_& module) {
+  module.def("is_array", is_array, nb::arg().none());
+  module.def("is_float", [](nb::handle dtype) { return is_float(dtype_from(dtype).value_or(bool_)); });
+  module.def("items_of", items_of, nb::arg().none());
   module.def("leaves_of", leaves_of, nb::arg().none());
   module.def(
       "with_leaves",
@@ -124,7 +120,7 @@ void bind_trees(nb::module_& module) {
 }
 
 void bind_classes(nb::module_& module) {
-  nb::class_<Recording>(module, "Recording")
+  nb::class_<Recording>(module, "RecordedTrace")
       .def("numbers", [](const Recording& self) { return to_python(self.numbers()); })
       .def("is_same_as", &Recording::is_same_as)
       .def("replay", [](const Recording& self, const Gradients& tensors, nb::handle numbers) {
@@ -157,6 +153,9 @@ void bind_transforms(nb::module_& module) {
   module.def("split", split);
   module.def("for_each_slice", for_each_slice);
   module.def("record", record);
+  module.def(
+      "lacks_data", [](nb::handle leaf) { return torch::is_tensor(leaf) && torch::is_stand_in(leaf); },
+      nb::arg().none());
   module.def("is_differentiating", [] { return Trace::is_active() && ops::tape().is_on(); });
 }
 

@@ -284,6 +284,15 @@ nb::list leaves_of(nb::handle tree) {
   return leaves;
 }
 
+nb::object items_of(nb::handle tree) {
+  if (!is_nesting(kind_of(tree))) return nb::none();
+  const Items items(tree);
+  nb::dict all;
+  for (size_t k = 0; k < items.values.size(); ++k)
+    all[items.keys.is_valid() ? nb::object(items.keys[k]) : nb::int_(k)] = items.values[k];
+  return all;
+}
+
 nb::object StandIns::replace(nb::handle object, bool is_size) {
   const Kind kind = kind_of(object);
   if (kind == Kind::NumPyScalar) return replace(numpy_scalar_value(object), is_size);

@@ -76,6 +76,9 @@ void name_leaves(nb::handle object, bool is_size, const std::string& name,
 /// All in `tree` that is no container, in order.
 nb::list leaves_of(nb::handle tree);
 
+/// What a container holds, as a dict by key or position; None for anything else.
+nb::object items_of(nb::handle tree);
+
 /// Makes containers like the caller's, and notices changes to them.
 class Copies {
  public:

@@ -48,6 +48,9 @@ from tegula._core import uint8 as uint8
 from tegula._core import uint16 as uint16
 from tegula._core import uint32 as uint32
 from tegula._core import uint64 as uint64
+from tegula._gradients import custom_vjp as custom_vjp
+from tegula._gradients import grad as grad
+from tegula._gradients import vjp as vjp
 from tegula._jit import jit as jit
 from tegula._profile import KernelProfile as KernelProfile
 from tegula._profile import profile as profile

@@ -1,17 +1,20 @@
 """The `autotune` decorator."""
 
+import dataclasses
 import functools
 import inspect
 import itertools
 import platform
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tegula import _core
-from tegula._jit import jit
+from tegula._jit import CALLABLES, is_in_dynamo, jit
 from tegula._progress import show_progress
+from tegula.arguments import attributes_of
 from tegula.errors import CompileError, DeviceError, Error, InvalidTypeError, InvalidValueError
 
 Choice = dict[str, Any]
@@ -24,12 +27,21 @@ class Tuned:
         functools.update_wrapper(self, function, updated=())
         self._function, self._candidates = function, candidates
         self._winners: dict[Hashable, Choice] = {}
+        CALLABLES[id(self)] = self
 
     def best(self, *args: Any, **kwargs: Any) -> Choice:
         """The values of the tuned parameters for such a call. It searches if none are known."""
         free = {name: values for name, values in self._candidates.items() if name not in kwargs}
         if _core.is_tracing():
             return {name: values[0] for name, values in free.items()}
+        if any(map(_core.lacks_data, _core.leaves_of((args, kwargs)))):
+            from tegula.torch._examples import on_examples
+
+            try:
+                return on_examples(self.best, args, kwargs)
+            except Error:
+                # Zeros are not valid data for every function.
+                return {name: values[0] for name, values in free.items()}
         kind = _kind_of((args, kwargs)), _core.get_num_threads()
         if kind not in self._winners:
             choices = [dict(zip(free, c, strict=True)) for c in itertools.product(*free.values())]
@@ -37,6 +49,10 @@ class Tuned:
         return dict(self._winners[kind])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_in_dynamo():
+            from tegula.torch._dynamo import call_in_graph
+
+            return call_in_graph(self, args, kwargs)
         return self._function(*args, **kwargs, **self.best(*args, **kwargs))
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +63,8 @@ class Tuned:
 
     def compile(self, *args: Any, **kwargs: Any) -> _core.Plan:
         """The winner's plan. Its calls take the tuned parameters too, as `best` gives them."""
-        return self._function.compile(*args, **kwargs, **self.best(*args, **kwargs))
+        own = {k: v for k, v in kwargs.items() if k != "target" or hasattr(v, "shape")}
+        return self._function.compile(*args, **kwargs, **self.best(*args, **own))
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -114,6 +131,8 @@ def _kind_of(value: Any) -> Hashable:
     """What the best choice may depend on. Its repr is the same in every process."""
     if isinstance(value, tuple | list):
         return tuple(map(_kind_of, value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _kind_of(attributes_of(value)[1])
     if isinstance(value, dict):
         return tuple((name, _kind_of(item)) for name, item in value.items())
     if hasattr(value, "shape") and hasattr(value, "dtype") and not isinstance(value, type):

@@ -1,14 +1,37 @@
 """The `jit` decorator."""
 
 import functools
+import sys
+import weakref
 from collections.abc import Callable
-from typing import Literal, get_args, overload
+from typing import Any, Literal, get_args, overload
 
+from tegula import _core
 from tegula._core import Function
 from tegula.arguments import describe_parameters
 from tegula.errors import InvalidTypeError, InvalidValueError
 
 Order = Literal["contiguous", "keep"]
+
+CALLABLES: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary(
+    {id(op): op for op in (*_core.ops.values(), *_core.nn.values())}
+)
+"""By id, which is all that a graph of Dynamo's can hold of one."""
+
+
+def is_in_dynamo() -> bool:
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
+def _call(self: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if not is_in_dynamo():
+        return self(*args, **kwargs)
+    from tegula.torch._dynamo import call_in_graph
+
+    return call_in_graph(self, args, kwargs)
+
+
+_core.show_call_as(_call)
 
 
 @overload
@@ -33,7 +56,8 @@ def jit(
     """Traces `fn` and compiles it into fused kernels, when it is called on real arrays.
 
     NumPy arrays in give NumPy arrays out, and PyTorch tensors give tensors. Called inside another
-    jit function, it is inlined.
+    jit function, it is inlined. On PyTorch tensors it is differentiable, and works under
+    `torch.func`, `torch.compile` and `torch.export`.
 
     Kernels are specialised on dtypes, ranks and layouts, and on ints, bools and strings. Floats,
     parameters annotated `Size` and leading sizes are run-time values. A last size is a constant
@@ -64,4 +88,15 @@ def jit(
     function._dynamic = dynamic
     function._order = order
     function._tune = tune
+    function._variations = {}
+    CALLABLES[id(function)] = function
     return function
+
+
+def options_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """Those that `jit` was given. One of Tegula's own ops has none."""
+    return {
+        "dynamic": getattr(function, "_dynamic", None),
+        "order": getattr(function, "_order", "contiguous"),
+        "tune": getattr(function, "_tune", False),
+    }

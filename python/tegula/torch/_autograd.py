@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
 import tegula as tg
+from tegula.torch._nodes import differentiate
 from tegula.torch._operator import ABSENT, Arguments, Operator, absent
 from tegula.torch._schema import MASK
 
@@ -156,6 +157,17 @@ class _NoDerivative(torch.autograd.Function):
 
 def differentiate_by(derivative: Derivative) -> None:
     _register(derivative.forward, derivative.record)
+
+
+def derive_backward(operator: Operator) -> None:
+    """The gradients are those of its jit function."""
+
+    def record(keys: DispatchKeySet, arguments: Arguments) -> Any:
+        if isinstance(operator.run, tg.Tuned):
+            arguments |= operator.run.best(**arguments)
+        return differentiate(operator.function, operator.function._bind(**arguments))
+
+    _register(operator, record)
 
 
 def refuse_backward(operator: Operator) -> None:

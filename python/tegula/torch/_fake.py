@@ -1,6 +1,7 @@
 """The results of a jit function on tensors without data, found by tracing it."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import tegula as tg
 from tegula import _core
+from tegula._jit import options_of
 from tegula.torch._dtypes import storage_dtype
 
 # The example for a size that depends on data. It is unlikely to equal another size by chance.
@@ -45,11 +47,38 @@ def _example_strides(tensor: torch.Tensor) -> list[int]:
     return strides
 
 
+def outline(function: tg.Function, leaves: list[Any], body: Callable[[list[Any]], Any]) -> Any:
+    """Traces `body` with the options of `function`, on `leaves` with stand-ins for the tensors and
+    the symbolic ints among them. Describes what it returns as `_core.outline` does."""
+    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+
+    def on_stand_ins(traced: tuple[tg.Tensor, ...], scalars: tuple[tg.Scalar, ...]) -> Any:
+        next_tensor, next_scalar = iter(traced), iter(scalars)
+
+        def stand_in(leaf: object) -> object:
+            if isinstance(leaf, torch.Tensor):
+                return next(next_tensor)
+            return next(next_scalar) if isinstance(leaf, torch.SymInt) else leaf
+
+        return body(list(map(stand_in, leaves)))
+
+    options, device = options_of(function), tensors[0].device
+    keeps_order = options["order"] == "keep"
+    return _core.outline(
+        function.__name__,
+        on_stand_ins,
+        [(tensor.dtype, list(tensor.shape)) for tensor in tensors],
+        [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)],
+        SymbolicSizes,
+        kept=(options["dynamic"], list(map(_example_strides, tensors))) if keeps_order else None,
+        gpu=device.index or 0 if device.type == "cuda" else -1,
+    )
+
+
 def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
     """`function` returns new tensors: one, a tuple of several, or None."""
     leaves, nesting = tree_flatten((args, kwargs))
-    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
-    device = tensors[0].device
+    device = next(leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor))
     for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
         for leaf in tree_leaves(value):
             if isinstance(leaf, torch.Tensor) and leaf.device != device:
@@ -58,33 +87,17 @@ def fake_results(function: tg.Function, /, *args: Any, **kwargs: Any) -> Any:
                     f"arrays before it are on {device}. Move them all to one device"
                 )
 
-    def body(traced: tuple[tg.Tensor, ...], scalars: tuple[tg.Scalar, ...]) -> Any:
-        next_tensor, next_scalar = iter(traced), iter(scalars)
-
-        def stand_in(leaf: object) -> object:
-            if isinstance(leaf, torch.Tensor):
-                return next(next_tensor)
-            return next(next_scalar) if isinstance(leaf, torch.SymInt) else leaf
-
-        positional, keywords = tree_unflatten(map(stand_in, leaves), nesting)
+    def body(stand_ins: list[Any]) -> Any:
+        positional, keywords = tree_unflatten(stand_ins, nesting)
         returned = function(*positional, **keywords)
         if returned is None:
             return ()
         return returned if isinstance(returned, tuple) else (returned,)
 
-    keeps_order = function._order == "keep"
-    described = _core.outline(
-        function.__name__,
-        body,
-        [(tensor.dtype, list(tensor.shape)) for tensor in tensors],
-        [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)],
-        SymbolicSizes,
-        kept=(function._dynamic, list(map(_example_strides, tensors))) if keeps_order else None,
-    )
     results = [
         torch.empty_permuted(
             shape, order or list(range(len(shape))), dtype=storage_dtype(dtype), device=device
         )
-        for dtype, shape, order in described
+        for dtype, shape, order in outline(function, leaves, body)
     ]
     return results[0] if len(results) == 1 else tuple(results) or None

@@ -1,4 +1,4 @@
-"""Where a call of a `tg.nn` function goes when one of its tensors needs gradients."""
+"""Where a call of a `tg.nn` function goes when PyTorch must see it: to its operator."""
 
 import numbers
 from typing import Any
@@ -16,8 +16,8 @@ from tegula.torch._operator import ABSENT, Arguments
 _EXACT: dict[str, type | tuple[type, ...]] = {
     "Tensor": torch.Tensor,
     "Tensor?": (torch.Tensor, type(None)),
-    "float": (float, int),
-    "float?": (float, int),
+    "float": (float, int, torch.SymFloat),
+    "float?": (float, int, torch.SymFloat),
     "int": int,
     "int?": int,
     "str": str,
@@ -25,14 +25,17 @@ _EXACT: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def call(name: str, arguments: Arguments) -> Any:
-    """`arguments` has every parameter of the function."""
+def call(name: str, arguments: Arguments, needs_gradients: bool) -> Any:
+    """`arguments` has every parameter of the function. A call that needs no gradients, and that
+    the operator cannot take as it is, gives NotImplemented."""
     entry = REGISTERED[name]
     out = arguments.pop("out")
     if out is not None and (not isinstance(out, dict) or out):
-        raise out_error(name)
+        if needs_gradients:
+            raise out_error(name)
+        return NotImplemented
     if arguments.get("quant") is not None or name.endswith("_quant"):
-        return _without_gradients(entry, arguments)
+        return _without_gradients(entry, arguments) if needs_gradients else NotImplemented
 
     given = {}
     for each in entry.default.parameters:
@@ -41,6 +44,8 @@ def call(name: str, arguments: Arguments) -> Any:
             continue
         if not isinstance(value, _EXACT.get(each.type, ())):
             value = _converted(each.type, value, entry.fields)
+            if value is None and not needs_gradients:
+                return NotImplemented
             if value is None:
                 # The same error as without gradients, if there is one.
                 _without_gradients(entry, arguments)
@@ -66,7 +71,7 @@ def _without_gradients(entry: Registered, arguments: Arguments) -> Any:
 def _converted(kind: str, value: Any, fields: tuple[str, ...]) -> object:
     """None if the schema's type cannot stand for the value."""
     if kind == "bool[]?":
-        is_names = isinstance(value, tuple | list) and all(
+        is_names = isinstance(value, tuple | list | set | frozenset) and all(
             isinstance(each, str) and each in fields for each in value
         )
         return [field in value for field in fields] if is_names else None

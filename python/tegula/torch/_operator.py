@@ -1,11 +1,12 @@
 """Makes a PyTorch operator of a function on traced tensors."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._C import DispatchKey, DispatchKeySet
+from torch.utils._pytree import tree_leaves
 
 import tegula as tg
 from tegula import _core
@@ -45,8 +46,10 @@ class Operator:
         dynamic: bool | None = None,
         order: Order = "contiguous",
         tune: bool = False,
+        candidates: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        """`name` may end with an overload's, as in "softmax.out". `body` gives each field."""
+        """`name` may end with an overload's, as in "softmax.out". `body` gives each field.
+        It also gets the parameters that have `candidates`, as for `tg.autotune`."""
         self.library, self.name = library, name
         self.parameters, self.fields = tuple(parameters), tuple(fields)
         self._defaults = {each.name: each.default for each in parameters}
@@ -59,14 +62,18 @@ class Operator:
             return results[0] if len(fields) == 1 else results or None
 
         self.short_name, _, overload = name.partition(".")
-        kernel.__name__ = self.short_name
-        kernel.__signature__ = signature_of(parameters)  # type: ignore[attr-defined]
+        kernel.__name__, kernel.__qualname__ = self.short_name, f"{library.ns}::{name}"
+        tuned = [Parameter(key, "", each[0], True) for key, each in (candidates or {}).items()]
+        kernel.__signature__ = signature_of([*parameters, *tuned])  # type: ignore[attr-defined]
         self.function = tg.jit(kernel, dynamic=dynamic, order=order, tune=tune)
+        self.run: Callable[..., Any] = (
+            tg.autotune(**candidates)(self.function) if candidates else self.function
+        )
 
         library.define(name + schema_of(parameters, fields), tags=(torch.Tag.pt2_compliant_tag,))
         packet = getattr(getattr(torch.ops, library.ns), self.short_name)
         self.overload: torch._ops.OpOverload = getattr(packet, overload or "default")
-        self.implement("CompositeExplicitAutograd", self.function)
+        self.implement("CompositeExplicitAutograd", self.run)
         torch.library.register_fake(
             self.overload, functools.partial(fake_results, self.function), lib=library
         )
@@ -76,6 +83,10 @@ class Operator:
 
     def implement(self, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
         self.library.impl(self.name, kernel, key, with_keyset=with_keyset)
+
+    def serve_torch_func(self) -> None:
+        """Its transforms then see a call of the jit function."""
+        self.implement("FuncTorchDynamicLayerFrontMode", self.run)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """The dispatcher has checked the call, and left out what equals its default."""
@@ -92,10 +103,10 @@ class Operator:
             _runs_directly[keys.raw_repr()] = direct
         # A second trip through the dispatcher would cost as much as the first.
         if direct:
-            return self.function(*args, **kwargs)
+            return self.run(*args, **kwargs)
         if self._written:
             # A jit function tells autograd of its writes, but the "tegula" device runs bare plans.
-            given = map(self.bind(args, kwargs).get, self._written)
+            given = tree_leaves(list(map(self.bind(args, kwargs).get, self._written)))
             torch.autograd.graph.increment_version([each for each in given if each is not None])
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)

@@ -40,6 +40,9 @@ class Parameter:
     def is_tensor(self) -> bool:
         return self.type in ("Tensor", "Tensor?")
 
+    def written_as(self, alias: str) -> "Parameter":
+        return dataclasses.replace(self, type=self.type.replace("Tensor", f"Tensor({alias}!)"))
+
     def __str__(self) -> str:
         default = "" if self.default is REQUIRED else f"={_spell(self.default)}"
         return f"{self.type} {self.name}{default}"

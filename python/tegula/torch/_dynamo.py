@@ -1,0 +1,141 @@
+"""Puts a call of a jit function into Dynamo's graph as one node.
+
+Dynamo traces `call_in_graph`, so that is plain Python. A node takes only tensors and literals, so
+the containers around them travel as a form: nested tuples, with ids for all other objects.
+"""
+
+import dataclasses
+import enum
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+import tegula as tg
+from tegula import _core
+from tegula._jit import CALLABLES
+
+Form = tuple[Any, ...]
+
+_constants: dict[int, object] = {
+    id(each): each for each in vars(tg).values() if isinstance(each, tg.DType)
+}
+# Each form of results is an attribute, which Dynamo reads only when it gets there.
+_forms = types.SimpleNamespace()
+_latest = threading.local()
+
+
+class _UnsuitableError(Exception):
+    pass
+
+
+@torch.compiler.assume_constant_result
+def _keep(constant: object) -> int:
+    _constants[id(constant)] = constant
+    return id(constant)
+
+
+def _argument_form(value: Any, operands: list[Any]) -> Form:
+    if value is None or isinstance(value, (bool, str, torch.dtype)):
+        return "literal", value
+    if isinstance(value, enum.Enum):
+        return "constant", _keep(value)
+    if isinstance(value, (torch.Tensor, int, float)):
+        operands.append(value)
+        return ("operand",)
+    if isinstance(value, (tg.Function, tg.DType)):
+        return "constant", id(value)
+    if isinstance(value, (types.FunctionType, type)):
+        _keep(value)
+        return "constant", id(value)
+    keys: Any = None
+    if isinstance(value, dict):
+        keys, items = tuple(value), list(value.values())
+    elif isinstance(value, (tuple, list, set, frozenset)):
+        items = list(value)
+    elif dataclasses.is_dataclass(value):
+        fields = [each.name for each in dataclasses.fields(value)]
+        keys = (*fields, *[key for key in getattr(value, "__dict__", ()) if key not in fields])
+        items = [getattr(value, key) for key in keys]
+    else:
+        raise _UnsuitableError
+    parts = tuple([_argument_form(item, operands) for item in items])
+    return "container", _keep(type(value)), keys, parts
+
+
+def _result_form(value: Any, tensors: list[torch.Tensor]) -> Form:
+    if isinstance(value, torch.Tensor):
+        tensors.append(value)
+        return ("operand",)
+    items = _core.items_of(value)
+    if items is None:
+        return "literal", int(value) if isinstance(value, torch.SymInt) else value
+    keys = None if isinstance(value, tuple | list) else tuple(items)
+    return "container", type(value), keys, tuple(_result_form(x, tensors) for x in items.values())
+
+
+def _built(form: Form, operands: Iterator[Any]) -> Any:
+    if form[0] == "operand":
+        return next(operands)
+    if form[0] == "literal":
+        return form[1]
+    if form[0] == "constant":
+        return _constants.get(form[1]) or CALLABLES[form[1]]
+    _, kind, keys, parts = form
+    kind = _constants[kind] if isinstance(kind, int) else kind
+    items = [_built(part, operands) for part in parts]
+    if keys is None:
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if issubclass(kind, dict):
+        return kind(zip(keys, items, strict=True))
+    record = object.__new__(kind)
+    for key, item in zip(keys, items, strict=True):
+        object.__setattr__(record, key, item)
+    return record
+
+
+@torch.compiler.allow_in_graph
+def _node(function: int, form: Form, *operands: Any) -> tuple[torch.Tensor, ...]:
+    args, kwargs = _built(form, iter(operands))
+    is_in_dynamo = torch._dynamo.utils.get_current_node() is not None
+    try:
+        returned = CALLABLES[function](*args, **kwargs)
+    except tg.Error as error:
+        if is_in_dynamo:
+            # The call then runs outside the graph, where it works or gives its own error.
+            torch._dynamo.exc.unimplemented(
+                gb_type="A jit function cannot join the graph",
+                context="",
+                explanation=str(error),
+                hints=[],
+            )
+        raise
+    tensors: list[torch.Tensor] = []
+    _latest.form = _result_form(returned, tensors)
+    return tuple(tensors)
+
+
+@torch.compiler.assume_constant_result
+def _name_of_latest_form() -> str:
+    name = f"form{len(vars(_forms))}"
+    setattr(_forms, name, _latest.form)
+    return name
+
+
+@torch.compiler.disable
+def _outside_graph(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def call_in_graph(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    operands: list[Any] = []
+    try:
+        form = _argument_form((args, kwargs), operands)
+    except _UnsuitableError:
+        return _outside_graph(function, args, kwargs)
+    if not any([isinstance(each, torch.Tensor) for each in operands]):  # noqa: C419
+        return _outside_graph(function, args, kwargs)
+    tensors = _node(id(function), form, *operands)
+    return _built(getattr(_forms, _name_of_latest_form()), iter(tensors))

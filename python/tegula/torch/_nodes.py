@@ -1,0 +1,156 @@
+"""A call of a jit function as a node of autograd, and under the transforms of `torch.func`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._C import _functorch
+
+import tegula as tg
+from tegula import _core
+from tegula._trees import replaced, take_apart
+from tegula._variations import Backward, Values, batched, forward_of
+
+Tensors = Sequence[torch.Tensor]
+
+is_wrapped = _functorch.is_functorch_wrapped_tensor
+
+
+def is_tensor(leaf: object) -> bool:
+    return isinstance(leaf, torch.Tensor)
+
+
+def _innermost(tensor: torch.Tensor) -> torch.Tensor:
+    return _innermost(_functorch.get_unwrapped(tensor)) if is_wrapped(tensor) else tensor
+
+
+def requires_grad(tensor: torch.Tensor) -> bool:
+    """Under any of the transforms."""
+    return tensor.requires_grad or (
+        is_wrapped(tensor) and requires_grad(_functorch.get_unwrapped(tensor))
+    )
+
+
+class _Call:
+    """Carries what is no tensor into a node and out of it."""
+
+    def __init__(self, function: tg.Function, values: Values) -> None:
+        self.function, self.values = function, values
+        self.returned: Any = None
+
+    def with_tensors(self, tensors: Tensors) -> Values:
+        leaves = replaced(_core.leaves_of(self.values), is_tensor, tensors)
+        values: Values = _core.with_leaves(self.values, leaves)
+        return values
+
+
+class _Node(torch.autograd.Function):
+    """Joins outputs that are already computed to their arguments."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *tensors: torch.Tensor) -> Any:
+        _save(ctx, call, tensors, call.returned[0])
+        return call.returned[0]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
+        backward: Backward = ctx.derived
+        wanted = ctx.needs_input_grad[1:]
+        cotangents = [grads[place - len(wanted)] for place in backward.differentiable]
+        if all(each is None for each in cotangents):
+            return (None,) * (1 + len(wanted))
+        return None, *backward.function(ctx.saved_tensors, cotangents, ctx.numbers, wanted)
+
+
+class _TransformedNode(_Node):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: _Call, *tensors: torch.Tensor) -> Any:  # type: ignore[override]
+        with torch.enable_grad():
+            call.returned = call.function._call(call.with_tensors(tensors))
+        return call.returned[0]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _save(ctx, inputs[0], inputs[1:], output)
+
+
+def _save(ctx: Any, call: _Call, tensors: Tensors, outputs: Tensors) -> None:
+    _, _, ctx.numbers, backward = call.returned
+    ctx.derived = backward
+    places = (*tensors, *outputs)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*[places[k] for k in backward.saved])
+    if len(backward.differentiable) < len(outputs):
+        constant = set(range(len(tensors), len(places))).difference(backward.differentiable)
+        ctx.mark_non_differentiable(*[places[k] for k in constant])
+
+
+@functools.lru_cache(maxsize=1024)
+def _named(base: type[_Node], name: str) -> Any:
+    """`grad_fn` shows the name."""
+    return type(name, (base,), {})
+
+
+def differentiate(function: tg.Function, values: Values) -> Any:
+    tensors = list(filter(is_tensor, _core.leaves_of(values)))
+    call = _Call(forward_of(function, tuple(map(requires_grad, tensors))), values)
+    if torch._C._are_functorch_transforms_active() or any(map(is_wrapped, tensors)):
+        outputs = _named(_TransformedNode, function.__name__).apply(call, *tensors)
+    else:
+        call.returned = call.function._call(values)
+        outputs = call.returned[0]
+        if call.returned[3].differentiable:
+            outputs = _named(_Node, function.__name__).apply(call, *tensors)
+    _, others, _, backward = call.returned
+    places = (*tensors, *outputs)
+    for argument, _ in backward.writes:
+        _require_unshared(function.__name__, tensors, argument)
+    for argument, place in backward.writes:
+        tensors[argument].copy_(places[place])
+    return backward.nesting.around([places[k] for k in backward.results], others)
+
+
+def _require_unshared(name: str, tensors: Tensors, written: int) -> None:
+    own = _innermost(tensors[written])
+    for k, other in enumerate(map(_innermost, tensors)):
+        if k != written and torch._C._is_alias_of(own, other):  # type: ignore[attr-defined]
+            raise tg.DerivativeError(
+                f"[{name}] writes to a tensor that shares its storage with another argument, which "
+                "a gradient cannot follow. Pass a copy, or call it under torch.no_grad()"
+            )
+
+
+class _Unwrapped(torch.autograd.Function):
+    """Takes a call that needs no gradients through the transforms."""
+
+    @staticmethod
+    def forward(call: _Call, *tensors: torch.Tensor) -> Any:
+        if any(map(is_wrapped, tensors)):
+            raise tg.InvalidValueError(f"[{call.function.__name__}] a tensor has escaped its vmap")
+        nesting, results, others = take_apart(
+            call.function._call(call.with_tensors(tensors)), is_tensor
+        )
+        call.returned = nesting, others
+        return tuple(results)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.mark_non_differentiable(*output)
+
+    @staticmethod
+    def vmap(_: Any, dims: tuple[int | None, ...], call: _Call, *tensors: torch.Tensor) -> Any:
+        function = batched(call.function, dims[1:])
+        results, has_batch, others, nesting = function._call(call.with_tensors(tensors))
+        call.returned = nesting, others
+        return tuple(results), tuple(0 if each else None for each in has_batch)
+
+
+def unwrap(function: tg.Function, values: Values) -> Any:
+    call = _Call(function, values)
+    tensors = filter(is_tensor, _core.leaves_of(values))
+    results = _Unwrapped.apply(call, *tensors)  # type: ignore[no-untyped-call]
+    nesting, others = call.returned
+    return nesting.around(results, others)
