@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "arrays.h"
 
@@ -119,6 +120,15 @@ void Accesses::write(nb::handle holder, const Part& part, bool replaces) {
 
 void Accesses::read_computed(nb::handle holder, const Part& part) {
   if (has_value(holder, part, value_at(holder, part))) read(holder, part);
+}
+
+void Accesses::depend_on(nb::handle setting) {
+  if (std::ranges::none_of(settings_, [&](nb::handle known) { return known.is(setting); }))
+    settings_.push_back(nb::borrow(setting));
+}
+
+void Accesses::read_setting(nb::handle setting) {
+  read_computed(setting, {Kind::Result, {}, "result of", setting.attr("__name__")});
 }
 
 void Accesses::advance(nb::handle source) {
@@ -328,6 +338,7 @@ void Accesses::change(nb::handle object, bool replaces) {
 std::shared_ptr<Guards> Accesses::finish(nb::handle roots) {
   // It holds frames, and with them objects that would seem to outlive the trace.
   bodies_ = {};
+  for (const nb::object& setting : std::exchange(settings_, {})) read_setting(setting);
   return log_.finish(roots);
 }
 

@@ -15,6 +15,10 @@ class Accesses {
   void write(nb::handle holder, const Part& part, bool replaces = true);
   /// For a value that C code works out. One that is new for each reader cannot be guarded.
   void read_computed(nb::handle holder, const Part& part);
+  /// Guards what `setting()` gives now.
+  void read_setting(nb::handle setting);
+  /// Guards what it gives once the function has returned, and so has left its `with` blocks.
+  void depend_on(nb::handle setting);
   /// Takes the next item or random number.
   void advance(nb::handle source);
 
@@ -52,6 +56,7 @@ class Accesses {
 
   ReadLog log_;
   Bodies bodies_;
+  std::vector<nb::object> settings_;
 };
 
 /// Whether an array's attribute or method of this name says nothing about its elements.

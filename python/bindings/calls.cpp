@@ -54,7 +54,7 @@ Effect effect_named(std::string_view name) {
     add(Effect::Extends, {"extend", "update"});
     add(Effect::Clears, {"clear"});
     add(Effect::GetsSetting, {"is_grad_enabled", "is_inference_mode_enabled", "is_autocast_enabled",
-                              "get_default_dtype"});
+                              "get_autocast_dtype", "get_default_dtype"});
     add(Effect::Draws, {"rand", "randn", "randint", "randperm"});
     return table;
   }();
@@ -89,6 +89,25 @@ void note_anything(Accesses& accesses, std::span<const nb::object> arguments) {
     accesses.use(owner.is_valid() ? owner : argument);
     accesses.change(owner.is_valid() ? owner : argument);
   }
+}
+
+/// `torch.autograd.Function.apply` would take traced tensors for constants, and drop its backward.
+void refuse_own_backward(Accesses& accesses, nb::handle callee,
+                         std::span<const nb::object> arguments) {
+  const nb::handle function =
+      PyMethod_Check(callee.ptr()) ? PyMethod_GET_FUNCTION(callee.ptr()) : callee;
+  if (!PyFunction_Check(function.ptr()) ||
+      module_of(PyFunction_GET_GLOBALS(function.ptr())) != "torch.autograd.function" ||
+      to_text(function.attr("__name__")) != "apply" ||
+      std::ranges::none_of(arguments, [](nb::handle x) { return nb::isinstance<Tensor>(x); }))
+    return;
+  const nb::object is_enabled = loaded_module("torch").attr("is_grad_enabled");
+  accesses.depend_on(is_enabled);
+  if (!nb::cast<bool>(is_enabled())) return;
+  const OpScope scope(here("apply"));
+  reject(ErrorKind::Trace,
+         "a trace cannot hold the backward of a torch.autograd.Function. Call it outside the jit "
+         "function or under torch.no_grad(), or write it with detach()");
 }
 
 /// False if the arguments are not those that a function of that name would take.
@@ -155,10 +174,18 @@ bool note_effect(Accesses& accesses, Effect effect, bool is_method,
 }  // namespace
 
 Relevance relevance_of(nb::handle globals) {
+  const std::string module = module_of(globals);
   // These only look at the user's code, to refuse it.
-  if (const std::string module = module_of(globals);
-      module == "tegula._frames" || module == "tegula._dtypes")
+  if (module == "tegula._frames" || module == "tegula._dtypes") return Relevance::None;
+  // These name the settings that matter themselves.
+  if (module.starts_with("tegula.torch.functions") || module == "torch.amp.autocast_mode")
     return Relevance::None;
+  // PyTorch's modules are followed, since they hold the user's state. Its functions hold none.
+  for (const char* functions :
+       {"torch.nn.functional", "torch.functional", "torch.overrides", "torch._tensor",
+        "torch._jit_internal", "torch._ops", "torch._VF"}) {
+    if (module == functions) return Relevance::Opaque;
+  }
   const std::string package = package_of(globals);
   const auto is_among = [&](std::initializer_list<std::string_view> packages) {
     return std::ranges::find(packages, package) != packages.end();
@@ -176,6 +203,21 @@ Relevance relevance_of(nb::handle globals) {
 bool is_ours(nb::handle function) {
   return PyFunction_Check(function.ptr()) &&
          package_of(PyFunction_GET_GLOBALS(function.ptr())) == "tegula";
+}
+
+bool is_in_our_code() {
+  const nb::handle globals = PyEval_GetGlobals();
+  return globals.is_valid() && package_of(globals) == "tegula";
+}
+
+bool is_native_to_torch(nb::handle callee) {
+  if (!PyCFunction_Check(callee.ptr())) return false;
+  const std::string module = to_text(callee.attr("__module__"));
+  return module == "torch" || module.starts_with("torch.");
+}
+
+bool may_set_grad_mode(nb::handle globals) {
+  return module_of(globals) == "torch.autograd.grad_mode";
 }
 
 bool note_callee(Accesses& accesses, nb::handle callee, bool uses_defaults) {
@@ -201,6 +243,7 @@ bool note_callee(Accesses& accesses, nb::handle callee, bool uses_defaults) {
 }
 
 void note_call(Accesses& accesses, nb::handle callee, std::vector<nb::object> arguments) {
+  refuse_own_backward(accesses, callee, arguments);
   if (note_callee(accesses, callee, /*uses_defaults=*/true)) return;
   if (is_partial(callee)) {
     const nb::object given = callee.attr("args");
@@ -223,8 +266,11 @@ void note_call(Accesses& accesses, nb::handle callee, std::vector<nb::object> ar
   if (is_method || PyCFunction_Check(raw)) name = to_text(callee.attr("__name__"));
 
   const Effect effect = effect_named(name);
-  if (effect == Effect::GetsSetting && arguments.empty())
-    return accesses.read_computed(callee, {Kind::Result, {}, "result of", from_text(name)});
+  if (effect == Effect::GetsSetting && arguments.empty()) return accesses.depend_on(callee);
+  if (effect == Effect::GetsSetting && is_native_to_torch(callee)) {
+    return accesses.depend_on(
+        nb::module_::import_("tegula._torch_calls").attr("setting")(callee, arguments[0]));
+  }
   if (effect == Effect::Draws && !is_method) accesses.advance(callee);
   if (is_method && !arguments.empty() && is_array_metadata(name) && is_real_array(arguments[0]))
     return accesses.read_attribute(arguments[0], interned("shape"));

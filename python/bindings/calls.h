@@ -19,6 +19,12 @@ Relevance relevance_of(nb::handle globals);
 
 /// Whether it is one of Tegula's own Python functions.
 bool is_ours(nb::handle function);
+/// Whether the Python code that is running is Tegula's own.
+bool is_in_our_code();
+/// Whether it is one of PyTorch's functions that are written in C.
+bool is_native_to_torch(nb::handle callee);
+/// Of the module that has these globals.
+bool may_set_grad_mode(nb::handle globals);
 
 /// Notes what decides which code a call runs, and gives whether that code will be followed.
 bool note_callee(Accesses& accesses, nb::handle callee, bool uses_defaults);

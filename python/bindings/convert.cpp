@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "arrays.h"
+#include "watch.h"
 
 namespace tegula::python {
 namespace {
@@ -216,38 +217,11 @@ std::vector<Placed> Convert<std::vector<Placed>>::from(nb::handle object,
   return pieces;
 }
 
-std::vector<Subscript> subscripts_from(nb::handle object) {
-  const auto bound = [](nb::handle given) {
-    return Convert<std::optional<Scalar>>::from(given, "a slice bound");
-  };
-  std::vector<Subscript> entries;
-  for (const nb::handle entry :
-       PyTuple_Check(object.ptr()) ? nb::borrow(object) : nb::object(nb::make_tuple(object))) {
-    const bool has_dims =
-        nb::isinstance<Tensor>(entry) && nb::cast<const Tensor&>(entry).ndim() > 0;
-    if (has_dims || is_sequence(entry)) {
-      reject(ErrorKind::Type,
-             "only basic indexing is supported: integers, 0-d integer tensors, slices, None and "
-             "...; got ",
-             has_dims
-                 ? "a tensor with dims. Use tg.index for integers, or tg.where to select by a mask"
-                 : class_name(entry));
-    }
-    if (entry.is_none()) {
-      entries.emplace_back(NewAxis{});
-    } else if (entry.ptr() == Py_Ellipsis) {
-      entries.emplace_back(Ellipsis{});
-    } else if (PySlice_Check(entry.ptr())) {
-      entries.emplace_back(Slice{bound(entry.attr("start")), bound(entry.attr("stop")),
-                                 bound(entry.attr("step")).value_or(1)});
-    } else {
-      entries.emplace_back(Convert<Scalar>::from(entry, "an index"));
-    }
-  }
-  return entries;
+nb::object to_python(const Tensor& tensor) {
+  nb::object object = nb::cast(tensor, nb::rv_policy::copy);
+  if (Watch* watch = Watch::current()) watch->no_grad_blocks().note_made(object);
+  return object;
 }
-
-nb::object to_python(const Tensor& tensor) { return nb::cast(tensor, nb::rv_policy::copy); }
 
 nb::object number_to_python(ir::ScalarKind kind, int64_t bits) {
   if (kind == ir::ScalarKind::Bool) return nb::bool_(bits != 0);

@@ -60,7 +60,6 @@ struct Convert<nb::handle> {
 /// A Python or NumPy number, or a run-time scalar.
 std::optional<Scalar> scalar_from(nb::handle object);
 bool is_sequence(nb::handle object);
-std::vector<Subscript> subscripts_from(nb::handle object);
 
 nb::object to_python(const Tensor& tensor);
 /// A constant becomes a plain Python number.

@@ -37,10 +37,11 @@ std::string path_of(nb::handle path, std::string_view operation) {
 }
 
 ir::Origin here(std::string op) {
-  // These lie between a call of an operator in `torch.ops` and its kernel.
+  // These lie between the user's call of PyTorch and Tegula's op.
   const auto is_glue = [](nb::handle frame) {
     const std::string module = to_text(frame.attr("f_globals").attr("get")("__name__")) + ".";
-    return module.starts_with("torch.") || module.starts_with("tegula.torch.");
+    return module.starts_with("torch.") || module.starts_with("tegula.torch.") ||
+           module == "tegula._torch_calls.";
   };
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   if (!frame.is_valid()) return {std::move(op), "", 0};

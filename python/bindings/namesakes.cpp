@@ -1,8 +1,12 @@
 #include "namesakes.h"
 
+#include <map>
+
+#include "calls.h"
 #include "convert.h"
 #include "ops/common.h"
 #include "ops/lookalikes.h"
+#include "torch_calls.h"
 
 namespace tegula::python {
 namespace {
@@ -161,37 +165,49 @@ void require_same_class_test(nb::handle object, nb::handle classes) {
 void require_same_attribute_test(nb::handle object, nb::handle name) {
   const auto has_it = [&](nb::handle type) { return nb::hasattr(type, name); };
   if (!PyUnicode_Check(name.ptr()) || !tells_apart(object, has_it) ||
-      to_text(name).starts_with('_'))
+      to_text(name).starts_with('_') || is_called_from_torch())
     return;
   const OpScope scope(here("getattr"));
   reject(ErrorKind::Trace, "a traced tensor has no `", to_text(name),
          "`, though the array that it stands for has. Read it in the caller, and pass the answer");
 }
 
-void def_namesakes(nb::class_<Tensor>& type) {
-  const auto wrap = [&](const char* name, nb::object (*method)(const MethodCall&)) {
-    const nb::handle op = forever(type.attr(name));
-    nb::delattr(type, name);
+void def_namesakes(nb::module_& module, nb::class_<Tensor>& type) {
+  using Method = nb::object (*)(const MethodCall&);
+  const std::map<std::string, Method> namesakes = {{"sum", total},
+                                                   {"prod", total},
+                                                   {"mean", total},
+                                                   {"var", variance},
+                                                   {"max", extreme},
+                                                   {"min", extreme},
+                                                   {"sort", sorted},
+                                                   {"transpose", transposed},
+                                                   {"where", chosen},
+                                                   {"reshape", reshaped<ViewIn::Both>},
+                                                   {"flatten", reshaped<ViewIn::PyTorch>},
+                                                   {"expand", expanded}};
+  for (const auto [key, value] : nb::borrow<nb::dict>(module.attr("ops"))) {
+    const std::string name = to_text(key);
+    const nb::object first_type = nb::list(value.attr("__annotations__").attr("values")())[0];
+    if (to_text(first_type) != "Operand" || name == "view") continue;
+    const nb::handle op = forever(nb::borrow(value));
+    const Method method = namesakes.contains(name) ? namesakes.at(name) : nullptr;
     type.def(
-        name,
+        name.c_str(),
         [=](nb::pointer_and_handle<Tensor> self, const nb::args& arguments,
             const nb::kwargs& keywords) {
-          const OpScope scope(here(name));
-          ops::traced(*self.p);
-          return method({op, self.h, arguments, keywords});
+          const auto own = [&] {
+            const OpScope scope(here(name));
+            ops::traced(*self.p);
+            const MethodCall call{
+                op, self.h, arguments,
+                nb::steal<nb::dict>(checked(PyDict_Copy(keywords.ptr())).release())};
+            return method != nullptr ? method(call) : call.run();
+          };
+          return call_either_method(own, self.h, name.c_str(), arguments, keywords);
         },
         to_text(op.attr("__doc__")).c_str());
-  };
-  for (const char* name : {"sum", "prod", "mean"}) wrap(name, total);
-  wrap("var", variance);
-  wrap("max", extreme);
-  wrap("min", extreme);
-  wrap("sort", sorted);
-  wrap("transpose", transposed);
-  wrap("where", chosen);
-  wrap("reshape", reshaped<ViewIn::Both>);
-  wrap("flatten", reshaped<ViewIn::PyTorch>);
-  wrap("expand", expanded);
+  }
 
   nb::class_<SizeAttribute, Scalar>(type, "_Size")
       .def(
@@ -206,8 +222,10 @@ void def_namesakes(nb::class_<Tensor>& type) {
       "size", [](const Tensor& self) { return SizeAttribute{self.numel(), self}; },
       "The number of elements; or when called, the size of one dim, or the shape.");
   type.def_prop_ro("dtype", [](const Tensor& self) {
-    if (Trace::is_active()) nb::module_::import_("tegula._dtypes").attr("refuse_identity_test")();
-    return dtype_object(self.dtype());
+    const nb::handle own = dtype_object(self.dtype());
+    if (!Trace::is_active() || is_in_our_code()) return nb::borrow(own);
+    return nb::module_::import_("tegula._dtypes")
+        .attr("as_read")(own, nb::cpp_function(is_called_from_torch));
   });
 }
 

@@ -8,8 +8,9 @@
 
 namespace tegula::python {
 
-/// Wraps those of the type's methods, which are ops so far, and adds `size` and `dtype`.
-void def_namesakes(nb::class_<Tensor>& type);
+/// Makes a method of each of the module's ops that takes a tensor first, and adds `size` and
+/// `dtype`.
+void def_namesakes(nb::module_& module, nb::class_<Tensor>& type);
 
 /// Before `isinstance` and before `hasattr` or `getattr`. They reject a test that a traced tensor
 /// fails and the array that it stands for would pass.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "torch_calls.h"
+
 namespace tegula::python {
 namespace {
 
@@ -104,7 +106,9 @@ nb::object Parameters::call(nb::handle function, std::span<const nb::object> val
       keywords[list[i].name] = values[i];
     }
   }
-  return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
+  return with_torch_factories(function, [&] {
+    return checked(PyObject_Call(function.ptr(), nb::tuple(arguments).ptr(), keywords.ptr()));
+  });
 }
 
 }  // namespace tegula::python

@@ -1,6 +1,7 @@
 // The Python face of a run-time scalar. It stands in for an int, a float or a bool.
 #include "convert.h"
 #include "tegula/compose.h"
+#include "torch_calls.h"
 #include "watch.h"
 
 namespace tegula::python {
@@ -87,8 +88,11 @@ void bind_scalar(nb::module_& module) {
   unary("pos", [](const Scalar& self) { return to_python(self * 1); });
   unary("abs", [](const Scalar& self) { return to_python(abs(self)); });
   unary("bool", [](const Scalar& self) { return nb::object(nb::bool_(static_cast<bool>(self))); });
-  unary("index",
-        [](const Scalar& self) { return checked(PyNumber_Index(value_of(self * 1).ptr())); });
+  unary("index", [](const Scalar& self) {
+    Watch* watch = Watch::current();
+    const std::optional<int64_t> parsed = watch == nullptr ? std::nullopt : watch->parse(self);
+    return parsed ? nb::int_(*parsed) : checked(PyNumber_Index(value_of(self * 1).ptr()));
+  });
 
   // The rest need the number.
   for (const char* name :
@@ -114,6 +118,7 @@ void bind_scalar(nb::module_& module) {
              return nb::module_::import_("numpy").attr("array")(value_of(self), *arguments);
            });
   type.attr("__array_priority__") = 1000;
+  def_torch_function(type);
   module.def(
       "read_integer", [](const Tensor& x) { return to_python(Scalar(x)); },
       "The value of a traced 0-d tensor, as a size.");

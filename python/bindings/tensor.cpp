@@ -4,6 +4,8 @@
 #include "namesakes.h"
 #include "ops/common.h"
 #include "ops/lookalikes.h"
+#include "subscripts.h"
+#include "torch_calls.h"
 
 namespace tegula::python {
 namespace {
@@ -27,9 +29,16 @@ void def_operator(nb::class_<Tensor>& type, const std::string& name, const char*
         [=](nb::pointer_and_handle<Tensor> self, nb::handle other) -> nb::object {
           // `x == None` must stay false, as it is in PyTorch.
           if (compares && other.is_none()) return nb::not_implemented();
-          const OpScope scope(here(op_name));
-          const Tensor result = call(op, *self.p, operand_beside(*self.p, other));
-          return prefix == "i" ? nb::borrow(self.h) : to_python(result);
+          const auto own = [&] {
+            const OpScope scope(here(op_name));
+            const Tensor result = call(op, *self.p, operand_beside(*self.p, other));
+            return prefix == "i" ? nb::borrow(self.h) : to_python(result);
+          };
+          // PyTorch's differ under autocast, and its product takes wide integers.
+          if (prefix == "r" && name == "pow" && is_autocast(name))
+            return call_torch_method(self.h, "__rpow__", nb::make_tuple(other));
+          if (!prefix.empty() || (name != "matmul" && name != "pow")) return own();
+          return call_either_method(own, self.h, op_name, nb::make_tuple(other));
         },
         nb::arg().none());
   };
@@ -92,32 +101,15 @@ void def_refusals(nb::class_<Tensor>& type) {
   }
   for (const char* method : {"__array__", "numpy"})
     refuse(method, "numpy", "NumPy cannot use it. Use tg ops on it, or return it");
-  type.def("view", [](const Tensor& /*self*/, const nb::args& /*arguments*/,
-                      const nb::kwargs& /*keywords*/) {
+  type.def("view", [](nb::handle self, const nb::args& arguments, const nb::kwargs& keywords) {
     const OpScope scope(here("view"));
-    reject(
-        ErrorKind::Type,
-        "tensors have no view method. Use x.reshape(shape) for a new shape, tg.bitcast(x, dtype) "
-        "for a new dtype, or tg.view(x, shape, offsets) for a window");
+    ops::traced(nb::cast<const Tensor&>(self));
+    if (is_called_from_torch()) return call_torch_method(self, "view", arguments, keywords);
+    reject(ErrorKind::Type,
+           "x.view is PyTorch's, and this function was not given PyTorch's tensors. Use "
+           "x.reshape(shape) for a new shape, tg.bitcast(x, dtype) for a new dtype, or tg.view(x, "
+           "shape, offsets) for a window");
   });
-}
-
-Tensor get_item(const Tensor& self, nb::handle index) {
-  const OpScope scope(here("index"));
-  const std::vector<Subscript> entries = subscripts_from(index);
-  const Tensor view = subscript(self, entries);
-  const bool is_element = view.ndim() == 0 && std::ranges::all_of(entries, [](const Subscript& e) {
-                            return std::holds_alternative<Scalar>(e);
-                          });
-  return is_element ? ops::as_element(view) : view;
-}
-
-void set_item(const Tensor& self, nb::handle index, nb::handle value) {
-  const OpScope scope(here("copy_"));
-  const Tensor target = subscript(self, subscripts_from(index));
-  const Operand source = Convert<Operand>::from(value, "the value");
-  ops::assign(target, source);
-  if (source.tensor() != nullptr) ops::note_assignment(target.state(), source.tensor()->state());
 }
 
 }  // namespace
@@ -126,10 +118,6 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor> type(module, "Tensor",
                           "Stands for an array while a jit function is traced. Every op that takes "
                           "a tensor first is also a method.");
-  for (const auto [name, op] : nb::borrow<nb::dict>(module.attr("ops"))) {
-    const nb::object first_type = nb::list(op.attr("__annotations__").attr("values")())[0];
-    if (to_text(first_type) == "Operand" && to_text(name) != "view") type.attr(name) = op;
-  }
   def_operators(type);
   def_refusals(type);
   // Makes NumPy's operators leave the work to ours.
@@ -153,12 +141,21 @@ void bind_tensor(nb::module_& module) {
            "A cast to float32.")
       .def(
           "to",
-          [](const Tensor& self, nb::handle dtype) {
-            const OpScope scope(here("cast"));
-            return self.to(nb::isinstance<Tensor>(dtype) ? nb::cast<Tensor>(dtype).dtype()
-                                                         : Convert<DType>::from(dtype, "dtype"));
+          [](nb::pointer_and_handle<Tensor> self, const nb::args& arguments,
+             const nb::kwargs& keywords) {
+            const auto own = [&] {
+              const OpScope scope(here("cast"));
+              const nb::object dtype =
+                  arguments.empty() ? keywords.attr("get")("dtype") : arguments[0];
+              if (arguments.size() + keywords.size() != 1)
+                reject(ErrorKind::Type, "takes one dtype or tensor");
+              return to_python(self.p->to(nb::isinstance<Tensor>(dtype)
+                                              ? nb::cast<Tensor>(dtype).dtype()
+                                              : Convert<DType>::from(dtype, "dtype")));
+            };
+            return call_either_method(own, self.h, "to", arguments, keywords);
           },
-          nb::arg("dtype").none(), "A cast, with the default rounding.")
+          "A cast, with the default rounding.")
       .def("__neg__", as_op("neg", neg))
       .def("__pos__", as_op("pos",
                             [](const Tensor& self) {
@@ -185,7 +182,8 @@ void bind_tensor(nb::module_& module) {
            })
       .def("__getitem__", get_item, nb::arg().none())
       .def("__setitem__", set_item, nb::arg().none(), nb::arg().none());
-  def_namesakes(type);
+  def_namesakes(module, type);
+  def_torch_methods(module, type);
 }
 
 }  // namespace tegula::python

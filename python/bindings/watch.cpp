@@ -4,6 +4,7 @@
 
 #include "calls.h"
 #include "jit/dispatcher.h"
+#include "ops/common.h"
 
 namespace tegula::python {
 namespace {
@@ -68,6 +69,7 @@ struct Watch::Code {
   /// By offset.
   std::unordered_map<int, std::vector<Step>> steps = {};
   bool has_arguments = false;
+  bool may_set_grad_mode = false;
   /// The classes that its first argument has had.
   PlaceMap<bool> classes = {};
   /// Numbers the run of a statement that began last.
@@ -96,7 +98,11 @@ nb::object Watch::run(nb::handle function, bool uses_defaults,
                       const std::function<nb::object()>& call) {
   has_run_ = true;
   note_callee(accesses_, function, uses_defaults);
-  if (Observing::current() != nullptr) return call();
+  if (Observing::current() != nullptr) {
+    // The body of a custom operator is the user's, though PyTorch's code has called it.
+    quiet_caller_.reset();
+    return call();
+  }
   // Not later, since the code that is followed may run without `__import__`.
   steps_of_ = nb::module_::import_("tegula._bytecode").attr("steps_of");
   const Observing observing(*this);
@@ -105,6 +111,8 @@ nb::object Watch::run(nb::handle function, bool uses_defaults,
 
 void Watch::note_result(nb::handle result) {
   if (!has_run_) return;
+  guard_parsed_integers();
+  no_grad_blocks_.finish(result);
   accesses_.bodies().require_all_entered();
   accesses_.use(result);
 }
@@ -125,11 +133,43 @@ ir::Origin Watch::line_that_needed(int symbol, const ir::Signature& signature) c
   return {};
 }
 
+std::optional<int64_t> Watch::parse(const Scalar& integer) {
+  const nb::handle frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  if (!parsing_caller_.is_valid() || !frame.is(parsing_caller_) || integer.is_float())
+    return std::nullopt;
+  const std::optional<int64_t> value = Trace::current().example(ops::expr_of(integer));
+  if (value) parsed_.emplace_back(integer, here("scalar"));
+  return value;
+}
+
+void Watch::drop_parsed_integers() {
+  parsed_.clear();
+  parsing_caller_.reset();
+}
+
+void Watch::guard_parsed_integers() {
+  parsing_caller_.reset();
+  for (const auto& [integer, line] : std::exchange(parsed_, {})) {
+    const OpScope scope(line);
+    note_needed(integer, line);
+    static_cast<void>(integer.as_int());
+  }
+}
+
+void Watch::follow_grad_mode(const Code& code) {
+  if (std::exchange(is_in_grad_mode_code_, code.may_set_grad_mode) == code.may_set_grad_mode)
+    return;
+  const nb::object is_enabled = loaded_module("torch").attr("is_grad_enabled");
+  accesses_.read_setting(is_enabled);
+  no_grad_blocks_.note_grad_mode(nb::cast<bool>(is_enabled()));
+}
+
 Watch::Code& Watch::code_of(nb::handle frame) {
   const nb::object object = code_object_of(frame);
   if (const auto found = codes_.find(object.ptr()); found != codes_.end()) return *found->second;
   auto code = std::make_unique<Code>(Code{object, relevance_of(PyEval_GetGlobals())});
   const std::string name = to_text(object.attr("co_name"));
+  code->may_set_grad_mode = may_set_grad_mode(PyEval_GetGlobals());
   // The collector may run a finaliser at any point.
   if (name == "__del__") code->relevance = Relevance::None;
   if (code->relevance == Relevance::Followed) {
@@ -164,6 +204,8 @@ bool Watch::follows(nb::handle frame) {
 void Watch::before_instruction(nb::handle frame, int offset) {
   quiet_caller_.reset();
   Code& code = code_of(frame);
+  guard_parsed_integers();
+  follow_grad_mode(code);
   const auto found = code.steps.find(offset);
   if (found == code.steps.end()) return;
   for (const Step& step : found->second) {
@@ -263,6 +305,7 @@ void Watch::take_call(const Step& step, nb::handle frame, Code& code) {
       PyCFunction_Check(callee.ptr()) || Py_IS_TYPE(callee.ptr(), &PyMethodDescr_Type);
   const std::string name = is_built_in ? to_text(callee.attr("__name__")) : "";
   if (name != "next" && name != "send") code.collects_at = bodies().depth();
+  if (is_native_to_torch(callee)) parsing_caller_ = nb::borrow(frame);
   // A notebook's output stream is written in Python, and is busy with state of its own.
   if (name == "print") {
     quiet_caller_ = nb::borrow(frame);

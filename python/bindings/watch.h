@@ -3,6 +3,7 @@
 
 #include "accesses.h"
 #include "interpreter.h"
+#include "no_grad.h"
 
 namespace tegula::python {
 
@@ -20,6 +21,8 @@ class Watch final : private Observer {
   static Watch* following();
 
   Bodies& bodies() { return accesses_.bodies(); }
+  NoGradBlocks& no_grad_blocks() { return no_grad_blocks_; }
+  void depend_on(nb::handle setting) { accesses_.depend_on(setting); }
   /// The generator that is running is about to yield.
   void note_yield();
 
@@ -37,6 +40,12 @@ class Watch final : private Observer {
   /// The first line that did so for a number that depends on the symbol, if any did.
   ir::Origin line_that_needed(int symbol, const ir::Signature& signature) const;
 
+  /// PyTorch's parser asks for an integer just to learn its type. So during a call of its C code,
+  /// this gives the value at once, and guards it afterwards unless `drop_parsed_integers` is
+  /// called.
+  std::optional<int64_t> parse(const Scalar& integer);
+  void drop_parsed_integers();
+
  private:
   struct Step;
   struct Code;
@@ -47,6 +56,9 @@ class Watch final : private Observer {
   void take(const Step& step, nb::handle frame, Code& code);
   void take_call(const Step& step, nb::handle frame, Code& code);
 
+  void guard_parsed_integers();
+  void follow_grad_mode(const Code& code);
+
   Watch* outer_;
   Accesses accesses_;
   nb::object steps_of_;
@@ -56,6 +68,11 @@ class Watch final : private Observer {
   /// What this frame is calling has no bearing on the trace.
   nb::object quiet_caller_;
   bool has_run_ = false;
+  NoGradBlocks no_grad_blocks_;
+  bool is_in_grad_mode_code_ = false;
+  /// The frame that is calling PyTorch's C code, and what that has asked for.
+  nb::object parsing_caller_;
+  std::vector<std::pair<Scalar, ir::Origin>> parsed_;
 };
 
 }  // namespace tegula::python

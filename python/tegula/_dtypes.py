@@ -1,4 +1,4 @@
-"""Comparisons of a traced tensor's dtype that `==` cannot serve.
+"""Uses of a traced tensor's dtype that `==` cannot serve.
 
 Our dtypes equal NumPy's and PyTorch's, but cannot be the same objects, nor hash as both do. Each
 function here is called from C++ for the user's frame, which is the next one up.
@@ -8,8 +8,8 @@ import dis
 import functools
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Set
-from types import CodeType, FrameType
+from collections.abc import Callable, Iterator, Mapping, Set
+from types import CodeType, FrameType, ModuleType
 
 import numpy as np
 
@@ -37,26 +37,45 @@ def refuse_missed_key(dtype: DType, own_hash: int) -> None:
                 )
 
 
-def refuse_identity_test() -> None:
-    """For a dtype that is being read."""
+def as_read(dtype: DType, is_called_from_torch: Callable[[], bool]) -> object:
+    """What `x.dtype` gives. PyTorch takes only its own dtypes, so its users get those."""
     frame = sys._getframe(1)
-    if _is_ours(frame):
-        return
-    for line, module, name in _identity_tests(frame.f_code):
-        other = inspect.getattr_static(frame.f_globals.get(module), name, None)
-        if line == frame.f_lineno and not isinstance(other, (DType, type)) and is_dtype(other):
-            raise _error(frame, f"a traced tensor's dtype never `is` {other}. Compare with ==")
+    named = [
+        (inspect.getattr_static(frame.f_globals.get(module), name, None), is_identity_test)
+        for line, module, name, is_identity_test in _attributes_of_globals(frame.f_code)
+        if line == frame.f_lineno
+    ]
+    twin = getattr(sys.modules.get("torch"), dtype.name, None)
+    has_twin = dtype == twin and not any(
+        is_dtype(other) and type(other) is not type(twin) for other, _ in named
+    )
+    if has_twin and _is_written_for_torch(frame) and is_called_from_torch():
+        return twin
+    for other, is_identity_test in named:
+        if is_identity_test and not isinstance(other, (DType, type)) and is_dtype(other):
+            raise _error(frame, f"this tensor's dtype never `is` {other}. Compare with ==")
+    return dtype
+
+
+def _is_written_for_torch(frame: FrameType) -> bool:
+    """Whether the function names PyTorch, or else neither Tegula nor NumPy."""
+    code = frame.f_code
+    if "name" in code.co_names:
+        return False
+    values = [*map(frame.f_globals.get, code.co_names), *frame.f_locals.values()]
+    packages = {each.__name__.partition(".")[0] for each in values if type(each) is ModuleType}
+    return "torch" in packages or not packages & {"tegula", "numpy"}
 
 
 @functools.lru_cache(maxsize=256)
-def _identity_tests(code: CodeType) -> list[tuple[int, str, str]]:
-    """The line, module and name of each `... is module.name`."""
+def _attributes_of_globals(code: CodeType) -> list[tuple[int, str, str, bool]]:
+    """The line, module and name of each `module.name`, and whether `is` follows."""
     steps = list(dis.get_instructions(code))
     lines = {at: line for start, end, line in code.co_lines() for at in range(start, end)}
     return [
-        (lines[test.offset] or 0, module.argval, name.argval)
-        for module, name, test in zip(steps, steps[1:], steps[2:], strict=False)
-        if (module.opname, name.opname, test.opname) == ("LOAD_GLOBAL", "LOAD_ATTR", "IS_OP")
+        (lines[name.offset] or 0, module.argval, name.argval, then.opname == "IS_OP")
+        for module, name, then in zip(steps, steps[1:], steps[2:], strict=False)
+        if (module.opname, name.opname) == ("LOAD_GLOBAL", "LOAD_ATTR")
     ]
 
 

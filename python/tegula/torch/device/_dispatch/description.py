@@ -7,15 +7,8 @@ import torch
 
 from tegula.torch._operator import OPERATORS
 from tegula.torch.device._dispatch.implementations import lowerings_for, steps_for
-from tegula.torch.device._dispatch.schemas import (
-    Answer,
-    Form,
-    base_type,
-    functional_of,
-    overload_named,
-    returns_tensors,
-    short_name,
-)
+from tegula.torch.device._dispatch.schemas import Answer, base_type, overload_named
+from tegula.torch.lowering.forms import Form, functional_of, returns_tensors, short_name
 from tegula.torch.lowering.table import Op
 
 

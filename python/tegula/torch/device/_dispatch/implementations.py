@@ -10,8 +10,8 @@ from tegula.torch.device._dispatch import elementwise, in_place, layers  # noqa:
 from tegula.torch.device._dispatch.composites import COMPOSITES
 from tegula.torch.device._dispatch.encoders import ENCODERS
 from tegula.torch.device._dispatch.optimizers import OPTIMIZERS
-from tegula.torch.device._dispatch.schemas import functional_of
 from tegula.torch.lowering import decompositions
+from tegula.torch.lowering.forms import functional_of
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.readers import READERS

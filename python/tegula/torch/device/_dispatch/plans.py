@@ -7,13 +7,8 @@ import torch
 
 import tegula as tg
 from tegula import _core
-from tegula.torch.device._dispatch.schemas import (
-    Form,
-    as_call,
-    base_type,
-    functional_of,
-    memory_order,
-)
+from tegula.torch.device._dispatch.schemas import as_call, base_type, memory_order
+from tegula.torch.lowering.forms import Form, functional_of
 from tegula.torch.lowering.operands import convert, dtype_of, wrapped
 from tegula.torch.lowering.table import Lowering, Op, Randomness
 

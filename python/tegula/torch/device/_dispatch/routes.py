@@ -11,15 +11,9 @@ from tegula.torch._operator import OPERATORS
 from tegula.torch.device._dispatch import implementations
 from tegula.torch.device._dispatch.fallbacks import FATAL, reason_from
 from tegula.torch.device._dispatch.plans import compile_plan, leaves_of
-from tegula.torch.device._dispatch.schemas import (
-    Answer,
-    Form,
-    functional_of,
-    named,
-    overload_named,
-    returns_tensors,
-)
+from tegula.torch.device._dispatch.schemas import Answer, named, overload_named
 from tegula.torch.device._dispatch.steps import number_for
+from tegula.torch.lowering.forms import Form, functional_of, returns_tensors
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
 from tegula.torch.lowering.table import UnsupportedError

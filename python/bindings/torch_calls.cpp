@@ -1,0 +1,164 @@
+#include "torch_calls.h"
+
+#include <algorithm>
+
+#include "calls.h"
+#include "convert.h"
+#include "no_grad.h"
+#include "ops/common.h"
+#include "ops/lookalikes.h"
+#include "watch.h"
+
+namespace tegula::python {
+namespace {
+
+nb::module_ calls() { return nb::module_::import_("tegula._torch_calls"); }
+
+/// Its `__init__` may still be running, and defines `compile` late.
+bool is_torch_loaded() {
+  const nb::handle torch = loaded_module("torch");
+  return torch.is_valid() && nb::hasattr(torch, "compile");
+}
+
+nb::object get_attribute(nb::pointer_and_handle<Tensor> self, const nb::str& name) {
+  const std::string spelled = to_text(name);
+  const bool is_torchs = !spelled.starts_with('_') && is_torch_loaded() &&
+                         nb::hasattr(loaded_module("torch").attr("Tensor"), name);
+  if (is_torchs) {
+    const OpScope scope(here(spelled));
+    Trace::require_current(self.p->state().trace.get(), "tensor");
+  }
+  if (!is_torchs || !is_called_from_torch()) {
+    const std::string message =
+        text("a traced tensor has no attribute '", spelled, "'",
+             is_torchs ? ", unless the function is given PyTorch's tensors" : "");
+    throw nb::attribute_error(message.c_str());
+  }
+  if (PyCallable_Check(nb::object(loaded_module("torch").attr("Tensor").attr(name)).ptr()) == 0) {
+    const OpScope scope(here(spelled));
+    return calls().attr("read_property")(self.h, name);
+  }
+  return nb::cpp_function([tensor = nb::borrow(self.h), spelled](const nb::args& arguments,
+                                                                 const nb::kwargs& keywords) {
+    return call_torch_method(tensor, spelled.c_str(), arguments, keywords);
+  });
+}
+
+void def_helpers(nb::module_& module) {
+  module.def(
+      "here",
+      [](nb::handle op) {
+        const OpScope scope(here(to_text(op)));
+        const ir::Origin origin = *OpScope::origin();
+        return nb::make_tuple(from_text(origin.op), from_text(origin.file), origin.line);
+      },
+      "The op that the user called, by default the given one, with its file and line.");
+  module.def("detached", [](const Tensor& x) { return to_python(detached(x)); });
+  module.def(
+      "as_lookalike",
+      [](const Tensor& value, const Tensor& source, nb::handle as_view) {
+        if (value.state().storage == source.state().storage) return to_python(value);
+        return to_python(
+            ops::as_lookalike(clone(value), source, ops::ViewIn::PyTorch, to_text(as_view)));
+      },
+      "`value`, which in PyTorch may be a view of `source`. See src/ops/lookalikes.h.");
+  module.def("is_wholly_valid",
+             [](const Tensor& x) { return ops::is_wholly_valid(ops::traced(x)); });
+  module.def("traced_gpu", [] {
+    const Device device = Trace::current().device();
+    return device.is_cuda() ? nb::object(nb::int_(device.cuda_index)) : nb::none();
+  });
+  module.def(
+      "example_of",
+      [](const Scalar& number) {
+        const std::optional<int64_t> bits = Trace::current().example(ops::expr_of(number));
+        return bits ? number_to_python(number.state().kind, *bits) : nb::none();
+      },
+      "Its value in the call being traced, with no guard. None if it depends on data.");
+  module.def(
+      "depend_on",
+      [](nb::handle setting) {
+        if (Watch* watch = Watch::current()) watch->depend_on(setting);
+      },
+      "Guards the trace on what `setting()` gives outside the function. It must outlive the "
+      "trace.");
+  module.def(
+      "take_parsed_integers",
+      [] {
+        if (Watch* watch = Watch::current()) watch->drop_parsed_integers();
+      },
+      "Says that the call of PyTorch's that has just begun will not use what `__index__` gave it.");
+}
+
+}  // namespace
+
+bool is_called_from_torch() { return is_torch_loaded() && !Trace::current().follows_numpy(); }
+
+bool is_autocast(std::string_view method) {
+  static constexpr auto kEverywhere = std::to_array<std::string_view>({"matmul", "prelu", "prod"});
+  static constexpr auto kOnGpu = std::to_array<std::string_view>(
+      {"acos",       "asin",  "atan2", "cosh",    "cumprod", "cumsum",      "exp",       "expm1",
+       "index_put",  "log",   "log10", "log1p",   "log2",    "log_softmax", "logsumexp", "pow",
+       "reciprocal", "rsqrt", "sinh",  "softmax", "sum",     "tan"});
+  // A tile program has no meaning without jit, and chooses its own dtypes.
+  if (!Trace::is_active() || OpScope::origin() != nullptr || Trace::current_body() != nullptr)
+    return false;
+  const bool may_be_cast =
+      std::ranges::count(kEverywhere, method) > 0 ||
+      (Trace::current().device().is_cuda() && std::ranges::count(kOnGpu, method) > 0);
+  return may_be_cast && is_torch_loaded() && !is_in_our_code() &&
+         nb::cast<bool>(calls().attr("is_autocast")()) && is_called_from_torch();
+}
+
+nb::object call_torch_method(nb::handle self, const char* name, const nb::tuple& arguments,
+                             const nb::dict& keywords) {
+  const OpScope scope(here(name));
+  return calls().attr("call_method")(self, name, arguments, keywords);
+}
+
+nb::object call_either_method(const std::function<nb::object()>& own, nb::handle self,
+                              const char* name, const nb::tuple& arguments,
+                              const nb::dict& keywords) {
+  if (is_autocast(name)) return call_torch_method(self, name, arguments, keywords);
+  const auto may_be_torchs = [&] {
+    return Trace::is_active() && !is_in_our_code() && is_torch_loaded() &&
+           nb::hasattr(loaded_module("torch").attr("Tensor"), name) && is_called_from_torch();
+  };
+  std::exception_ptr refusal;
+  try {
+    return own();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError) || !may_be_torchs()) throw;
+    refusal = std::current_exception();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Type || !may_be_torchs()) throw;
+    refusal = std::current_exception();
+  }
+  try {
+    return call_torch_method(self, name, arguments, keywords);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_ValueError)) throw;
+  }
+  std::rethrow_exception(refusal);
+}
+
+nb::object with_torch_factories(nb::handle body, const std::function<nb::object()>& call) {
+  if (!is_torch_loaded()) return call();
+  return calls().attr("run_traced")(body, nb::cpp_function([&] { return call(); }));
+}
+
+void def_torch_function(nb::handle type) {
+  const nb::object forward =
+      nb::cpp_function([](const nb::args& arguments, const nb::kwargs& keywords) {
+        return calls().attr("torch_function")(*arguments, **keywords);
+      });
+  type.attr("__torch_function__") = checked(PyClassMethod_New(forward.ptr()));
+}
+
+void def_torch_methods(nb::module_& module, nb::class_<Tensor>& type) {
+  def_torch_function(type);
+  type.def("__getattr__", get_attribute);
+  def_helpers(module);
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,154 @@
+"""Takes each ATen op that PyTorch's code reaches to a lowering, or to smaller ops."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._C import DispatchKey
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tegula as tg
+from tegula import _core
+from tegula._torch_calls import leaves_of
+from tegula.torch._autocast import KEYS
+from tegula.torch.functions.checks import (
+    check_by_meta,
+    refuse_lowering,
+    require_expected,
+    why_unsupported,
+)
+from tegula.torch.functions.stand_ins import (
+    as_pytorchs,
+    as_traced,
+    mapped,
+    traced_device,
+    with_fixed_sizes,
+)
+from tegula.torch.functions.whole_ops import WHOLE_OPS
+from tegula.torch.lowering import decompositions
+from tegula.torch.lowering.forms import Form, functional_of, has_kernel
+from tegula.torch.lowering.operands import convert
+from tegula.torch.lowering.operators import lowering_for
+from tegula.torch.lowering.table import Lowering, Op, UnsupportedError
+
+Steps = Callable[..., Any]
+
+_COMPOSITE = DispatchKey.CompositeImplicitAutograd
+# What PyTorch's C++ says where it takes only plain sizes.
+_NEEDS_FIXED_SIZES = ("symbolic sizes", "only concrete integers", "symbolic Scalar")
+
+_decompositions = functools.cache(decompositions)
+
+
+class Lower(TorchDispatchMode):
+    def __init__(self, is_autocast: bool) -> None:
+        super().__init__()
+        self._autocast_key = KEYS[traced_device().type]
+        self._is_autocast = is_autocast
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """That would import it, which takes seconds."""
+        return False
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Below autograd, an op that is made of others arrives whole."""
+        autocast = torch._C._SetExcludeDispatchKeyGuard(self._autocast_key, not self._is_autocast)
+        with self, torch._C._AutoDispatchBelowADInplaceOrView(), autocast:
+            yield
+
+    @staticmethod
+    def with_any_sizes(ways: Sequence[Steps], args: Any, kwargs: Any) -> Any:
+        """By the first of `ways` that takes run-time sizes, or else with the sizes fixed."""
+        for steps in ways:
+            try:
+                return steps(*args, **kwargs)
+            except RuntimeError as error:
+                if not any(words in str(error) for words in _NEEDS_FIXED_SIZES):
+                    raise
+        args, kwargs = mapped(with_fixed_sizes, (args, kwargs))
+        return ways[0](*args, **kwargs)
+
+    def __torch_dispatch__(self, op: Op, types: object, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if op in WHOLE_OPS:
+            with Lower(is_autocast=False).running():
+                result = WHOLE_OPS[op](*mapped(as_traced, args), **mapped(as_traced, kwargs))
+            if result is not NotImplemented:
+                return mapped(as_pytorchs, result)
+        if lowering := lowering_for(op):
+            return _lower(op, lowering, args, kwargs)
+        if has_kernel(op, _COMPOSITE.name):
+            # Eager's own code comes first. Autocast sees its ops, unless it has seen this one.
+            ways = [functools.partial(op._op_dk, _COMPOSITE), op.decompose]
+            is_autocast = self._is_autocast and not has_kernel(op, self._autocast_key.name)
+            with Lower(is_autocast).running():
+                return self.with_any_sizes(ways, args, kwargs)
+        form, functional = functional_of(op)
+        with Lower(is_autocast=False).running():
+            if form != Form.PLAIN and torch.Tag.inplace_view not in op.tags:
+                return _write(op, functional, args, kwargs)
+            result = NotImplemented
+            if op in _decompositions():
+                result = self.with_any_sizes([_decompositions()[op]], args, kwargs)
+        if result is NotImplemented:
+            raise UnsupportedError(why_unsupported(op))
+        return _as_schema_says(op, mapped(as_traced, result), args, kwargs)
+
+
+def _written(op: Op, args: Any, kwargs: Any) -> list[Any]:
+    parameters = op._schema.arguments
+    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
+    return [given.get(each.name) for each in parameters if each.is_write]
+
+
+def _as_schema_says(op: Op, result: Any, args: Any, kwargs: Any) -> Any:
+    """Lowerings and decompositions give the right values, but may share memory or not."""
+    if op._schema.is_mutable and any(each.alias_info for each in op._schema.returns):
+        written = _written(op, args, kwargs)
+        return written[0] if len(written) == 1 else tuple(written)
+
+    def settle(value: Any) -> Any:
+        if not isinstance(value, tg.Tensor):
+            return as_pytorchs(value)
+        if op.is_view:
+            as_view = "indexing, x.view or tg.permute"
+            return as_pytorchs(_core.as_lookalike(value, as_traced(args[0]), as_view))
+        return as_pytorchs(tg.clone(value))
+
+    return mapped(settle, result)
+
+
+def _lower(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> Any:
+    traced_args, traced_kwargs = mapped(as_traced, (args, kwargs))
+    refuse_lowering(op, lowering, traced_args, traced_kwargs)
+    expected = check_by_meta(op, traced_args, traced_kwargs)
+    result = lowering.apply(traced_args, traced_kwargs, None)
+    require_expected(op, result, expected)
+    return _as_schema_says(op, result, args, kwargs)
+
+
+def _write(op: Op, functional: Op, args: Any, kwargs: Any) -> Any:
+    """An op that works in place or has `out=`, by the one that returns its results."""
+    targets = _written(op, args, kwargs)
+    outs = {each.name for each in op._schema.arguments if each.is_out}
+    inputs = {name: value for name, value in kwargs.items() if name not in outs}
+    if outs and any(each.name == "dtype" for each in functional._schema.arguments):
+        inputs["dtype"] = inputs.get("dtype") or targets[0].dtype
+    results = functional(*args, **inputs)
+    for target, result in zip(targets, leaves_of(results), strict=True):
+        place, value = as_traced(target), as_traced(result)
+        if place.shape != value.shape:
+            raise ValueError(
+                f"the result has shape {list(result.shape)}, but the tensor that it is written to "  # type: ignore[attr-defined]
+                f"has {list(target.shape)}"
+            )
+        if not torch.can_cast(result.dtype, target.dtype):  # type: ignore[attr-defined]
+            raise TypeError(
+                f"the result is {value.dtype.name}, which cannot be written to {place.dtype.name}"
+            )
+        tg.copy_(place, convert(value, place.dtype))
+    return targets[0] if len(targets) == 1 else tuple(targets)

@@ -1,0 +1,122 @@
+"""The few ops that a graph never holds, or holds with another meaning.
+
+A graph's views are values, and its gradients were written before it was lowered. Here a view must
+alias, and the trace itself is differentiated. Each function may give `NotImplemented`, and the op
+then goes the usual way.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+import tegula as tg
+from tegula import Tensor, _core
+from tegula.torch.functions.stand_ins import as_pytorchs, mapped
+from tegula.torch.lowering.attention import attention_options
+from tegula.torch.lowering.embeddings import embedding
+from tegula.torch.lowering.operands import Size, aten, convert, element_count, is_float
+from tegula.torch.lowering.table import Op, UnsupportedError
+
+
+def maybe_shared(value: Tensor, source: Tensor, as_view: str) -> Tensor:
+    """For what PyTorch makes a view or a copy by the layout, which a stand-in does not know."""
+    return _core.as_lookalike(tg.clone(value), source, as_view)
+
+
+def _reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    return maybe_shared(tg.reshape(x, shape), x, "x.view(shape)")
+
+
+def _flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
+    return maybe_shared(tg.flatten(x, start, end), x, "x.view(shape)")
+
+
+def _view(x: Tensor, shape: Sequence[Size]) -> Tensor:
+    try:
+        return tg.reshape(x, shape, alias=True)
+    except tg.InvalidValueError:
+        # In PyTorch a result lies as its operands do, and so may have a view that ours lacks.
+        return maybe_shared(tg.reshape(x, shape), x, "a view of x.clone()")
+
+
+def _embedding(
+    weight: Tensor, indices: Tensor, padding: Size = -1, by_frequency: bool = False, *_: bool
+) -> Any:
+    if by_frequency:
+        raise UnsupportedError("its gradient cannot be scaled by frequency")
+    if padding < 0 or weight.ndim != 2:
+        return NotImplemented
+    rows = embedding(weight, indices)
+    return tg.where((indices == padding)[..., None], _core.detached(rows), rows)
+
+
+def _max_pool(
+    count: int,
+    x: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    ceil_mode: bool = False,
+) -> Any:
+    if ceil_mode or set(dilation) != {1} or x.ndim != count + 2 or not is_float(x):
+        return NotImplemented
+    options = (kernel, stride or kernel, padding)
+    return tg.max_pool(x, *(list(each) * (count if len(each) == 1 else 1) for each in options))
+
+
+def _fits_tiles(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_grouped: bool) -> bool:
+    if not (q.ndim == k.ndim == v.ndim == 4 and q.dtype == k.dtype == v.dtype and is_float(q)):
+        return False
+    if mask is not None and (mask.ndim > 4 or mask.dtype not in (tg.bool, q.dtype, tg.float32)):
+        return False
+    has_heads = k.shape[:2] == v.shape[:2] and (is_grouped or q.shape[1] == k.shape[1])
+    return bool(has_heads and q.shape[0] == k.shape[0] and element_count(k.shape[1:]) > 0)
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """PyTorch would choose among its kernels by the device and the strides."""
+    if not dropout_p and not (is_causal and mask is not None):
+        missing = (None,) * (4 - q.ndim)
+        parts = [each[missing] for each in (q, k, v)] if 2 <= q.ndim < 4 else [q, k, v]
+        if (mask is None or mask.ndim <= q.ndim) and _fits_tiles(*parts, mask, enable_gqa):
+            options = attention_options(*parts, mask, is_causal, scale)
+            return tg.clone(_core.attend(*parts, **options)[0][(0,) * len(missing)])
+    if mask is not None and mask.dtype == tg.bool:
+        mask = convert(tg.where(mask, 0.0, -math.inf), q.dtype)
+    args = mapped(as_pytorchs, (q, k, v, mask, dropout_p, is_causal))
+    y = aten._scaled_dot_product_attention_math(*args, scale=scale, enable_gqa=enable_gqa)[0]
+    traced: Tensor = y.traced
+    return traced
+
+
+def _contiguous(x: Tensor, memory_format: torch.memory_format | None = None) -> Tensor:
+    return maybe_shared(x, x, "the tensor itself")
+
+
+WHOLE_OPS: dict[Op, Callable[..., Any]] = {
+    aten.view.default: _view,
+    aten.reshape.default: _reshape,
+    aten.flatten.using_ints: _flatten,
+    aten.ravel.default: _flatten,
+    aten.contiguous.default: _contiguous,
+    aten.detach.default: _core.detached,
+    aten.embedding.default: _embedding,
+    aten.max_pool1d.default: partial(_max_pool, 1),
+    aten.max_pool2d.default: partial(_max_pool, 2),
+    aten.max_pool3d.default: partial(_max_pool, 3),
+    aten.scaled_dot_product_attention.default: _attention,
+}

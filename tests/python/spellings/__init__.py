@@ -1,0 +1,1 @@
+"""PyTorch's functions and methods inside jit functions."""

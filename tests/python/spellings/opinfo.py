@@ -1,0 +1,88 @@
+"""Calls PyTorch's OpInfo samples inside jit functions, and compares the calculator with eager.
+
+As a module, it checks every entry or those named, and prints what is refused and what fails.
+"""
+
+import argparse
+import collections
+import warnings
+
+import torch
+from lowering.eager import assert_matches, copies_of
+from lowering.samples import ENTRIES, Call, samples_of, spread
+from torch.utils._pytree import tree_leaves
+
+import tegula as tg
+
+
+def check(entry, sample, op=None, dynamic=True):
+    """Raises a `tg.Error` if the sample is refused."""
+    call = Call(entry, sample, op)
+    tensors = [x.detach() for x in call.tensors]
+    if any(x.layout != torch.strided or x.is_complex() for x in tensors):
+        raise tg.InvalidTypeError("sparse or complex")
+
+    def function(*tensors):
+        """The arguments too, as they may be written."""
+        return [*tree_leaves(call(*tensors)), *tensors]
+
+    results = tg.jit(function, dynamic=dynamic).reference(*copies_of(tensors))
+    results = [x if isinstance(x, torch.Tensor | int | float) else torch.tensor(x) for x in results]
+    assert_matches(results, function, *tensors, values=call.is_determined())
+
+
+def variant_of(entry, variant):
+    """A method is looked up on the tensor, which may be a traced one."""
+    if variant == "function":
+        return entry.op
+    name = entry.name + "_" * (variant == "in_place")
+    if not hasattr(torch.Tensor, name):
+        return None
+    return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
+
+
+def _runs_in_eager(entry, sample, op):
+    call = Call(entry, sample, op)
+    try:
+        call(*copies_of([x.detach() for x in call.tensors]))
+    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+        return False
+    return True
+
+
+def sweep(names, dtype, most, variant):
+    verdicts = collections.Counter()
+    for name in names:
+        entry, problems = ENTRIES[name], {}
+        op = variant_of(entry, variant)
+        samples = spread(samples_of(entry, dtype), most) if op else []
+        samples = [sample for sample in samples if _runs_in_eager(entry, sample, op)]
+        for place, sample in enumerate(samples):
+            try:
+                check(entry, sample, op, dynamic=place % 3 != 2)
+            except tg.Error as error:
+                problems.setdefault("is refused", str(error).partition("\n")[0][:200])
+            except Exception as error:
+                problems.setdefault("fails", f"sample {place}: {error!r:.200}")
+        for verdict, reason in problems.items():
+            print(f"{name} {verdict}: {reason}", flush=True)
+        if samples:
+            verdicts[min(problems, default="passes")] += 1
+    print(dtype, variant, dict(verdicts))
+    return verdicts["fails"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(ENTRIES))
+    parser.add_argument("--dtypes", default="float32,bfloat16,int64,bool")
+    parser.add_argument("--variants", default="function,method,in_place")
+    parser.add_argument("--samples", type=int, default=1000, help="the most for each entry")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    failures = [
+        sweep(options.names, getattr(torch, dtype), options.samples, variant)
+        for dtype in options.dtypes.split(",")
+        for variant in options.variants.split(",")
+    ]
+    raise SystemExit(any(failures))
