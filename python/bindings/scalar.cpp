@@ -128,6 +128,11 @@ void bind_scalar(nb::module_& module) {
 
   // So that `isinstance(eps, float)` takes the branch that it would take without tracing.
   type.def("__getattribute__", [](nb::pointer_and_handle<Scalar> self, const nb::str& name) {
+    // PyTorch would take it for the whole shape in `torch.zeros(n, 3)`, and refuse the 3.
+    const Watch* watch = Watch::current();
+    if (name.equal(nb::str("__torch_function__")) && !self.p->is_float() &&
+        (watch == nullptr || !watch->parses_fixed_arguments()))
+      throw nb::attribute_error("__torch_function__");
     if (!name.equal(nb::str("__class__")))
       return checked(PyObject_GenericGetAttr(self.h.ptr(), name.ptr()));
     return nb::borrow(number_to_python(self.p->state().kind, 0).type());

@@ -137,8 +137,17 @@ void bind_tensor(nb::module_& module) {
       .def(
           "numel", [](const Tensor& self) { return to_python(self.numel()); },
           "The number of elements.")
-      .def("float", as_op("cast", [](const Tensor& self) { return self.to(float32); }),
-           "A cast to float32.")
+      .def(
+          "float",
+          [](nb::pointer_and_handle<Tensor> self, const nb::kwargs& keywords) {
+            const auto own = [&] {
+              const OpScope scope(here("cast"));
+              if (!keywords.empty()) reject(ErrorKind::Type, "takes no arguments");
+              return to_python(self.p->to(float32));
+            };
+            return call_either_method(own, self.h, "float", nb::tuple(), keywords);
+          },
+          "A cast to float32.")
       .def(
           "to",
           [](nb::pointer_and_handle<Tensor> self, const nb::args& arguments,

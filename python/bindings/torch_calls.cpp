@@ -144,7 +144,12 @@ nb::object call_either_method(const std::function<nb::object()>& own, nb::handle
 
 nb::object with_torch_factories(nb::handle body, const std::function<nb::object()>& call) {
   if (!is_torch_loaded()) return call();
-  return calls().attr("run_traced")(body, nb::cpp_function([&] { return call(); }));
+  const auto run = [&] {
+    return calls().attr("run_traced")(body, nb::cpp_function([&] { return call(); }));
+  };
+  if (Watch::current() != nullptr || is_ours(body)) return run();
+  // A trace for fake tensors needs no guards, but must know which of PyTorch's functions is called.
+  return Watch().run(body, /*uses_defaults=*/false, run);
 }
 
 void def_torch_function(nb::handle type) {

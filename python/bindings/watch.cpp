@@ -306,6 +306,8 @@ void Watch::take_call(const Step& step, nb::handle frame, Code& code) {
   const std::string name = is_built_in ? to_text(callee.attr("__name__")) : "";
   if (name != "next" && name != "send") code.collects_at = bodies().depth();
   if (is_native_to_torch(callee)) parsing_caller_ = nb::borrow(frame);
+  spreads_sizes_ =
+      name == "zeros" || name == "ones" || name == "empty" || name == "rand" || name == "randn";
   // A notebook's output stream is written in Python, and is busy with state of its own.
   if (name == "print") {
     quiet_caller_ = nb::borrow(frame);

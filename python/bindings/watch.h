@@ -45,6 +45,8 @@ class Watch final : private Observer {
   /// called.
   std::optional<int64_t> parse(const Scalar& integer);
   void drop_parsed_integers();
+  /// Whether that parser is running, for a function whose sizes are not arguments of their own.
+  bool parses_fixed_arguments() const { return parsing_caller_.is_valid() && !spreads_sizes_; }
 
  private:
   struct Step;
@@ -72,6 +74,7 @@ class Watch final : private Observer {
   bool is_in_grad_mode_code_ = false;
   /// The frame that is calling PyTorch's C code, and what that has asked for.
   nb::object parsing_caller_;
+  bool spreads_sizes_ = false;
   std::vector<std::pair<Scalar, ir::Origin>> parsed_;
 };
 

@@ -22,9 +22,9 @@ Function = Callable[..., Any]
 # Those that draw random numbers are not here. They run as they would without jit.
 _FACTORIES = frozenset(
     getattr(torch, name)
-    for name in """arange as_tensor bartlett_window blackman_window empty eye full hamming_window
-    hann_window linspace logspace ones scalar_tensor tensor tril_indices triu_indices
-    zeros""".split()
+    for name in """arange as_tensor bartlett_window blackman_window empty empty_permuted
+    empty_strided eye full hamming_window hann_window linspace logspace ones scalar_tensor tensor
+    tril_indices triu_indices zeros""".split()
 )
 
 

@@ -6,19 +6,22 @@ As a module, it checks every entry or those named, and prints what is refused an
 import argparse
 import collections
 import warnings
+from operator import attrgetter
 
 import torch
-from lowering.eager import assert_matches, copies_of
-from lowering.samples import ENTRIES, Call, samples_of, spread
 from torch.utils._pytree import tree_leaves
 
 import tegula as tg
+from lowering.eager import assert_matches, copies_of
+from lowering.samples import ENTRIES, Call, samples_of, spread
+
+_WRAPPED = ("nn.functional.scaled_dot_product_attention", "nn.functional.dropout")
 
 
 def check(entry, sample, op=None, dynamic=True):
     """Raises a `tg.Error` if the sample is refused."""
     call = Call(entry, sample, op)
-    tensors = [x.detach() for x in call.tensors]
+    tensors = call.tensors = [x.detach() for x in call.tensors]
     if any(x.layout != torch.strided or x.is_complex() for x in tensors):
         raise tg.InvalidTypeError("sparse or complex")
 
@@ -33,10 +36,13 @@ def check(entry, sample, op=None, dynamic=True):
 
 def variant_of(entry, variant):
     """A method is looked up on the tensor, which may be a traced one."""
-    if variant == "function":
-        return entry.op
-    name = entry.name + "_" * (variant == "in_place")
-    if not hasattr(torch.Tensor, name):
+    is_method = getattr(entry.op, '__objclass__', None) is torch._C.TensorBase
+    if variant == "function" and not is_method:
+        # Some entries wrap their function, to seed the generator or to check the sample.
+        return attrgetter(entry.name)(torch) if entry.name in _WRAPPED else entry.op
+    name = entry.op.__name__ if is_method else entry.name
+    name += "_" * (variant == "in_place")
+    if not hasattr(torch.Tensor, name) or name == "__rdiv__":
         return None
     return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
 

@@ -9,7 +9,13 @@ import tegula as tg
 from tegula import _core
 from tegula._torch_calls import is_autocast, leaves_of
 from tegula.torch.functions.dispatch import Lower
-from tegula.torch.functions.stand_ins import as_pytorchs, as_traced, mapped, with_fixed_sizes
+from tegula.torch.functions.stand_ins import (
+    StandIn,
+    as_pytorchs,
+    as_traced,
+    mapped,
+    with_fixed_sizes,
+)
 from tegula.torch.functions.whole_ops import maybe_shared
 from tegula.torch.lowering.table import UnsupportedError
 
@@ -64,6 +70,9 @@ def _require_traced(name: str, leaves: Sequence[object]) -> None:
 def _lowered(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     _core.depend_on(torch.get_default_dtype)
     args, kwargs = mapped(as_pytorchs, (args, kwargs))
+    for leaf in leaves_of((args, kwargs)):
+        if isinstance(leaf, StandIn):
+            leaf.is_users = True
     if kwargs.get("requires_grad"):
         raise UnsupportedError(NO_GRAPH)
     with Lower(is_autocast()).running():
@@ -86,7 +95,8 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
         function, args = torch.full, ((), *args)
     with _core.blaming(*_core.here(name)), torch._C.DisableTorchFunction():
         try:
-            return _lowered(function, args, kwargs)
+            result = _lowered(function, args, kwargs)
+            return tg.clone(_core.detached(result)) if name in ("tensor", "new_tensor") else result
         except tg.Error:
             raise
         except UnsupportedError as error:

@@ -17,7 +17,7 @@ _RANDOM = (
     "it draws random numbers, and a jit function cannot reach PyTorch's generator when it runs. "
     "Pass the numbers as an argument, or pass a new key in each call and use tg.uniform(shape, key)"
 )
-_MOVES_DATA = (aten._to_copy.default, aten.clone.default, aten.copy_.default, aten.mm.default)
+COPIES = (aten._to_copy.default, aten.clone.default, aten.copy_.default)
 
 
 def why_unsupported(op: Op) -> str:
@@ -50,7 +50,7 @@ def refuse_lowering(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> None:
         )
     if kwargs.get("pin_memory") or kwargs.get("layout") not in (None, torch.strided):
         raise UnsupportedError("a traced tensor is always dense, and never pinned")
-    takes_tiles = op.is_view or torch.Tag.pointwise in op.tags or op in _MOVES_DATA
+    takes_tiles = op.is_view or torch.Tag.pointwise in op.tags or op in COPIES
     if op.namespace == "aten" and not takes_tiles and not all(map(_core.is_wholly_valid, tensors)):
         raise UnsupportedError(
             f"a tile may be ragged, and {op} knows nothing of valid shapes. Use Tegula's op, or "

@@ -14,6 +14,7 @@ from tegula import _core
 from tegula._torch_calls import leaves_of
 from tegula.torch._autocast import KEYS
 from tegula.torch.functions.checks import (
+    COPIES,
     check_by_meta,
     refuse_lowering,
     require_expected,
@@ -27,8 +28,10 @@ from tegula.torch.functions.stand_ins import (
     with_fixed_sizes,
 )
 from tegula.torch.functions.whole_ops import WHOLE_OPS
-from tegula.torch.lowering import decompositions
+from tegula.torch.lowering import LOWERINGS, decompositions
+from tegula.torch.lowering.composites import COMPOSITES
 from tegula.torch.lowering.forms import Form, functional_of, has_kernel
+from tegula.torch.lowering.in_place import IN_PLACE
 from tegula.torch.lowering.operands import convert
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.table import Lowering, Op, UnsupportedError
@@ -79,8 +82,15 @@ class Lower(TorchDispatchMode):
                 result = WHOLE_OPS[op](*mapped(as_traced, args), **mapped(as_traced, kwargs))
             if result is not NotImplemented:
                 return mapped(as_pytorchs, result)
-        if lowering := lowering_for(op):
+        is_shortcut = op in IN_PLACE.values()
+        if not is_shortcut and (lowering := lowering_for(op)):
             return _lower(op, lowering, args, kwargs)
+        # These may decline, as there is another way.
+        with contextlib.suppress(UnsupportedError):
+            if is_shortcut and args[0].ndim > 0:
+                return _lower(op, LOWERINGS[op], args, kwargs)
+            if op in COMPOSITES and not op._schema.is_mutable:
+                return _lower(op, COMPOSITES[op], args, kwargs)
         if has_kernel(op, _COMPOSITE.name):
             # Eager's own code comes first. Autocast sees its ops, unless it has seen this one.
             ways = [functools.partial(op._op_dk, _COMPOSITE), op.decompose]
@@ -89,7 +99,9 @@ class Lower(TorchDispatchMode):
                 return self.with_any_sizes(ways, args, kwargs)
         form, functional = functional_of(op)
         with Lower(is_autocast=False).running():
-            if form != Form.PLAIN and torch.Tag.inplace_view not in op.tags:
+            if torch.Tag.inplace_view in op.tags:
+                return _rearrange(op, functional, args, kwargs)
+            if form != Form.PLAIN and torch.Tag.nondeterministic_seeded not in op.tags:
                 return _write(op, functional, args, kwargs)
             result = NotImplemented
             if op in _decompositions():
@@ -99,10 +111,14 @@ class Lower(TorchDispatchMode):
         return _as_schema_says(op, mapped(as_traced, result), args, kwargs)
 
 
+def _by_name(op: Op, args: Any, kwargs: Any) -> dict[str, Any]:
+    names = (each.name for each in op._schema.arguments)
+    return dict(zip(names, args, strict=False), **kwargs)
+
+
 def _written(op: Op, args: Any, kwargs: Any) -> list[Any]:
-    parameters = op._schema.arguments
-    given = dict(zip((each.name for each in parameters), args, strict=False)) | kwargs
-    return [given.get(each.name) for each in parameters if each.is_write]
+    given = _by_name(op, args, kwargs)
+    return [given.get(each.name) for each in op._schema.arguments if each.is_write]
 
 
 def _as_schema_says(op: Op, result: Any, args: Any, kwargs: Any) -> Any:
@@ -122,31 +138,59 @@ def _as_schema_says(op: Op, result: Any, args: Any, kwargs: Any) -> Any:
     return mapped(settle, result)
 
 
+def _rounded(composite: Lowering, args: Any, kwargs: Any, expected: Any) -> Any:
+    if expected is None:
+        raise UnsupportedError("the dtypes of its results are not known")
+    dtypes = (getattr(each, "dtype", None) for each in leaves_of(expected))
+
+    def rounded(value: tg.Tensor | None) -> tg.Tensor | None:
+        dtype = next(dtypes)
+        return value if value is None or dtype is None else convert(value, dtype)
+
+    return mapped(rounded, composite.apply(args, kwargs, None))
+
+
 def _lower(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> Any:
     traced_args, traced_kwargs = mapped(as_traced, (args, kwargs))
     refuse_lowering(op, lowering, traced_args, traced_kwargs)
-    expected = check_by_meta(op, traced_args, traced_kwargs)
-    result = lowering.apply(traced_args, traced_kwargs, None)
+    # Tegula's own ops check these well, and PyTorch's checks would import its compiler.
+    is_simple = isinstance(lowering.function, tg.Function) or (
+        op in LOWERINGS and (op.is_view or torch.Tag.pointwise in op.tags or op in COPIES)
+    )
+    expected = None if is_simple else check_by_meta(op, traced_args, traced_kwargs)
+    if op in COMPOSITES and lowering is COMPOSITES[op]:
+        result = _rounded(lowering, traced_args, traced_kwargs, expected)
+    else:
+        result = lowering.apply(traced_args, traced_kwargs, None)
     require_expected(op, result, expected)
     return _as_schema_says(op, result, args, kwargs)
 
 
+def _rearrange(op: Op, view: Op, args: Any, kwargs: Any) -> Any:
+    """An op such as `squeeze_`, which PyTorch's own code applies to its temporaries."""
+    if not view.is_view or args[0].is_users:
+        raise UnsupportedError(why_unsupported(op))
+    result = view(*args, **kwargs)
+    args[0].data, args[0].traced = result, result.traced
+    return args[0]
+
+
 def _write(op: Op, functional: Op, args: Any, kwargs: Any) -> Any:
     """An op that works in place or has `out=`, by the one that returns its results."""
-    targets = _written(op, args, kwargs)
-    outs = {each.name for each in op._schema.arguments if each.is_out}
-    inputs = {name: value for name, value in kwargs.items() if name not in outs}
-    if outs and any(each.name == "dtype" for each in functional._schema.arguments):
-        inputs["dtype"] = inputs.get("dtype") or targets[0].dtype
-    results = functional(*args, **inputs)
-    for target, result in zip(targets, leaves_of(results), strict=True):
+    targets, given = _written(op, args, kwargs), _by_name(op, args, kwargs)
+    names = [each.name for each in functional._schema.arguments]
+    inputs = {name: given[name] for name in names if name in given}
+    if "dtype" in names and inputs.get("dtype") is None:
+        inputs["dtype"] = targets[0].dtype
+    results: list[Any] = list(leaves_of(functional(**inputs)))
+    for target, result in zip(targets, results, strict=True):
         place, value = as_traced(target), as_traced(result)
         if place.shape != value.shape:
             raise ValueError(
-                f"the result has shape {list(result.shape)}, but the tensor that it is written to "  # type: ignore[attr-defined]
+                f"the result has shape {list(result.shape)}, but the tensor that it is written to "
                 f"has {list(target.shape)}"
             )
-        if not torch.can_cast(result.dtype, target.dtype):  # type: ignore[attr-defined]
+        if not torch.can_cast(result.dtype, target.dtype):
             raise TypeError(
                 f"the result is {value.dtype.name}, which cannot be written to {place.dtype.name}"
             )

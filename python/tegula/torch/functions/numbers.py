@@ -71,6 +71,12 @@ class _Node:
     def guard_bool(self, *place: object) -> bool:
         return bool(self.value)
 
+    def guard_or_false(self, file: str = "", line: int = 0) -> bool:
+        """Whether a size is 0 or 1 changes nothing about a stand-in's layout."""
+        if file.endswith("Contiguity.h"):
+            return bool(self.hint)
+        return self.guard_bool()
+
     def wrap_int(self, value: Any) -> "_Node":
         return _Node(value)
 
@@ -86,12 +92,12 @@ class _Node:
 
     maybe_as_float = maybe_as_bool = maybe_as_int
     int_ = guard_int
-    bool_ = expect_true = guard_size_oblivious = guard_or_false = guard_or_true = guard_bool
+    bool_ = expect_true = guard_size_oblivious = guard_or_true = guard_bool
     wrap_float = wrap_bool = wrap_int
     is_non_overlapping_and_dense = is_contiguous
     is_channels_last_strides_3d = is_channels_last_strides_2d
     is_channels_last_contiguous_2d = is_channels_last_contiguous_3d = is_channels_last_strides_2d
-    str = _graph_repr = __repr__
+    _graph_repr = __repr__
 
 
 def _on_values(operation: Callable[..., Any]) -> Callable[..., _Node]:
@@ -124,6 +130,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 }
 for _name, _operation in _OPERATIONS.items():
     setattr(_Node, _name, _on_values(_operation))
+_Node.str = _Node.__repr__  # type: ignore[attr-defined]
 
 
 def example(number: Any) -> Any:

@@ -20,6 +20,8 @@ class StandIn(torch.Tensor):
     """Has a traced tensor's shape and dtype. It always looks contiguous."""
 
     traced: tg.Tensor
+    is_users = False
+    """It is an argument of the user's call."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 

@@ -14,11 +14,12 @@ import torch
 
 import tegula as tg
 from tegula import Tensor, _core
-from tegula.torch.functions.stand_ins import as_pytorchs, mapped
+from tegula.torch.functions.stand_ins import as_pytorchs, as_traced, mapped
 from tegula.torch.lowering.attention import attention_options
 from tegula.torch.lowering.embeddings import embedding
-from tegula.torch.lowering.operands import Size, aten, convert, element_count, is_float
-from tegula.torch.lowering.table import Op, UnsupportedError
+from tegula.torch.lowering.operands import Size, aten, convert, element_count, floored, is_float
+from tegula.torch.lowering.products import addmm
+from tegula.torch.lowering.table import LOWERINGS, Op, UnsupportedError
 
 
 def maybe_shared(value: Tensor, source: Tensor, as_view: str) -> Tensor:
@@ -40,6 +41,23 @@ def _view(x: Tensor, shape: Sequence[Size]) -> Tensor:
     except tg.InvalidValueError:
         # In PyTorch a result lies as its operands do, and so may have a view that ours lacks.
         return maybe_shared(tg.reshape(x, shape), x, "a view of x.clone()")
+
+
+def _matmul(a: Tensor, b: Tensor) -> Any:
+    """PyTorch's asks whether each batch has one row, and so would compile again for that."""
+    is_plain = a.dtype == b.dtype and is_float(a) and a.dtype.itemsize > 1
+    return tg.matmul(a, b) if is_plain and min(a.ndim, b.ndim) > 1 else NotImplemented
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    if weight.ndim != 2:
+        return NotImplemented
+    if bias is None:
+        return _matmul(x, weight.T)
+    is_plain = x.dtype == weight.dtype == bias.dtype and is_float(x) and x.dtype.itemsize > 1
+    if not is_plain or x.ndim < 2 or bias.shape != weight.shape[:1]:
+        return NotImplemented
+    return tg.clone(addmm(bias, x, weight.T))
 
 
 def _embedding(
@@ -87,7 +105,7 @@ def _attention(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Tensor:
+) -> Any:
     """PyTorch would choose among its kernels by the device and the strides."""
     if not dropout_p and not (is_causal and mask is not None):
         missing = (None,) * (4 - q.ndim)
@@ -99,8 +117,17 @@ def _attention(
         mask = convert(tg.where(mask, 0.0, -math.inf), q.dtype)
     args = mapped(as_pytorchs, (q, k, v, mask, dropout_p, is_causal))
     y = aten._scaled_dot_product_attention_math(*args, scale=scale, enable_gqa=enable_gqa)[0]
-    traced: Tensor = y.traced
-    return traced
+    return as_traced(y)
+
+
+def _upsample(op: Op, x: Tensor, sizes: Sequence[Size] | None, *options: Any) -> Any:
+    """The form with a list of scales, whose C++ would fix the batch size."""
+    *flags, scales = options
+    if (sizes is None) == (scales is None) or len(scales or sizes or ()) != x.ndim - 2:
+        return NotImplemented
+    if scales is not None:
+        sizes = [floored(size * scale) for size, scale in zip(x.shape[2:], scales, strict=True)]
+    return as_traced(op(*mapped(as_pytorchs, (x, sizes, *flags, *(scales or ())))))
 
 
 def _contiguous(x: Tensor, memory_format: torch.memory_format | None = None) -> Tensor:
@@ -114,9 +141,16 @@ WHOLE_OPS: dict[Op, Callable[..., Any]] = {
     aten.ravel.default: _flatten,
     aten.contiguous.default: _contiguous,
     aten.detach.default: _core.detached,
+    # Only on the new tensor of `torch.tensor`, which `call` detaches.
+    aten.detach_.default: lambda x: x,
+    aten.linear.default: _linear,
+    aten.matmul.default: _matmul,
     aten.embedding.default: _embedding,
     aten.max_pool1d.default: partial(_max_pool, 1),
     aten.max_pool2d.default: partial(_max_pool, 2),
     aten.max_pool3d.default: partial(_max_pool, 3),
     aten.scaled_dot_product_attention.default: _attention,
 }
+for _op in LOWERINGS:
+    if "upsample" in _op.name() and "vec" in _op.overloadpacket.overloads():
+        WHOLE_OPS[_op.overloadpacket.vec] = partial(_upsample, _op)

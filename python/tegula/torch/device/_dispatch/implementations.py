@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from tegula.torch.device._dispatch import elementwise, in_place, layers  # noqa: F401
-from tegula.torch.device._dispatch.composites import COMPOSITES
+from tegula.torch.device._dispatch import in_place  # noqa: F401
 from tegula.torch.device._dispatch.encoders import ENCODERS
 from tegula.torch.device._dispatch.optimizers import OPTIMIZERS
 from tegula.torch.lowering import decompositions
+from tegula.torch.lowering.composites import COMPOSITES
 from tegula.torch.lowering.forms import functional_of
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.operators import lowering_for

@@ -4,7 +4,7 @@ Their functional forms would copy all the rest. These give nothing, since they h
 """
 
 from tegula import Tensor
-from tegula.torch.device._dispatch.composites import composite
+from tegula.torch.lowering.composites.table import composite
 from tegula.torch.lowering.indexing import Indices
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.scatters import copy_slices, put_at

@@ -4,7 +4,7 @@ import math
 
 import tegula as tg
 from tegula import Tensor
-from tegula.torch.device._dispatch.composites import composite
+from tegula.torch.lowering.composites.table import composite
 from tegula.torch.lowering.elementwise import sub
 from tegula.torch.lowering.operands import (
     Number,

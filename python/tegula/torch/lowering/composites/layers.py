@@ -5,8 +5,8 @@ from typing import Any
 
 import tegula as tg
 from tegula import Tensor, _core
-from tegula.torch.device._dispatch.composites import composite
 from tegula.torch.lowering.accumulation import added_at
+from tegula.torch.lowering.composites.table import composite
 from tegula.torch.lowering.operands import (
     Number,
     Size,
