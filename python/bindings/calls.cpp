@@ -94,11 +94,9 @@ void note_anything(Accesses& accesses, std::span<const nb::object> arguments) {
 /// `torch.autograd.Function.apply` would take traced tensors for constants, and drop its backward.
 void refuse_own_backward(Accesses& accesses, nb::handle callee,
                          std::span<const nb::object> arguments) {
-  const nb::handle function =
-      PyMethod_Check(callee.ptr()) ? PyMethod_GET_FUNCTION(callee.ptr()) : callee;
-  if (!PyFunction_Check(function.ptr()) ||
-      module_of(PyFunction_GET_GLOBALS(function.ptr())) != "torch.autograd.function" ||
-      to_text(function.attr("__name__")) != "apply" ||
+  if (!PyMethod_Check(callee.ptr()) && !PyCFunction_Check(callee.ptr())) return;
+  if (!derives_from(callee.attr("__self__"), "FunctionMeta") ||
+      to_text(nb::getattr(callee, "__name__", nb::none())) != "apply" ||
       std::ranges::none_of(arguments, [](nb::handle x) { return nb::isinstance<Tensor>(x); }))
     return;
   const nb::object is_enabled = loaded_module("torch").attr("is_grad_enabled");

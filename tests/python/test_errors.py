@@ -20,7 +20,7 @@ BAD_BODIES = [
     (lambda x: x.to(tg.int8) + 300, OverflowError, r"\[add\] the integer 300 does not fit int8"),
     (lambda x: x.reshape(4, -1), ValueError, r"\[reshape\] cannot reshape float32\[2, 3\]"),
     (lambda x: x[2], IndexError, r"\[index\] index 2 is out of range for dim 0 of size 2"),
-    (lambda x: x[x > 0], TypeError, r"\[index\] only basic indexing"),
+    (lambda x: x[x > 0], TypeError, r"\[index\] how many elements a mask selects"),
     (lambda x: x.view(6), TypeError, r"\[view\] .*x.reshape.*tg.view"),
     (lambda x: x if x.sum() > 0 else -x, RuntimeError, r"\[bool\] .*Python's if.*tg.where"),
     (lambda x: max(x[0, 0], x[0, 1]), RuntimeError, r"\[bool\] .*tg.maximum"),

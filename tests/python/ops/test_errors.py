@@ -78,7 +78,7 @@ BAD_SYNTAX = [
     ("x[True]", TypeError, "index"),
     ("x[s]", TypeError, "index"),
     ("x[m]", TypeError, "index"),
-    ("x[[0, 1]]", TypeError, "index"),
+    ("x[[0, 1.0]]", TypeError, "index"),
     ("x[0] = x; x", ValueError, "copy_"),
     ("k += x; k", TypeError, "add"),
     ("k /= 2; k", TypeError, "div"),

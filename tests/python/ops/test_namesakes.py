@@ -34,7 +34,7 @@ ARGUMENTS = [
 ]
 # No line is taken by both.
 NEVER_BOTH = {
-    "torch": ["bincount", "dequantize", "index", "item", "numpy", "tolist", "view"],
+    "torch": ["bincount", "dequantize", "item", "numpy", "tolist"],
     "numpy": ["dump", "item", "sort", "tolist", "view"],
 }
 
@@ -139,8 +139,8 @@ def test_one_meaning_is_taken(library, line, twin):
         (lambda x: isinstance(x, float | np.ndarray), ["numpy"]),
         (lambda x: isinstance(x, (torch.Tensor, np.ndarray, tg.Tensor)), []),
         (lambda x: isinstance(x, (int, list)), []),
-        (lambda x: getattr(x, "is_cpu", False), ["torch"]),
-        (lambda x: hasattr(x, "nbytes"), ["torch", "numpy"]),
+        (lambda x: getattr(x, "is_cpu", False), []),
+        (lambda x: hasattr(x, "nbytes"), ["numpy"]),
         (lambda x: hasattr(x, "shape") and not hasattr(x, "keys"), []),
     ],
 )
@@ -183,9 +183,22 @@ class TestDTypes:
         with pytest.raises(tg.TraceError, match=r"would not find.*tg\.float32\n.*test_namesakes"):
             tg.jit(lambda x: sizes.get(x.dtype, 0)).reference(VALUES["x"])
 
-    def test_identity_is_refused(self):
+    def test_identity_holds_or_is_refused(self):
+        assert tg.jit(lambda x: x.dtype is torch.float32).reference(torch.ones(1))
+        assert tg.jit(lambda x: torch.ones(1).dtype is tg.float32).reference(torch.ones(1))
         with pytest.raises(tg.TraceError, match="Compare with =="):
-            tg.jit(lambda x: x.dtype is torch.float32).reference(torch.ones(1))
+            tg.jit(lambda x: x.dtype is torch.float32).reference(VALUES["x"])
+
+    def test_pytorchs_users_keep_the_other_spellings(self):
+        def f(x):
+            bits = torch.finfo(x.dtype).bits
+            return bits * (x.dtype in {tg.float32})
+
+        def g(x):
+            return torch.is_floating_point(x) and x.dtype == np.float32
+
+        for function, expected in [(f, 32), (g, True), (lambda x: len(x.dtype.name), 7)]:
+            assert tg.jit(function).reference(torch.ones(1)) == expected
 
     @pytest.mark.parametrize("other", ["'float32'", "'int8'", "'spam'", "float", "np.float32"])
     def test_equality_is_numpys(self, other):

@@ -16,6 +16,7 @@ from lowering.eager import assert_matches, copies_of
 from lowering.samples import ENTRIES, Call, samples_of, spread
 
 _WRAPPED = ("nn.functional.scaled_dot_product_attention", "nn.functional.dropout")
+_DRAW_IN_PLACE = ("cauchy", "exponential", "geometric", "log_normal", "normal.in_place", "uniform")
 
 
 def check(entry, sample, op=None, dynamic=True):
@@ -29,14 +30,17 @@ def check(entry, sample, op=None, dynamic=True):
         """The arguments too, as they may be written."""
         return [*tree_leaves(call(*tensors)), *tensors]
 
-    results = tg.jit(function, dynamic=dynamic).reference(*copies_of(tensors))
-    results = [x if isinstance(x, torch.Tensor | int | float) else torch.tensor(x) for x in results]
+    # With a tensor among its arguments, even a factory's results are PyTorch's.
+    traced = tg.jit(lambda _, *tensors: function(*tensors), dynamic=dynamic)
+    results = traced.reference(torch.empty(()), *copies_of(tensors))
     assert_matches(results, function, *tensors, values=call.is_determined())
 
 
 def variant_of(entry, variant):
     """A method is looked up on the tensor, which may be a traced one."""
-    is_method = getattr(entry.op, '__objclass__', None) is torch._C.TensorBase
+    if entry.full_name in (*_DRAW_IN_PLACE, "item"):
+        variant = "method" if entry.name == "item" else "in_place"
+    is_method = getattr(entry.op, "__objclass__", None) is torch._C.TensorBase
     if variant == "function" and not is_method:
         # Some entries wrap their function, to seed the generator or to check the sample.
         return attrgetter(entry.name)(torch) if entry.name in _WRAPPED else entry.op

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 import tegula as tg
 from tegula import _core
@@ -93,7 +94,11 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
     if function in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], tg.Scalar):
         # PyTorch would ask for its value.
         function, args = torch.full, ((), *args)
-    with _core.blaming(*_core.here(name)), torch._C.DisableTorchFunction():
+    with (
+        _core.blaming(*_core.here(name)),
+        torch._C.DisableTorchFunction(),
+        _disable_current_modes(),
+    ):
         try:
             result = _lowered(function, args, kwargs)
             return tg.clone(_core.detached(result)) if name in ("tensor", "new_tensor") else result

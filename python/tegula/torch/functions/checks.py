@@ -7,17 +7,24 @@ import torch
 import tegula as tg
 from tegula import _core
 from tegula._torch_calls import leaves_of
+from tegula.torch._operator import OPERATORS
 from tegula.torch.functions.numbers import example
 from tegula.torch.functions.stand_ins import mapped, pytorchs_dtype, traced_device
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
-from tegula.torch.lowering.table import Lowering, Op, UnsupportedError
+from tegula.torch.lowering.table import LOWERINGS, Lowering, Op, UnsupportedError
 
 _RANDOM = (
     "it draws random numbers, and a jit function cannot reach PyTorch's generator when it runs. "
     "Pass the numbers as an argument, or pass a new key in each call and use tg.uniform(shape, key)"
 )
-COPIES = (aten._to_copy.default, aten.clone.default, aten.copy_.default)
+_COPIES = (aten._to_copy.default, aten.clone.default, aten.copy_.default)
+_THIN = (*_COPIES, aten.cat.default, aten._softmax.default, aten._log_softmax.default)
+_NORMS = (
+    aten.native_layer_norm.default,
+    aten.native_batch_norm.default,
+    aten._native_batch_norm_legit.default,
+)
 
 
 def why_unsupported(op: Op) -> str:
@@ -43,6 +50,13 @@ def refuse_lowering(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> None:
     tensors = [each for each in leaves_of((args, kwargs)) if isinstance(each, tg.Tensor)]
     if lowering.is_random:
         raise UnsupportedError(_RANDOM)
+    if op in OPERATORS and op.namespace != "tegula":
+        _core.depend_on(torch.is_grad_enabled)
+        if torch.is_grad_enabled():
+            raise UnsupportedError(
+                "a trace cannot hold the backward of a custom_op. Call its forward function, or "
+                "call it under torch.no_grad()"
+            )
     if (device := kwargs.get("device")) and not _is_here(device, is_new=not tensors):
         raise UnsupportedError(
             f"all tensors of this jit function are on {traced_device()}, and none can be on "
@@ -50,7 +64,7 @@ def refuse_lowering(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> None:
         )
     if kwargs.get("pin_memory") or kwargs.get("layout") not in (None, torch.strided):
         raise UnsupportedError("a traced tensor is always dense, and never pinned")
-    takes_tiles = op.is_view or torch.Tag.pointwise in op.tags or op in COPIES
+    takes_tiles = op.is_view or torch.Tag.pointwise in op.tags or op in _COPIES
     if op.namespace == "aten" and not takes_tiles and not all(map(_core.is_wholly_valid, tensors)):
         raise UnsupportedError(
             f"a tile may be ragged, and {op} knows nothing of valid shapes. Use Tegula's op, or "
@@ -66,6 +80,14 @@ def _on_meta(tensor: tg.Tensor, shape: Any) -> torch.Tensor:
     return torch.empty(shape, dtype=pytorchs_dtype(tensor.dtype), device="meta")
 
 
+def checks_itself(op: Op) -> bool:
+    """Its lowering is little more than Tegula's op. PyTorch's checks would import Dynamo."""
+    if op not in LOWERINGS:
+        return op.namespace != "aten"
+    is_own = isinstance(LOWERINGS[op].function, tg.Function)
+    return is_own or torch.Tag.pointwise in op.tags or op in _THIN
+
+
 def check_by_meta(op: Op, args: Any, kwargs: Any) -> Any:
     """Raises what PyTorch would for these shapes and dtypes, as lowerings take them on trust.
 
@@ -79,14 +101,18 @@ def check_by_meta(op: Op, args: Any, kwargs: Any) -> Any:
             raise NotImplementedError
         return torch.device("meta") if isinstance(value, torch.device) else example(value)
 
-    if op.namespace != "aten":
-        return None
     if any(each.name == "device" for each in op._schema.arguments):
         kwargs = kwargs | {"device": torch.device("meta")}
     try:
-        return op(*mapped(described, args), **mapped(described, kwargs))
+        args, kwargs = mapped(described, (args, kwargs))
+        results = op(*args, **kwargs)
     except NotImplementedError:
         return None
+    if op in _NORMS and traced_device().type == "cpu":
+        # There the statistics have the dtype of the parameters, or else of the input.
+        kept = [each for each in args if isinstance(each, torch.Tensor)][:2][-1].dtype
+        return results[0], *(each.to(kept) for each in results[1:])
+    return results
 
 
 def require_expected(op: Op, result: Any, expected: Any) -> None:

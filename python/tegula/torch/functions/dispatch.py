@@ -14,8 +14,8 @@ from tegula import _core
 from tegula._torch_calls import leaves_of
 from tegula.torch._autocast import KEYS
 from tegula.torch.functions.checks import (
-    COPIES,
     check_by_meta,
+    checks_itself,
     refuse_lowering,
     require_expected,
     why_unsupported,
@@ -153,11 +153,7 @@ def _rounded(composite: Lowering, args: Any, kwargs: Any, expected: Any) -> Any:
 def _lower(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> Any:
     traced_args, traced_kwargs = mapped(as_traced, (args, kwargs))
     refuse_lowering(op, lowering, traced_args, traced_kwargs)
-    # Tegula's own ops check these well, and PyTorch's checks would import its compiler.
-    is_simple = isinstance(lowering.function, tg.Function) or (
-        op in LOWERINGS and (op.is_view or torch.Tag.pointwise in op.tags or op in COPIES)
-    )
-    expected = None if is_simple else check_by_meta(op, traced_args, traced_kwargs)
+    expected = None if checks_itself(op) else check_by_meta(op, traced_args, traced_kwargs)
     if op in COMPOSITES and lowering is COMPOSITES[op]:
         result = _rounded(lowering, traced_args, traced_kwargs, expected)
     else:

@@ -1,0 +1,273 @@
+"""Shared memory, PyTorch's modes and modules, and what is refused."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import tegula as tg
+import tegula.torch
+
+from .lines import assert_as_eager, function_of, tensors
+
+
+def counted(function):
+    traces = []
+    return tg.jit(lambda *arguments: (traces.append(1), function(*arguments))[1]), traces
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "v = x.view(-1); x.mul_(2); v + 0",
+        "torch.narrow(x, 1, 2, 3).fill_(1); x",
+        "a, c = torch.unbind(x[:2]); a.add_(c); x",
+        "torch.einsum('ij->ji', x).clamp_(min=0); x",
+        "x.to(x.device).neg_(); x",
+        "x.type_as(y).neg_(); x",
+        "v = x.half(); v.neg_(); x, v",
+        "v = torch.cat([x]); v.neg_(); x, v",
+        "v = x.roll(0); x.zero_(); v",
+        "v = F.pad(x, (0, 0)); v.zero_(); x",
+        "v = torch.zeros(2, 8); v[0] += x[0]; v",
+        "v = (x * 2).t().contiguous(); v += 1; v",
+        "v = (x.t() * 2).t().view(-1); v",
+        "v = torch.tensor(x); v += 1; x, v",
+        "x.add_(1) is x",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:To copy construct")
+def test_memory_is_shared_as_in_eager(line):
+    function, arguments = function_of(line)
+    assert_as_eager(tg.jit(function).reference, function, arguments)
+
+
+@pytest.mark.parametrize(
+    ("line", "error", "words"),
+    [
+        ("x.contiguous().add_(1)", tg.TraceError, "[contiguous] this result is a copy here"),
+        ("torch.reshape(x, (-1,)).add_(1)", tg.TraceError, "x.view(shape) to share"),
+        ("x.detach().add_(1)", tg.TraceError, "[detach] this result is a copy here"),
+        ("x.diagonal().zero_()", tg.TraceError, "[diagonal] this result is a copy here"),
+        ("x.unsqueeze_(0)", tg.TraceError, "without the underscore"),
+        ("F.dropout(x, 0.5)", tg.TraceError, "[dropout] it draws random numbers"),
+        ("torch.randn_like(x)", tg.TraceError, "tg.uniform(shape, key)"),
+        ("torch.rand(x.size(0), 8)", tg.TraceError, "tg.uniform(shape, key)"),
+        ("x.normal_()", tg.TraceError, "random numbers"),
+        ("x + torch.randn(8)", tg.TraceError, "pass it as an argument"),
+        ("torch.nonzero(x)", tg.TraceError, "depends on data"),
+        ("torch.equal(x, y)", tg.TraceError, "needs a tensor's values"),
+        ("torch.linalg.qr(x)", tg.TraceError, "no lowering for aten.linalg_qr"),
+        ("x.stride()", tg.TraceError, "has no memory"),
+        ("x.requires_grad", tg.TraceError, "autograd graph"),
+        ("torch.ones(2, requires_grad=True)", tg.TraceError, "autograd graph"),
+        ("x.to('meta')", tg.TraceError, "none can be on meta"),
+        ("torch.tensor([0.0] * 2000)", tg.TraceError, "Pass the tensor as an argument"),
+        ("torch.sigmoid(tg.cast(x, tg.int4))", tg.TraceError, "PyTorch has no tensors of int4"),
+        ("torch.mm(x, y)", tg.InvalidValueError, "[mm] "),
+        ("torch.diagonal(x, 0, 0, 5)", tg.OutOfRangeError, "[diagonal] "),
+        ("ids.mul_(0.5)", tg.InvalidTypeError, "cannot be written to int64"),
+        ("g.add_(x)", tg.InvalidValueError, "is written to has [8]"),
+        ("F.cross_entropy(x, labels + 8)", tg.Error, "[cross_entropy] "),
+    ],
+)
+def test_a_refusal_names_the_call_and_its_line(line, error, words):
+    function, arguments = function_of(line)
+    with pytest.raises(error) as caught:
+        tg.jit(function).reference(*arguments)
+    assert words in str(caught.value)
+    assert "at <line>:2" in str(caught.value)
+
+
+def test_a_call_is_one_op_of_the_plan():
+    function, arguments = function_of("torch.logit(x)")
+    with tg.check_finite(), pytest.raises(tg.NonFiniteError, match=r"(?s)\[logit\].*<line>:2"):
+        tg.jit(function)(*arguments)
+
+
+def test_pytorchs_methods_need_its_tensors():
+    f = tg.jit(lambda x: x.std())
+    torch.testing.assert_close(f.reference(torch.arange(4.0)), torch.arange(4.0).std())
+    with pytest.raises(AttributeError, match="PyTorch's tensors"):
+        f.reference(np.arange(4.0))
+
+
+def test_a_size_that_pytorch_really_uses_is_guarded():
+    f = tg.jit(lambda x: x * torch.Size([x.shape[0]]).numel() * len(torch.randperm(x.shape[1] - 1)))
+    for rows in (2, 3):
+        assert f.reference(torch.ones(rows, 2))[0, 0] == rows
+
+
+def test_the_default_dtype_is_guarded():
+    f, x = tg.jit(lambda x: torch.ones(2) * x), torch.ones(2, dtype=torch.int32)
+    assert f.reference(x).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert f.reference(x).dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_tiles_take_elementwise_functions_only():
+    def tiled(function):
+        def f(x):
+            out = torch.empty_like(x)
+            for row in tg.parallel(x.shape[0], step=4):
+                tg.assemble_(out, function(tg.view(x, (4, 8), (row, 0))), (row, 0))
+            return out
+
+        return tg.jit(f).reference
+
+    x = tensors(batch=6)["x"]
+    torch.testing.assert_close(tiled(lambda t: torch.tanh(t.double()).float())(x), x.tanh())
+    with pytest.raises(tg.TraceError, match="may be ragged"):
+        tiled(lambda t: functional.layer_norm(t, (4, 8)))(x)
+
+
+def test_a_module_that_is_imported_while_tracing_makes_real_tensors(tmp_path, monkeypatch):
+    (tmp_path / "made_on_import.py").write_text("import torch\nTHREE = torch.ones(3).sum().item()")
+    monkeypatch.syspath_prepend(tmp_path)
+    f = tg.jit(lambda x: x * __import__("made_on_import").THREE)
+    assert f.reference(torch.ones(())) == 3
+
+
+def test_a_custom_op_may_be_written_in_pytorch():
+    def forward(x, w):
+        return functional.linear(x, w) + torch.arange(x.size(0))[:, None] * torch.ones(x.size(0), 1)
+
+    def backward(dy, x, w):
+        return dy @ w, dy.t() @ x
+
+    project = tegula.torch.custom_op("spellings::project", tg.jit(forward), tg.jit(backward))
+    x, w = tensors()["x"], tensors()["w"]
+    expected = forward(x, w)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(project(x, w), expected)
+    compiled = torch.compile(lambda x, w: project(x, w) + 0, backend="aot_eager", dynamic=True)
+    torch.testing.assert_close(compiled(x, w), expected)
+
+    outer = tg.jit(lambda x, w: project(x, w))
+    with torch.no_grad():
+        torch.testing.assert_close(outer.reference(x, w), expected)
+    with pytest.raises(tg.TraceError, match="backward of a custom_op"):
+        outer.reference(x, w)
+
+
+class TestModules:
+    def test_those_without_parameters_are_followed(self):
+        layers = torch.nn.Sequential(torch.nn.LeakyReLU(0.5), torch.nn.Dropout()).eval()
+        (f, traces), x = counted(layers), tensors()["x"]
+        for slope in (0.5, 0.5, 0.25):
+            layers[0].negative_slope = slope
+            torch.testing.assert_close(f.reference(x), layers(x))
+        assert len(traces) == 2
+        layers.train()
+        with pytest.raises(tg.TraceError, match="random numbers"):
+            f.reference(x)
+
+    def test_a_parameter_is_refused_at_the_users_line(self):
+        layer = torch.nn.Linear(8, 2)
+        with pytest.raises(tg.TraceError, match=r"(?s)module's parameter.*argument.*test_rules.py"):
+            tg.jit(lambda x: layer(x)).reference(tensors()["x"])
+
+    def test_a_backward_of_the_users_is_not_dropped(self):
+        class Rounded(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                return x.round()
+
+        f, x = tg.jit(lambda x: Rounded.apply(x)), tensors()["x"]
+        with torch.no_grad():
+            assert torch.equal(f.reference(x), x.round())
+        with pytest.raises(tg.TraceError, match="backward of a torch.autograd.Function"):
+            f.reference(x)
+
+
+class TestAutocast:
+    @pytest.mark.parametrize(
+        "line",
+        [
+            "x @ w.T, x.matmul(w.T), x + y, x.bfloat16().prod(1)",
+            "F.linear(h, w, b), torch.einsum('ij,kj->ik', x, w), F.conv2d(images, filters)",
+            "F.scaled_dot_product_attention(q, q, q), F.cross_entropy(x.bfloat16(), labels)",
+            "torch.cat([x, y.bfloat16()]), torch.cdist(x, y + 3)",
+            "x * torch.is_autocast_enabled('cpu')",
+        ],
+    )
+    def test_around_the_function(self, line):
+        function, arguments = function_of(line)
+        f, traces = counted(function)
+        for dtype in [None, torch.bfloat16, torch.float16] * 2:
+            if dtype == torch.float16 and "torch.cat" in line:
+                continue
+            with torch.autocast("cpu", dtype, enabled=dtype is not None):
+                assert_as_eager(f.reference, function, arguments)
+        assert len(traces) <= 3
+
+    @pytest.mark.parametrize("inside", [False, True])
+    def test_inside_the_function(self, inside):
+        def function(x, w):
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=inside):
+                y = x @ w.T
+            return y, functional.linear(x, w)
+
+        f, traces = counted(function)
+        for outside in [False, True] * 2:
+            with torch.autocast("cpu", enabled=outside):
+                assert_as_eager(f.reference, function, [tensors()["x"], tensors()["w"]])
+        assert len(traces) == 2
+
+
+class TestNoGrad:
+    @pytest.mark.parametrize("block", [torch.no_grad, torch.inference_mode])
+    def test_values_are_unchanged(self, block):
+        def function(x, y):
+            with block():
+                scale = x.abs().amax(1, keepdim=True)
+                scale.clamp_(min=1)
+                y.mul_(0.5).add_(x)
+            return x / scale
+
+        f, traces = counted(function)
+        for _ in range(2):
+            assert_as_eager(f.reference, function, [tensors()["x"], tensors()["y"]])
+        assert len(traces) == 1
+
+    def test_as_a_decorator(self):
+        @torch.no_grad()
+        def step(x, y):
+            x -= 0.5 * y
+            return tg.with_dim_order(x * 2, (1, 0))
+
+        x, y = tensors()["x"], tensors()["y"]
+        expected = (x - 0.5 * y) * 2
+        result = tg.jit(step).reference(x, y)
+        assert torch.equal(result, expected)
+        assert result.stride() == (1, 4)
+
+    @pytest.mark.parametrize("use", [lambda v: v, lambda v: v * 2])
+    def test_a_write_that_gradients_would_see_is_refused(self, use):
+        def function(x):
+            v = x * 2
+            with torch.no_grad():
+                v.clamp_(min=0)
+            return use(v)
+
+        with pytest.raises(tg.TraceError, match=r"\[clamp_\] this writes under torch.no_grad"):
+            tg.jit(function).reference(tensors()["x"])
+        with torch.no_grad():
+            assert_as_eager(tg.jit(function).reference, function, [tensors()["x"]])
+
+
+def test_a_function_without_pytorchs_calls_loads_no_lowerings(fresh_process):
+    code = """
+        import sys
+        tg.jit(lambda x: x[x.argsort()] @ x).reference(np.ones(2))
+        assert "torch" not in sys.modules
+        import torch
+        tg.jit(lambda x: x @ x).reference(torch.ones(2))
+        assert "tegula.torch" not in sys.modules
+        tg.jit(lambda x: torch.cat([torch.sigmoid(x), x.half()]).t()).reference(torch.ones(2))
+        print("torch._dynamo" in sys.modules)
+    """
+    assert fresh_process(code) == "False"
