@@ -203,9 +203,9 @@ bool is_ours(nb::handle function) {
          package_of(PyFunction_GET_GLOBALS(function.ptr())) == "tegula";
 }
 
-bool is_in_our_code() {
+std::string running_package() {
   const nb::handle globals = PyEval_GetGlobals();
-  return globals.is_valid() && package_of(globals) == "tegula";
+  return globals.is_valid() ? package_of(globals) : "";
 }
 
 bool is_native_to_torch(nb::handle callee) {

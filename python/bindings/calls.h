@@ -19,8 +19,9 @@ Relevance relevance_of(nb::handle globals);
 
 /// Whether it is one of Tegula's own Python functions.
 bool is_ours(nb::handle function);
-/// Whether the Python code that is running is Tegula's own.
-bool is_in_our_code();
+/// The package of the Python code that is running.
+std::string running_package();
+inline bool is_in_our_code() { return running_package() == "tegula"; }
 /// Whether it is one of PyTorch's functions that are written in C.
 bool is_native_to_torch(nb::handle callee);
 /// Of the module that has these globals.

@@ -157,6 +157,12 @@ void require_same_class_test(nb::handle object, nb::handle classes) {
   };
   if (!tells_apart(object, is_among)) return;
   const OpScope scope(here("isinstance"));
+  if (running_package() == "torch") {
+    reject(ErrorKind::Trace, "this part of PyTorch (",
+           to_text(PyDict_GetItemString(PyEval_GetGlobals(), "__name__")),
+           ") tests for torch.Tensor, and a traced tensor is a tg.Tensor. Use it outside the jit "
+           "function");
+  }
   reject(ErrorKind::Trace,
          "a traced tensor is a tg.Tensor, so this would be false here and true without jit. Add "
          "tg.Tensor to the classes, or test for tg.Tensor alone");

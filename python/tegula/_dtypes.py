@@ -62,7 +62,9 @@ def _is_written_for_torch(frame: FrameType) -> bool:
     code = frame.f_code
     if "name" in code.co_names:
         return False
-    values = [*map(frame.f_globals.get, code.co_names), *frame.f_locals.values()]
+    if "torch" in (*code.co_varnames, *code.co_freevars):
+        return True
+    values = map(frame.f_globals.get, code.co_names)
     packages = {each.__name__.partition(".")[0] for each in values if type(each) is ModuleType}
     return "torch" in packages or not packages & {"tegula", "numpy"}
 

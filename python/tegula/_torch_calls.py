@@ -107,7 +107,7 @@ def run_traced(body: Function, call: Callable[[], Any]) -> Any:
             # An operator has cast its arguments by a rule of its own, and must keep to its schema.
             stack.enter_context(torch._C._DisableAutocast())
         if not module.startswith("tegula."):
-            stack.enter_context(torch._C._EnableTorchFunction())  # type: ignore[attr-defined]
+            stack.enter_context(torch._C._EnableTorchFunction())
             if not any(isinstance(each, _Factories) for each in _get_current_function_mode_stack()):
                 stack.enter_context(_Factories())
         return call()

@@ -62,7 +62,7 @@ def test_the_stubs_and_the_table_of_operations_are_current():
 PAGES = (
     "python tiles nn pytorch torch-compile random debugging profiling export architecture".split()
 )
-PAGES += ["extra-operators"]
+PAGES += ["extra-operators", "torch-functions"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])

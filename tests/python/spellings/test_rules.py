@@ -5,8 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
+import cuda_device  # noqa: F401
 import tegula as tg
 import tegula.torch
+from tegula import _core
 
 from .lines import assert_as_eager, function_of, tensors
 
@@ -233,6 +235,28 @@ class TestNoGrad:
             assert_as_eager(f.reference, function, [tensors()["x"], tensors()["y"]])
         assert len(traces) == 1
 
+    def test_what_leaves_the_block_is_detached(self):
+        def function(x):
+            with torch.no_grad():
+                row = x[0]
+            return row.add_(1)
+
+        with pytest.raises(tg.TraceError, match=r"\[no_grad\] this result is a copy here"):
+            tg.jit(function).reference(tensors()["x"])
+
+    def test_a_tile_program_gets_no_extra_copy(self):
+        @tg.jit
+        @torch.no_grad()
+        def doubled(x):
+            out = tg.empty_like(x)
+            for row in tg.parallel(x.shape[0]):
+                out[row] = x[row] * 2
+            return out
+
+        x = tensors()["x"]
+        assert len(doubled.compile(x).kernels) == 1
+        assert torch.equal(doubled(x), x * 2)
+
     def test_as_a_decorator(self):
         @torch.no_grad()
         def step(x, y):
@@ -271,3 +295,34 @@ def test_a_function_without_pytorchs_calls_loads_no_lowerings(fresh_process):
         print("torch._dynamo" in sys.modules)
     """
     assert fresh_process(code) == "False"
+
+
+@pytest.mark.cuda
+def test_a_trace_for_a_gpu_has_its_device_and_its_autocast(monkeypatch):
+    """Each method whose op autocast knows must give what PyTorch's function gives."""
+    monkeypatch.setattr(torch.cuda, "_lazy_init", lambda: None)
+    kernels = torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA")
+    names = {name.removeprefix("aten::").partition(".")[0] for name in kernels}
+    names = names & set(vars(tg.Tensor)) & set(dir(torch.Tensor)) - {"index_put"}
+    seen = {}
+
+    def f(x, wide):
+        operands = dict.fromkeys(("atan2", "matmul", "pow"), (wide,)) | {"prelu": (wide[0],)}
+        operands |= dict.fromkeys(
+            ("cumprod", "cumsum", "log_softmax", "logsumexp", "softmax"), (1,)
+        )
+        for name in names:
+            others = operands.get(name, ())
+            seen[name] = getattr(x, name)(*others).dtype, getattr(torch, name)(x, *others).dtype
+        seen["device"] = x.device, torch.device("cuda", 0)
+        seen["**"] = (x**2).dtype, torch.float32
+        return torch.arange(4, device=x.device) + torch.ones(4).to(x.device) + functional.silu(x)
+
+    arguments = [_core.Placeholder(dtype, [4, 4], [4, 1], 0) for dtype in (tg.float16, tg.float32)]
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        assert tg.jit(f).compile(*arguments).kernels
+    finally:
+        torch.set_autocast_enabled("cuda", False)
+    assert seen["exp"][0] == torch.float32
+    assert [name for name, (ours, theirs) in seen.items() if ours != theirs] == []

@@ -119,7 +119,7 @@ def require_expected(op: Op, result: Any, expected: Any) -> None:
     for ours, theirs in zip(leaves_of(result), leaves_of(expected), strict=False):
         if not isinstance(ours, tg.Tensor) or not isinstance(theirs, torch.Tensor):
             continue
-        if ours.dtype != theirs.dtype or ours.ndim != theirs.ndim:
+        if pytorchs_dtype(ours.dtype) != theirs.dtype or ours.ndim != theirs.ndim:
             raise UnsupportedError(
                 f"the lowering of {op} gives {ours}, where PyTorch gives {theirs.dtype}"
                 f"{list(theirs.shape)}"

@@ -47,7 +47,7 @@ _decompositions = functools.cache(decompositions)
 
 class Lower(TorchDispatchMode):
     def __init__(self, is_autocast: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._autocast_key = KEYS[traced_device().type]
         self._is_autocast = is_autocast
 
@@ -93,7 +93,7 @@ class Lower(TorchDispatchMode):
                 return _lower(op, COMPOSITES[op], args, kwargs)
         if has_kernel(op, _COMPOSITE.name):
             # Eager's own code comes first. Autocast sees its ops, unless it has seen this one.
-            ways = [functools.partial(op._op_dk, _COMPOSITE), op.decompose]
+            ways: list[Steps] = [functools.partial(op._op_dk, _COMPOSITE), op.decompose]
             is_autocast = self._is_autocast and not has_kernel(op, self._autocast_key.name)
             with Lower(is_autocast).running():
                 return self.with_any_sizes(ways, args, kwargs)

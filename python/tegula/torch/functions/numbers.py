@@ -139,11 +139,11 @@ def example(number: Any) -> Any:
 
 
 def symbolic(number: tg.Scalar) -> Any:
-    node = _Node(number)
+    node: Any = _Node(number)
     if node.is_bool():
         return bool(number)
     return torch.SymInt(node) if node.is_int() else torch.SymFloat(node)
 
 
-def scalar_of(number: torch.SymInt | torch.SymFloat | torch.SymBool) -> Any:
+def scalar_of(number: Any) -> Any:
     return number.node.value

@@ -82,7 +82,8 @@ def _constant(tensor: torch.Tensor) -> tg.Tensor:
     dtype = dtype_of(tensor.dtype)
     elements = [tg.full((), number, dtype=dtype) for number in tensor.flatten().tolist()]
     joined = tg.stack(elements) if elements else tg.zeros(0, dtype=dtype)
-    return tg.clone(tg.reshape(joined, tuple(tensor.shape)))
+    constant: tg.Tensor = tg.clone(tg.reshape(joined, tuple(tensor.shape)))
+    return constant
 
 
 def as_traced(value: Any) -> Any:

@@ -109,8 +109,12 @@ def _attention(
     """PyTorch would choose among its kernels by the device and the strides."""
     if not dropout_p and not (is_causal and mask is not None):
         missing = (None,) * (4 - q.ndim)
-        parts = [each[missing] for each in (q, k, v)] if 2 <= q.ndim < 4 else [q, k, v]
-        if (mask is None or mask.ndim <= q.ndim) and _fits_tiles(*parts, mask, enable_gqa):
+        parts = q[missing], k[missing], v[missing]
+        if (
+            q.ndim > 1
+            and (mask is None or mask.ndim <= q.ndim)
+            and _fits_tiles(*parts, mask, enable_gqa)
+        ):
             options = attention_options(*parts, mask, is_causal, scale)
             return tg.clone(_core.attend(*parts, **options)[0][(0,) * len(missing)])
     if mask is not None and mask.dtype == tg.bool:
