@@ -51,7 +51,7 @@ def variant_of(entry, variant):
     return lambda x, *args, **kwargs: getattr(x, name)(*args, **kwargs)
 
 
-def _runs_in_eager(entry, sample, op):
+def runs_in_eager(entry, sample, op):
     call = Call(entry, sample, op)
     try:
         call(*copies_of([x.detach() for x in call.tensors]))
@@ -66,7 +66,7 @@ def sweep(names, dtype, most, variant):
         entry, problems = ENTRIES[name], {}
         op = variant_of(entry, variant)
         samples = spread(samples_of(entry, dtype), most) if op else []
-        samples = [sample for sample in samples if _runs_in_eager(entry, sample, op)]
+        samples = [sample for sample in samples if runs_in_eager(entry, sample, op)]
         for place, sample in enumerate(samples):
             try:
                 check(entry, sample, op, dynamic=place % 3 != 2)

@@ -7,7 +7,7 @@ import tegula as tg
 from lowering.samples import ENTRIES, samples_of, spread
 
 from .lines import assert_as_eager, function_of
-from .opinfo import check, variant_of
+from .opinfo import check, runs_in_eager, variant_of
 
 LINES = [
     "torch.sigmoid(x)",
@@ -144,6 +144,9 @@ def test_a_transformer_block_compiles_once():
         *((name, "function") for name in "matmul quantile nn.functional.linear".split()),
         ("nn.functional.interpolate.bilinear", "function"),
         ("nn.functional.max_pool2d", "function"),
+        *((f"nn.functional.{name}", "function") for name in "softplus elu selu".split()),
+        ("nn.functional.scaled_dot_product_attention", "function"),
+        ("linalg.vector_norm", "function"),
         ("native_layer_norm", "function"),
         *((name, "method") for name in "div.floor_rounding to unfold diagonal".split()),
         *((name, "in_place") for name in "masked_fill index_put scatter_add cumsum tril".split()),
@@ -152,6 +155,8 @@ def test_a_transformer_block_compiles_once():
 def test_opinfo_samples(name, variant):
     entry = ENTRIES[name]
     samples = [s for d in (torch.float32, torch.bfloat16) for s in spread(samples_of(entry, d), 8)]
+    op = variant_of(entry, variant)
+    samples = [s for s in samples if runs_in_eager(entry, s, op) and not s.kwargs.get("dropout_p")]
     assert samples
     for sample in samples:
-        check(entry, sample, variant_of(entry, variant))
+        check(entry, sample, op)

@@ -1,4 +1,4 @@
-"""The few ops that a graph never holds, or holds with another meaning.
+"""The few ops that a graph never holds, or for which its lowering will not do.
 
 A graph's views are values, and its gradients were written before it was lowered. Here a view must
 alias, and the trace itself is differentiated. Each function may give `NotImplemented`, and the op
@@ -17,7 +17,17 @@ from tegula import Tensor, _core
 from tegula.torch.functions.stand_ins import as_pytorchs, as_traced, mapped
 from tegula.torch.lowering.attention import attention_options
 from tegula.torch.lowering.embeddings import embedding
-from tegula.torch.lowering.operands import Size, aten, convert, element_count, floored, is_float
+from tegula.torch.lowering.operands import (
+    Number,
+    Size,
+    aten,
+    convert,
+    element_count,
+    floored,
+    is_constant,
+    is_float,
+    widened,
+)
 from tegula.torch.lowering.products import addmm
 from tegula.torch.lowering.table import LOWERINGS, Op, UnsupportedError
 
@@ -69,6 +79,38 @@ def _embedding(
         return NotImplemented
     rows = embedding(weight, indices)
     return tg.where((indices == padding)[..., None], _core.detached(rows), rows)
+
+
+def _softplus(x: Tensor, beta: Number = 1, threshold: Number = 20) -> Any:
+    """The side that is not chosen must stay finite, or its gradient would be NaN. So in `_elu`."""
+    if not is_float(x):
+        return NotImplemented
+    scaled = widened(x) * beta
+    is_linear = scaled > threshold
+    curve = tg.log1p(tg.exp(tg.where(is_linear, 0, scaled))) / beta
+    return convert(tg.where(is_linear, widened(x), curve), x.dtype)
+
+
+def _elu(x: Tensor, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1) -> Any:
+    if not is_float(x):
+        return NotImplemented
+    wide = widened(x)
+    curve = tg.expm1(tg.where(wide > 0, 0, wide) * input_scale) * (alpha * scale)
+    return convert(tg.where(wide > 0, wide * scale, curve), x.dtype)
+
+
+def _vector_norm(
+    x: Tensor,
+    order: Number = 2,
+    dim: Sequence[int] | None = None,
+    keepdim: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Any:
+    """At 0 its gradient is 0, where that of a square root is infinite."""
+    if not is_float(x) or dtype is not None or not is_constant(order, 2):
+        return NotImplemented
+    total = tg.sum(tg.square(widened(x)), dim or None, keepdim)
+    return convert(tg.where(total == 0, 0, tg.sqrt(tg.where(total == 0, 1, total))), x.dtype)
 
 
 def _max_pool(
@@ -150,6 +192,9 @@ WHOLE_OPS: dict[Op, Callable[..., Any]] = {
     aten.linear.default: _linear,
     aten.matmul.default: _matmul,
     aten.embedding.default: _embedding,
+    aten.softplus.default: _softplus,
+    aten.elu.default: _elu,
+    aten.linalg_vector_norm.default: _vector_norm,
     aten.max_pool1d.default: partial(_max_pool, 1),
     aten.max_pool2d.default: partial(_max_pool, 2),
     aten.max_pool3d.default: partial(_max_pool, 3),
