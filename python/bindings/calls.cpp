@@ -105,7 +105,7 @@ void refuse_own_backward(Accesses& accesses, nb::handle callee,
   const OpScope scope(here("apply"));
   reject(ErrorKind::Trace,
          "a trace cannot hold the backward of a torch.autograd.Function. Call it outside the jit "
-         "function or under torch.no_grad(), or write it with detach()");
+         "function, or write it with detach()");
 }
 
 /// False if the arguments are not those that a function of that name would take.

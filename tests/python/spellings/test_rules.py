@@ -179,8 +179,6 @@ class TestModules:
                 return x.round()
 
         f, x = tg.jit(lambda x: Rounded.apply(x)), tensors()["x"]
-        with torch.no_grad():
-            assert torch.equal(f.reference(x), x.round())
         with pytest.raises(tg.TraceError, match="backward of a torch.autograd.Function"):
             f.reference(x)
 

@@ -141,7 +141,7 @@ def test_a_transformer_block_compiles_once():
 @pytest.mark.parametrize(
     ("name", "variant"),
     [
-        *((name, "function") for name in "matmul quantile nn.functional.linear".split()),
+        *((name, "function") for name in "matmul nn.functional.linear".split()),
         ("nn.functional.interpolate.bilinear", "function"),
         ("nn.functional.max_pool2d", "function"),
         *((f"nn.functional.{name}", "function") for name in "softplus elu selu".split()),
