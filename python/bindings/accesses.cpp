@@ -127,10 +127,6 @@ void Accesses::depend_on(nb::handle setting) {
     settings_.push_back(nb::borrow(setting));
 }
 
-void Accesses::read_setting(nb::handle setting) {
-  read_computed(setting, {Kind::Result, {}, "result of", setting.attr("__name__")});
-}
-
 void Accesses::advance(nb::handle source) {
   const Part progress{Kind::Progress};
   // The log would keep a `for` statement's own iterator from being closed.
@@ -338,7 +334,8 @@ void Accesses::change(nb::handle object, bool replaces) {
 std::shared_ptr<Guards> Accesses::finish(nb::handle roots) {
   // It holds frames, and with them objects that would seem to outlive the trace.
   bodies_ = {};
-  for (const nb::object& setting : std::exchange(settings_, {})) read_setting(setting);
+  for (const nb::object& setting : std::exchange(settings_, {}))
+    read_computed(setting, {Kind::Result, {}, "result of", setting.attr("__name__")});
   return log_.finish(roots);
 }
 

@@ -15,10 +15,9 @@ class Accesses {
   void write(nb::handle holder, const Part& part, bool replaces = true);
   /// For a value that C code works out. One that is new for each reader cannot be guarded.
   void read_computed(nb::handle holder, const Part& part);
-  /// Guards what `setting()` gives now.
-  void read_setting(nb::handle setting);
-  /// Guards what it gives once the function has returned, and so has left its `with` blocks.
+  /// Guards what `setting()` gives once the function has returned, and has left its `with` blocks.
   void depend_on(nb::handle setting);
+  void forget_settings() { settings_.clear(); }
   /// Takes the next item or random number.
   void advance(nb::handle source);
 

@@ -105,7 +105,7 @@ void refuse_own_backward(Accesses& accesses, nb::handle callee,
   const OpScope scope(here("apply"));
   reject(ErrorKind::Trace,
          "a trace cannot hold the backward of a torch.autograd.Function. Call it outside the jit "
-         "function, or write it with detach()");
+         "function, or write it with tg.custom_vjp or detach()");
 }
 
 /// False if the arguments are not those that a function of that name would take.
@@ -212,10 +212,6 @@ bool is_native_to_torch(nb::handle callee) {
   if (!PyCFunction_Check(callee.ptr())) return false;
   const std::string module = to_text(callee.attr("__module__"));
   return module == "torch" || module.starts_with("torch.");
-}
-
-bool may_set_grad_mode(nb::handle globals) {
-  return module_of(globals) == "torch.autograd.grad_mode";
 }
 
 bool note_callee(Accesses& accesses, nb::handle callee, bool uses_defaults) {

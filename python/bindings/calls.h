@@ -24,8 +24,6 @@ std::string running_package();
 inline bool is_in_our_code() { return running_package() == "tegula"; }
 /// Whether it is one of PyTorch's functions that are written in C.
 bool is_native_to_torch(nb::handle callee);
-/// Of the module that has these globals.
-bool may_set_grad_mode(nb::handle globals);
 
 /// Notes what decides which code a call runs, and gives whether that code will be followed.
 bool note_callee(Accesses& accesses, nb::handle callee, bool uses_defaults);

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "arrays.h"
-#include "watch.h"
 
 namespace tegula::python {
 namespace {
@@ -217,11 +216,7 @@ std::vector<Placed> Convert<std::vector<Placed>>::from(nb::handle object,
   return pieces;
 }
 
-nb::object to_python(const Tensor& tensor) {
-  nb::object object = nb::cast(tensor, nb::rv_policy::copy);
-  if (Watch* watch = Watch::current()) watch->no_grad_blocks().note_made(object);
-  return object;
-}
+nb::object to_python(const Tensor& tensor) { return nb::cast(tensor, nb::rv_policy::copy); }
 
 nb::object number_to_python(ir::ScalarKind kind, int64_t bits) {
   if (kind == ir::ScalarKind::Bool) return nb::bool_(bits != 0);

@@ -55,7 +55,17 @@ class Call {
     for (const nb::handle value : values) slots_.values.append() = value.ptr();
   }
 
-  nb::object operator()() { return Trace::is_active() ? run_inline() : run_or_hand_over(); }
+  nb::object operator()() {
+    if (Trace::is_active()) return run_inline();
+    try {
+      if (!function_.draws_) return run_or_hand_over();
+    } catch (const nb::python_error& error) {
+      const nb::object wanted = nb::module_::import_("tegula.errors").attr("KeyNeededError");
+      if (function_.is_variation_ || !error.matches(wanted)) throw;
+      function_.draws_ = true;
+    }
+    return nb::module_::import_("tegula.torch._keys").attr("call")(self_, values());
+  }
 
   nb::tuple values() const {
     nb::list values;
@@ -445,6 +455,7 @@ void bind_function(nb::module_& module) {
              return Call(self.h, arguments.ptr(), keywords.ptr()).values();
            })
       .def("_call", [](Self self, const nb::tuple& values) { return Call(self.h, values)(); })
+      .def("_keyed", &Function::keyed)
       .def("_variation", &Function::variation)
       .def_prop_ro("_ignores_gradients", &Function::ignores_gradients)
       .def("_take_workspace_from_torch", &Function::take_workspace_from_torch)

@@ -38,6 +38,12 @@ class Function {
   /// Tegula's own code depends on no Python state, so it is not watched.
   bool is_ours() const { return is_ours_; }
 
+  /// A variation that takes a key for random numbers last.
+  Function keyed() const {
+    Function other = variation(/*ignores_gradients=*/false);
+    other.parameters_.list.push_back({nb::str("key")});
+    return other;
+  }
   bool ignores_gradients() const { return ignores_gradients_; }
 
   /// Says, from the values of the parameters, whether a call gives views of its first.
@@ -63,6 +69,8 @@ class Function {
   bool is_operator_ = false;
   bool is_variation_ = false;
   bool ignores_gradients_ = false;
+  /// A trace has asked for PyTorch's random numbers, so each call draws a key.
+  bool draws_ = false;
   GivesViews gives_views_ = nullptr;
   Traces traces_;
   Retracing retracing_;

@@ -37,11 +37,10 @@ std::string path_of(nb::handle path, std::string_view operation) {
 }
 
 ir::Origin here(std::string op) {
-  // These lie between the user's call of PyTorch and Tegula's op.
+  // These lie between the user's call and Tegula's op.
   const auto is_glue = [](nb::handle frame) {
     const std::string module = to_text(frame.attr("f_globals").attr("get")("__name__")) + ".";
-    return module.starts_with("torch.") || module.starts_with("tegula.torch.") ||
-           module == "tegula._torch_calls.";
+    return module.starts_with("torch.") || module.starts_with("tegula.");
   };
   nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   if (!frame.is_valid()) return {std::move(op), "", 0};

@@ -4,7 +4,6 @@
 
 #include "calls.h"
 #include "convert.h"
-#include "no_grad.h"
 #include "ops/common.h"
 #include "ops/lookalikes.h"
 #include "watch.h"
@@ -53,7 +52,6 @@ void def_helpers(nb::module_& module) {
         return nb::make_tuple(from_text(origin.op), from_text(origin.file), origin.line);
       },
       "The op that the user called, by default the given one, with its file and line.");
-  module.def("detached", [](const Tensor& x) { return to_python(detached(x)); });
   module.def(
       "as_lookalike",
       [](const Tensor& value, const Tensor& source, nb::handle as_view) {

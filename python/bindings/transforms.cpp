@@ -1,7 +1,7 @@
 // What tegula/_gradients.py and tegula/torch build on. These take flat lists of traced tensors.
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "convert.h"
@@ -19,10 +19,20 @@ TensorFunction function_from(nb::handle function) {
   return [function](const Tensors& tensors) { return nb::cast<Tensors>(function(tensors)); };
 }
 
-/// Turns PyTorch's grad mode on while it lives, so that a `no_grad` in the function shows.
+/// Says whether PyTorch's grad mode has been turned off since now. Empty if it cannot be.
+std::function<bool()> no_grad_test() {
+  const nb::handle torch = loaded_module("torch");
+  if (!torch.is_valid()) return {};
+  const auto is_off = [ask = nb::object(torch.attr("is_grad_enabled"))] {
+    return ask().ptr() == Py_False;
+  };
+  return is_off() ? std::function<bool()>() : is_off;
+}
+
+/// Turns that mode on while it lives, so that a `no_grad` in the function shows.
 class GradMode {
  public:
-  GradMode() : torch_(loaded_module("torch")), was_off_(torch_.is_valid() && is_off()()) {
+  GradMode() {
     if (was_off_) set(Py_True);
   }
   ~GradMode() {
@@ -31,23 +41,17 @@ class GradMode {
   GradMode(const GradMode&) = delete;
   GradMode& operator=(const GradMode&) = delete;
 
-  std::function<bool()> is_off() const {
-    if (!torch_.is_valid()) return {};
-    return [ask = nb::object(torch_.attr("is_grad_enabled"))] { return ask().ptr() == Py_False; };
-  }
-
  private:
-  void set(PyObject* mode) const noexcept {
-    Py_XDECREF(PyObject_CallMethod(torch_.ptr(), "set_grad_enabled", "O", mode));
+  static void set(PyObject* mode) noexcept {
+    Py_XDECREF(PyObject_CallMethod(loaded_module("torch").ptr(), "set_grad_enabled", "O", mode));
   }
 
-  nb::handle torch_;
-  bool was_off_;
+  bool was_off_ = loaded_module("torch").is_valid() && !no_grad_test();
 };
 
 nb::object vjp(nb::handle function, const Tensors& primals) {
   const GradMode mode;
-  const Vjp made = transforms::vjp(function_from(function), primals, mode.is_off());
+  const Vjp made = transforms::vjp(function_from(function), primals, no_grad_test());
   return nb::make_tuple(made.results, nb::cpp_function([made](const Gradients& cotangents) {
                           return made.pullback(cotangents);
                         }));
@@ -66,7 +70,7 @@ transforms::Split split(nb::handle function, const Tensors& arguments,
                         const std::vector<bool>& needs_gradient, bool notices_changes) {
   const GradMode mode;
   return transforms::split(function_from(function), arguments,
-                           {needs_gradient, notices_changes, mode.is_off()});
+                           {needs_gradient, notices_changes, no_grad_test()});
 }
 
 nb::object for_each_slice(nb::handle function, const Tensors& tensors,
@@ -90,10 +94,10 @@ struct State {
 };
 
 nb::object record(nb::handle function, const Tensors& arguments, nb::handle roots) {
-  const GradMode mode;
   Watch watch;
   const auto [recording, written] =
-      transforms::record_function(function_from(function), arguments, mode.is_off());
+      transforms::record_function(function_from(function), arguments, no_grad_test());
+  watch.forget_settings();
   const std::shared_ptr<Guards> guards = watch.finish(roots);
   return nb::make_tuple(recording, written, guards ? nb::cast(State{guards}) : nb::none());
 }

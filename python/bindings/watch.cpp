@@ -69,7 +69,6 @@ struct Watch::Code {
   /// By offset.
   std::unordered_map<int, std::vector<Step>> steps = {};
   bool has_arguments = false;
-  bool may_set_grad_mode = false;
   /// The classes that its first argument has had.
   PlaceMap<bool> classes = {};
   /// Numbers the run of a statement that began last.
@@ -112,7 +111,6 @@ nb::object Watch::run(nb::handle function, bool uses_defaults,
 void Watch::note_result(nb::handle result) {
   if (!has_run_) return;
   guard_parsed_integers();
-  no_grad_blocks_.finish(result);
   accesses_.bodies().require_all_entered();
   accesses_.use(result);
 }
@@ -156,20 +154,11 @@ void Watch::guard_parsed_integers() {
   }
 }
 
-void Watch::follow_grad_mode(const Code& code) {
-  if (std::exchange(is_in_grad_mode_code_, code.may_set_grad_mode) == code.may_set_grad_mode)
-    return;
-  const nb::object is_enabled = loaded_module("torch").attr("is_grad_enabled");
-  accesses_.read_setting(is_enabled);
-  no_grad_blocks_.note_grad_mode(nb::cast<bool>(is_enabled()));
-}
-
 Watch::Code& Watch::code_of(nb::handle frame) {
   const nb::object object = code_object_of(frame);
   if (const auto found = codes_.find(object.ptr()); found != codes_.end()) return *found->second;
   auto code = std::make_unique<Code>(Code{object, relevance_of(PyEval_GetGlobals())});
   const std::string name = to_text(object.attr("co_name"));
-  code->may_set_grad_mode = may_set_grad_mode(PyEval_GetGlobals());
   // The collector may run a finaliser at any point.
   if (name == "__del__") code->relevance = Relevance::None;
   if (code->relevance == Relevance::Followed) {
@@ -205,7 +194,6 @@ void Watch::before_instruction(nb::handle frame, int offset) {
   quiet_caller_.reset();
   Code& code = code_of(frame);
   guard_parsed_integers();
-  follow_grad_mode(code);
   const auto found = code.steps.find(offset);
   if (found == code.steps.end()) return;
   for (const Step& step : found->second) {

@@ -3,7 +3,6 @@
 
 #include "accesses.h"
 #include "interpreter.h"
-#include "no_grad.h"
 
 namespace tegula::python {
 
@@ -21,8 +20,9 @@ class Watch final : private Observer {
   static Watch* following();
 
   Bodies& bodies() { return accesses_.bodies(); }
-  NoGradBlocks& no_grad_blocks() { return no_grad_blocks_; }
   void depend_on(nb::handle setting) { accesses_.depend_on(setting); }
+  /// For a caller that guards on PyTorch's settings itself.
+  void forget_settings() { accesses_.forget_settings(); }
   /// The generator that is running is about to yield.
   void note_yield();
 
@@ -59,7 +59,6 @@ class Watch final : private Observer {
   void take_call(const Step& step, nb::handle frame, Code& code);
 
   void guard_parsed_integers();
-  void follow_grad_mode(const Code& code);
 
   Watch* outer_;
   Accesses accesses_;
@@ -70,8 +69,6 @@ class Watch final : private Observer {
   /// What this frame is calling has no bearing on the trace.
   nb::object quiet_caller_;
   bool has_run_ = false;
-  NoGradBlocks no_grad_blocks_;
-  bool is_in_grad_mode_code_ = false;
   /// The frame that is calling PyTorch's C code, and what that has asked for.
   nb::object parsing_caller_;
   bool spreads_sizes_ = false;

@@ -93,7 +93,7 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
     forward = forward_of(jitted, needs, for_autograd=False)
     outputs, others, sizes, backward = forward._call(values)
     places = [*tensors, *outputs]
-    for argument, place in backward.writes:
+    for argument, place, _ in backward.writes:
         ops.copy_(tensors[argument], places[place])
     result = backward.nesting.around([places[k] for k in backward.results], others)
     saved = [places[k] for k in backward.saved]

@@ -13,12 +13,13 @@ Values = tuple[Any, ...]
 """One for each parameter of a function."""
 
 
-def _variation(
-    function: Function, key: Hashable, body: Callable[[Values], Any], ignores_gradients: bool = True
+def variation(
+    function: Function, key: Hashable, make: Callable[[], Function], body: Callable[[Values], Any]
 ) -> Function:
+    """`make` gives it without a body, unless `function` already keeps one under `key`."""
     known: dict[Hashable, Function] = vars(function).setdefault("_variations", {})
     if key not in known:
-        made = function._variation(ignores_gradients)
+        made = make()
         options = {"_" + name: value for name, value in options_of(function).items()}
         vars(made).update(options, __name__=function.__name__, __wrapped__=body)
         known[key] = made
@@ -67,7 +68,9 @@ def forward_of(function: Function, needs: tuple[bool, ...], for_autograd: bool =
         nesting, _, others = taken
         return split.outputs, others, split.backward.numbers(), Backward(function, split, nesting)
 
-    return _variation(function, (needs, for_autograd), forward, ignores_gradients=for_autograd)
+    return variation(
+        function, (needs, for_autograd), lambda: function._variation(for_autograd), forward
+    )
 
 
 def is_scalar(leaf: object) -> bool:
@@ -91,4 +94,4 @@ def batched(function: Function, dims: tuple[int | None, ...]) -> Function:
         others = replaced(taken[2], is_scalar, results[count:])
         return results[:count], has_batch[:count], others, nesting
 
-    return _variation(function, ("vmap", dims), over_slices)
+    return variation(function, ("vmap", dims), lambda: function._variation(True), over_slices)

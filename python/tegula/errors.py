@@ -29,6 +29,10 @@ class TraceError(Error, RuntimeError):
     """Code that tracing cannot record faithfully."""
 
 
+class KeyNeededError(TraceError):
+    """PyTorch's random numbers, in a trace that has no key for them. A call then supplies one."""
+
+
 class CompileError(Error, RuntimeError):
     """No compiler, an unusable cache, or a compile under `no_compile`."""
 
@@ -50,7 +54,7 @@ class FileError(Error, OSError):
 
 
 class DerivativeError(Error, NotImplementedError):
-    """A gradient that cannot be derived and has no rule, or a kind of derivative that is missing."""
+    """A gradient that cannot be derived and has no rule, or a missing kind of derivative."""
 
 
 class NonFiniteError(Error, FloatingPointError):

@@ -77,13 +77,21 @@ std::optional<Formula> small_power(const Formula& x, double exponent) {
                    });
 }
 
-/// At a bound, all of it goes to the input.
-std::vector<Formula> clamp_gradients(const Formula& g, Operands v, bool has_min, bool has_max) {
-  const Formula &x = v[0], low = has_min ? v[1] : x.like(-HUGE_VAL);
-  const Formula high = has_max ? v.back() : x.like(HUGE_VAL);
-  std::vector gradients = {((x >= low) & (x <= high)).select(g, 0)};
-  if (has_min) gradients.push_back(((x < low) & (low < high)).select(g, 0));
-  if (has_max) gradients.push_back(((x > high) | (high < low)).select(g, 0));
+/// An input at a bound that is a number gets nothing. Bounds that are tensors share with it.
+std::vector<Formula> clamp_gradients(const Formula& g, Operands v, bool has_min, bool has_max,
+                                     bool shares) {
+  const Formula &x = v[0], &low = v[1], &high = v.back();
+  const Formula always = formula(builder().constant(bool_, x.value()->shape, 1));
+  const Formula is_inside = (has_min ? x > low : always) & (has_max ? x < high : always);
+  if (!shares) return {is_inside.select(g, 0)};
+  const Formula is_open = has_min && has_max ? low < high : always;
+  const Formula is_crossed = has_min && has_max ? high < low : ~always;
+  const auto tie = [&](const Formula& bound) { return (is_open & x.eq(bound)).select(g * 0.5, 0); };
+  const Formula at_bounds = is_open.select((x.eq(low) | x.eq(high)).select(g * 0.5, 0),
+                                           (x.eq(low) & x.eq(high)).select(g, 0));
+  std::vector gradients = {is_inside.select(g, at_bounds)};
+  if (has_min) gradients.push_back(((x < low) & ~is_crossed).select(g, tie(low)));
+  if (has_max) gradients.push_back(((x > high) | is_crossed).select(g, tie(high)));
   return gradients;
 }
 
@@ -180,13 +188,14 @@ Tensor clamp(In x, const std::optional<Operand>& min, const std::optional<Operan
   std::vector<Operand> operands = {x};
   if (min) operands.push_back(*min);
   if (max) operands.push_back(*max);
+  const bool shares = (min && min->tensor() != nullptr) || (max && max->tensor() != nullptr);
   return elementwise("clamp", operands, Takes::Anything, [&](Operands v) {
     if (!min && !max) reject(ErrorKind::Value, "needs min, max or both");
     const Formula raised = min ? v[0].apply(Primitive::Maximum, v[1]) : v[0];
     return with_rule(max ? raised.apply(Primitive::Minimum, v.back()) : raised, v,
-                     [low = min.has_value(), high = max.has_value()](
+                     [low = min.has_value(), high = max.has_value(), shares](
                          const Formula& g, const Formula& /*y*/, Operands t) {
-                       return clamp_gradients(g, t, low, high);
+                       return clamp_gradients(g, t, low, high, shares);
                      });
   });
 }

@@ -62,6 +62,7 @@ class Tape {
   std::unordered_map<ir::Value, std::shared_ptr<const RuleUse>> uses;
   /// Effects that were traced for another program, and are no part of this one.
   std::unordered_set<const ir::Node*> discarded;
+  /// As in PyTorch, gradients pass these as if they had not happened.
   std::unordered_set<const ir::Node*> paused_writes;
 
  private:

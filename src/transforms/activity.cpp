@@ -30,7 +30,7 @@ void Activity::take(const ir::Block& block, bool in_region) {
     const Node& node = *block[position];
     if (node.is_value()) {
       if (follows(block, position)) values_.insert(&node);
-    } else if (node.writes()) {
+    } else if (is_tracked_write(node)) {
       const bool replaces = !in_region && node.op == Op::Store &&
                             node.map.is_identity_of(builder().program().buffers[node.buffer].shape);
       if (holds_active(node.buffer)) overwriting_.insert(&node);
@@ -42,7 +42,7 @@ void Activity::take(const ir::Block& block, bool in_region) {
         take(node.body, /*in_region=*/true);
       std::set<int>& results = regions_[&node];
       ir::for_each_node(node.body, [&](const Node& inner) {
-        if (inner.writes() && holds_active(inner.buffer)) results.insert(inner.buffer);
+        if (is_tracked_write(inner) && holds_active(inner.buffer)) results.insert(inner.buffer);
       });
     }
   }

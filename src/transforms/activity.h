@@ -13,6 +13,10 @@ ir::Block nodes_since(int first_id);
 /// What a gradient of `node` goes on to: the inputs of its rule, if it has one.
 const Values& sources_of(const ir::Node& node);
 
+inline bool is_tracked_write(const ir::Node& node) {
+  return node.writes() && !ops::tape().paused_writes.contains(&node);
+}
+
 class Activity {
  public:
   Activity(const ir::Block& nodes, const Values& primals);

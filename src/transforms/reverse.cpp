@@ -67,7 +67,7 @@ class Reverser {
     const OpScope scope({text("gradient of ", node.origin->op), node.origin->file, node.origin->line});
     if (use != nullptr) return take_rule(*use);
     if (node.is_region()) return take_region(node);
-    if (node.writes()) return take_write(node);
+    if (is_tracked_write(node)) return take_write(node);
     if (!node.is_value()) return;
     const Value g = cotangent_of(&node);
     if (node.op == Op::Load) {
@@ -123,11 +123,6 @@ class Reverser {
     Adjoint& adjoint = found->second;
     const Value operand = write.operands[0];
     const Shape shape = builder().program().buffers[write.buffer].shape;
-    if (tape().paused_writes.contains(&write) &&
-        (activity_.overwrites(write) || activity_.is_active(operand))) {
-      refuse(write, adjoint.whole(),
-             "this writes without gradients to a tensor that has them. Write to a clone instead");
-    }
     if (write.op == Op::Atomic) {
       add(operand, atomic_gradient(write, shape, adjoint));
     } else if (activity_.is_active(operand)) {

@@ -41,6 +41,15 @@ ir::Block needed_for(const ir::Block& block, const Values& roots, int first_root
   return needed;
 }
 
+/// Whether gradients follow any write to a stand-in, after the one that filled its buffer.
+bool is_tracked(const Tensor& stand_in) {
+  const Storage& storage = *stand_in.state().storage;
+  return ir::any_node(nodes_since(storage.value->id), [&](const Node& node) {
+    return is_tracked_write(node) && node.buffer == storage.buffer &&
+           node.operands[0] != storage.value;
+  });
+}
+
 class Splitter {
  public:
   Splitter(const Tensors& arguments, const SplitOptions& options)
@@ -88,7 +97,8 @@ class Splitter {
       for (size_t k = 0; k < arguments_.size(); ++k) {
         if (!is_written(stand_ins_[k])) continue;
         written.push_back(k);
-        results.push_back(clone(stand_ins_[k]));
+        const Tensor& changed = stand_ins_[k];
+        results.push_back(clone(is_tracked(changed) ? changed : stop_gradient(changed)));
       }
       return results;
     };
@@ -104,7 +114,9 @@ class Splitter {
       const auto [entry, is_new] = places.try_emplace(&result, next_place());
       if (is_new) add_result(forward.outputs[k], result, *forward.activity);
       if (k < result_count) split_.results.push_back(entry->second);
-      if (k >= result_count) split_.writes.emplace_back(written[k - result_count], entry->second);
+      if (k < result_count) continue;
+      const size_t argument = written[k - result_count];
+      split_.writes.emplace_back(argument, entry->second, is_tracked(stand_ins_[argument]));
     }
     return forward;
   }

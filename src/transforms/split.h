@@ -21,9 +21,9 @@ struct Split {
   Tensors outputs;
   /// The places of the function's results.
   std::vector<size_t> results;
-  /// The program leaves each argument as it is. These pair those that the function writes with the
-  /// places of their new elements.
-  std::vector<std::pair<size_t, size_t>> writes;
+  /// The program leaves each argument as it is. For each that the function writes: its place, that
+  /// of its new elements, and whether gradients follow the write.
+  std::vector<std::tuple<size_t, size_t, bool>> writes;
   /// The places of the outputs that have gradients. Those of saved values serve second derivatives.
   std::vector<size_t> differentiable;
   std::vector<size_t> saved;

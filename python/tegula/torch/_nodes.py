@@ -106,10 +106,11 @@ def differentiate(function: tg.Function, values: Values) -> Any:
             outputs = _named(_Node, function.__name__).apply(call, *tensors)
     _, others, _, backward = call.returned
     places = (*tensors, *outputs)
-    for argument, _ in backward.writes:
+    for argument, *_ in backward.writes:
         _require_unshared(function.__name__, tensors, argument)
-    for argument, place in backward.writes:
-        tensors[argument].copy_(places[place])
+    for argument, place, is_tracked in backward.writes:
+        with torch.set_grad_enabled(is_tracked):
+            tensors[argument].copy_(places[place])
     return backward.nesting.around([places[k] for k in backward.results], others)
 
 

@@ -121,10 +121,10 @@ SMOOTH = [
         "tg.paged_gather(x, distinct, distinct[1:] // 2, 2)",
         "x[distinct[1:][distinct // 2] // 2 * 2 + distinct % 2]",
     ),
-    ("tg.bincount(i[0], 5, row)", "row.new_zeros(5).index_add(0, i[0], row)"),
+    ("tg.bincount(i[0], 5, weights=row)", "row.new_zeros(5).index_add(0, i[0], row)"),
     *same("index_add", "x, 0, i[0], square, alpha=2"),
-    ("tg.scatter(x, 0, i, y, 'add')", "x.scatter_add(0, i, y)"),
-    ("tg.scatter(x, 0, i, y, 'multiply')", "x.scatter_reduce(0, i, y[:3], 'prod')"),
+    ("tg.scatter(x, 0, i, y, reduce='add')", "x.scatter_add(0, i, y[:3])"),
+    ("tg.scatter(x, 0, i, y, reduce='multiply')", "x.scatter_reduce(0, i, y[:3], 'prod')"),
     ("tg.scatter(x, 0, i[:1], y) * x", "x.scatter(0, i[:1], y[:1]) * x"),
     ("tg.index_put(x, [distinct], row)", "x.index_put([distinct], row)"),
     # Of the values that share a place, only the last has an effect.
@@ -181,7 +181,7 @@ EDGES = [
     ("tg.sort(whole, 1, True).values", "whole.sort(dim=1, descending=True, stable=True).values"),
     ("tg.max_pool(flat, 3, 2, 1)", "F.max_pool2d(flat, 3, 2, 1)"),
     ("tg.max_pool(flat - inf, 3, 1, 1)", "F.max_pool2d(flat - inf, 3, 1, 1)"),
-    ("tg.scatter(whole, 0, i, other, 'multiply')", "whole.scatter_reduce(0, i, other[:3], 'prod')"),
+    ("tg.scatter(whole, 0, i, other, reduce='multiply')", "whole.scatter_reduce(0, i, other[:3], 'prod')"),
 ]
 
 # They give no floats, make them from nothing, or work on 8- and 4-bit codes.

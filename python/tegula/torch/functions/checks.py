@@ -7,17 +7,12 @@ import torch
 import tegula as tg
 from tegula import _core
 from tegula._torch_calls import leaves_of
-from tegula.torch._operator import OPERATORS
 from tegula.torch.functions.numbers import example
 from tegula.torch.functions.stand_ins import mapped, pytorchs_dtype, traced_device
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
-from tegula.torch.lowering.table import LOWERINGS, Lowering, Op, UnsupportedError
+from tegula.torch.lowering.table import LOWERINGS, Op, UnsupportedError
 
-_RANDOM = (
-    "it draws random numbers, and a jit function cannot reach PyTorch's generator when it runs. "
-    "Pass the numbers as an argument, or pass a new key in each call and use tg.uniform(shape, key)"
-)
 _COPIES = (aten._to_copy.default, aten.clone.default, aten.copy_.default)
 _THIN = (*_COPIES, aten.cat.default, aten._softmax.default, aten._log_softmax.default)
 _NORMS = (
@@ -28,8 +23,6 @@ _NORMS = (
 
 
 def why_unsupported(op: Op) -> str:
-    if torch.Tag.nondeterministic_seeded in op.tags:
-        return _RANDOM
     if torch.Tag.data_dependent_output in op.tags:
         return "it needs a tensor's values, which are not known while its function is traced"
     if torch.Tag.dynamic_output_shape in op.tags:
@@ -46,17 +39,8 @@ def _is_here(device: torch.device, is_new: bool) -> bool:
     return is_own or (is_new and device.type == "cpu")
 
 
-def refuse_lowering(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> None:
+def refuse_lowering(op: Op, args: Any, kwargs: Any) -> None:
     tensors = [each for each in leaves_of((args, kwargs)) if isinstance(each, tg.Tensor)]
-    if lowering.is_random:
-        raise UnsupportedError(_RANDOM)
-    if op in OPERATORS and op.namespace != "tegula":
-        _core.depend_on(torch.is_grad_enabled)
-        if torch.is_grad_enabled():
-            raise UnsupportedError(
-                "a trace cannot hold the backward of a custom_op. Call its forward function, or "
-                "call it under torch.no_grad()"
-            )
     if (device := kwargs.get("device")) and not _is_here(device, is_new=not tensors):
         raise UnsupportedError(
             f"all tensors of this jit function are on {traced_device()}, and none can be on "

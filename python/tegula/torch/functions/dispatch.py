@@ -13,6 +13,7 @@ import tegula as tg
 from tegula import _core
 from tegula._torch_calls import leaves_of
 from tegula.torch._autocast import KEYS
+from tegula.torch._keys import current_randomness
 from tegula.torch.functions.checks import (
     check_by_meta,
     checks_itself,
@@ -101,7 +102,7 @@ class Lower(TorchDispatchMode):
         with Lower(is_autocast=False).running():
             if torch.Tag.inplace_view in op.tags:
                 return _rearrange(op, functional, args, kwargs)
-            if form != Form.PLAIN and torch.Tag.nondeterministic_seeded not in op.tags:
+            if form != Form.PLAIN:
                 return _write(op, functional, args, kwargs)
             result = NotImplemented
             if op in _decompositions():
@@ -152,12 +153,13 @@ def _rounded(composite: Lowering, args: Any, kwargs: Any, expected: Any) -> Any:
 
 def _lower(op: Op, lowering: Lowering, args: Any, kwargs: Any) -> Any:
     traced_args, traced_kwargs = mapped(as_traced, (args, kwargs))
-    refuse_lowering(op, lowering, traced_args, traced_kwargs)
+    refuse_lowering(op, traced_args, traced_kwargs)
     expected = None if checks_itself(op) else check_by_meta(op, traced_args, traced_kwargs)
     if op in COMPOSITES and lowering is COMPOSITES[op]:
         result = _rounded(lowering, traced_args, traced_kwargs, expected)
     else:
-        result = lowering.apply(traced_args, traced_kwargs, None)
+        randomness = current_randomness(str(op)) if lowering.is_random else None
+        result = lowering.apply(traced_args, traced_kwargs, randomness)
     require_expected(op, result, expected)
     return _as_schema_says(op, result, args, kwargs)
 

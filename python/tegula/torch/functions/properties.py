@@ -11,7 +11,7 @@ from tegula.torch.functions.calls import NO_GRAPH, call, refusal
 from tegula.torch.functions.stand_ins import traced_device
 
 _ANSWERS: dict[str, Callable[[tg.Tensor], Any]] = {
-    "data": _core.detached,
+    "data": tg.stop_gradient,
     "device": lambda x: traced_device(),
     "is_cpu": lambda x: traced_device().type == "cpu",
     "is_cuda": lambda x: traced_device().type == "cuda",

@@ -78,7 +78,7 @@ def _embedding(
     if padding < 0 or weight.ndim != 2:
         return NotImplemented
     rows = embedding(weight, indices)
-    return tg.where((indices == padding)[..., None], _core.detached(rows), rows)
+    return tg.where((indices == padding)[..., None], tg.stop_gradient(rows), rows)
 
 
 def _softplus(x: Tensor, beta: Number = 1, threshold: Number = 20) -> Any:
@@ -186,7 +186,7 @@ WHOLE_OPS: dict[Op, Callable[..., Any]] = {
     aten.flatten.using_ints: _flatten,
     aten.ravel.default: _flatten,
     aten.contiguous.default: _contiguous,
-    aten.detach.default: _core.detached,
+    aten.detach.default: tg.stop_gradient,
     # Only on the new tensor of `torch.tensor`, which `call` detaches.
     aten.detach_.default: lambda x: x,
     aten.linear.default: _linear,
