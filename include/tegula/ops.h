@@ -267,10 +267,24 @@ Tensor index_add_(In x, int64_t dim, In index, In source, const Scalar& alpha = 
 Tensor scatter_update_(In cache, In index, In src, const CacheOptions& options = {});
 Tensor bincount(In x, const Scalar& length, const std::optional<Operand>& weights = {});
 
+// Scans and reductions by a function of your own, over tensors of one shape.
+/// Joins two elements, each of which is a 0-d tensor for every operand. It is traced once.
+using Combiner = std::function<std::vector<Tensor>(const std::vector<Tensor>& left,
+                                                   const std::vector<Tensor>& right)>;
+/// `combine` must be associative. Its `left` comes earlier in the direction of the scan.
+std::vector<Tensor> associative_scan(const Combiner& combine, const OperandList& tensors,
+                                     int64_t dim, bool reverse = false);
+/// `combine` must be associative and commutative. `initial` is joined in once.
+std::vector<Tensor> reduce(const Combiner& combine, const OperandList& tensors, const Dims& dim,
+                           const OperandList& initial, bool keepdim = false);
+
 // Scans and sorts.
 enum class TopkAlgorithm { Auto, Merge, Select };
 Tensor cumsum(In x, int64_t dim, OptionalDType dtype = {});
 Tensor cumprod(In x, int64_t dim, OptionalDType dtype = {});
+ValuesAndIndices cummax(In x, int64_t dim);
+ValuesAndIndices cummin(In x, int64_t dim);
+Tensor logcumsumexp(In x, int64_t dim);
 ValuesAndIndices sort(In x, int64_t dim = -1, bool descending = false);
 Tensor argsort(In x, int64_t dim = -1, bool descending = false);
 ValuesAndIndices topk(In x, int64_t k, int64_t dim = -1, bool largest = true,

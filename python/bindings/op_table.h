@@ -56,6 +56,7 @@ class OpTable {
 
 void def_random(OpTable& table);
 void def_debugging(OpTable& table);
+void def_combiners(OpTable& table);
 void def_indexing(OpTable& t);
 void def_quantization(OpTable& t);
 

@@ -361,6 +361,7 @@ void bind_ops(nb::module_& module) {
   def_reductions(table);
   def_shapes(table);
   def_indexing(table);
+  def_combiners(table);
   def_tiles(table);
   def_debugging(table);
   def_products(table);

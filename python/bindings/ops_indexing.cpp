@@ -92,6 +92,12 @@ void def_sorts(OpTable& t) {
         "The running sum along `dim`, with dtypes as `sum` has them.", cumsum);
   t.def("cumprod", "x, dim, *, dtype=None",
         "The running product along `dim`, with dtypes as `prod` has them.", cumprod);
+  t.def("cummax", "x, dim",
+        "The running maximum along `dim`, and its indices. NaN wins, and of equals the last.",
+        cummax);
+  t.def("cummin", "x, dim", "As `cummax`, for the minimum.", cummin);
+  t.def("logcumsumexp", "x, dim",
+        "log(cumsum(exp(x), dim)) without overflow. It is computed in float64.", logcumsumexp);
   t.def("sort", "x, dim=-1, descending=False",
         "The sorted values, and their indices. Always stable.", sort);
   t.def("argsort", "x, dim=-1, descending=False", "The indices of `sort`.", argsort);

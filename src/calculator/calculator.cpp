@@ -9,6 +9,7 @@
 
 #include "calculator/matmul.h"
 #include "calculator/races.h"
+#include "calculator/recurrence.h"
 #include "ir/message.h"
 #include "support/fail.h"
 #include "support/float_environment.h"
@@ -274,6 +275,7 @@ class Interpreter {
         break;
       }
       case Op::Reduce: {
+        if (node.recurs()) break;
         const int64_t length = operands[0]->shape.back();
         for (size_t row = 0; row < out.size(); ++row) {
           out[row] =
@@ -283,6 +285,7 @@ class Interpreter {
       }
       case Op::Scan:
       case Op::Sort:
+        if (node.recurs()) break;
         for (size_t row = 0; row * result.shape.back() < out.size(); ++row) {
           const int64_t length = operands[0]->shape.back();
           const auto from = std::span(operands[0]->bits).subspan(row * length, length);
@@ -298,6 +301,7 @@ class Interpreter {
         break;
       default: break;
     }
+    if (node.recurs()) out = recur(node, operands);
     if (observer_) observer_(node, operands, result, symbols_.data());
     return result;
   }

@@ -98,7 +98,7 @@ class Lister {
       for (const double extent : kernel_.parts[flow->part].inner)
         shortest = std::min(shortest, extent);
     }
-    if (shortest < 4.0 * target_.machine.lanes)
+    if (shortest < 4.0 * target_.machine.lanes || kernel_.recurs())
       add_dim(std::ranges::max_element(kernel_.rows) - kernel_.rows.begin());
     return dims;
   }
@@ -141,6 +141,7 @@ class Lister {
         for (const Flow* flow : flows_)
           blocks.lengthen_runs(*flow, crosses(*flow, lanes) ? crossing_run : lane_run,
                                target_.rates.widest_source);
+        blocks.fill_steps(lane_run);
         add_whole_gathers(blocks, lanes, transposes);
         blocks.fill(static_cast<double>(tile_elements()));
         Shape shape = blocks.shape();
@@ -173,7 +174,7 @@ class Lister {
   void fit_to_rows(Shape& blocks) const {
     const Expr row = longest_row(kernel_);
     // A chunk is a whole tile, unless it is the only one.
-    if (row.is_constant() || blocks.empty() || model_.trims_chunks) return;
+    if (row.is_constant() || blocks.empty() || model_.trims_chunks || kernel_.recurs()) return;
     if (std::count(blocks.begin(), blocks.end() - 1, 1) + 1 == std::ssize(blocks))
       blocks.back() = positive(min(floor_div(tile_elements(), row), kernel_.shape.back()));
   }

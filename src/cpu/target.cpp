@@ -40,6 +40,7 @@ passes::Rates rates_for(const passes::Machine& machine) {
       .widest_dense = 128,
       .scan = 2,
       .sort = 8,
+      .step = 40,
       .shortest_side = 2,
       .short_run = 2 * lanes,
       .near_runs = 2,

@@ -50,6 +50,7 @@ constexpr Rates kRates = {.instruction_ns = 0.14,
                           .widest_dense = 0,
                           .scan = 1,
                           .sort = 10,
+                          .step = 100,
                           .shortest_side = 16,
                           .short_run = 2 * kWarpThreads,
                           .near_runs = 2,
@@ -92,6 +93,7 @@ Schedule in_blocks(const KernelFacts& kernel, double elements, double side) {
     return !part.row_elements.is_constant();
   });
   if (!takes_one_row) blocks.fill(elements);
+  blocks.fill_steps(kPackSize * side);
   schedule.blocks = blocks.shape();
   return schedule;
 }

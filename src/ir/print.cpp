@@ -8,6 +8,20 @@
 namespace tegula::ir {
 namespace {
 
+/// As ", total 0 of {$2 = add $0, $1; $2}".
+std::string describe_steps(const Node& node) {
+  const Recurrence& recurrence = node.recurrence;
+  const auto names = [](const std::vector<int>& numbers) {
+    return join(numbers, ", ", [](int number) { return text("$", number); });
+  };
+  std::string out =
+      text(recurrence.is_reversed ? " reversed" : "", ", total ", node.total, " of {");
+  size_t number = recurrence.results.size() + node.operands.size();
+  for (const Recurrence::Step& step : recurrence.steps)
+    out += text("$", number++, " = ", info(step.primitive).name, " ", names(step.operands), "; ");
+  return text(out, names(recurrence.results), "}");
+}
+
 class Printer {
  public:
   std::string print(const Program& program) {
@@ -52,6 +66,8 @@ class Printer {
     const std::string range = text(join(node.symbols), " in ", format_shape(node.shape));
     std::string order = node.order.is_tree() ? "" : text(" in ", node.order.lanes, " lanes");
     if (node.order.run > 1) order += text(" by runs of ", node.order.run);
+    if (node.recurs())
+      return text(node.op == Op::Scan ? "scan " : "reduce ", operands, describe_steps(node));
     switch (node.op) {
       case Op::Constant: return format_element(node.bits, node.dtype);
       case Op::Index: return text("index ", node.map.index[0]);

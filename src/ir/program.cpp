@@ -12,12 +12,21 @@ namespace {
 /// message is left out, as it may show the sizes of one call.
 auto meaning_of(const Node& node) {
   [[maybe_unused]] const auto& [op, dtype, shape, operands, primitive, rounding, saturate,
-                                allows_tf32, order, bits, map, buffer, condition, fault, message,
-                                is_promise, rivals, symbols, body, row_axes, is_uneven, library,
-                                note, vector_axis, origin, id] = node;
-  return std::tie(op, dtype, primitive, rounding, saturate, allows_tf32, order, bits, buffer, shape,
-                  map, condition, fault.kind, message, is_promise, rivals, symbols, row_axes,
-                  is_uneven, library, vector_axis);
+                                allows_tf32, order, recurrence, total, bits, map, buffer, condition,
+                                fault, message, is_promise, rivals, symbols, body, row_axes,
+                                is_uneven, library, note, vector_axis, origin, id] = node;
+  return std::tie(op, dtype, primitive, rounding, saturate, allows_tf32, order, recurrence, total,
+                  bits, buffer, shape, map, condition, fault.kind, message, is_promise, rivals,
+                  symbols, row_axes, is_uneven, library, vector_axis);
+}
+
+Bits apply(const auto& step, DType from, Bits a, Bits b, Bits c) {
+  switch (step.primitive) {
+    case Primitive::Cast: return cast_bits(a, from, step.dtype, step.rounding, step.saturate);
+    case Primitive::Bitcast: return a;
+    case Primitive::Select: return a != 0 ? b : c;
+    default: return info(step.primitive).meaning[static_cast<size_t>(from)](a, b, c);
+  }
 }
 
 }  // namespace
@@ -73,13 +82,11 @@ bool any_node(const Block& block, Op op) {
 }
 
 Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c) {
-  const DType from = node.operands.front()->dtype;
-  switch (node.primitive) {
-    case Primitive::Cast: return cast_bits(a, from, node.dtype, node.rounding, node.saturate);
-    case Primitive::Bitcast: return a;
-    case Primitive::Select: return a != 0 ? b : c;
-    default: return info(node.primitive).meaning[static_cast<size_t>(from)](a, b, c);
-  }
+  return apply(node, node.operands.front()->dtype, a, b, c);
+}
+
+Bits evaluate_element(const Recurrence::Step& step, DType from, Bits a, Bits b, Bits c) {
+  return apply(step, from, a, b, c);
 }
 
 }  // namespace tegula::ir

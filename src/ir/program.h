@@ -15,6 +15,7 @@
 #include "ir/index_map.h"
 #include "ir/library_call.h"
 #include "ir/primitive.h"
+#include "ir/recurrence.h"
 #include "tegula/error.h"
 
 namespace tegula::ir {
@@ -152,6 +153,10 @@ struct Node {
   bool allows_tf32 = false;                   ///< of a Matmul
   /// A Scan with one lane has no chunks: each total follows from the one before.
   Order order = {};
+  /// Of a Reduce or a Scan of one lane: what it does in place of `primitive`, and which of the
+  /// totals it gives. Such a Reduce needs an element.
+  Recurrence recurrence = {};
+  int total = 0;
   Bits bits = 0;
   IndexMap map = {};
   int buffer = -1;
@@ -189,6 +194,7 @@ struct Node {
   /// Whether a user would think of it as their op's work, and not as moving data to it.
   bool computes() const { return op == Op::Elementwise || mixes_elements() || !indices().empty(); }
   bool takes_whole_rows() const { return op == Op::Scan || op == Op::Sort; }
+  bool recurs() const { return !recurrence.results.empty(); }
   /// The int64 values of the indexed axes in `map`. Where one is negative, there is no access.
   std::span<const Value> indices() const {
     return op == Op::Load || writes() ? std::span(operands).subspan(writes() ? 1 : 0)
@@ -272,6 +278,8 @@ bool any_node(const Block& block, Op op);
 
 /// One element of an Elementwise node, from the elements of its operands.
 Bits evaluate_element(const Node& node, Bits a, Bits b, Bits c);
+/// The same for a step whose first operand is of dtype `from`.
+Bits evaluate_element(const Recurrence::Step& step, DType from, Bits a, Bits b, Bits c);
 
 std::string to_string(const Program& program);
 

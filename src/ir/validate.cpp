@@ -4,6 +4,7 @@
 #include <bit>
 #include <unordered_set>
 
+#include "ir/recurrence_nodes.h"
 #include "ir/schedule.h"
 #include "support/fail.h"
 
@@ -44,6 +45,29 @@ void validate_matmul(const Node& node) {
   ensure(node.operands[0]->shape == left && node.operands[1]->shape == right &&
              node.operands[2]->shape == node.shape && node.operands[2]->dtype == node.dtype,
          "the operands of a matmul do not fit");
+}
+
+void validate_recurrence(const Node& node) {
+  const std::vector<int>& results = node.recurrence.results;
+  ensure((node.op == Op::Reduce || node.op == Op::Scan) && node.order == Order{1} &&
+             results.size() <= node.operands.size() && node.total < std::ssize(results),
+         "a malformed recurrence");
+  const Shape& rows = node.operands[0]->shape;
+  for (const Value operand : node.operands) ensure(operand->shape == rows, "shapes differ");
+  ensure(!rows.empty() && node.shape == (node.op == Op::Scan ? rows : leading(rows)) &&
+             node.dtype == node.operands[node.total]->dtype,
+         "a recurrence does not fit its operands");
+  std::deque<Node> values;
+  std::vector<Value> inputs;
+  const std::vector<DType> dtypes = dtypes_in(node);
+  for (const DType dtype : std::span(dtypes).first(results.size() + node.operands.size()))
+    inputs.push_back(&values.emplace_back(Node{.op = Op::Constant, .dtype = dtype}));
+  take_steps(node.recurrence, inputs, [&](Node step) {
+    validate_elementwise(step);
+    return &values.emplace_back(std::move(step));
+  });
+  for (size_t k = 0; k < results.size(); ++k)
+    ensure(dtypes.at(results[k]) == dtypes[k], "a step changes the dtype of a total");
 }
 
 /// The one operand of a node that works along the last dim.
@@ -94,6 +118,7 @@ class Validator {
 
   void check_rules(const Node& node) const {
     const auto& operands = node.operands;
+    if (node.recurs()) return validate_recurrence(node);
     switch (node.op) {
       case Op::Constant: return ensure(operands.empty(), "a constant has operands");
       case Op::Index:
@@ -177,6 +202,7 @@ class Validator {
       ensure(node.note != nullptr && node.note->schedule.has_value(), "a kernel has no schedule");
     if (stage_ == Stage::LaidOut) {
       ensure(!node.is_statement() || is_in(Op::Sweep), "a statement is in no sweep");
+      ensure(!node.recurs(), "a recurrence was not expanded");
       ensure(node.op != Op::Reindex || !is_in(Op::Sweep), "a sweep holds a map");
     }
   }

@@ -46,8 +46,12 @@ Health health_of_inputs(const Node& node, const Operands& operands, int64_t i) {
     return worst;
   }
   const int64_t length = operands[0]->shape.back();
-  if (node.op == Op::Reduce) look(0, i * length, length);
-  if (node.op == Op::Scan) look(0, i - i % length, i % length + 1);
+  for (size_t k = 0; k < operands.size(); ++k) {
+    if (node.op == Op::Reduce) look(k, i * length, length);
+    if (node.op != Op::Scan) continue;
+    node.recurrence.is_reversed ? look(k, i, length - i % length)
+                                : look(k, i - i % length, i % length + 1);
+  }
   if (node.op == Op::Matmul) {
     const int64_t rows = operands[0]->shape.rbegin()[1], columns = operands[1]->shape.back();
     look(0, i / columns * length, length);
@@ -109,8 +113,8 @@ class Watcher {
   static std::string describe_step(const Node& node, const Operands& operands, size_t i) {
     if (node.op == Op::Matmul) return "from a sum of products";
     if (node.op != Op::Elementwise)
-      return text("from a total by ", info(node.primitive).name, " of ", operands[0]->shape.back(),
-                  " elements");
+      return text("from a total by ", node.recurs() ? "its combiner" : info(node.primitive).name,
+                  " of ", operands[0]->shape.back(), " elements");
     std::vector<std::string> values;
     for (size_t k = 0; k < operands.size(); ++k)
       values.push_back(format_element(operands[k]->bits[i], node.operands[k]->dtype));

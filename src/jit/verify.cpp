@@ -5,6 +5,7 @@
 #include <map>
 
 #include "calculator/matmul.h"
+#include "jit/open_recurrences.h"
 #include "jit/taps.h"
 #include "jit/unordered_sums.h"
 #include "runtime/array_copies.h"
@@ -290,6 +291,10 @@ void verify(const Traced& traced, const Arguments& arguments, const codegen::Bac
   std::optional<Traced> extended;
   if (any_node(traced.program.body, is_unordered_sum))
     extended = {with_read_backs(traced.program), traced.signature, traced.results};
+  if (any_node(traced.program.body, hides_inexact_steps)) {
+    extended = {with_open_recurrences(extended ? extended->program : traced.program),
+                traced.signature, traced.results};
+  }
   const Verifier verifier(extended ? *extended : traced, arguments, backend.target().tree, stream);
 
   Program program = traced.program.fork();

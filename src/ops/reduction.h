@@ -14,6 +14,8 @@ class Reduction {
   DType dtype() const { return tensor_.dtype; }
   /// The tensor's elements in the compute dtype of `dtype`, after rounding to `dtype`.
   Formula input(DType dtype) const;
+  /// The tensor's elements as they are, with each row along the last dim.
+  Value elements_by_row() const { return builder().reindex(elements_, rows_); }
   /// Each element's position within its row.
   Formula positions() const;
   /// The number of valid elements in a row.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace tegula::passes {
 
@@ -39,8 +40,19 @@ void Blocks::lengthen_runs(const Flow& flow, double elements, double widest_sour
   }
 }
 
-void Blocks::fill(double elements) {
-  double room = elements / kernel_.row_elements();
+void Blocks::fill(double elements) { fill_rows(elements / kernel_.row_elements()); }
+
+void Blocks::fill_steps(double elements) {
+  for (const Part& part : kernel_.parts) {
+    if (part.recurs) {
+      fill_rows(
+          std::accumulate(part.inner.begin(), part.inner.end() - 1, elements, std::divides()));
+    }
+  }
+}
+
+void Blocks::fill_rows(double rows) {
+  double room = rows;
   for (size_t dim = 0; dim < blocks_.size(); ++dim) room /= taken(dim);
   for (size_t dim = blocks_.size(); dim-- > 0 && room >= 2;) {
     const double before = taken(dim);

@@ -17,11 +17,14 @@ class Blocks {
   void lengthen_runs(const Flow& flow, double elements, double widest_source);
   /// From the last dim outwards, until the tile has about this many elements.
   void fill(double elements);
+  /// The same, until a step of each recurrence has about this many.
+  void fill_steps(double elements);
 
   ir::Shape shape() const { return {blocks_.begin(), blocks_.end()}; }
 
  private:
   double taken(size_t dim) const;
+  void fill_rows(double rows);
 
   const KernelFacts& kernel_;
   std::vector<int64_t> blocks_;

@@ -42,7 +42,8 @@ class Estimator {
     for (const Part& part : facts_.parts) {
       const std::vector<double> tile = tile_of(part);
       for (const Flow& flow : part.flows) {
-        if (!flow.is_repeat) working_bytes_ += footprint(flow, tile).resident_bytes;
+        if (!flow.is_repeat && !flow.is_fleeting)
+          working_bytes_ += footprint(flow, tile).resident_bytes;
       }
       working_bytes_ += key_bytes(part);
     }
@@ -150,6 +151,7 @@ class Estimator {
     double ns =
         2 * key_bytes(part) * (at_level(rates_.byte_ns, working_bytes_) - rates_.byte_ns[0]);
     for (const Flow& flow : part.flows) {
+      if (flow.is_fleeting) continue;
       const Footprint reach = footprint(flow, tile);
       const bool is_near = flow.is_internal || flow.is_repeat || (part.accumulates && flow.writes);
       double in_use = is_near ? working_bytes_ : flow.buffer_bytes;
@@ -276,7 +278,21 @@ class Estimator {
            std::ranges::all_of(part.flows, is_dense);
   }
 
+  /// With lanes along a recurrence, each row has a vector to itself.
+  double recurrence_along(const Part& part, const std::vector<double>& tile, size_t lanes) const {
+    const bool is_along = lanes + 1 == tile.size();
+    // Its totals are loaded and stored.
+    double per_vector = part.instructions + 2;
+    for (const Flow& flow : part.flows) {
+      if (!is_along && flow.strides.back().moves()) per_vector += reaching(flow, tile, lanes);
+    }
+    const double run = is_along ? 1 : run_along(part, tile, lanes).length;
+    const double runs = product_of(tile) / tile.back() / run;
+    return tile.back() * std::max(runs * run_instructions(run, per_vector, target_), rates_.step);
+  }
+
   double instructions_along(const Part& part, const std::vector<double>& tile, size_t lanes) const {
+    if (part.recurs) return recurrence_along(part, tile, lanes);
     const double points = product_of(tile);
     const bool is_along = part.reduces && lanes + 1 == tile.size();
     const double results = part.reduces ? points / tile.back() : points;

@@ -144,22 +144,26 @@ Formula expand(const Formula& x, DType dtype, Rounding rounding, bool saturate) 
 
 }  // namespace
 
+Value expand_cast(Builder& builder, const Node& cast, const Target& target) {
+  const Formula x(builder, cast.operands[0]);
+  const auto is_converted = [&](DType dtype) {
+    return target.converts_fp8 && (dtype == float8_e4m3fn || dtype == float8_e5m2);
+  };
+  if (is_converted(cast.dtype) && cast.rounding == Rounding::NearestEven)
+    return to_fp8(expand(x, float32, Rounding::Odd, false), cast.dtype, cast.saturate).value();
+  if (is_converted(x.dtype()))
+    return from_decoded(x.to(float32), cast.dtype, cast.rounding, cast.saturate).value();
+  if (target.converts_int32_to_bf16 && x.dtype() == int32 && cast.dtype == bfloat16 &&
+      cast.rounding == Rounding::NearestEven)
+    return x.to(bfloat16).value();
+  return expand(x, cast.dtype, cast.rounding, cast.saturate).value();
+}
+
 Program expand_casts(const Program& program, const Target& target) {
   Builder builder(program.empty_copy());
   rewrite_nested(builder, program.body, [&](const Node& /*original*/, Node node) {
-    if (!node.is(Primitive::Cast)) return builder.add(std::move(node));
-    const Formula x(builder, node.operands[0]);
-    const auto is_converted = [&](DType dtype) {
-      return target.converts_fp8 && (dtype == float8_e4m3fn || dtype == float8_e5m2);
-    };
-    if (is_converted(node.dtype) && node.rounding == Rounding::NearestEven)
-      return to_fp8(expand(x, float32, Rounding::Odd, false), node.dtype, node.saturate).value();
-    if (is_converted(x.dtype()))
-      return from_decoded(x.to(float32), node.dtype, node.rounding, node.saturate).value();
-    if (target.converts_int32_to_bf16 && x.dtype() == int32 && node.dtype == bfloat16 &&
-        node.rounding == Rounding::NearestEven)
-      return x.to(bfloat16).value();
-    return expand(x, node.dtype, node.rounding, node.saturate).value();
+    return node.is(Primitive::Cast) ? expand_cast(builder, node, target)
+                                    : builder.add(std::move(node));
   });
   return builder.finish();
 }

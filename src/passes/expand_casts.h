@@ -11,11 +11,14 @@
 //   dtype for storage only.
 #pragma once
 
+#include "ir/builder.h"
 #include "ir/program.h"
 #include "passes/target.h"
 
 namespace tegula::passes {
 
 ir::Program expand_casts(const ir::Program& program, const Target& target);
+/// The same for one Cast, as a recurrence may hold.
+ir::Value expand_cast(ir::Builder& builder, const ir::Node& cast, const Target& target);
 
 }  // namespace tegula::passes

@@ -69,6 +69,8 @@ bool KernelFacts::has_inner_dims() const {
   return std::ranges::any_of(parts, [](const Part& part) { return !part.inner.empty(); });
 }
 
+bool KernelFacts::recurs() const { return std::ranges::any_of(parts, &Part::recurs); }
+
 double KernelFacts::row_elements() const {
   double most = 1;
   for (const Part& part : parts)
@@ -90,10 +92,12 @@ Part Surveyor::part_of(const Member& member, const std::vector<double>& rows) {
   if (statement.reduce != nullptr) inner.push_back(static_cast<int>(statement.kept().size()));
   Part part{.reduces = statement.reduce != nullptr,
             .accumulates = statement.root->op == Op::Accumulate,
-            .is_chunk = statement.reduce != nullptr && !statement.reduce->order.is_tree(),
+            .is_chunk = statement.reduce != nullptr && !statement.reduce->order.is_tree() &&
+                        statement.recurrence == nullptr,
             .instructions = static_cast<double>(statement.cost),
-            .row_elements = 1};
-  if (statement.source->takes_whole_rows()) part.routine = statement.source->op;
+            .row_elements = 1,
+            .recurs = statement.recurrence != nullptr};
+  if (statement.source->takes_whole_rows() && !part.recurs) part.routine = statement.source->op;
   for (const int dim : inner) {
     part.inner.push_back(sizes_.extent(statement.domain()[dim]));
     part.is_constant.push_back(statement.domain()[dim].is_constant());
@@ -151,12 +155,15 @@ KernelFacts Surveyor::facts_of(std::span<const Member> members) {
   }
 
   std::map<int, int> reads;
-  std::set<int> made;
+  std::set<int> made, stepped;
   for (const Member& member : members) {
     for (const Access& read : member.statement.reads) ++reads[read.buffer];
     const Node& root = *member.statement.root;
     if (root.op == Op::Accumulate) facts.branch = static_cast<double>(root.order.lanes);
     if (root.op == Op::Store && root.indices().empty()) made.insert(root.buffer);
+    if (member.statement.recurrence == nullptr) continue;
+    for (const Access& read : member.statement.reads) stepped.insert(read.buffer);
+    if (member.statement.reduce == nullptr) stepped.insert(root.buffer);
   }
   std::set<int> touched;
   for (const Member& member : members) {
@@ -166,6 +173,7 @@ KernelFacts Surveyor::facts_of(std::span<const Member> members) {
       const auto readers = readers_.find(flow.buffer);
       flow.is_internal = flow.is_temporary && made.contains(flow.buffer) &&
                          readers != readers_.end() && readers->second <= reads[flow.buffer];
+      flow.is_fleeting = flow.is_internal && stepped.contains(flow.buffer);
       flow.is_repeat = !flow.writes && (touched.contains(flow.buffer) || is_covered(facts, flow));
     }
     for (const Flow& flow : part.flows) touched.insert(flow.buffer);

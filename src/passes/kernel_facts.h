@@ -22,6 +22,8 @@ struct Flow {
   std::vector<Stride> strides;
   /// That member's position.
   size_t part = 0;
+  /// It is internal, and goes to or from a recurrence, so only some steps exist at a time.
+  bool is_fleeting = false;
 
   /// Whether elements that would share a cache line each have an index of their own.
   bool picks_elements() const;
@@ -41,6 +43,8 @@ struct Part {
   std::vector<Flow> flows;
   /// For each of `inner`, whether it is the same in every call.
   std::vector<bool> is_constant = {};
+  /// It takes the last of `inner` one step at a time; see ir/recurrence.h.
+  bool recurs = false;
 };
 
 struct KernelFacts {
@@ -60,6 +64,7 @@ struct KernelFacts {
   /// The flows that bring in or put out a good part of all the data, largest first.
   std::vector<const Flow*> main_flows() const;
   bool has_inner_dims() const;
+  bool recurs() const;
   /// The most elements that a member works on in one row.
   double row_elements() const;
 };

@@ -4,6 +4,7 @@
 
 #include "passes/choose.h"
 #include "passes/expand_casts.h"
+#include "passes/expand_recurrences.h"
 #include "passes/expand_selections.h"
 #include "passes/forward_gathers.h"
 #include "passes/fuse.h"
@@ -38,6 +39,8 @@ std::vector<Pass> pipeline(const Target& target, decltype(Pass::run) layout) {
       {"choose", for_target(choose_schedules), Stage::Scheduled},
       {"tile", [tree = target.tree](const ir::Program& program) { return tile(program, tree); },
        Stage::Tiled},
+      // Once a tile holds all that can share their loops.
+      {"expand_recurrences", for_target(expand_recurrences), Stage::Tiled},
       // Tiles stay values until here.
       {"layout", std::move(layout), Stage::LaidOut},
   };

@@ -99,7 +99,7 @@ class Simplifier {
         if (node.operands[0]->shape.back() != 1) break;
         if (node.op == Op::Sort && node.dtype == int64)
           return builder_.constant(int64, node.shape, 0);
-        return reindex(node.operands[0], IndexMap::identity(node.shape));
+        return reindex(node.operands[node.total], IndexMap::identity(node.shape));
       case Op::Reduce: simpler = largest_magnitude(node); break;
       case Op::Load:
         note_broadcasts(node);

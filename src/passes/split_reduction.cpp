@@ -131,7 +131,9 @@ std::vector<Statement> split_by_branches(Builder& builder, const Statement& redu
 
 std::vector<std::vector<Statement>> splits_by_dims(Builder& builder, const Statement& reduction,
                                                    const Sizes& sizes) {
-  if (reduction.reduce == nullptr || is_float(reduction.reduce->dtype)) return {};
+  if (reduction.reduce == nullptr || reduction.recurrence != nullptr ||
+      is_float(reduction.reduce->dtype))
+    return {};
   Shape parts;
   for (const Access& read : reduction.reads) {
     Shape own = parts_of_last_dim(builder.program(), read, sizes);

@@ -79,8 +79,8 @@ Program split_scans(const Program& program, const Target& target) {
   Builder builder(program.empty_copy());
   ScanSplitter splitter(builder, sizes, is_random ? kScanChunk : target.longest_scan);
   rewrite_steps(builder, program.body, [&](const Node& /*original*/, Node node) {
-    return node.op == Op::Scan ? splitter.scan(node.primitive, node.operands[0])
-                               : builder.add(std::move(node));
+    return node.op == Op::Scan && !node.recurs() ? splitter.scan(node.primitive, node.operands[0])
+                                                 : builder.add(std::move(node));
   });
   return builder.finish();
 }

@@ -78,6 +78,7 @@ class Collector {
 }  // namespace
 
 Statement::Statement(const Node& root_node) : root(&root_node), source(root_node.operands[0]) {
+  if (source->recurs()) recurrence = source;
   if (source->op == Op::Reduce) {
     reduce = source;
     source = reduce->operands[0];
@@ -90,6 +91,11 @@ Statement::Statement(const Node& root_node) : root(&root_node), source(root_node
     matmul = source;
     domain_.push_back(matmul->operands[0]->shape.back());
     collector.visit_factors(*matmul, domain_);
+  } else if (recurrence != nullptr) {
+    for (const Value operand : recurrence->operands)
+      collector.visit(operand, IndexMap::identity(domain_));
+    for (const Recurrence::Step& step : recurrence->recurrence.steps)
+      collector.cost += info(step.primitive).cost;
   } else {
     collector.visit(elements, IndexMap::identity(domain_));
     for (const Value index : root->indices())
@@ -191,6 +197,17 @@ Value Rebuilder::product(const IndexMap& kept) {
 
 Value Rebuilder::operand(const IndexMap& kept, const std::optional<Expr>& length) {
   if (statement_->matmul != nullptr) return product(kept);
+  if (statement_->recurrence != nullptr) {
+    Node node = *statement_->recurrence;
+    IndexMap rows = kept;
+    if (node.op == Op::Reduce) {
+      rows.domain.push_back(statement_->domain().back());
+      rows.index.push_back(axes_of(rows.domain).back());
+    }
+    for (Value& operand : node.operands) operand = at(operand, rows);
+    node.shape = kept.domain;
+    return builder_.add(std::move(node));
+  }
   if (statement_->source->takes_whole_rows()) {
     Node node = *statement_->source;
     IndexMap rows = kept;

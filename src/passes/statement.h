@@ -38,6 +38,8 @@ struct Statement {
   ir::Value reduce = nullptr;
   /// The Matmul, if `source` is one.
   ir::Value matmul = nullptr;
+  /// The Reduce or Scan, if it has a recurrence. `reads` are those of all its operands.
+  ir::Value recurrence = nullptr;
   ir::Value source;
 
   std::vector<Access> reads;

@@ -47,6 +47,8 @@ struct Rates {
   double widest_dense;
   /// For each element of a Scan and of a Sort.
   double scan, sort;
+  /// The least for a step of a recurrence, which waits for the one before.
+  double step;
   /// A tile is transposed only along sides of this many elements or more.
   int64_t shortest_side;
   /// A run of fewer elements than this is worth joining to its neighbours. Shuffles can do that for

@@ -117,7 +117,7 @@ class GroupTiler {
   std::optional<Expr> unpadded_length(const Member& member, const IndexMap& kept) const {
     const Statement& statement = member.statement;
     const Node& source = *statement.source;
-    if (!schedule_.trims_chunks || statement.reduce == nullptr ||
+    if (!schedule_.trims_chunks || statement.reduce == nullptr || statement.recurrence != nullptr ||
         statement.reduce->order.is_tree() || !source.is(Primitive::Select))
       return std::nullopt;
     const Node& mask = *source.operands[0];

@@ -24,6 +24,19 @@ from tegula.torch.lowering.table import UnsupportedError, lowers
 
 lowers(aten.cumsum.default)(tg.cumsum)
 lowers(aten.cumprod.default)(tg.cumprod)
+lowers(aten.logcumsumexp.default)(tg.logcumsumexp)
+
+
+@lowers(aten.cummax.default)
+def cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    values, indices = tg.cummax(x, dim)
+    return values, indices
+
+
+@lowers(aten.cummin.default)
+def cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    values, indices = tg.cummin(x, dim)
+    return values, indices
 
 
 @lowers(aten.sort.default, aten.sort.stable)

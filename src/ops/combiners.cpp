@@ -1,0 +1,468 @@
+// Scans and reductions by a combiner, as compositions of recurrences; see ir/recurrence.h.
+//
+// The order in which a row's elements are joined follows from its length alone.
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "ir/recurrence_nodes.h"
+#include "ops/reduction.h"
+#include "ops/rows.h"
+
+namespace tegula {
+
+using namespace ops;
+using ir::Node;
+using ir::Op;
+
+namespace {
+
+/// A longer row is scanned in chunks, each of whose totals is then joined to the total before it.
+/// That lets threads share the row, but takes the combiner twice.
+constexpr int64_t kLongestPlainScan = 16384, kScanChunk = 512;
+/// A reduction deals its elements out to lanes: first to so many that none has more than
+/// `kMostTurns`, then to `kLanes`, which are joined in order.
+constexpr int64_t kLanes = 32, kMostTurns = 256;
+
+using Values = std::vector<Value>;
+/// Point by point, on values of any one shape.
+using Joiner = std::function<Values(const Values& left, const Values& right)>;
+
+Values each(const Values& values, const std::function<Value(Value)>& change) {
+  Values changed;
+  std::ranges::transform(values, std::back_inserter(changed), change);
+  return changed;
+}
+
+Values joined(Values first, const Values& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Values part_of(const Values& values, size_t first, size_t count) {
+  const std::span part = std::span(values).subspan(first, count);
+  return {part.begin(), part.end()};
+}
+
+Values where_each(Value condition, Values if_true, const Values& if_false) {
+  for (size_t k = 0; k < if_true.size(); ++k)
+    if_true[k] = builder().apply(Primitive::Select, {condition, if_true[k], if_false[k]});
+  return if_true;
+}
+
+/// With zeros where the map has no source.
+Values padded(const Values& values, const IndexMap& map) {
+  return each(values, [&](Value value) {
+    return builder().reindex_or(value, map, builder().constant(value->dtype, map.domain, 0));
+  });
+}
+
+Values repeated(const Values& scalars, const Shape& shape) {
+  return each(scalars, [&](Value scalar) { return builder().reindex(scalar, {shape, {}}); });
+}
+
+Shape with_last_dim_as(Shape shape, const Shape& dims) {
+  shape.pop_back();
+  shape.insert(shape.end(), dims.begin(), dims.end());
+  return shape;
+}
+
+// Tracing.
+
+/// A 0-d value that equals no other. No program ever computes it.
+Value placeholder_like(Value value) { return builder().load(new_buffer(value->dtype, {}), {}); }
+
+/// What a function does to 0-d values.
+struct TracedSteps {
+  ir::Recurrence recurrence;
+  /// The 0-d values that it takes from elsewhere, constants too. They follow the newcomers.
+  Values captured;
+};
+
+void require_elementwise(const Node& node, bool takes_elements) {
+  if (node.writes() && takes_elements) {
+    reject(ErrorKind::Trace,
+           "combine must not write to a tensor, index one by its operands, or use them in a loop "
+           "or a branch. Compute new values, with tg.where for choices");
+  }
+  if (node.op == Op::Check && takes_elements) {
+    reject(ErrorKind::Trace,
+           "combine cannot check its operands, as tg.check, indexing and dividing integers by them "
+           "do");
+  }
+  if (node.is_region() || node.op == Op::Print || node.op == Op::Bind) {
+    reject(ErrorKind::Trace,
+           "combine must be elementwise, so it cannot loop, branch, print or read a number from a "
+           "tensor. Use tg.where for choices");
+  }
+  if (takes_elements && (node.op != Op::Elementwise || !node.shape.empty())) {
+    reject(ErrorKind::Trace,
+           "combine must be elementwise. It gets one element of each tensor, as a 0-d tensor, and "
+           "may use other 0-d tensors and numbers. Pass a larger tensor as one more operand");
+  }
+}
+
+TracedSteps trace_steps(const Values& totals, const Values& newcomers, const Joiner& step) {
+  const Values left = each(totals, placeholder_like), right = each(newcomers, placeholder_like);
+  const size_t start = builder().block().size();
+  const Values results = step(left, right);
+
+  Values numbered = joined(left, right);
+  std::unordered_map<Value, bool> varies;
+  for (const Value placeholder : numbered) varies[placeholder] = true;
+  Values steps;
+  for (const Node* node : std::span(builder().block()).subspan(start)) {
+    varies[node] = std::ranges::any_of(node->operands, [&](Value value) { return varies[value]; });
+    require_elementwise(*node, varies[node]);
+    if (varies[node]) steps.push_back(node);
+  }
+  TracedSteps traced;
+  const auto capture = [&](Value value) {
+    if (!varies[value] && std::ranges::count(traced.captured, value) == 0)
+      traced.captured.push_back(value);
+  };
+  for (const Value node : steps) std::ranges::for_each(node->operands, capture);
+  std::ranges::for_each(results, capture);
+
+  std::unordered_map<Value, int> numbers;
+  for (const Value value : joined(joined(numbered, traced.captured), steps))
+    numbers.emplace(value, numbers.size());
+  const auto numbers_of = [&](const Values& values) {
+    std::vector<int> list;
+    for (const Value value : values) list.push_back(numbers.at(value));
+    return list;
+  };
+  for (const Value node : steps) {
+    traced.recurrence.steps.push_back(
+        {node->primitive, node->dtype, node->rounding, node->saturate, numbers_of(node->operands)});
+  }
+  traced.recurrence.results = numbers_of(results);
+  return traced;
+}
+
+/// Calls the user's function, once.
+Joiner joiner_of(const Combiner& combine, const Values& operands) {
+  const auto call = [&](const Values& left, const Values& right) {
+    const auto tensors_of = [](const Values& values) {
+      std::vector<Tensor> tensors;
+      for (const Value value : values) tensors.push_back(make_tensor(value, {}));
+      return tensors;
+    };
+    const std::vector<Tensor> results = combine(tensors_of(left), tensors_of(right));
+    if (results.size() != left.size()) {
+      reject(ErrorKind::Value, "combine must return one tensor for each of the ", left.size(),
+             " that are joined, got ", results.size());
+    }
+    Values values;
+    for (const Tensor& tensor : results) {
+      const TensorState result = traced(tensor);
+      const DType dtype = left[values.size()]->dtype;
+      if (result.rank() > 0) {
+        reject(ErrorKind::Trace, "combine must be elementwise, but from 0-d tensors it makes ",
+               describe(result), ". Pass a tensor that it uses as one more operand");
+      }
+      if (result.dtype != dtype) {
+        reject(ErrorKind::Type, "combine must keep the dtypes, but for tensor ", values.size(),
+               " it takes ", dtype, " and returns ", result.dtype,
+               ". Cast the result, or the tensor beforehand");
+      }
+      values.push_back(read(result));
+    }
+    return values;
+  };
+  return [steps = trace_steps(operands, operands, call)](const Values& left, const Values& right) {
+    return ir::take_steps(steps.recurrence,
+                          joined(joined(left, right), repeated(steps.captured, left[0]->shape)),
+                          builder());
+  };
+}
+
+/// `step` gets the totals, which start as `elements` do, and the newcomers followed by `others`.
+Values recur(Op op, const Joiner& step, const Values& elements, const Values& others = {},
+             bool is_reversed = false) {
+  const Shape& shape = elements[0]->shape;
+  const Values newcomers = joined(elements, others);
+  const TracedSteps steps = trace_steps(elements, newcomers, step);
+  Node node{.op = op,
+            .shape = op == Op::Scan ? shape : with_last_dim_as(shape, {}),
+            .operands = joined(newcomers, repeated(steps.captured, shape)),
+            .order = {1},
+            .recurrence = steps.recurrence};
+  node.recurrence.is_reversed = is_reversed;
+  Values totals;
+  for (const Value element : elements) {
+    node.dtype = element->dtype;
+    node.total = static_cast<int>(totals.size());
+    totals.push_back(builder().add(node));
+  }
+  return totals;
+}
+
+// Scans.
+
+/// Each chunk is a row of its own, and only their totals follow each other.
+Values scan_chunks_apart(const Joiner& join, const Values& rows, bool reverse) {
+  const Shape& shape = rows[0]->shape;
+  const Expr chunks = ceil_div(shape.back(), kScanChunk);
+  // The short chunk is the last to be reached.
+  const Expr gap = reverse ? chunks * kScanChunk - shape.back() : 0;
+  IndexMap cut = IndexMap::identity(with_last_dim_as(shape, {chunks, kScanChunk}));
+  const Expr chunk = cut.index.rbegin()[1], position = chunk * kScanChunk + cut.index.back() - gap;
+  cut.index.pop_back();
+  cut.index.back() = position;
+  cut.require_nonnegative(reverse ? position : shape.back() - 1 - position);
+  const Values within = recur(Op::Scan, join, padded(rows, cut), {}, reverse);
+
+  IndexMap ends = IndexMap::identity(with_last_dim_as(shape, {chunks}));
+  ends.index.emplace_back(reverse ? 0 : kScanChunk - 1);
+  const Values carries = recur(Op::Scan, join, padded(within, ends), {}, reverse);
+  IndexMap before{cut.domain, cut.index};
+  before.index.back() = reverse ? chunk + 1 : chunk - 1;
+  before.require_nonnegative(reverse ? chunks - 2 - chunk : chunk - 1);
+  const Values totals =
+      where_each(builder().mask(before), join(padded(carries, before), within), within);
+
+  const Shape whole = with_last_dim_as(shape, {chunks * kScanChunk});
+  IndexMap real = IndexMap::identity(shape);
+  real.index.back() = real.index.back() + gap;
+  return each(totals, [&](Value total) { return builder().reindex(reshaped(total, whole), real); });
+}
+
+/// The same bits from one recurrence, with which the neighbours of the scan can fuse.
+Values scan_chunks_in_turn(const Joiner& join, const Values& rows, const Expr& chunk,
+                           bool reverse) {
+  const Shape& shape = rows[0]->shape;
+  const Expr position = ir::axes_of(shape).back();
+  const Expr taken = reverse ? shape.back() - 1 - position : position;
+  const auto where_nonnegative = [&](const Expr& e) {
+    IndexMap map{shape, {}};
+    map.require_nonnegative(e);
+    return builder().mask(map);
+  };
+  const size_t count = rows.size();
+  // The totals: of the row, of the chunk, and of the chunks before.
+  const auto step = [&](const Values& totals, const Values& next) {
+    const Value starts_chunk = next.rbegin()[1], has_carry = next.back();
+    const Values newcomer = part_of(next, 0, count);
+    const Values within =
+        where_each(starts_chunk, newcomer, join(part_of(totals, count, count), newcomer));
+    const Values carry =
+        where_each(starts_chunk, part_of(totals, 0, count), part_of(totals, 2 * count, count));
+    return joined(joined(where_each(has_carry, join(carry, within), within), within), carry);
+  };
+  const Values masks = {where_nonnegative(-mod(taken, chunk)), where_nonnegative(taken - chunk)};
+  return part_of(recur(Op::Scan, step, joined(joined(rows, rows), rows), masks, reverse), 0, count);
+}
+
+/// Whether the rows alone would leave much of the device idle. Either answer gives the same bits.
+bool are_few(const Shape& shape) {
+  const int64_t plenty = trace().device() == Device() ? 64 : 8192;
+  const Expr few = ir::at_least(plenty - 1, ir::element_count(with_last_dim_as(shape, {})));
+  const std::optional<int64_t> answer = trace().example(few);
+  if (!answer || trace().scope()->in_kernel) return false;
+  if (!few.is_constant()) trace().prefer(*answer != 0 ? few : 1 - few);
+  return *answer != 0;
+}
+
+Values scan_rows(const Joiner& join, const Values& rows, bool reverse) {
+  const Shape& shape = rows[0]->shape;
+  const Expr is_short = ir::at_least(kLongestPlainScan, trace().resolve(shape.back()));
+  if (!trace().example(is_short)) {
+    return scan_chunks_in_turn(join, rows, choose(is_short, kLongestPlainScan, kScanChunk),
+                               reverse);
+  }
+  if (trace().decide_equal(is_short, 1)) return recur(Op::Scan, join, rows, {}, reverse);
+  return are_few(shape) ? scan_chunks_apart(join, rows, reverse)
+                        : scan_chunks_in_turn(join, rows, kScanChunk, reverse);
+}
+
+ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is_maximum) {
+  return record(op, x.where(), [&] {
+    const Rows rows(x, dim);
+    const DType dtype = accepted_dtype(rows.elements()->dtype, Takes::Anything);
+    const Shape& shape = rows.elements()->shape;
+    // 32-bit positions are twice as fast, where the length is known to allow them.
+    const bool is_short = ir::proves_nonnegative(INT32_MAX - trace().resolve(rows.length()));
+    const Value positions =
+        builder().cast(builder().index(shape, ir::axes_of(shape).back()), is_short ? int32 : int64);
+    const auto join = [&](const Values& left, const Values& right) {
+      const Formula old = formula(left[0]), next = formula(right[0]);
+      const Formula reaches = is_maximum ? next >= old : next <= old;
+      return where_each((is_float(dtype) ? reaches | next.is_nan() : reaches).value(), right, left);
+    };
+    const Values best = scan_rows(
+        join, {builder().cast(rows.elements(), ir::compute_dtype(dtype)), positions}, false);
+    return ValuesAndIndices{rows.result(builder().cast(best[0], dtype), rows.size()),
+                            rows.result(builder().cast(best[1], int64), rows.size())};
+  });
+}
+
+// Reductions.
+
+/// Element i joins lane i % `lanes`. There is no total for a lane that gets none.
+Values deal_out(const Joiner& join, const Values& rows, const Expr& lanes) {
+  const Expr length = rows[0]->shape.back();
+  IndexMap deal = IndexMap::identity(with_last_dim_as(
+      rows[0]->shape, {ir::min(length, lanes), ir::max(ceil_div(length, lanes), 1)}));
+  const Expr position = deal.index.back() * lanes + deal.index.rbegin()[1];
+  deal.index.pop_back();
+  deal.index.back() = position;
+  if (mod(length, lanes) == 0) return recur(Op::Reduce, join, padded(rows, deal));
+  deal.require_nonnegative(length - 1 - position);
+  const auto step = [&](const Values& totals, const Values& next) {
+    return where_each(next.back(), join(totals, part_of(next, 0, totals.size())), totals);
+  };
+  return recur(Op::Reduce, step, padded(rows, deal), {builder().mask(deal)});
+}
+
+Values reduce_rows(const Joiner& join, Values rows, const Values& initial) {
+  const auto length = [&] { return rows[0]->shape.back(); };
+  const auto may_exceed = [&](int64_t count) {
+    return !ir::proves_nonnegative(count - trace().resolve(length()));
+  };
+  // What is left out would only copy.
+  if (may_exceed(kLanes * kMostTurns))
+    rows = deal_out(join, rows, kLanes * ir::max(ceil_div(length(), kLanes * kMostTurns), 1));
+  if (may_exceed(kLanes)) rows = deal_out(join, rows, kLanes);
+
+  IndexMap shift = IndexMap::identity(with_last_dim_as(rows[0]->shape, {length() + 1}));
+  shift.index.back() = shift.index.back() - 1;
+  shift.require_nonnegative(shift.index.back());
+  const Values starts = repeated(initial, shift.domain);
+  for (size_t k = 0; k < rows.size(); ++k)
+    rows[k] = builder().reindex_or(rows[k], shift, starts[k]);
+  return recur(Op::Reduce, join, rows);
+}
+
+/// Whether `a` and `b`, which were joined from `left` and `right`, differ by no more than rounding.
+Formula agree(Value a, Value b, Value left, Value right) {
+  const auto wide = [](Value value) { return formula(value).to(ir::compute_dtype(value->dtype)); };
+  const Formula equal = wide(a).eq(wide(b));
+  if (!is_float(a->dtype)) return equal;
+  const Formula size = wide(a).abs() + wide(b).abs() + wide(left).abs() + wide(right).abs();
+  const Formula gap = (wide(a) - wide(b)).abs();
+  // Half of the digits may be lost.
+  const ir::Exact spacing = ir::decode(ir::encode(1, a->dtype) + 1, a->dtype) - 1;
+  return equal | ((gap <= size * std::sqrt(spacing)) & (gap < HUGE_VAL)) |
+         (wide(a).is_nan() & wide(b).is_nan());
+}
+
+/// Has the calculator try each pair that is joined the other way round too.
+void promise_commutative(const Joiner& join, const Values& rows, const Values& initial) {
+  const size_t count = rows.size();
+  const auto both_ways = [&](const Values& left, const Values& right) {
+    Values totals = join(part_of(left, 0, count), part_of(right, 0, count));
+    const Values swapped = join(part_of(right, 0, count), part_of(left, 0, count));
+    Formula holds = formula(left.back()) & formula(right.back());
+    for (size_t k = 0; k < count; ++k)
+      holds = holds & agree(totals[k], swapped[k], left[k], right[k]);
+    totals.push_back(holds.value());
+    return totals;
+  };
+  const Values totals =
+      reduce_rows(both_ways, joined(rows, {builder().constant(bool_, rows[0]->shape, 1)}),
+                  joined(initial, {builder().constant(bool_, {}, 1)}));
+  builder().add({.op = Op::Check,
+                 .shape = totals.back()->shape,
+                 .operands = {totals.back()},
+                 .fault = {ErrorKind::Value,
+                           "combine must be commutative, but swapping its arguments changes a "
+                           "result. Break ties by an index, or take the last result of "
+                           "tg.associative_scan, which keeps the order"},
+                 .is_promise = true});
+}
+
+Value initial_value(In given, DType dtype, size_t position) {
+  if (const Scalar* number = given.scalar()) {
+    if ((number->is_float() && !is_float(dtype)) || (!number->is_bool() && dtype == bool_)) {
+      reject(ErrorKind::Type, "initial value ", position, " is ",
+             number->is_float() ? "a float" : "an integer", ", but its tensor is of ", dtype);
+    }
+    return scalar_value(*number, {}, dtype, dtype);
+  }
+  const TensorState tensor = traced(given);
+  if (tensor.rank() > 0 || tensor.dtype != dtype) {
+    reject(ErrorKind::Type, "initial value ", position, " must be a number or a 0-d tensor of ",
+           dtype, ", got ", describe(tensor));
+  }
+  return read(tensor);
+}
+
+/// The tensors, which must have one shape, within the box in which all are valid.
+std::vector<Tensor> operands_of(const OperandList& tensors) {
+  const std::vector<TensorState> parts = same_shaped(tensors);
+  Shape valid = parts[0].valid();
+  for (const TensorState& part : parts) {
+    require_arithmetic(part.dtype);
+    for (size_t dim = 0; dim < valid.size(); ++dim)
+      valid[dim] = ir::min(trace().resolve(valid[dim]), trace().resolve(part.valid()[dim]));
+  }
+  std::vector<Tensor> operands;
+  for (const TensorState& part : parts)
+    operands.push_back(make_view(part, IndexMap::identity(valid), parts[0].shape));
+  return operands;
+}
+
+}  // namespace
+
+std::vector<Tensor> associative_scan(const Combiner& combine, const OperandList& tensors,
+                                     int64_t dim, bool reverse) {
+  return record("associative_scan", where_of(tensors), [&] {
+    const std::vector<Tensor> operands = operands_of(tensors);
+    Values elements;
+    for (const Tensor& operand : operands) elements.push_back(Rows(operand, dim).elements());
+    const Rows rows(operands[0], dim);
+    std::vector<Tensor> results;
+    for (const Value total : scan_rows(joiner_of(combine, elements), elements, reverse))
+      results.push_back(rows.result(total, rows.size()));
+    return results;
+  });
+}
+
+std::vector<Tensor> reduce(const Combiner& combine, const OperandList& tensors, const Dims& dim,
+                           const OperandList& initial, bool keepdim) {
+  return record("reduce", where_of(tensors), [&] {
+    const std::vector<Tensor> operands = operands_of(tensors);
+    if (initial.size() != operands.size()) {
+      reject(ErrorKind::Value, "needs one initial value for each of the ", operands.size(),
+             " tensors, got ", initial.size());
+    }
+    Values elements, starts;
+    for (const Tensor& operand : operands) {
+      starts.push_back(initial_value(initial[elements.size()], operand.dtype(), elements.size()));
+      elements.push_back(Reduction(operand, dim).elements_by_row());
+    }
+    const Joiner join = joiner_of(combine, elements);
+    promise_commutative(join, elements, starts);
+    const Reduction rows(operands[0], dim);
+    std::vector<Tensor> results;
+    for (const Value total : reduce_rows(join, elements, starts))
+      results.push_back(rows.result(formula(total), keepdim, false));
+    return results;
+  });
+}
+
+ValuesAndIndices cummax(In x, int64_t dim) { return running_extreme("cummax", x, dim, true); }
+ValuesAndIndices cummin(In x, int64_t dim) { return running_extreme("cummin", x, dim, false); }
+
+Tensor logcumsumexp(In x, int64_t dim) {
+  return record("logcumsumexp", x.where(), [&] {
+    const Rows rows(x, dim);
+    const DType dtype = accepted_dtype(rows.elements()->dtype, Takes::AsFloats);
+    // A total is `exp(top) * sum`. In f32, a long row's would drift.
+    const auto join = [](const Values& left, const Values& right) {
+      const Formula a = formula(left[0]), b = formula(right[0]);
+      // Equal infinities have no difference.
+      const Formula scale = a.ne(b).select(-(a - b).abs(), 0).apply(Primitive::Exp);
+      const Formula larger = (a < b).select(formula(right[1]), formula(left[1]));
+      const Formula smaller = (a < b).select(formula(left[1]), formula(right[1]));
+      return Values{a.apply(Primitive::Maximum, b).value(), smaller.fma(scale, larger).value()};
+    };
+    const Formula terms = formula(rows.elements()).to(dtype).to(float64);
+    const Values totals = scan_rows(join, {terms.value(), terms.like(1).value()}, false);
+    const Formula result = formula(totals[0]) + formula(totals[1]).apply(Primitive::Log);
+    return rows.result(result.to(dtype).value(), rows.size());
+  });
+}
+
+}  // namespace tegula
