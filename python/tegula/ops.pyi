@@ -1426,6 +1426,24 @@ def cumprod(x: Tensor, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
 @overload
 def cumprod(x: Operand, dim: int, *, dtype: DTypeLike | None = None) -> Any: ...
 @overload
+def cummax(x: Tensor, dim: int) -> ValuesAndIndices:
+    """The running maximum along `dim`, and its indices. NaN wins, and of equals the last."""
+
+@overload
+def cummax(x: Operand, dim: int) -> Any: ...
+@overload
+def cummin(x: Tensor, dim: int) -> ValuesAndIndices:
+    """As `cummax`, for the minimum."""
+
+@overload
+def cummin(x: Operand, dim: int) -> Any: ...
+@overload
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """log(cumsum(exp(x), dim)) without overflow. It is computed in float64."""
+
+@overload
+def logcumsumexp(x: Operand, dim: int) -> Any: ...
+@overload
 def sort(
     x: Tensor, dim: int = -1, descending: bool = False, *, axis: int = ...
 ) -> ValuesAndIndices:
@@ -1522,6 +1540,25 @@ def topk_merge(
     axis: int = ...,
 ) -> Any:
     """The best k, or all if there are fewer, of a list of sorted (values, indices)."""
+
+def associative_scan(combine: Any, tensors: Any, dim: int, *, reverse: bool = False) -> Any:
+    """The running totals along `dim` of a tuple of tensors of one shape, by an associative and
+    elementwise `combine(left, right)`. That takes two tuples of 0-d tensors, of which
+    `left` comes earlier in the scan, and returns one. A lone tensor may stand for each
+    tuple."""
+
+def reduce(
+    combine: Any,
+    tensors: Any,
+    dim: int | Sequence[int] | None,
+    initial: Any,
+    keepdim: bool = False,
+    *,
+    keepdims: bool = ...,
+) -> Any:
+    """The totals over `dim` by a `combine` as in `associative_scan`, which must be commutative
+    too; `verify` checks that. `initial` has a number for each tensor, and is joined in
+    once."""
 
 @overload
 def assemble_(
@@ -2376,6 +2413,12 @@ class _TensorMethods:
         """The running sum along `dim`, with dtypes as `sum` has them."""
     def cumprod(self, dim: int, *, dtype: DTypeLike | None = None) -> Tensor:
         """The running product along `dim`, with dtypes as `prod` has them."""
+    def cummax(self, dim: int) -> ValuesAndIndices:
+        """The running maximum along `dim`, and its indices. NaN wins, and of equals the last."""
+    def cummin(self, dim: int) -> ValuesAndIndices:
+        """As `cummax`, for the minimum."""
+    def logcumsumexp(self, dim: int) -> Tensor:
+        """log(cumsum(exp(x), dim)) without overflow. It is computed in float64."""
     def sort(self, dim: int = -1, descending: bool = False, *, axis: int = ...) -> ValuesAndIndices:
         """The sorted values, and their indices. Always stable."""
     def argsort(self, dim: int = -1, descending: bool = False, *, axis: int = ...) -> Tensor:

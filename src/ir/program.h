@@ -225,8 +225,8 @@ struct Buffer {
   int position = -1;
   /// Buffers with different values here share no memory that anything writes.
   int alias_class = -1;
-  /// Of an Output or a Temporary: empty unless a dim order was asked for. The passes need only
-  /// the strides.
+  /// Of any but an Argument: empty unless a dim order was asked for. The passes need only the
+  /// strides.
   DimOrder order = {};
 
   void lay_out(DimOrder dims) {

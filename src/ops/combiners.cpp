@@ -18,8 +18,9 @@ using ir::Op;
 namespace {
 
 /// A longer row is scanned in chunks, each of whose totals is then joined to the total before it.
-/// That lets threads share the row, but takes the combiner twice.
-constexpr int64_t kLongestPlainScan = 16384, kScanChunk = 512;
+/// That lets threads and lanes share the row, but takes the combiner twice. A user's scan is mostly
+/// of many rows, as a state-space model's is, and so gains only if they are very long.
+constexpr int64_t kLongestPlainScan = 1024, kLongestPlainUserScan = 16384, kChunkLength = 128;
 /// A reduction deals its elements out to lanes: first to so many that none has more than
 /// `kMostTurns`, then to `kLanes`, which are joined in order.
 constexpr int64_t kLanes = 32, kMostTurns = 256;
@@ -203,18 +204,19 @@ Values recur(Op op, const Joiner& step, const Values& elements, const Values& ot
 /// Each chunk is a row of its own, and only their totals follow each other.
 Values scan_chunks_apart(const Joiner& join, const Values& rows, bool reverse) {
   const Shape& shape = rows[0]->shape;
-  const Expr chunks = ceil_div(shape.back(), kScanChunk);
+  const Expr chunks = ceil_div(shape.back(), kChunkLength);
   // The short chunk is the last to be reached.
-  const Expr gap = reverse ? chunks * kScanChunk - shape.back() : 0;
-  IndexMap cut = IndexMap::identity(with_last_dim_as(shape, {chunks, kScanChunk}));
-  const Expr chunk = cut.index.rbegin()[1], position = chunk * kScanChunk + cut.index.back() - gap;
+  const Expr gap = reverse ? chunks * kChunkLength - shape.back() : 0;
+  IndexMap cut = IndexMap::identity(with_last_dim_as(shape, {chunks, kChunkLength}));
+  const Expr chunk = cut.index.rbegin()[1],
+             position = chunk * kChunkLength + cut.index.back() - gap;
   cut.index.pop_back();
   cut.index.back() = position;
   cut.require_nonnegative(reverse ? position : shape.back() - 1 - position);
   const Values within = recur(Op::Scan, join, padded(rows, cut), {}, reverse);
 
   IndexMap ends = IndexMap::identity(with_last_dim_as(shape, {chunks}));
-  ends.index.emplace_back(reverse ? 0 : kScanChunk - 1);
+  ends.index.emplace_back(reverse ? 0 : kChunkLength - 1);
   const Values carries = recur(Op::Scan, join, padded(within, ends), {}, reverse);
   IndexMap before{cut.domain, cut.index};
   before.index.back() = reverse ? chunk + 1 : chunk - 1;
@@ -222,7 +224,7 @@ Values scan_chunks_apart(const Joiner& join, const Values& rows, bool reverse) {
   const Values totals =
       where_each(builder().mask(before), join(padded(carries, before), within), within);
 
-  const Shape whole = with_last_dim_as(shape, {chunks * kScanChunk});
+  const Shape whole = with_last_dim_as(shape, {chunks * kChunkLength});
   IndexMap real = IndexMap::identity(shape);
   real.index.back() = real.index.back() + gap;
   return each(totals, [&](Value total) { return builder().reindex(reshaped(total, whole), real); });
@@ -254,26 +256,26 @@ Values scan_chunks_in_turn(const Joiner& join, const Values& rows, const Expr& c
   return part_of(recur(Op::Scan, step, joined(joined(rows, rows), rows), masks, reverse), 0, count);
 }
 
-/// Whether the rows alone would leave much of the device idle. Either answer gives the same bits.
-bool are_few(const Shape& shape) {
-  const int64_t plenty = trace().device() == Device() ? 64 : 8192;
-  const Expr few = ir::at_least(plenty - 1, ir::element_count(with_last_dim_as(shape, {})));
-  const std::optional<int64_t> answer = trace().example(few);
+/// Whether the rows are `long_enough` to be shared, and would else leave much of the device idle.
+/// Either answer must give the same bits.
+bool shares_rows(const Shape& shape, const Expr& long_enough) {
+  const int64_t plenty = trace().device() == Device() ? 16 : 8192;
+  const Expr gains = trace().resolve(
+      long_enough * ir::at_least(plenty - 1, ir::element_count(with_last_dim_as(shape, {}))));
+  const std::optional<int64_t> answer = trace().example(gains);
   if (!answer || trace().scope()->in_kernel) return false;
-  if (!few.is_constant()) trace().prefer(*answer != 0 ? few : 1 - few);
+  if (!gains.is_constant()) trace().prefer(*answer != 0 ? gains : 1 - gains);
   return *answer != 0;
 }
 
-Values scan_rows(const Joiner& join, const Values& rows, bool reverse) {
+Values scan_rows(const Joiner& join, const Values& rows, int64_t longest_plain, bool reverse) {
   const Shape& shape = rows[0]->shape;
-  const Expr is_short = ir::at_least(kLongestPlainScan, trace().resolve(shape.back()));
-  if (!trace().example(is_short)) {
-    return scan_chunks_in_turn(join, rows, choose(is_short, kLongestPlainScan, kScanChunk),
-                               reverse);
-  }
-  if (trace().decide_equal(is_short, 1)) return recur(Op::Scan, join, rows, {}, reverse);
-  return are_few(shape) ? scan_chunks_apart(join, rows, reverse)
-                        : scan_chunks_in_turn(join, rows, kScanChunk, reverse);
+  const Expr is_plain = ir::at_least(longest_plain, trace().resolve(shape.back()));
+  if (!trace().example(is_plain))
+    return scan_chunks_in_turn(join, rows, choose(is_plain, longest_plain, kChunkLength), reverse);
+  if (trace().decide_equal(is_plain, 1)) return recur(Op::Scan, join, rows, {}, reverse);
+  return shares_rows(shape, 1) ? scan_chunks_apart(join, rows, reverse)
+                               : scan_chunks_in_turn(join, rows, kChunkLength, reverse);
 }
 
 ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is_maximum) {
@@ -290,8 +292,11 @@ ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is
       const Formula reaches = is_maximum ? next >= old : next <= old;
       return where_each((is_float(dtype) ? reaches | next.is_nan() : reaches).value(), right, left);
     };
-    const Values best = scan_rows(
-        join, {builder().cast(rows.elements(), ir::compute_dtype(dtype)), positions}, false);
+    const Values pairs = {builder().cast(rows.elements(), ir::compute_dtype(dtype)), positions};
+    // Nothing is rounded, so any order will do.
+    const Values best = shares_rows(shape, ir::at_least(shape.back(), kLongestPlainScan + 1))
+                            ? scan_chunks_apart(join, pairs, false)
+                            : recur(Op::Scan, join, pairs);
     return ValuesAndIndices{rows.result(builder().cast(best[0], dtype), rows.size()),
                             rows.result(builder().cast(best[1], int64), rows.size())};
   });
@@ -412,8 +417,9 @@ std::vector<Tensor> associative_scan(const Combiner& combine, const OperandList&
     Values elements;
     for (const Tensor& operand : operands) elements.push_back(Rows(operand, dim).elements());
     const Rows rows(operands[0], dim);
+    const Joiner join = joiner_of(combine, elements);
     std::vector<Tensor> results;
-    for (const Value total : scan_rows(joiner_of(combine, elements), elements, reverse))
+    for (const Value total : scan_rows(join, elements, kLongestPlainUserScan, reverse))
       results.push_back(rows.result(total, rows.size()));
     return results;
   });
@@ -459,7 +465,8 @@ Tensor logcumsumexp(In x, int64_t dim) {
       return Values{a.apply(Primitive::Maximum, b).value(), smaller.fma(scale, larger).value()};
     };
     const Formula terms = formula(rows.elements()).to(dtype).to(float64);
-    const Values totals = scan_rows(join, {terms.value(), terms.like(1).value()}, false);
+    const Values totals =
+        scan_rows(join, {terms.value(), terms.like(1).value()}, kLongestPlainScan, false);
     const Formula result = formula(totals[0]) + formula(totals[1]).apply(Primitive::Log);
     return rows.result(result.to(dtype).value(), rows.size());
   });

@@ -54,17 +54,8 @@ struct Steps {
   }
 };
 
-/// A new Local buffer for values of `shape`, whose dims lie in `order`.
-Access add_local(Program& program, DType dtype, const Shape& shape, std::span<const int> order) {
-  const Shape room = capacity_of(shape);
-  Shape ordered;
-  IndexMap place{room, {}};
-  for (const int dim : order) {
-    ordered.push_back(room[dim]);
-    place.index.push_back(axis(dim, room[dim]));
-  }
-  return {program.add_buffer(Buffer::Kind::Local, dtype, ordered), place};
-}
+/// By total or by operand, a Local buffer if it has one.
+using Locals = std::vector<std::optional<int>>;
 
 class RecurrenceLoop {
  public:
@@ -91,10 +82,7 @@ class RecurrenceLoop {
     const bool is_staged = runs_along_data();
     add_buffers(is_staged);
     builder_.set_origin(node_.origin);
-    const auto add_all = [&] {
-      copy_fixed_operands();
-      is_staged ? add_stretches() : add_single_steps();
-    };
+    const auto add_all = [&] { is_staged ? add_stretches() : add_single_steps(); };
     // A Reduce has a first element.
     const Expr is_run = node_.op == Op::Scan ? at_least(shape_.back(), 1) : 1;
     if (is_run == 1) add_all();
@@ -104,7 +92,7 @@ class RecurrenceLoop {
       const Statement& statement = total.statement;
       const IndexMap whole = IndexMap::identity(statement.kept());
       Rebuilder(builder_, statement, Rebuilder::Broadcasts::Keep)
-          .root(whole, load(*states_[statement.recurrence->total], whole));
+          .root(whole, builder_.load(*states_[statement.recurrence->total], whole));
     }
   }
 
@@ -191,38 +179,61 @@ class RecurrenceLoop {
 
   int64_t stretch() const { return static_cast<int64_t>(c_.target.rates.short_run); }
 
-  void add_buffers(bool is_staged) {
-    std::vector<bool> wanted(node_.recurrence.results.size());
-    for (const Member& total : totals_) wanted[total.statement.recurrence->total] = true;
-    order_ = row_order();
-    for (const bool is_needed : needed_totals(node_, wanted)) {
-      const DType dtype = node_.operands[states_.size()]->dtype;
-      states_.emplace_back();
-      if (is_needed) states_.back() = add_local(program(), dtype, rows(), order_);
-    }
-    if (!is_staged) return;
-    Shape shape = rows();
-    shape.push_back(min(shape_.back(), stretch()));
-    std::vector<int> order = order_;
+  /// The dims of a buffer of rows and steps, in which the rows of a step lie together.
+  DimOrder steps_first() const {
+    DimOrder order = order_;
     order.insert(order.begin(), last_);
-    for (size_t k = 0; k < node_.operands.size(); ++k) {
-      const Value operand = node_.operands[k];
-      const auto moves = [&](const Access& read) {
-        return read.is_indexed() || read.map.uses_axis(last_);
-      };
-      // A total's buffer takes its elements, and then their running totals.
-      const bool is_result = node_.op == Op::Scan && k < wanted.size() && wanted[k];
-      stages_.emplace_back();
-      if (is_result || std::ranges::any_of(reads_behind(operand), moves))
-        stages_.back() = add_local(program(), operand->dtype, shape, order);
-    }
+    return order;
   }
 
-  Value load(const Access& local, const IndexMap& map) {
-    return builder_.load(local.buffer, compose(map, local.map));
+  /// The rows, with enough more to make whole vectors. A step could not take over the totals of
+  /// the last one from a partial store until that had reached the cache.
+  Shape padded_rows() const {
+    Shape padded = rows();
+    if (padded.empty()) return padded;
+    Expr& across = padded[order_.back()];
+    const int64_t lanes = c_.target.machine.lanes;
+    if (across != 1) across = ceil_div(across, lanes) * lanes;
+    return padded;
   }
-  void store(const Access& local, const IndexMap& map, Value value) {
-    builder_.store(local.buffer, compose(map, local.map), value);
+
+  int add_local(DType dtype, const Shape& shape, const DimOrder& order) {
+    const int buffer = program().add_buffer(Buffer::Kind::Local, dtype, capacity_of(shape));
+    program().buffers[buffer].lay_out(order);
+    return buffer;
+  }
+
+  void add_buffers(bool is_staged) {
+    order_ = row_order();
+    std::vector<bool> wanted(node_.recurrence.results.size());
+    for (const Member& total : totals_) {
+      wanted[total.statement.recurrence->total] = true;
+      Buffer& result = program().buffers[total.statement.root->buffer];
+      if (node_.op == Op::Reduce) result.lay_out(order_);
+      if (node_.op == Op::Scan && !is_staged) result.lay_out(steps_first());
+    }
+    Shape shape = is_staged ? padded_rows() : rows();
+    for (const bool is_needed : needed_totals(node_, wanted)) {
+      const DType dtype = node_.operands[states_.size()]->dtype;
+      states_.push_back(is_needed ? std::optional(add_local(dtype, shape, order_)) : std::nullopt);
+    }
+    if (!is_staged) return;
+    shape.push_back(min(shape_.back(), stretch()));
+    const auto varies = [](const Access& read) {
+      return read.is_indexed() ||
+             std::ranges::any_of(
+                 read.map.index,
+                 [](const Expr& index) { return contains(index, Atom::Kind::Axis); }) ||
+             !read.map.conditions.empty();
+    };
+    for (const Value operand : node_.operands) {
+      // A total's buffer takes its elements, and then their running totals.
+      const size_t k = stages_.size();
+      const bool is_result = node_.op == Op::Scan && k < wanted.size() && wanted[k];
+      stages_.emplace_back();
+      if (is_result || std::ranges::any_of(reads_behind(operand), varies))
+        stages_.back() = add_local(operand->dtype, shape, steps_first());
+    }
   }
 
   /// What every step reads, and would read across the lanes, is turned once.
@@ -234,42 +245,43 @@ class RecurrenceLoop {
         continue;
       const IndexMap place = compose(Steps{0}.within(shape_, last_), read.map);
       const Value fixed = builder_.load(read.buffer, place);
-      const Access copy = add_local(program(), fixed->dtype, rows(), order_);
-      store(copy, IndexMap::identity(rows()), fixed);
+      const int copy = add_local(fixed->dtype, rows(), order_);
+      builder_.store(copy, IndexMap::identity(rows()), fixed);
       copies_.emplace_back(Access{read.buffer, place}, copy);
     }
   }
 
-  Value operand_at(size_t k, const Steps& steps) {
+  Value operand_at(size_t k, const IndexMap& points) {
     const Rebuilder::Forward forward = [&](int buffer, const IndexMap& map) -> Value {
       const auto found =
-          std::ranges::find(copies_, Access{buffer, map}, &std::pair<Access, Access>::first);
-      return found == copies_.end() ? nullptr : load(found->second, IndexMap::identity(rows()));
+          std::ranges::find(copies_, Access{buffer, map}, &std::pair<Access, int>::first);
+      return found == copies_.end() ? nullptr
+                                    : builder_.load(found->second, IndexMap::identity(rows()));
     };
     return Rebuilder(builder_, totals_[0].statement, Rebuilder::Broadcasts::Keep, forward)
-        .at(node_.operands[k], steps.within(shape_, last_));
+        .at(node_.operands[k], points);
   }
 
   /// Joins the newcomers to the states, or starts those. Gives the new totals that are needed.
   std::vector<Value> add_step(const std::vector<Value>& newcomers, bool is_first) {
-    const IndexMap whole = IndexMap::identity(rows());
+    const IndexMap whole = IndexMap::identity(newcomers[0]->shape);
     builder_.set_origin(node_.origin);
     std::vector<Value> values;
-    for (const std::optional<Access>& state : states_)
-      values.push_back(state ? load(*state, whole) : nullptr);
+    for (const std::optional<int>& state : states_)
+      values.push_back(state ? builder_.load(*state, whole) : nullptr);
     values.insert(values.end(), newcomers.begin(), newcomers.end());
     values = is_first ? newcomers : take_steps(node_.recurrence, values, [&](Node step) {
       return step.is(Primitive::Cast) ? expand_cast(builder_, step, c_.target)
                                       : builder_.add(std::move(step));
     });
     for (size_t k = 0; k < states_.size(); ++k) {
-      if (states_[k]) store(*states_[k], whole, values[k]);
+      if (states_[k]) builder_.store(*states_[k], whole, values[k]);
     }
     return values;
   }
 
   /// The running totals of `steps` are in `homes`.
-  void add_users(const Steps& steps, std::span<const std::optional<Access>> homes) {
+  void add_users(const Steps& steps, const Locals& homes) {
     if (node_.op != Op::Scan) return;
     std::map<int, std::function<Value(const IndexMap&)>> at_hand;
     const Rebuilder::Forward forward = [&](int buffer, const IndexMap& place) {
@@ -280,14 +292,15 @@ class RecurrenceLoop {
       const int dim = member.row_axes[0];
       const IndexMap map = steps.within(statement.kept(), dim);
       Rebuilder rebuilder(builder_, statement, Rebuilder::Broadcasts::Keep, forward);
-      const Access* home = statement.recurrence ? &*homes[statement.recurrence->total] : nullptr;
+      const std::optional<int> home =
+          statement.recurrence != nullptr ? homes[statement.recurrence->total] : std::nullopt;
       const Value result =
-          home != nullptr ? load(*home, IndexMap::identity(map.domain)) : rebuilder.operand(map);
+          home ? builder_.load(*home, IndexMap::identity(map.domain)) : rebuilder.operand(map);
       if (is_needed_whole(member)) rebuilder.root(map, result);
       if (!is_forwarded(member)) continue;
       at_hand[statement.root->buffer] = [=, this](const IndexMap& place) {
         const IndexMap near = steps.restated(place, dim);
-        return home != nullptr ? load(*home, near) : builder_.reindex(result, near);
+        return home ? builder_.load(*home, near) : builder_.reindex(result, near);
       };
     }
   }
@@ -305,10 +318,12 @@ class RecurrenceLoop {
   }
 
   void add_single_steps() {
+    copy_fixed_operands();
     const auto add_turn = [&](const Expr& taken) {
       const Steps step{place_after(taken, shape_.back())};
       std::vector<Value> newcomers;
-      for (size_t k = 0; k < node_.operands.size(); ++k) newcomers.push_back(operand_at(k, step));
+      for (size_t k = 0; k < node_.operands.size(); ++k)
+        newcomers.push_back(operand_at(k, step.within(shape_, last_)));
       add_step(newcomers, taken == 0);
       add_users(step, states_);
     };
@@ -316,32 +331,58 @@ class RecurrenceLoop {
     add_loop(shape_.back() - 1, [&](const Expr& counter) { add_turn(counter + 1); });
   }
 
+  /// The spare rows are never used, but they are read.
+  void clear_spare_rows() {
+    Shape shape = padded_rows();
+    if (shape == rows()) return;
+    const Expr has_spare = 1 - equals(shape[order_.back()], shape_[order_.back()]);
+    shape.push_back(min(shape_.back(), stretch()));
+    builder_.add_region({.op = Op::When, .condition = has_spare}, [&] {
+      for (size_t k = 0; k < stages_.size(); ++k) {
+        if (!stages_[k]) continue;
+        builder_.store(*stages_[k], IndexMap::identity(shape),
+                       builder_.constant(node_.operands[k]->dtype, shape, 0));
+      }
+    });
+  }
+
+  /// The element at `place` within the stretch that starts at `first`.
+  void add_staged_step(const Expr& first, const Expr& place, bool is_first) {
+    IndexMap slice = IndexMap::identity(padded_rows());
+    slice.index.push_back(place);
+    IndexMap points = slice;
+    points.index.back() = first + place;
+    std::vector<Value> newcomers;
+    for (const std::optional<int>& stage : stages_) {
+      newcomers.push_back(stage ? builder_.load(*stage, slice)
+                                : operand_at(newcomers.size(), points));
+    }
+    const std::vector<Value> values = add_step(newcomers, is_first);
+    if (node_.op != Op::Scan) return;
+    for (const Member& total : totals_) {
+      const int k = total.statement.recurrence->total;
+      builder_.store(*stages_[k], slice, values[k]);
+    }
+  }
+
   void add_stretches() {
+    clear_spare_rows();
     const Expr stretches = ceil_div(shape_.back(), stretch());
     add_loop(stretches, [&](const Expr& done) {
       const Expr first = place_after(done, stretches) * stretch();
       const Expr count = min(shape_.back() - first, stretch());
       const Steps steps{first, count};
-      const Shape shape = steps.within(shape_, last_).domain;
+      const IndexMap points = steps.within(shape_, last_);
       for (size_t k = 0; k < stages_.size(); ++k) {
-        if (stages_[k]) store(*stages_[k], IndexMap::identity(shape), operand_at(k, steps));
+        if (stages_[k])
+          builder_.store(*stages_[k], IndexMap::identity(points.domain), operand_at(k, points));
       }
-      const auto add_turn = [&](const Expr& taken, bool is_first) {
-        const Expr place = place_after(taken, count);
-        const IndexMap slice = Steps{place}.within(shape, last_);
-        std::vector<Value> newcomers;
-        for (size_t k = 0; k < stages_.size(); ++k)
-          newcomers.push_back(stages_[k] ? load(*stages_[k], slice)
-                                         : operand_at(k, {first + place}));
-        const std::vector<Value> values = add_step(newcomers, is_first);
-        for (const Member& total : node_.op == Op::Scan ? totals_ : std::vector<Member>()) {
-          const int k = total.statement.recurrence->total;
-          store(*stages_[k], slice, values[k]);
-        }
-      };
       const Expr starts = equals(done, 0);
-      builder_.add_region({.op = Op::When, .condition = starts}, [&] { add_turn(0, true); });
-      add_loop(count - starts, [&](const Expr& counter) { add_turn(counter + starts, false); });
+      builder_.add_region({.op = Op::When, .condition = starts},
+                          [&] { add_staged_step(first, place_after(0, count), true); });
+      add_loop(count - starts, [&](const Expr& counter) {
+        add_staged_step(first, place_after(counter + starts, count), false);
+      });
       add_users(steps, stages_);
     });
   }
@@ -355,11 +396,12 @@ class RecurrenceLoop {
   int last_;
   /// The statements that give its totals, and those that use them. Their rows are the steps.
   std::vector<Member> totals_, users_ = {};
-  std::vector<int> order_ = {};
+  /// Of the rows in local buffers.
+  DimOrder order_ = {};
   /// By total, where it is kept from step to step; by operand, where a stretch of it is.
-  std::vector<std::optional<Access>> states_ = {}, stages_ = {};
+  Locals states_ = {}, stages_ = {};
   /// What one step reads, and the copy of that.
-  std::vector<std::pair<Access, Access>> copies_ = {};
+  std::vector<std::pair<Access, int>> copies_ = {};
 };
 
 void add_statements(Context& c, std::vector<Statement> statements) {

@@ -12,7 +12,11 @@ namespace {
 
 class RegionLowering {
  public:
-  explicit RegionLowering(const Program& program) : builder_(program.empty_copy()) {}
+  explicit RegionLowering(const Program& program) : builder_(program.empty_copy()) {
+    for (Buffer& each : builder_.program().buffers) {
+      if (each.kind == Buffer::Kind::Local) each.lay_out({});
+    }
+  }
 
   Program run(const Block& block) {
     add_block(block, false);

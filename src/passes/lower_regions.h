@@ -2,7 +2,7 @@
 //
 // Guarantees: no Parallel is inside another. One that is all its parent does joins the parent's
 // grid, and any other becomes Loops. There is no Forget and no promise, and an Atomic is left only
-// where iterations can meet.
+// where iterations can meet. Local buffers are row-major, as a product needs of its result.
 #pragma once
 
 #include "ir/program.h"

@@ -513,7 +513,7 @@ Program rewrite_kernels(const Program& program,
   for (const int id : locals_in(program, program.body)) {
     Buffer& buffer = builder.program().buffers[id];
     buffer.shape = capacity_of(buffer.shape);
-    buffer.strides = contiguous_strides(buffer.shape);
+    buffer.lay_out(buffer.order);
   }
   rewrite_steps(builder, program.body, [&](const Node& /*original*/, Node node) {
     if (node.op == Op::Parallel) node.body = lay_out(builder, node);

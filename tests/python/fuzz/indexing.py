@@ -73,6 +73,21 @@ def order(generator):
     ])  # fmt: skip
 
 
+def combine(generator):
+    pick, (x, dim, _) = generator.random.choice, choose_dim(generator)
+    part, flag = pick([0, 1]), pick([False, True])
+    pair = f"({x}, tg.cast({pick([x, generator.tensor()])}, tg.float32))"
+    mixed = "lambda l, r: (tg.where(r[1] > 0, r[0], l[0]), l[1] * 0.5 + r[1])"
+    apart = "lambda l, r: (tg.maximum(l[0], r[0]), l[1] + r[1])"
+    return pick([
+        (f"tg.associative_scan({mixed}, {pair}, {dim}, reverse={flag})[{part}]",),
+        (f"tg.add(*tg.associative_scan({mixed}, {pair}, {dim}, reverse={flag}))",),
+        (f"tg.reduce({apart}, {pair}, {dim}, (False, 2), {flag})[{part}]",),
+        (f"tg.{pick(['cummax', 'cummin'])}({x}, {dim})[{part}]",),
+        (f"tg.logcumsumexp({x}, {dim})",),
+    ])  # fmt: skip
+
+
 def draw(generator):
     x = generator.tensor()
     return (f"tg.uniform({x}.shape, {x}.numel())",)
@@ -83,4 +98,4 @@ def other_primitive(generator):
     return (generator.random.choice([f"tg.copysign({x}, {y})", f"tg.add({x}, {y}, alpha=3)"]),)
 
 
-MAKERS = [read, read, write, write, order, order, draw, other_primitive]
+MAKERS = [read, read, write, write, order, order, combine, draw, other_primitive]

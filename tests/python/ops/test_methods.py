@@ -8,7 +8,7 @@ from .harness import check, check_twins
 from .numbers import random
 
 TAKE_NO_TENSOR_FIRST = {"full", "zeros", "ones", "empty", "arange", "cat", "stack", "combine"}
-TAKE_NO_TENSOR_FIRST |= {"uniform", "depend", "topk_merge"}
+TAKE_NO_TENSOR_FIRST |= {"uniform", "depend", "topk_merge", "associative_scan", "reduce"}
 
 
 def test_ops_are_methods(target):

@@ -26,12 +26,14 @@ _OPAQUE_PRODUCTS = (
     aten._weight_int4pack_mm_for_cpu,
     aten._dyn_quant_matmul_4bit,
 )
+_SCANS = (aten.cummax, aten.cummin, aten.logcumsumexp)
 _LIBRARY_OPS = {
     *_PRODUCTS,
     *_CONVOLUTIONS,
     *_CPU_ATTENTION,
     *_GPU_ATTENTION,
     *_OPAQUE_PRODUCTS,
+    *_SCANS,
     aten._grouped_mm,
 }
 _COLLECTIVES = ("_c10d_functional", "_c10d_functional_autograd", "c10d_functional", "_dtensor")
@@ -72,6 +74,15 @@ def _suits_a_stencil(x: Any, weight: Any, _: Any, stride: Sequence[int], *option
     )
 
 
+def _scan_reason(kind: Any, on_cpu: bool, x: Any, dim: int) -> str:
+    if not on_cpu:
+        return "PyTorch shares each row of this scan among threads"
+    is_along_rows = math.prod(x.shape[dim:][1:]) == 1
+    if kind is not aten.logcumsumexp and is_along_rows:
+        return "along the last dim, PyTorch's loop is faster"
+    return ""
+
+
 def is_library_op(op: torch._ops.OpOverload) -> bool:
     return op.overloadpacket in _LIBRARY_OPS or op.namespace in _COLLECTIVES
 
@@ -85,6 +96,8 @@ def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequen
         return "its weights are packed for the library's own kernel"
     if kind is aten._grouped_mm:
         return "" if on_cpu else "PyTorch's grouped product is tuned for each GPU"
+    if kind in _SCANS:
+        return _scan_reason(kind, on_cpu, *args)
     if kind in _CPU_ATTENTION:
         return ""
     if kind in _GPU_ATTENTION:
