@@ -29,6 +29,7 @@ import models  # noqa: E402
 import product_table  # noqa: E402
 import products  # noqa: E402
 import quantized_weights  # noqa: E402
+import recurrences  # noqa: E402
 import rows  # noqa: E402
 import scaling  # noqa: E402
 import sweep  # noqa: E402
@@ -147,7 +148,7 @@ def main() -> None:
     ]
     sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling, threads.thread_scaling]
     harness.run_chosen(
-        [*fusions, all_products, *calls, *sizes],
+        [*fusions, recurrences.recurrences, all_products, *calls, *sizes],
         {name: rows.family_member(name) for name in rows.FAMILY}
         | {table.__name__: table for table in PRODUCTS}
         | {name: functools.partial(layouts.table, [case]) for name, case in layouts.CASES.items()},

@@ -114,6 +114,7 @@ class Lister {
     if (flow.strides.size() == kernel_.rows.size()) return false;
     const Stride& last = flow.strides.back();
     if (has_odd_pieces(last, target_)) return true;
+    if (kernel_.parts[flow.part].recurs && last.is_contiguous()) return true;
     return last.moves() && (contiguous_row_dim(kernel_, flow) || (last.jump == 1 && last.step > 1));
   }
 

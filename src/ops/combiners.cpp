@@ -455,19 +455,19 @@ Tensor logcumsumexp(In x, int64_t dim) {
   return record("logcumsumexp", x.where(), [&] {
     const Rows rows(x, dim);
     const DType dtype = accepted_dtype(rows.elements()->dtype, Takes::AsFloats);
-    // A total is `exp(top) * sum`. In f32, a long row's would drift.
+    // A total is `exp(top) * (1 + rest)`. In f32, a long row's would drift.
     const auto join = [](const Values& left, const Values& right) {
       const Formula a = formula(left[0]), b = formula(right[0]);
       // Equal infinities have no difference.
       const Formula scale = a.ne(b).select(-(a - b).abs(), 0).apply(Primitive::Exp);
       const Formula larger = (a < b).select(formula(right[1]), formula(left[1]));
       const Formula smaller = (a < b).select(formula(left[1]), formula(right[1]));
-      return Values{a.apply(Primitive::Maximum, b).value(), smaller.fma(scale, larger).value()};
+      return Values{a.apply(Primitive::Maximum, b).value(), (smaller + 1).fma(scale, larger).value()};
     };
     const Formula terms = formula(rows.elements()).to(dtype).to(float64);
     const Values totals =
-        scan_rows(join, {terms.value(), terms.like(1).value()}, kLongestPlainScan, false);
-    const Formula result = formula(totals[0]) + formula(totals[1]).apply(Primitive::Log);
+        scan_rows(join, {terms.value(), terms.like(0).value()}, kLongestPlainScan, false);
+    const Formula result = formula(totals[0]) + formula(totals[1]).apply(Primitive::Log1p);
     return rows.result(result.to(dtype).value(), rows.size());
   });
 }

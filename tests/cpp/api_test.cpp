@@ -43,6 +43,21 @@ TEST(Api, OpsOnRealArraysRunAtOnce) {
   EXPECT_EQ(elements(x), (std::vector<float>{1, 2, 3, 4, 5, 6}));
 }
 
+TEST(Api, CombinersTakeSeveralTensors) {
+  using Tensors = std::vector<Tensor>;
+  const Array x = counting({4});
+  const auto linear = [](const Tensors& left, const Tensors& right) {
+    return Tensors{left[0] * right[0], left[1] * right[0] + right[1]};
+  };
+  EXPECT_EQ(elements(associative_scan(linear, {x, x}, 0)[1]), (std::vector<float>{0, 1, 4, 15}));
+  const auto limits = [](const Tensors& left, const Tensors& right) {
+    return Tensors{minimum(left[0], right[0]), maximum(left[1], right[1])};
+  };
+  const Tensors found = reduce(limits, {x, x}, 0, {-1, 2});
+  EXPECT_EQ(elements(found[0]), std::vector<float>{-1});
+  EXPECT_EQ(elements(found[1]), std::vector<float>{3});
+}
+
 TEST(Api, WritesReachArgumentsButVerifyLeavesThem) {
   const Function shift =
       jit([](const Tensor& x) { copy_(x[{Slice{.start = 1}}], x[{Slice{.stop = -1}}]); });

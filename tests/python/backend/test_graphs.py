@@ -293,3 +293,11 @@ def test_what_eager_refuses_raises_with_the_line_of_the_model(function):
 def test_bad_options_are_refused(settings, message):
     with pytest.raises(Exception, match=message):
         torch.compile(torch.sin, backend="tegula", **settings)(torch.ones(2))
+
+
+def test_running_extremes_are_in_the_plan_but_along_the_last_dim():
+    def running(x):
+        return x.cummax(0), x.logcumsumexp(1), x.cummin(-1)
+
+    report = check(running, torch.randn(40, 20, requires_grad=True))
+    assert [each.op for each in report.library_calls] == ["aten.cummin.default"]

@@ -23,7 +23,7 @@ SAMPLED = {
     torch.float32: """cat erfinv grid_sampler_2d index_put kthvalue nonzero nn.functional.ctc_loss
         nn.functional.hardshrink nn.functional.interpolate.linear nn.functional.max_pool2d
         repeat_interleave unique""".split(),
-    torch.bfloat16: "addcmul nn.functional.layer_norm topk".split(),
+    torch.bfloat16: "addcmul cummax logcumsumexp nn.functional.layer_norm topk".split(),
     torch.int64: "cumsum remainder scatter_add".split(),
 }
 ON_THE_HOST = (

@@ -145,6 +145,14 @@ def cumsum(x, dim):
     return Tile(_wide(x.data).cumsum(dim).astype(dtype), x.shape)
 
 
+def associative_scan(combine, x, dim, reverse):
+    data = x.data.copy()
+    steps = np.moveaxis(data, dim, 0)[:: -1 if reverse else 1]
+    for t in range(1, len(steps)):
+        steps[t] = combine(Tile(steps[t - 1]), Tile(steps[t])).data
+    return Tile(data, x.shape)
+
+
 def topk(x, k, dim, largest):
     shape = (*x.shape[:dim], k, *x.shape[dim + 1 :])
     return [Tile(part, shape) for part in definitions.topk(x.data, k, dim, largest)]

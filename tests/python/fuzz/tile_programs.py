@@ -159,11 +159,12 @@ class Generator:
         ])  # fmt: skip
 
     def along_a_dim(self, a, shape):
-        dim = self.pick([0, 1])
+        dim, flag = self.pick([0, 1]), self.pick([False, True])
         index = f"tg.argsort({a}, {dim}) // {self.pick([1, 2])}"
         return self.pick([
             f"tg.cast(tg.cumsum({a}, {dim}), tg.{self.dtype})",
-            f"tg.topk({a}, {shape[dim]}, {dim}, {self.pick([False, True])})[0]",
+            f"tg.associative_scan(lambda p, q: tg.maximum(p - 1, q), {a}, {dim}, reverse={flag})",
+            f"tg.topk({a}, {shape[dim]}, {dim}, {flag})[0]",
             f"tg.gather({a}, {dim}, {index})",
             f"tg.scatter({a}, {dim}, {index}, {a} + 1)",
         ])  # fmt: skip

@@ -21,11 +21,10 @@ aten = torch.ops.aten
 # One or more for each file of the table.
 SAMPLED = (
     """
-    addbmm addmm arange cat cdist clamp constant_pad_nd cummax cummin cumprod diagonal_scatter
-    div.floor_rounding logcumsumexp
+    addbmm addmm arange cat cdist clamp constant_pad_nd cumprod diagonal_scatter div.floor_rounding
     erfinv gather grid_sampler_2d grid_sampler_3d index_add index_put index_reduce.mean kthvalue
     masked_scatter median nonzero_static pow repeat scatter_reduce.amax searchsorted slice_scatter
-    topk unfold var_mean
+    topk unfold var_mean cummax cummin logcumsumexp
 """.split()
     + [
         f"nn.functional.{name}"

@@ -9,6 +9,7 @@ from tegula.torch._operator import OPERATORS
 from tegula.torch.device._dispatch.implementations import lowerings_for, steps_for
 from tegula.torch.device._dispatch.schemas import Answer, base_type, overload_named
 from tegula.torch.lowering.forms import Form, functional_of, returns_tensors, short_name
+from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.table import Op
 
 
@@ -35,8 +36,8 @@ _ALSO_ELEMENTWISE = """__lshift__ __rshift__ _prelu_kernel copy elu elu_backward
 # These would take the CPU far longer than a compile takes.
 _PRODUCTS = "addmm baddbmm bmm mm".split()
 # Their composite kernels would do, but slower or not at all.
-_TAKEN_FROM_COMPOSITES = """arange convolution convolution_backward embedding
-    embedding_sparse_backward masked_fill""".split()
+_TAKEN_FROM_COMPOSITES = """arange convolution convolution_backward cummax cummin embedding
+    embedding_sparse_backward logcumsumexp masked_fill""".split()
 
 # Sizes by the schema, but a model has few of each, and kernels gain much from knowing them.
 _FIXED_SIZES = """dilation groups group ignore_index kernel_size normalized_shape output_padding
@@ -110,6 +111,8 @@ def operators_to_take() -> Iterator[Op]:
     yield torch.ops.aten.addr_.default
     # Its composite kernel refuses any device that it does not know.
     yield torch.ops.aten.mode.values
+    # Their composite kernels call helpers that have no lowering.
+    yield from (aten.cummax.out, aten.cummin.out, aten.logcumsumexp.out)
     on_cpu = registered("CPU") - registered("PrivateUse1")
     # These only allocate, and call their `out=` form.
     structured = on_cpu & registered("CompositeExplicitAutogradNonFunctional")
