@@ -25,7 +25,7 @@ def compose(earlier: Pair, later: Pair) -> Pair:
 def by_scan(x: Tensor, dt: Tensor, rates: Tensor, into: Tensor, out_of: Tensor) -> Tensor:
     decays = tg.exp(dt[..., None] * rates)
     inputs = (dt * x)[..., None] * into[:, :, None]
-    _, states = tg.associative_scan(compose, (decays, inputs), dim=1)
+    states: Tensor = tg.associative_scan(compose, (decays, inputs), dim=1)[1]
     return tg.sum(states * out_of[:, :, None], -1)
 
 

@@ -462,7 +462,8 @@ Tensor logcumsumexp(In x, int64_t dim) {
       const Formula scale = a.ne(b).select(-(a - b).abs(), 0).apply(Primitive::Exp);
       const Formula larger = (a < b).select(formula(right[1]), formula(left[1]));
       const Formula smaller = (a < b).select(formula(left[1]), formula(right[1]));
-      return Values{a.apply(Primitive::Maximum, b).value(), (smaller + 1).fma(scale, larger).value()};
+      return Values{a.apply(Primitive::Maximum, b).value(),
+                    (smaller + 1).fma(scale, larger).value()};
     };
     const Formula terms = formula(rows.elements()).to(dtype).to(float64);
     const Values totals =

@@ -270,10 +270,10 @@ class RecurrenceLoop {
     for (const std::optional<int>& state : states_)
       values.push_back(state ? builder_.load(*state, whole) : nullptr);
     values.insert(values.end(), newcomers.begin(), newcomers.end());
-    values = is_first ? newcomers : take_steps(node_.recurrence, values, [&](Node step) {
-      return step.is(Primitive::Cast) ? expand_cast(builder_, step, c_.target)
-                                      : builder_.add(std::move(step));
-    });
+    const auto add_node = [&](const Node& step) {
+      return step.is(Primitive::Cast) ? expand_cast(builder_, step, c_.target) : builder_.add(step);
+    };
+    values = is_first ? newcomers : take_steps(node_.recurrence, values, add_node);
     for (size_t k = 0; k < states_.size(); ++k) {
       if (states_[k]) builder_.store(*states_[k], whole, values[k]);
     }
