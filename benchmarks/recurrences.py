@@ -49,10 +49,11 @@ def recurrences() -> None:
     rows = []
     for shape in SHAPES:
         batch, length, channels = shape
-        rates, matrices = -torch.rand(channels, STATES), torch.randn(2, batch, length, STATES)
+        # States that never faded would gather the roundings of all steps.
+        rates, matrices = -0.1 - torch.rand(channels, STATES), torch.randn(2, batch, length, STATES)
         arguments = [torch.randn(shape), torch.rand(shape) / 5, rates, *matrices]
         scan, loop = partial(by_scan, *arguments), partial(by_loop, *arguments)
-        torch.testing.assert_close(scan(), loop(), rtol=1e-4, atol=1e-3)
+        torch.testing.assert_close(scan(), loop(), rtol=1e-5, atol=1e-4)
         times = race({"scan": scan, "loop": loop})
         speed_up = verdict(times["loop"] / times["scan"], 1, suffix="x")
         rows.append(["x".join(map(str, shape)), *map(duration, times.values()), speed_up])
