@@ -170,11 +170,22 @@ class BlockLayout {
     return rules_.copies_transpose && is_staging(statement);
   }
 
+  /// Whether it leaves a result in local memory in any case, as a step of a recurrence does.
+  bool updates_state(const Statement& statement) {
+    return statement.write && statement.reduce == nullptr &&
+           !own_.contains(statement.write->buffer) &&
+           program().buffers[statement.write->buffer].kind == Buffer::Kind::Local;
+  }
+
   /// A reduction cannot run over several short rows at once, as what it reduces can.
   bool is_faster_apart(const Sweep& sweep, const Statement& statement) {
-    if (!rules_.parts_sweeps || dims_.lanes || statement.domain().size() < 2 ||
+    if (!rules_.parts_sweeps || statement.domain().size() < 2 ||
         reduces(sweep) == (statement.reduce != nullptr))
       return false;
+    // Across columns it goes in short bands, in which Mamba's step took a fifth longer than in a
+    // plain loop. Reading a state again costs far less.
+    if (dims_.lanes)
+      return std::ranges::any_of(sweep, [&](const Statement& s) { return updates_state(s); });
     const auto cost_of = [&](const Sweep& each) {
       std::vector<Access> accesses;
       for (const Statement& member : each)
