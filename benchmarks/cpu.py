@@ -22,6 +22,7 @@ import attention  # noqa: E402
 import cliffs  # noqa: E402
 import convolution  # noqa: E402
 import exports  # noqa: E402
+import gradients  # noqa: E402
 import growth  # noqa: E402
 import layouts  # noqa: E402
 import model_table  # noqa: E402
@@ -148,7 +149,7 @@ def main() -> None:
     ]
     sizes = [sweep.sweep, growth.size_scaling, scaling.compile_scaling, threads.thread_scaling]
     harness.run_chosen(
-        [*fusions, recurrences.recurrences, all_products, *calls, *sizes],
+        [*fusions, gradients.gradients, recurrences.recurrences, all_products, *calls, *sizes],
         {name: rows.family_member(name) for name in rows.FAMILY}
         | {table.__name__: table for table in PRODUCTS}
         | {name: functools.partial(layouts.table, [case]) for name, case in layouts.CASES.items()},

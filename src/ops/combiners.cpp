@@ -1,18 +1,18 @@
 // Scans and reductions by a combiner, as compositions of recurrences; see ir/recurrence.h.
 //
 // The order in which a row's elements are joined follows from its length alone.
+#include "ops/combiners.h"
+
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 
-#include "ir/recurrence_nodes.h"
+#include "ops/recurrences.h"
 #include "ops/reduction.h"
 #include "ops/rows.h"
 
 namespace tegula {
 
 using namespace ops;
-using ir::Node;
 using ir::Op;
 
 namespace {
@@ -24,26 +24,6 @@ constexpr int64_t kLongestPlainScan = 1024, kLongestPlainUserScan = 16384, kChun
 /// A reduction deals its elements out to lanes: first to so many that none has more than
 /// `kMostTurns`, then to `kLanes`, which are joined in order.
 constexpr int64_t kLanes = 32, kMostTurns = 256;
-
-using Values = std::vector<Value>;
-/// Point by point, on values of any one shape.
-using Joiner = std::function<Values(const Values& left, const Values& right)>;
-
-Values each(const Values& values, const std::function<Value(Value)>& change) {
-  Values changed;
-  std::ranges::transform(values, std::back_inserter(changed), change);
-  return changed;
-}
-
-Values joined(Values first, const Values& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Values part_of(const Values& values, size_t first, size_t count) {
-  const std::span part = std::span(values).subspan(first, count);
-  return {part.begin(), part.end()};
-}
 
 Values where_each(Value condition, Values if_true, const Values& if_false) {
   for (size_t k = 0; k < if_true.size(); ++k)
@@ -58,87 +38,10 @@ Values padded(const Values& values, const IndexMap& map) {
   });
 }
 
-Values repeated(const Values& scalars, const Shape& shape) {
-  return each(scalars, [&](Value scalar) { return builder().reindex(scalar, {shape, {}}); });
-}
-
 Shape with_last_dim_as(Shape shape, const Shape& dims) {
   shape.pop_back();
   shape.insert(shape.end(), dims.begin(), dims.end());
   return shape;
-}
-
-// Tracing.
-
-/// A 0-d value that equals no other. No program ever computes it.
-Value placeholder_like(Value value) { return builder().load(new_buffer(value->dtype, {}), {}); }
-
-/// What a function does to 0-d values.
-struct TracedSteps {
-  ir::Recurrence recurrence;
-  /// The 0-d values that it takes from elsewhere, constants too. They follow the newcomers.
-  Values captured;
-};
-
-void require_elementwise(const Node& node, bool takes_elements) {
-  if (node.writes() && takes_elements) {
-    reject(ErrorKind::Trace,
-           "combine must not write to a tensor, index one by its operands, or use them in a loop "
-           "or a branch. Compute new values, with tg.where for choices");
-  }
-  if (node.op == Op::Check && takes_elements) {
-    reject(ErrorKind::Trace,
-           "combine cannot check its operands, as tg.check, indexing and dividing integers by them "
-           "do");
-  }
-  if (node.is_region() || node.op == Op::Print || node.op == Op::Bind) {
-    reject(ErrorKind::Trace,
-           "combine must be elementwise, so it cannot loop, branch, print or read a number from a "
-           "tensor. Use tg.where for choices");
-  }
-  if (takes_elements && (node.op != Op::Elementwise || !node.shape.empty())) {
-    reject(ErrorKind::Trace,
-           "combine must be elementwise. It gets one element of each tensor, as a 0-d tensor, and "
-           "may use other 0-d tensors and numbers. Pass a larger tensor as one more operand");
-  }
-}
-
-TracedSteps trace_steps(const Values& totals, const Values& newcomers, const Joiner& step) {
-  const Values left = each(totals, placeholder_like), right = each(newcomers, placeholder_like);
-  const size_t start = builder().block().size();
-  const Values results = step(left, right);
-
-  Values numbered = joined(left, right);
-  std::unordered_map<Value, bool> varies;
-  for (const Value placeholder : numbered) varies[placeholder] = true;
-  Values steps;
-  for (const Node* node : std::span(builder().block()).subspan(start)) {
-    varies[node] = std::ranges::any_of(node->operands, [&](Value value) { return varies[value]; });
-    require_elementwise(*node, varies[node]);
-    if (varies[node]) steps.push_back(node);
-  }
-  TracedSteps traced;
-  const auto capture = [&](Value value) {
-    if (!varies[value] && std::ranges::count(traced.captured, value) == 0)
-      traced.captured.push_back(value);
-  };
-  for (const Value node : steps) std::ranges::for_each(node->operands, capture);
-  std::ranges::for_each(results, capture);
-
-  std::unordered_map<Value, int> numbers;
-  for (const Value value : joined(joined(numbered, traced.captured), steps))
-    numbers.emplace(value, numbers.size());
-  const auto numbers_of = [&](const Values& values) {
-    std::vector<int> list;
-    for (const Value value : values) list.push_back(numbers.at(value));
-    return list;
-  };
-  for (const Value node : steps) {
-    traced.recurrence.steps.push_back(
-        {node->primitive, node->dtype, node->rounding, node->saturate, numbers_of(node->operands)});
-  }
-  traced.recurrence.results = numbers_of(results);
-  return traced;
 }
 
 /// Calls the user's function, once.
@@ -171,32 +74,7 @@ Joiner joiner_of(const Combiner& combine, const Values& operands) {
     }
     return values;
   };
-  return [steps = trace_steps(operands, operands, call)](const Values& left, const Values& right) {
-    return ir::take_steps(steps.recurrence,
-                          joined(joined(left, right), repeated(steps.captured, left[0]->shape)),
-                          builder());
-  };
-}
-
-/// `step` gets the totals, which start as `elements` do, and the newcomers followed by `others`.
-Values recur(Op op, const Joiner& step, const Values& elements, const Values& others = {},
-             bool is_reversed = false) {
-  const Shape& shape = elements[0]->shape;
-  const Values newcomers = joined(elements, others);
-  const TracedSteps steps = trace_steps(elements, newcomers, step);
-  Node node{.op = op,
-            .shape = op == Op::Scan ? shape : with_last_dim_as(shape, {}),
-            .operands = joined(newcomers, repeated(steps.captured, shape)),
-            .order = {1},
-            .recurrence = steps.recurrence};
-  node.recurrence.is_reversed = is_reversed;
-  Values totals;
-  for (const Value element : elements) {
-    node.dtype = element->dtype;
-    node.total = static_cast<int>(totals.size());
-    totals.push_back(builder().add(node));
-  }
-  return totals;
+  return traced_once(call, operands);
 }
 
 // Scans.
@@ -268,7 +146,7 @@ bool shares_rows(const Shape& shape, const Expr& long_enough) {
   return *answer != 0;
 }
 
-Values scan_rows(const Joiner& join, const Values& rows, int64_t longest_plain, bool reverse) {
+Values totals_of(const Joiner& join, const Values& rows, int64_t longest_plain, bool reverse) {
   const Shape& shape = rows[0]->shape;
   const Expr is_plain = ir::at_least(longest_plain, trace().resolve(shape.back()));
   if (!trace().example(is_plain))
@@ -276,6 +154,10 @@ Values scan_rows(const Joiner& join, const Values& rows, int64_t longest_plain, 
   if (trace().decide_equal(is_plain, 1)) return recur(Op::Scan, join, rows, {}, reverse);
   return shares_rows(shape, 1) ? scan_chunks_apart(join, rows, reverse)
                                : scan_chunks_in_turn(join, rows, kChunkLength, reverse);
+}
+
+Values scan_rows(const Joiner& join, const Values& rows, int64_t longest_plain, bool reverse) {
+  return as_recurrence(totals_of(join, rows, longest_plain, reverse), join, rows, {}, reverse);
 }
 
 ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is_maximum) {
@@ -294,9 +176,10 @@ ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is
     };
     const Values pairs = {builder().cast(rows.elements(), ir::compute_dtype(dtype)), positions};
     // Nothing is rounded, so any order will do.
-    const Values best = shares_rows(shape, ir::at_least(shape.back(), kLongestPlainScan + 1))
+    const Values totals = shares_rows(shape, ir::at_least(shape.back(), kLongestPlainScan + 1))
                             ? scan_chunks_apart(join, pairs, false)
                             : recur(Op::Scan, join, pairs);
+    const Values best = as_recurrence(totals, join, pairs, {}, false);
     return ValuesAndIndices{rows.result(builder().cast(best[0], dtype), rows.size()),
                             rows.result(builder().cast(best[1], int64), rows.size())};
   });
@@ -320,6 +203,16 @@ Values deal_out(const Joiner& join, const Values& rows, const Expr& lanes) {
   return recur(Op::Reduce, step, padded(rows, deal), {builder().mask(deal)});
 }
 
+Values after(const Values& initial, Values rows) {
+  IndexMap shift = IndexMap::identity(with_last_dim_as(rows[0]->shape, {rows[0]->shape.back() + 1}));
+  shift.index.back() = shift.index.back() - 1;
+  shift.require_nonnegative(shift.index.back());
+  const Values starts = repeated(initial, shift.domain);
+  for (size_t k = 0; k < rows.size(); ++k)
+    rows[k] = builder().reindex_or(rows[k], shift, starts[k]);
+  return rows;
+}
+
 Values reduce_rows(const Joiner& join, Values rows, const Values& initial) {
   const auto length = [&] { return rows[0]->shape.back(); };
   const auto may_exceed = [&](int64_t count) {
@@ -329,14 +222,20 @@ Values reduce_rows(const Joiner& join, Values rows, const Values& initial) {
   if (may_exceed(kLanes * kMostTurns))
     rows = deal_out(join, rows, kLanes * ir::max(ceil_div(length(), kLanes * kMostTurns), 1));
   if (may_exceed(kLanes)) rows = deal_out(join, rows, kLanes);
+  return recur(Op::Reduce, join, after(initial, rows));
+}
 
-  IndexMap shift = IndexMap::identity(with_last_dim_as(rows[0]->shape, {length() + 1}));
-  shift.index.back() = shift.index.back() - 1;
-  shift.require_nonnegative(shift.index.back());
-  const Values starts = repeated(initial, shift.domain);
-  for (size_t k = 0; k < rows.size(); ++k)
-    rows[k] = builder().reindex_or(rows[k], shift, starts[k]);
-  return recur(Op::Reduce, join, rows);
+/// `totals`, with the gradient of the last results of a scan.
+Values as_reduction(Values totals, const Joiner& join, const Values& rows, const Values& initial) {
+  if (!tape().is_on()) return totals;
+  const Values states = scan_rows(join, after(initial, rows), kLongestPlainScan, false);
+  IndexMap ends = IndexMap::identity(totals[0]->shape);
+  ends.index.push_back(rows[0]->shape.back());
+  for (size_t k = 0; k < totals.size(); ++k) {
+    const Rule same = {[](const Pull& asked) { return asked.cotangents; }};
+    totals[k] = with_rule({totals[k]}, {same, {builder().reindex(states[k], ends)}})[0];
+  }
+  return totals;
 }
 
 /// Whether `a` and `b`, which were joined from `left` and `right`, differ by no more than rounding.
@@ -410,6 +309,15 @@ std::vector<Tensor> operands_of(const OperandList& tensors) {
 
 }  // namespace
 
+Formula ops::linear_scan(const Formula& a, const Formula& b, bool reverse) {
+  const auto join = [](const Values& left, const Values& right) {
+    const Formula factor = formula(right[0]);
+    return Values{(formula(left[0]) * factor).value(),
+                  formula(left[1]).fma(factor, formula(right[1])).value()};
+  };
+  return formula(scan_rows(join, {a.value(), b.value()}, kLongestPlainUserScan, reverse)[1]);
+}
+
 std::vector<Tensor> associative_scan(const Combiner& combine, const OperandList& tensors,
                                      int64_t dim, bool reverse) {
   return record("associative_scan", where_of(tensors), [&] {
@@ -442,7 +350,7 @@ std::vector<Tensor> reduce(const Combiner& combine, const OperandList& tensors, 
     promise_commutative(join, elements, starts);
     const Reduction rows(operands[0], dim);
     std::vector<Tensor> results;
-    for (const Value total : reduce_rows(join, elements, starts))
+    for (const Value total : as_reduction(reduce_rows(join, elements, starts), join, elements, starts))
       results.push_back(rows.result(formula(total), keepdim, false));
     return results;
   });
@@ -467,8 +375,17 @@ Tensor logcumsumexp(In x, int64_t dim) {
     };
     const Formula terms = formula(rows.elements()).to(dtype).to(float64);
     const Values totals =
-        scan_rows(join, {terms.value(), terms.like(0).value()}, kLongestPlainScan, false);
-    const Formula result = formula(totals[0]) + formula(totals[1]).apply(Primitive::Log1p);
+        totals_of(join, {terms.value(), terms.like(0).value()}, kLongestPlainScan, false);
+    const Formula sums = formula(totals[0]) + formula(totals[1]).apply(Primitive::Log1p);
+    // Element i gets the sum, from j = i on, of g[j] exp(x[i] - y[j]).
+    const Formula result =
+        with_rule(sums, {terms}, [](const Formula& g, const Formula& y, Operands v) {
+          const auto share = [](const Formula& part, const Formula& whole) {
+            return part.eq(-HUGE_VAL).select(part, part - whole).apply(Primitive::Exp);
+          };
+          const Formula kept = share(y, formula(predecessors(y.value(), true)));
+          return std::vector{share(v[0], y) * linear_scan(kept, g, true)};
+        });
     return rows.result(result.to(dtype).value(), rows.size());
   });
 }

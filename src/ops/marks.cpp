@@ -42,6 +42,10 @@ std::map<int, Value> marked_copies(const ir::Program& program) {
 
 }  // namespace
 
+Value RuleUse::first_output() const {
+  return *std::ranges::find_if(outputs, [](Value output) { return output != nullptr; });
+}
+
 Tape& tape() { return trace().tape(); }
 
 Tape::On::On(std::function<bool()> is_paused) : tape_(tape()), outer_pause_(tape_.is_paused_) {

@@ -18,9 +18,13 @@ using Values = std::vector<ir::Value>;
 /// null stands for zeros.
 struct Pull {
   const Values& inputs;
+  /// In a replay, those that it lacks are null.
   const Values& outputs;
   Values cotangents;
   std::vector<bool> wanted;
+  /// Derives the gradients of `function` by the `wanted` floats among `at`.
+  Values (*pull_back)(const std::function<Values(const Values&)>& function, const Values& at,
+                      const std::vector<bool>& wanted, const Values& cotangents);
 };
 
 struct Rule {
@@ -36,6 +40,8 @@ struct RuleUse {
   Values outputs = {};
   /// Of a user's rule: the id of the first node that its forward made.
   std::optional<int> start = {};
+
+  ir::Value first_output() const;
 };
 
 class Tape {

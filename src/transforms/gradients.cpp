@@ -75,7 +75,7 @@ Vjp transforms::vjp(const TensorFunction& function, const Tensors& primals,
       reject(ErrorKind::Value, "needs a cotangent for each of the ", forward->outputs.size(),
              " results, got ", cotangents.size());
     }
-    std::vector<std::pair<Value, Value>> seeds;
+    Seeds seeds;
     for (size_t k = 0; k < cotangents.size(); ++k) {
       const Value output = forward->outputs[k];
       if (cotangents[k] && is_float(output->dtype))

@@ -201,9 +201,16 @@ class Recording::Replay {
     const Value operand = values_.at(original.operands[0]);
     const auto found = recording_.uses_.find(&original);
     if (found == recording_.uses_.end() || !tape().is_on()) return mark(operand);
-    RuleUse use = found->second;
-    for (Value& input : use.inputs) input = values_.at(input);
-    return with_rule({operand}, std::move(use))[0];
+    const RuleUse& old = found->second;
+    std::shared_ptr<RuleUse>& use = uses_[old.first_output()];
+    if (use == nullptr) {
+      use = std::make_shared<RuleUse>(RuleUse{old.rule, {}, Values(old.outputs.size())});
+      for (const Value input : old.inputs) use->inputs.push_back(values_.at(input));
+    }
+    const Value output = mark(operand);
+    use->outputs[std::ranges::find(old.outputs, &original) - old.outputs.begin()] = output;
+    tape().uses.emplace(output, use);
+    return output;
   }
 
   static Value access(const TensorState& tensor, Node node, bool is_nested) {
@@ -236,6 +243,7 @@ class Recording::Replay {
   std::unordered_map<Value, Sources> sources_;
   std::map<int, Sources> buffer_sources_;
   std::unordered_set<Value> zeros_;
+  std::unordered_map<Value, std::shared_ptr<RuleUse>> uses_;
 };
 
 Recording::Recording(Parts parts)
@@ -251,10 +259,10 @@ Recording::Recording(Parts parts)
     if (tape().paused_writes.contains(&node)) paused_writes_.insert(&node);
     const RuleUse* use = tape().use_of(&node);
     if (use == nullptr) return;
-    RuleUse& kept = uses_[&node] = {use->rule.is_portable ? use->rule : Rule(), use->inputs};
+    RuleUse& kept = uses_[&node] = {use->rule.is_portable ? use->rule : Rule(), use->inputs, use->outputs};
     // A region's body keeps only what its effects use.
     if (std::erase_if(kept.inputs, [&](Value input) { return !present.contains(input); }) > 0)
-      kept = {{}, node.operands};
+      kept = {{}, node.operands, {&node}};
   });
   find_numbers();
 }

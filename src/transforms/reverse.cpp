@@ -13,17 +13,20 @@ using ir::Op;
 
 namespace {
 
+Values pull_back(const std::function<Values(const Values&)>& function, const Values& at,
+                 const std::vector<bool>& wanted, const Values& cotangents);
+
 class Reverser {
  public:
-  explicit Reverser(const Forward& forward) : forward_(forward), activity_(*forward.activity) {}
+  explicit Reverser(const Activity& activity) : activity_(activity) {}
 
-  Derivation run(const std::vector<std::pair<Value, Value>>& seeds) {
+  Derivation run(const ir::Block& nodes, const Values& primals, const Seeds& seeds) {
     for (const auto& [value, cotangent] : seeds) add(value, cotangent);
-    const std::unordered_set<Value> marks(forward_.marks.begin(), forward_.marks.end());
-    for (auto it = forward_.nodes.rbegin(); it != forward_.nodes.rend(); ++it) {
+    const std::unordered_set<Value> marks(primals.begin(), primals.end());
+    for (auto it = nodes.rbegin(); it != nodes.rend(); ++it) {
       if (!marks.contains(*it)) take(**it);
     }
-    for (const Value mark : forward_.marks) derivation_.gradients.push_back(cotangent_of(mark));
+    for (const Value mark : primals) derivation_.gradients.push_back(cotangent_of(mark));
     return std::move(derivation_);
   }
 
@@ -58,7 +61,7 @@ class Reverser {
 
   void take(const Node& node) {
     const RuleUse* use = tape().use_of(&node);
-    const bool is_reached = use != nullptr    ? &node == use->outputs[0]
+    const bool is_reached = use != nullptr    ? &node == use->first_output()
                             : node.is_value() ? values_.contains(&node)
                                               : !buffers_.empty();
     if (!is_reached) return;
@@ -101,13 +104,13 @@ class Reverser {
   }
 
   void take_rule(const RuleUse& use) {
-    Pull asked{use.inputs, use.outputs, {}, {}};
+    Pull asked{use.inputs, use.outputs, {}, {}, pull_back};
     for (const Value output : use.outputs) asked.cotangents.push_back(cotangent_of(output));
     for (const Value input : use.inputs) asked.wanted.push_back(activity_.is_active(input));
     const auto given = std::ranges::find_if(asked.cotangents, [](Value g) { return g != nullptr; });
     if (given == asked.cotangents.end()) return;
     if (activity_.captures(use) || !use.rule.pull) {
-      return refuse(*use.outputs[0], *given,
+      return refuse(*use.first_output(), *given,
                     use.start ? "a function with a rule uses a tensor that needs a gradient, but "
                                 "is not one of its arguments. Pass it as one"
                               : "this gradient has a rule of its own, which is not kept for a "
@@ -147,13 +150,35 @@ class Reverser {
     }
   }
 
-  const Forward& forward_;
   const Activity& activity_;
   std::unordered_map<Value, Adjoint> values_;
   std::unordered_map<Value, Value> branches_;
   std::map<int, Adjoint> buffers_;
   Derivation derivation_;
 };
+
+Values pull_back(const std::function<Values(const Values&)>& function, const Values& at,
+                 const std::vector<bool>& wanted, const Values& cotangents) {
+  const int first_id = builder().program().arena->next_id;
+  Values inputs = at, primals, results;
+  {
+    const Tape::On on;
+    for (size_t k = 0; k < at.size(); ++k) {
+      if (wanted[k] && is_float(at[k]->dtype)) primals.push_back(inputs[k] = mark(at[k]));
+    }
+    results = function(inputs);
+  }
+  Seeds seeds;
+  for (size_t k = 0; k < results.size(); ++k) seeds.emplace_back(results[k], cotangents[k]);
+  const ir::Block nodes = nodes_since(first_id);
+  const Derivation derivation = Reverser(Activity(nodes, primals)).run(nodes, primals, seeds);
+  derivation.require_complete();
+  Values gradients(at.size());
+  for (size_t k = 0, next = 0; k < at.size(); ++k) {
+    if (inputs[k] != at[k]) gradients[k] = derivation.gradients[next++];
+  }
+  return gradients;
+}
 
 }  // namespace
 
@@ -194,8 +219,8 @@ void Derivation::require_complete() const {
   if (!refusals.empty()) fail(ErrorKind::Derivative, refusals[0].message);
 }
 
-Derivation derive(const Forward& forward, const std::vector<std::pair<Value, Value>>& seeds) {
-  return Reverser(forward).run(seeds);
+Derivation derive(const Forward& forward, const Seeds& seeds) {
+  return Reverser(*forward.activity).run(forward.nodes, forward.marks, seeds);
 }
 
 Value cotangent_for(Value value, const Tensor& given, std::string_view what) {

@@ -44,8 +44,9 @@ struct Derivation {
   void require_complete() const;
 };
 
-/// Each seed is a value of the forward and its cotangent.
-Derivation derive(const Forward& forward, const std::vector<std::pair<Value, Value>>& seeds);
+/// Each is a value of the forward and its cotangent.
+using Seeds = std::vector<std::pair<Value, Value>>;
+Derivation derive(const Forward& forward, const Seeds& seeds);
 
 /// As the public function, with a pause.
 Vjp vjp(const TensorFunction& function, const Tensors& primals, std::function<bool()> is_paused);

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/combiners.h"
 #include "ops/indexed.h"
+#include "ops/recurrences.h"
 #include "ops/rules.h"
 
 namespace tegula::transforms {
@@ -117,9 +119,11 @@ Formula running(Primitive primitive, const Formula& x) {
   return formula(read((primitive == Primitive::Add ? cumsum : cumprod)(terms, -1, {}).state()));
 }
 
-Formula products_before(const Formula& x) {
-  return moved_along_rows(running(Primitive::Mul, x), [](const Expr& i) { return i - 1; }, 1);
+Formula one_later(const Formula& products) {
+  return moved_along_rows(products, [](const Expr& i) { return i - 1; }, 1);
 }
+
+Formula products_before(const Formula& x) { return one_later(running(Primitive::Mul, x)); }
 
 Formula repeated(const Formula& per_row, const Shape& shape) {
   IndexMap map = IndexMap::identity(shape);
@@ -138,16 +142,9 @@ Formula of_reduce(const Node& node, const Formula& g) {
 }
 
 Formula of_scan(const Node& node, const Formula& g) {
-  const auto from_here_on = [](const Formula& terms) {
-    return flipped(running(Primitive::Add, flipped(terms)));
-  };
-  if (node.primitive == Primitive::Add) return from_here_on(g);
-  const Formula x = formula(node.operands[0]);
-  const Formula zeros = running(Primitive::Add, x.eq(0).select(x.like(1), 0));
-  const Formula is_first = x.eq(0) & zeros.eq(1);
-  const Formula others = running(Primitive::Mul, is_first.select(x.like(1), x));
-  return is_first.select(from_here_on(g * others),
-                         zeros.eq(0).select(from_here_on(g * formula(&node)) / x, 0));
+  if (node.primitive == Primitive::Add) return flipped(running(Primitive::Add, flipped(g)));
+  const Formula next = formula(predecessors(node.operands[0], /*is_reversed=*/true));
+  return linear_scan(next, g, /*reverse=*/true) * one_later(formula(&node));
 }
 
 Value of_matmul(const Node& node, size_t k, Value g) {
@@ -166,6 +163,7 @@ Value of_matmul(const Node& node, size_t k, Value g) {
 }  // namespace
 
 Value operand_gradient(const Node& node, size_t k, Value g) {
+  ensure(!node.recurs(), "a recurrence has lost its rule");
   switch (node.op) {
     case ir::Op::Elementwise: return of_elementwise(node, k, formula(g)).value();
     case ir::Op::Reduce: return of_reduce(node, formula(g)).value();

@@ -286,7 +286,7 @@ class Splitter {
   std::vector<std::pair<Value, size_t>> active_results_;
   /// These stand for the backward's last inputs.
   Values cotangents_;
-  std::vector<std::pair<Value, Value>> seeds_;
+  Seeds seeds_;
   Derivation derivation_;
   Split split_;
 };

@@ -1,4 +1,4 @@
-"""Checks a whole-tensor program, a tile program and a layer for each seed, on targets in turn."""
+"""Checks a program of each kind for each seed, on targets in turn."""
 
 import argparse
 import faulthandler
@@ -7,10 +7,10 @@ import os
 import sys
 from pathlib import Path
 
-from . import product_programs, programs, tile_programs
+from . import gradient_programs, product_programs, programs, tile_programs
 from .check import PRODUCT_TARGETS, report, with_random_choices
 
-KINDS = {"tensor": programs, "tile": tile_programs, "product": product_programs}
+KINDS = {"tensor": programs, "tile": tile_programs, "product": product_programs, "gradient": gradient_programs}
 
 parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
 parser.add_argument("first", type=int, help="seed")

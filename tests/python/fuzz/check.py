@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 
 import tegula as tg
-from gpu_calls import on_gpu
+from gpu_calls import map_leaves, on_gpu
 from ops import definitions
 from tegula._core import supported_isas
 
@@ -90,10 +90,28 @@ def with_random_choices(program, seed):
     )
 
 
-def verify(program, target):
+def settings_for(program, target):
     seed = "" if program.schedule_seed is None else str(program.schedule_seed)
     isa = "" if target == "cuda" else target
-    with mock.patch.dict(os.environ, TEGULA_ISA=isa, TEGULA_SCHEDULE_SEED=seed):
+    return mock.patch.dict(os.environ, TEGULA_ISA=isa, TEGULA_SCHEDULE_SEED=seed)
+
+
+def check_gradients(program, target):
+    def verify_fused(function, *arguments):
+        if target != "cuda":
+            return function.verify(*arguments)
+        return on_gpu(function.verify, *map_leaves(as_array, arguments))
+
+    with settings_for(program, target):
+        program.check(verify_fused)
+
+
+def as_array(leaf):
+    return leaf.numpy() if hasattr(leaf, "numpy") else leaf
+
+
+def verify(program, target):
+    with settings_for(program, target):
         if target == "cuda":
             on_gpu(program.function().verify, *program.arguments().values())
         else:
@@ -113,6 +131,8 @@ def verify_passes(program, target):
 def failure(program, target, compiles):
     """The exception that checking the program raises, or None."""
     try:
+        if hasattr(program, "derivatives"):
+            return check_gradients(program, target)
         with np.errstate(all="ignore"):
             (verify if compiles else verify_passes)(program, target)
             (check_model if program.has_model else check_twins)(program)

@@ -1,5 +1,6 @@
 """Gradients of a jit function beside PyTorch's, in f64."""
 
+import itertools
 import math
 
 import torch
@@ -7,7 +8,15 @@ import torch.nn.functional as F
 
 import tegula as tg
 
-NAMES = {"tg": tg, "torch": torch, "F": F, "inf": math.inf}
+
+def loop_of(combine, tensors, dim, reverse=False):
+    """`tg.associative_scan` of a tuple, a step at a time."""
+    steps = list(zip(*(x.unbind(dim) for x in tensors), strict=True))[:: -1 if reverse else 1]
+    totals = list(itertools.accumulate(steps, combine))[:: -1 if reverse else 1]
+    return [torch.stack(each, dim) for each in zip(*totals, strict=True)]
+
+
+NAMES = {"tg": tg, "torch": torch, "F": F, "inf": math.inf, "loop_of": loop_of}
 
 
 def function_of(parameters, code):
@@ -76,3 +85,10 @@ def assert_all_close(actual, expected, **limits):
     limits = limits or {"rtol": 1e-10, "atol": 1e-12}
     for ours, theirs in zip(actual, expected, strict=True):
         torch.testing.assert_close(ours.double(), theirs.double(), equal_nan=True, **limits)
+
+
+def assert_same_gradients(ours, theirs, arguments, order=1, **limits):
+    """In the calculator."""
+    expected = gradients_by_autograd(theirs, leaves(arguments), order)
+    actual = with_gradients(ours, order).reference(list(arguments), cotangents_for(expected, order))
+    assert_all_close(actual, expected, **limits)

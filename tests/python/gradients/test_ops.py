@@ -12,12 +12,12 @@ from tegula._variations import forward_of
 
 from .compare import (
     assert_all_close,
+    assert_same_gradients,
     cotangents_for,
     function_of,
     gradients_by_autograd,
     leaves,
     randn,
-    with_gradients,
 )
 
 ARGUMENTS = {
@@ -78,7 +78,10 @@ SMOOTH = [
     *same("sum mean amax amin logsumexp var", "cube, (0, 2)"),
     *same("sum prod max min", "cube"),
     ("tg.sum(x, 1, expand=True)", "x.sum(1, True).expand_as(x)"),
-    *same("softmax log_softmax cumsum cumprod", "cube, 1", "x, -1"),
+    *same("softmax log_softmax cumsum cumprod logcumsumexp", "cube, 1", "x, -1"),
+    *[(f"tg.{name}(x, 1).values", f"x.{name}(1).values") for name in ("cummax", "cummin")],
+    ("tg.associative_scan(tg.mul, whole, 1)", "whole.cumprod(1)"),
+    ("tg.reduce(tg.add, x, 0, 2)", "x.sum(0) + 2"),
     ("tg.max(x, 0).values", "x.max(0).values"),
     ("tg.min_with_index(x, 1, index_offset=5).values", "x.min(1).values"),
     ("tg.max_with_index(x).values", "x.max()"),
@@ -172,11 +175,12 @@ EDGES = [
     *same("hypot", "whole, other"),
     *same("pow", "whole.abs(), other.abs()", "whole, 2", "unit * (whole > 0), 0.5"),
     *same("clamp", "whole, -1, 1", "whole, 0", "whole, other, other + 1", "whole, other, -other"),
-    *same("prod cumprod amax amin", "whole, 0", "whole, 1"),
+    *same("prod cumprod logcumsumexp amax amin", "whole, 0", "whole, 1"),
     *same("amax amin", "flat, (2, 3)"),
     *same("max min prod", "whole"),
     *same("softmax log_softmax logsumexp", "edges, 0", "x.masked_fill(m & (x < x.amax(0)), -inf), 0"),
     *same("where", "whole > 0, whole.sqrt(), 0.0"),
+    ("tg.cummax(whole, 1).values", "whole.cummax(1).values"),
     ("tg.max(whole, 1).values", "whole.max(1).values"),
     ("tg.sort(whole, 1, True).values", "whole.sort(dim=1, descending=True, stable=True).values"),
     ("tg.max_pool(flat, 3, 2, 1)", "F.max_pool2d(flat, 3, 2, 1)"),
@@ -201,9 +205,7 @@ def prepared(ours, theirs):
 
 def check(ours, theirs, order):
     function, reference, arguments = prepared(ours, theirs)
-    expected = gradients_by_autograd(reference, leaves(arguments), order)
-    fused = with_gradients(function, order)
-    assert_all_close(fused.reference(arguments, cotangents_for(expected, order)), expected)
+    assert_same_gradients(function, reference, arguments, order)
 
 
 @pytest.mark.parametrize("ours, theirs", SMOOTH, ids=[each[0] for each in SMOOTH])
