@@ -4,6 +4,7 @@
 
 #include "calls.h"
 #include "convert.h"
+#include "dynamo.h"
 #include "eager_views.h"
 #include "host.h"
 #include "plan.h"
@@ -64,7 +65,7 @@ class Call {
       if (function_.is_variation_ || !error.matches(wanted)) throw;
       function_.draws_ = true;
     }
-    return nb::module_::import_("tegula.torch._keys").attr("call")(self_, values());
+    return hand_over_to("tegula.torch._keys");
   }
 
   nb::tuple values() const {
@@ -98,7 +99,7 @@ class Call {
       if (views.is_valid()) return views;
     }
     if (!leaves_.needs_torch()) return run(find());
-    return nb::module_::import_("tegula.torch._calls").attr("call")(self_, values());
+    return hand_over_to("tegula.torch._calls");
   }
 
   const Variant& select() {
@@ -193,6 +194,11 @@ class Call {
   }
 
  private:
+  nb::object hand_over_to(const char* module) const {
+    const OutsideDynamo outside;
+    return nb::module_::import_(module).attr("call")(self_, values());
+  }
+
   /// Finding the caller's line is too slow for every call, so it is added to errors afterwards.
   template <typename Subject, typename Action>
   void blaming_caller(const Subject& subject, const Action& action) const {
@@ -278,6 +284,7 @@ class Call {
   }
 
   void trace() {
+    const OutsideDynamo outside;
     const Retracing::Cause cause =
         function_.retracing_.find_cause(function_.parameters_, slots_, leaves_, *specialization_);
     function_.traces_.make_room();

@@ -27,6 +27,7 @@ Retracing::Cause Retracing::find_cause(const Parameters& parameters, const Slots
   for (const Parameter& parameter : parameters.list) {
     const std::string name = text("the argument '", to_text(parameter.name), "'");
     Leaves own;
+    own.ignore_gradients();
     own.add(slots.values[keys.size()], parameter.is_size);
     if (with_new_key.empty() && !last.empty() && !own.matches(last[keys.size()]))
       with_new_key = name;

@@ -67,10 +67,10 @@ Tensors with_rule(nb::handle forward, const nb::object& backward, const Tensors&
 }
 
 transforms::Split split(nb::handle function, const Tensors& arguments,
-                        const std::vector<bool>& needs_gradient, bool notices_changes) {
+                        const std::vector<bool>& needs_gradient, bool notices_changes, bool refuses_late) {
   const GradMode mode;
   return transforms::split(function_from(function), arguments,
-                           {needs_gradient, notices_changes, no_grad_test()});
+                           {needs_gradient, notices_changes, refuses_late, no_grad_test()});
 }
 
 nb::object for_each_slice(nb::handle function, const Tensors& tensors,

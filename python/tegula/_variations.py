@@ -13,6 +13,11 @@ Values = tuple[Any, ...]
 """One for each parameter of a function."""
 
 
+def _is_gradient(function: Function) -> bool:
+    """`torch.func` prepares the derivative of each backward, and seldom asks for it."""
+    return bool(vars(function).get("_is_gradient"))
+
+
 def variation(
     function: Function, key: Hashable, make: Callable[[], Function], body: Callable[[Values], Any]
 ) -> Function:
@@ -22,6 +27,7 @@ def variation(
         made = make()
         options = {"_" + name: value for name, value in options_of(function).items()}
         vars(made).update(options, __name__=function.__name__, __wrapped__=body)
+        vars(made)["_is_gradient"] = _is_gradient(function)
         known[key] = made
     return known[key]
 
@@ -48,6 +54,7 @@ class Backward(Constant):
         backward.__name__ = source.__name__ + "_backward"
         # The recording has fixed the sizes that the forward did.
         self.function = jit(backward, **options_of(source) | {"dynamic": True})
+        vars(self.function)["_is_gradient"] = True
 
 
 def forward_of(function: Function, needs: tuple[bool, ...], for_autograd: bool = True) -> Function:
@@ -64,7 +71,7 @@ def forward_of(function: Function, needs: tuple[bool, ...], for_autograd: bool =
             taken.extend(take_apart(call_on(function._call, values, stand_ins)))
             return taken[1]
 
-        split = _core.split(run, traced_in(values), needs, for_autograd)
+        split = _core.split(run, traced_in(values), needs, for_autograd, _is_gradient(function))
         nesting, _, others = taken
         return split.outputs, others, split.backward.numbers(), Backward(function, split, nesting)
 

@@ -116,7 +116,7 @@ bool Region::next() {
            node_.origin->op, " in the for or with statement itself");
   }
   if (scope_) bodies_.push_back(trace_->leave(*scope_));
-  if (bodies_.size() < (node_.op == Op::When ? 1 : 2)) {
+  if (bodies_.size() < (node_.op == Op::When || is_traced_once_ ? 1 : 2)) {
     // Knowing what the first trace found out, the second could spell the same sizes differently.
     if (scope_) trace_->set_equal_sizes(equal_sizes_);
     equal_sizes_ = trace_->equal_sizes();

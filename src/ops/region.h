@@ -14,6 +14,8 @@ class Region {
   static Region parallel(const Sizes& sizes, const Sizes& steps);
   static Region loop(const Scalar& start, const Scalar& stop, const Scalar& step);
   static Region when(const Operand& condition);
+  /// For a body that the host language would run only once anyway.
+  void trace_once() { is_traced_once_ = true; }
 
   /// Ends the trace of the body that is under way, if any. Says whether another has begun; if not,
   /// the region is in the program.
@@ -34,6 +36,7 @@ class Region {
   Trace::EqualSizes equal_sizes_;
   std::shared_ptr<Scope> scope_;
   std::vector<ir::Block> bodies_;
+  bool is_traced_once_ = false;
 };
 
 }  // namespace tegula

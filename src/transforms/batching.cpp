@@ -147,6 +147,7 @@ Batched for_each_slice(const std::function<std::vector<Operand>(const Tensors&)>
     }
     return Region::loop(0, make_scalar(ir::ScalarKind::Integer, count.value()), 1);
   }();
+  region.trace_once();
 
   // A tensor has a buffer for all its slices, and a scalar only its state.
   struct Result {
@@ -171,12 +172,11 @@ Batched for_each_slice(const std::function<std::vector<Operand>(const Tensors&)>
       if (!std::ranges::all_of(sizes, [](const Expr& e) { return trace().example(e).has_value(); }))
         reject(ErrorKind::Value, "a result's size or number depends on the data of its slice");
       if (scalar != nullptr) {
-        if (k == results.size()) results.push_back({-1, {}, {scalar->state().kind, sizes[0]}});
+        results.push_back({-1, {}, {scalar->state().kind, sizes[0]}});
         continue;
       }
       const Shape shape = joined({*count}, sizes);
-      if (k == results.size())
-        results.push_back({trace().add_buffer(*outer, returned[k].tensor()->dtype(), shape), shape, {}});
+      results.push_back({trace().add_buffer(*outer, returned[k].tensor()->dtype(), shape), shape, {}});
       write(slice_of(buffer_tensor(results[k].buffer, shape).state(), 0, position).state(),
             read(traced(returned[k])));
     }

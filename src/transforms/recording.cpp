@@ -120,7 +120,7 @@ class Recording::Replay {
       arguments_.emplace(input.buffer, given);
       return;
     }
-    values_[input.value] = mark(read(given));
+    values_[input.value] = mark(builder().reindex(read(given), IndexMap::identity(shape)));
     sources_[input.value].given = input.is_cotangent;
   }
 

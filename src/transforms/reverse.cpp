@@ -229,7 +229,9 @@ Value cotangent_for(Value value, const Tensor& given, std::string_view what) {
   require_same_shape(value->shape, tensor.valid(), [&] {
     return text(what, " must have shape ", trace().show(value->shape), ", got ", describe(tensor));
   });
-  return builder().cast(read(tensor), ir::compute_dtype(value->dtype));
+  // Equal sizes may be spelled differently.
+  const Value elements = builder().reindex(read(tensor), IndexMap::identity(value->shape));
+  return builder().cast(elements, ir::compute_dtype(value->dtype));
 }
 
 }  // namespace tegula::transforms

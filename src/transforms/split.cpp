@@ -64,7 +64,7 @@ class Splitter {
       const bool is_first = last_start_ == 0;
       last_start_ = next_id();
       derivation_ = derive(forward, seeds_);
-      if (is_first) derivation_.require_complete();
+      if (is_first && !options_.refuses_late) derivation_.require_complete();
       round_gradients(forward);
       choose_saved();
     } while (seed_saved_values(*forward.activity));

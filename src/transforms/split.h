@@ -11,6 +11,8 @@ struct SplitOptions {
   /// Whether the caller would notice a change to an argument or a result before the backward. If
   /// not, the backward gets copies.
   bool notices_changes;
+  /// Whether a gradient that cannot be derived is an error only once the backward needs it.
+  bool refuses_late;
   /// As for a Tape.
   std::function<bool()> is_paused;
 };

@@ -163,8 +163,7 @@ def derive_backward(operator: Operator) -> None:
     """The gradients are those of its jit function."""
 
     def record(keys: DispatchKeySet, arguments: Arguments) -> Any:
-        if isinstance(operator.run, tg.Tuned):
-            arguments |= operator.run.best(**arguments)
+        arguments |= operator.choice_for(**arguments)
         return differentiate(operator.function, operator.function._bind(**arguments))
 
     _register(operator, record)

@@ -1,6 +1,5 @@
 """Makes a PyTorch operator of a function on traced tensors."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -74,12 +73,17 @@ class Operator:
         packet = getattr(getattr(torch.ops, library.ns), self.short_name)
         self.overload: torch._ops.OpOverload = getattr(packet, overload or "default")
         self.implement("CompositeExplicitAutograd", self.run)
-        torch.library.register_fake(
-            self.overload, functools.partial(fake_results, self.function), lib=library
-        )
+        torch.library.register_fake(self.overload, self._fake_results, lib=library)
         OPERATORS[self.overload] = self
         for observe in OBSERVERS:
             observe(self.overload)
+
+    def choice_for(self, /, *args: Any, **kwargs: Any) -> Arguments:
+        """The values of the tuned parameters."""
+        return self.run.best(*args, **kwargs) if isinstance(self.run, tg.Tuned) else {}
+
+    def _fake_results(self, /, *args: Any, **kwargs: Any) -> Any:
+        return fake_results(self.function, *args, **kwargs, **self.choice_for(*args, **kwargs))
 
     def implement(self, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
         self.library.impl(self.name, kernel, key, with_keyset=with_keyset)

@@ -5,6 +5,7 @@ import faulthandler
 import itertools
 import os
 import sys
+import warnings
 from pathlib import Path
 
 from . import gradient_programs, product_programs, programs, tile_programs
@@ -21,6 +22,8 @@ parser.add_argument("--only", choices=KINDS, help="one kind of program")
 parser.add_argument("--quick", action="store_true", help="build CPU kernels at -O0: half the time")
 parser.add_argument("--timeout", type=float, default=600, help="seconds until a program has hung")
 options = parser.parse_args()
+# PyTorch warns of some odd shapes.
+warnings.simplefilter("ignore", UserWarning)
 if options.quick:
     script = Path(__file__).with_name("quick_compiler.sh")
     os.environ["CXX"] = f"sh {os.path.relpath(script)} {os.environ.get('CXX', 'g++')}"

@@ -45,10 +45,10 @@ PYTORCH = [
     "torch.lerp({x}, {y}, s)",
     "torch.logaddexp({x}, {y})",
     "torch.einsum('...i,...i->...', {x}, {y})",
-    "{x}.repeat(2, *[1] * {x}.ndim)",
-    "{x}.diagonal().clone()",
-    "{x}.unfold({d}, 2, 1).clone()",
-    "{x}.detach() * {x}",
+    "torch.tile({x}, (2, *[1] * {x}.ndim))",
+    "torch.diagonal({x}).clone()",
+    "torch.unfold_copy({x}, {d}, 2, 1)",
+    "torch.detach({x}) * {x}",
 ]
 COMBINERS = [
     "lambda l, r: (l[0] * r[0], l[1] * r[0] + r[1])",
@@ -298,7 +298,7 @@ class Generator(programs.Generator):
 
     def places(self, source, size):
         """Indices that come from data, and so repeat."""
-        return f"(({source} * 7.3 + 0.01).long() % {size})"
+        return f"(({source} * 7.3 + 0.01).to(torch.int64) % {size})"
 
     def gather(self):
         x = self.tensor()
@@ -319,7 +319,7 @@ class Generator(programs.Generator):
             (f"tg.scatter({x}, {dim}, {i}, {terms}, reduce='add')", f"{x}.scatter_add({dim}, {i}, {terms})"),
             both(f"tg.scatter({x}, {dim}, {x}.argmax({dim}, True), {terms}.sum({dim}, True))"),
             both(f"tg.index_add({x}, 0, {rows}, {terms})"),
-            (f"{x}.scatter_reduce({dim}, {i}, {terms}, {self.random.choice(['amax', 'mean'])!r})",),
+            (f"torch.scatter_reduce({x}, {dim}, {i}, {terms}, {self.random.choice(['amax', 'mean'])!r})",),
         ])  # fmt: skip
 
     def write(self):
@@ -331,7 +331,7 @@ class Generator(programs.Generator):
 
     def product(self):
         x, y = self.tensor(), self.tensor()
-        if max(*self.tensors[x], *self.tensors[y], 0) > 300:
+        if max([*self.tensors[x], *self.tensors[y], 0]) > 300:
             return self.unary()
         sides = [(x, y), (x, f"{y}.mT"), (f"{x}.mT", y), (x, f"{x}.mT"), (x, f"{x}.sum(-2)")]
         return both(f"tg.matmul({', '.join(self.random.choice(sides))})")

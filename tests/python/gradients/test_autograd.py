@@ -249,14 +249,15 @@ def test_an_op_by_itself_is_differentiable():
 
 def test_a_tangent_is_refused_and_not_dropped():
     x, gamma = randn(2, 4), randn(4)
-    with forward_ad.dual_level(), pytest.raises(tg.DerivativeError, match="forward-mode"):
+    with forward_ad.dual_level(), pytest.raises(tg.Error, match="forward-mode"):
         NORM(forward_ad.make_dual(x, x), gamma)
-    with pytest.raises(tg.DerivativeError, match="forward-mode"):
+    with pytest.raises(tg.Error, match="forward-mode"):
         torch.func.jvp(NORM, (x, gamma), (x, gamma))
 
 
-def test_the_calculator_and_a_plan_take_no_part_in_autograd():
+def test_the_calculator_and_a_plan_refuse_to_drop_gradients():
     x, gamma = leaves([randn(2, 4), randn(4)])
-    assert not NORM.reference(x, gamma).requires_grad
-    with pytest.raises(tg.Error, match="gradients"):
-        NORM.compile(x, gamma)(x, gamma)
+    NORM.verify(x, gamma)
+    for run in (NORM.reference, NORM.compile(x, gamma)):
+        with pytest.raises(tg.InvalidValueError, match="requires gradients"):
+            run(x, gamma)

@@ -51,7 +51,7 @@ def test_a_pullback_outlives_changes_to_the_arguments_and_the_results():
     [
         (lambda: tg.grad(tg.sin)(X), "must return a 0-d tensor"),
         (lambda: tg.grad(tg.sum)(np.arange(3)), "only tensors of floats"),
-        (lambda: tg.grad(tg.sum, 1)(X), "argnums must name"),
+        (lambda: tg.grad(lambda x: x.sum(), 1)(X), "argnums must name"),
         (lambda: tg.grad(tg.sum, "x"), "argnums must be"),
         (lambda: tg.grad(lambda x: tg.sum(tg.copy_(x, x * 2)))(X), "writes to an argument"),
         (lambda: tg.vjp(tg.sin, X)[1](B), "shape"),

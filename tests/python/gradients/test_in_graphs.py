@@ -189,4 +189,4 @@ def test_an_export_runs_at_other_sizes_and_trains(strict):
 def test_our_own_export_needs_no_python(tmp_path):
     tg.torch.export(Block(GATED), (randn(5, 8),), tmp_path / "block")
     x = randn(5, 8, seed=1)
-    torch.testing.assert_close(tg.Plan.load(tmp_path / "block")(x), Block(gated)(x))
+    torch.testing.assert_close(tg.Plan.load(tmp_path / "block")(x)[0], Block(gated)(x))

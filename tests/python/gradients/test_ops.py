@@ -86,6 +86,9 @@ SMOOTH = [
     ("tg.min_with_index(x, 1, index_offset=5).values", "x.min(1).values"),
     ("tg.max_with_index(x).values", "x.max()"),
     ("tg.merge_argmax(x[:3], i, y[:3], i + 1).values", "torch.maximum(x[:3], y[:3])"),
+    ("tg.merge_argmin(x[:3], i, y[:3], i + 1).values", "torch.minimum(x[:3], y[:3])"),
+    ("tg.merge_runs(*tg.sort_runs(x, 3), 3).values", "x.sort(1, True).values"),
+    ("tg.topk_merge([tg.topk(x, 2), tg.topk(y, 2)], 2).values", "torch.cat([x, y], 1).topk(2).values"),
     ("tg.sort(x, 0, True).values", "x.sort(0, True).values"),
     ("tg.topk(x * 2, 2).values", "(x * 2).topk(2).values"),
     ("tg.sort_runs(x, 3).values", "x.view(4, 2, 3).sort(-1, True).values.view(4, 6)"),
@@ -136,6 +139,14 @@ SMOOTH = [
         "z = x * 1; z[1:3] = y[:2] * 2; z * z",
         "z = x * 2; z[:, ::2] += y[:, :3]; z[0] = 1.0; z.sin()",
         "z = x + y; z[0] = z[1] + 1; z[1] = row; z[2] *= 2; z[3, 1] = x[0, 0]; z[:, 5] = 0; z * x",
+    ),
+    ("tg.copy_(x * 1, row) * x", "row * x"),
+    ("tg.scatter_(x * 1, 0, i[:1], y) * x", "x.scatter(0, i[:1], y[:1]) * x"),
+    ("tg.index_put_(x * 1, [i[0]], square, True)", "x.index_put([i[0]], square, True)"),
+    ("tg.index_add_(x * 1, 0, i[0], square)", "x.index_add(0, i[0], square)"),
+    (
+        "tg.scatter_update_(x[None] * 1, distinct[None], y[None, :3])",
+        "x.index_copy(0, distinct, y[:3])[None]",
     ),
     ("tg.assemble_(x * 1, y[:2, :2], (1, 3))", "z = x * 1; z[1:3, 3:5] = y[:2, :2]; z"),
     (
@@ -194,7 +205,7 @@ all allclose any arange argmax argmin argsort bitcast bitwise_and bitwise_left_s
 bitwise_or bitwise_right_shift bitwise_xor ceil_div check depend dump empty empty_like eq full
 full_like gcd ge gt isfinite isinf isnan le logical_and logical_not logical_or logical_xor lt
 matmul_mx ne one_hot ones ones_like pack_mask print print_if quantize quantize_mx dequantize_mx
-searchsorted signbit uniform unpack_mask zeros zeros_like
+dequantize searchsorted signbit uniform unpack_mask zeros zeros_like
 """.split()
 
 

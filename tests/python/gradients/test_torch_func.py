@@ -89,3 +89,13 @@ def test_operators_of_nn():
 
     found = [vmap(grad(f, 1), (0, None))(X.float(), randn(6).float()) for f in (ours, theirs)]
     torch.testing.assert_close(*found)
+
+
+def test_attention_has_a_first_derivative_and_refuses_a_second():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x * 0.5, x.sin(), is_causal=True).sum()
+
+    ours, x = tg.jit(attend), randn(2, 300, 8)
+    torch.testing.assert_close(vmap(grad(ours))(x), vmap(grad(attend))(x))
+    with pytest.raises(tg.DerivativeError, match="cannot be derived"):
+        grad(lambda x: grad(ours)(x).square().sum())(x[0])

@@ -13,13 +13,13 @@ from lowering.eager import copies_of
 ENTRIES = {entry.full_name: entry for entry in op_db if "jiterator" not in entry.name}
 
 
-def samples_of(entry, dtype):
-    """They are on the CPU. In float32 they need gradients, if the entry has them."""
+def samples_of(entry, dtype, gradients=False):
+    """They are on the CPU. In float32, or if asked, they need gradients, if the entry has them."""
     if dtype not in entry.supported_dtypes("cpu"):
         return []
     has_gradients = entry.supports_autograd and dtype in entry.supported_backward_dtypes("cpu")
     torch.manual_seed(0)
-    wants_gradients = has_gradients and dtype == torch.float32
+    wants_gradients = has_gradients and (gradients or dtype == torch.float32)
     return list(entry.sample_inputs("cpu", dtype, requires_grad=wants_gradients))
 
 

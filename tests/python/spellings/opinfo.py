@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import tegula as tg
+from gradients.compare import assert_same_gradients
 from lowering.eager import assert_matches, copies_of
 from lowering.samples import ENTRIES, Call, samples_of, spread
 
@@ -34,6 +35,23 @@ def check(entry, sample, op=None, dynamic=True):
     traced = tg.jit(lambda _, *tensors: function(*tensors), dynamic=dynamic)
     results = traced.reference(torch.empty(()), *copies_of(tensors))
     assert_matches(results, function, *tensors, values=call.is_determined())
+
+
+def check_gradients(entry, sample, op=None, dynamic=True):
+    call = Call(entry, sample, op)
+    tensors = call.tensors = [x.detach() for x in call.tensors]
+    if any(x.layout != torch.strided or x.is_complex() for x in tensors):
+        raise tg.InvalidTypeError("sparse or complex")
+    given = [x.requires_grad for x in Call(entry, sample, op).tensors]
+
+    def function(*tensors):
+        inputs = [x.clone() if on else x.detach() for x, on in zip(tensors, given, strict=True)]
+        results = [y for y in tree_leaves(call(*inputs)) if hasattr(y, "is_floating_point")]
+        return torch.cat([y.flatten() for y in results if y.is_floating_point()])
+
+    if any(given) and call.is_determined():
+        ours = tg.jit(function, dynamic=dynamic)
+        assert_same_gradients(ours, function, tensors, rtol=1e-9, atol=1e-9)
 
 
 def variant_of(entry, variant):
@@ -60,16 +78,18 @@ def runs_in_eager(entry, sample, op):
     return True
 
 
-def sweep(names, dtype, most, variant):
+def sweep(names, dtype, most, variant, gradients):
     verdicts = collections.Counter()
     for name in names:
         entry, problems = ENTRIES[name], {}
         op = variant_of(entry, variant)
-        samples = spread(samples_of(entry, dtype), most) if op else []
+        samples = spread(samples_of(entry, dtype, gradients), most) if op else []
         samples = [sample for sample in samples if runs_in_eager(entry, sample, op)]
         for place, sample in enumerate(samples):
             try:
-                check(entry, sample, op, dynamic=place % 3 != 2)
+                (check_gradients if gradients else check)(entry, sample, op, dynamic=place % 3 != 2)
+            except tg.InternalError as error:
+                problems.setdefault("fails", f"sample {place}: {error!r:.200}")
             except tg.Error as error:
                 problems.setdefault("is refused", str(error).partition("\n")[0][:200])
             except Exception as error:
@@ -88,11 +108,12 @@ if __name__ == "__main__":
     parser.add_argument("--dtypes", default="float32,bfloat16,int64,bool")
     parser.add_argument("--variants", default="function,method,in_place")
     parser.add_argument("--samples", type=int, default=1000, help="the most for each entry")
+    parser.add_argument("--gradients", action="store_true", help="check these, in float64")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     failures = [
-        sweep(options.names, getattr(torch, dtype), options.samples, variant)
-        for dtype in options.dtypes.split(",")
+        sweep(options.names, getattr(torch, dtype), options.samples, variant, options.gradients)
+        for dtype in (["float64"] if options.gradients else options.dtypes.split(","))
         for variant in options.variants.split(",")
     ]
     raise SystemExit(any(failures))

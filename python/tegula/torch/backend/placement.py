@@ -14,6 +14,7 @@ import tegula as tg
 from tegula import _core
 from tegula.torch._dtypes import storage_dtype
 from tegula.torch._fake import SymbolicSizes
+from tegula.torch._operator import OPERATORS
 from tegula.torch.backend.draws import draw_key
 from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.libraries import is_library_op, library_reason
@@ -94,6 +95,8 @@ class Placer:
         moved = [t for t in operands if t.device != device and (t.dim() > 0 or not t.is_cpu)]
         if moved and op in (aten._to_copy.default, aten.copy.default, aten.copy_.default):
             return Place(Where.HOST)
+        if self._options.libraries and op in OPERATORS and isinstance(OPERATORS[op].run, tg.Tuned):
+            return Place(Where.LIBRARY, "it is tuned by itself")
         may_choose = self._options.libraries or lowering_for(op) is None
         if may_choose and (reason := self._library_reason(node, op)):
             return Place(Where.LIBRARY, reason)

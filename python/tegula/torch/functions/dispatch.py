@@ -177,7 +177,9 @@ def _write(op: Op, functional: Op, args: Any, kwargs: Any) -> Any:
     """An op that works in place or has `out=`, by the one that returns its results."""
     targets, given = _written(op, args, kwargs), _by_name(op, args, kwargs)
     names = [each.name for each in functional._schema.arguments]
-    inputs = {name: given[name] for name in names if name in given}
+    # The dispatcher leaves out what equals its default, which the other op may lack.
+    defaults = {each.name: each.default_value for each in op._schema.arguments if each.has_default_value() and not each.kwarg_only}
+    inputs = {name: value for name, value in (defaults | given).items() if name in names}
     if "dtype" in names and inputs.get("dtype") is None:
         inputs["dtype"] = targets[0].dtype
     results: list[Any] = list(leaves_of(functional(**inputs)))
