@@ -10,6 +10,8 @@ import tegula as tg
 import tegula.torch
 from tegula import _core
 
+from gradients.compare import assert_same_gradients
+
 from .lines import assert_as_eager, function_of, tensors
 
 
@@ -49,13 +51,12 @@ def test_memory_is_shared_as_in_eager(line):
     [
         ("x.contiguous().add_(1)", tg.TraceError, "[contiguous] this result is a copy here"),
         ("torch.reshape(x, (-1,)).add_(1)", tg.TraceError, "x.view(shape) to share"),
-        ("x.detach().add_(1)", tg.TraceError, "[detach] this result is a copy here"),
         ("x.diagonal().zero_()", tg.TraceError, "[diagonal] this result is a copy here"),
         ("x.unsqueeze_(0)", tg.TraceError, "without the underscore"),
-        ("F.dropout(x, 0.5)", tg.TraceError, "[dropout] it draws random numbers"),
+        ("F.dropout(x, 0.5)", tg.TraceError, "[dropout] draws from PyTorch's generator"),
         ("torch.randn_like(x)", tg.TraceError, "tg.uniform(shape, key)"),
         ("torch.rand(x.size(0), 8)", tg.TraceError, "tg.uniform(shape, key)"),
-        ("x.normal_()", tg.TraceError, "random numbers"),
+        ("x.normal_()", tg.TraceError, "PyTorch's generator"),
         ("x + torch.randn(8)", tg.TraceError, "pass it as an argument"),
         ("torch.nonzero(x)", tg.TraceError, "depends on data"),
         ("torch.equal(x, y)", tg.TraceError, "needs a tensor's values"),
@@ -149,10 +150,7 @@ def test_a_custom_op_may_be_written_in_pytorch():
     torch.testing.assert_close(compiled(x, w), expected)
 
     outer = tg.jit(lambda x, w: project(x, w))
-    with torch.no_grad():
-        torch.testing.assert_close(outer.reference(x, w), expected)
-    with pytest.raises(tg.TraceError, match="backward of a custom_op"):
-        outer.reference(x, w)
+    torch.testing.assert_close(outer.reference(x, w), expected)
 
 
 class TestModules:
@@ -164,7 +162,7 @@ class TestModules:
             torch.testing.assert_close(f.reference(x), layers(x))
         assert len(traces) == 2
         layers.train()
-        with pytest.raises(tg.TraceError, match="random numbers"):
+        with pytest.raises(tg.TraceError, match="PyTorch's generator"):
             f.reference(x)
 
     def test_a_parameter_is_refused_at_the_users_line(self):
@@ -237,10 +235,17 @@ class TestNoGrad:
         def function(x):
             with torch.no_grad():
                 row = x[0]
-            return row.add_(1)
+                twice = x * 2
+            return row.add_(1) * twice * x
 
-        with pytest.raises(tg.TraceError, match=r"\[no_grad\] this result is a copy here"):
-            tg.jit(function).reference(tensors()["x"])
+        assert_as_eager(tg.jit(function).reference, function, [tensors()["x"]])
+
+        def product(x):
+            with torch.no_grad():
+                twice = x * 2
+            return twice * x
+
+        assert_same_gradients(product, product, [tensors(dtype=torch.float64)["x"]])
 
     def test_a_tile_program_gets_no_extra_copy(self):
         @tg.jit
@@ -268,15 +273,14 @@ class TestNoGrad:
         assert result.stride() == (1, 4)
 
     @pytest.mark.parametrize("use", [lambda v: v, lambda v: v * 2])
-    def test_a_write_that_gradients_would_see_is_refused(self, use):
+    def test_gradients_pass_a_write_as_if_it_had_not_happened(self, use):
         def function(x):
             v = x * 2
             with torch.no_grad():
                 v.clamp_(min=0)
             return use(v)
 
-        with pytest.raises(tg.TraceError, match=r"\[clamp_\] this writes under torch.no_grad"):
-            tg.jit(function).reference(tensors()["x"])
+        assert_same_gradients(function, function, [tensors(dtype=torch.float64)["x"]])
         with torch.no_grad():
             assert_as_eager(tg.jit(function).reference, function, [tensors()["x"]])
 

@@ -21,6 +21,7 @@ from tegula.torch.functions.checks import (
     require_expected,
     why_unsupported,
 )
+from tegula.torch.functions.gradients import differentiable_form
 from tegula.torch.functions.stand_ins import (
     as_pytorchs,
     as_traced,
@@ -78,6 +79,17 @@ class Lower(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Op, types: object, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        form = differentiable_form(op, as_traced(args[0])) if args else None
+        if form is None:
+            return self._usual(op, args, kwargs)
+
+        def usual(*args: Any, **kwargs: Any) -> Any:
+            return mapped(as_traced, self._usual(op, *mapped(as_pytorchs, (args, kwargs))))
+
+        result = form(usual, *mapped(as_traced, args), **mapped(as_traced, kwargs))
+        return _as_schema_says(op, result, args, kwargs)
+
+    def _usual(self, op: Op, args: Any, kwargs: Any) -> Any:
         if op in WHOLE_OPS:
             with Lower(is_autocast=False).running():
                 result = WHOLE_OPS[op](*mapped(as_traced, args), **mapped(as_traced, kwargs))

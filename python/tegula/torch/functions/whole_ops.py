@@ -24,7 +24,6 @@ from tegula.torch.lowering.operands import (
     convert,
     element_count,
     floored,
-    is_constant,
     is_float,
     widened,
 )
@@ -97,20 +96,6 @@ def _elu(x: Tensor, alpha: Number = 1, scale: Number = 1, input_scale: Number = 
     wide = widened(x)
     curve = tg.expm1(tg.where(wide > 0, 0, wide) * input_scale) * (alpha * scale)
     return convert(tg.where(wide > 0, wide * scale, curve), x.dtype)
-
-
-def _vector_norm(
-    x: Tensor,
-    order: Number = 2,
-    dim: Sequence[int] | None = None,
-    keepdim: bool = False,
-    dtype: torch.dtype | None = None,
-) -> Any:
-    """At 0 its gradient is 0, where that of a square root is infinite."""
-    if not is_float(x) or dtype is not None or not is_constant(order, 2):
-        return NotImplemented
-    total = tg.sum(tg.square(widened(x)), dim or None, keepdim)
-    return convert(tg.where(total == 0, 0, tg.sqrt(tg.where(total == 0, 1, total))), x.dtype)
 
 
 def _max_pool(
@@ -194,7 +179,6 @@ WHOLE_OPS: dict[Op, Callable[..., Any]] = {
     aten.embedding.default: _embedding,
     aten.softplus.default: _softplus,
     aten.elu.default: _elu,
-    aten.linalg_vector_norm.default: _vector_norm,
     aten.max_pool1d.default: partial(_max_pool, 1),
     aten.max_pool2d.default: partial(_max_pool, 2),
     aten.max_pool3d.default: partial(_max_pool, 3),
