@@ -71,7 +71,7 @@ Tensor rsqrt(In x, Precision precision) {
     const Formula result = is_fast(v[0], precision) ? v[0].apply(Primitive::FastRsqrt)
                                                     : v[0].like(1) / v[0].apply(Primitive::Sqrt);
     return with_rule(result, v, [](const Formula& g, const Formula& y, Operands /*x*/) {
-      return std::vector{g * (y * y * y * -0.5)};
+      return std::vector{g * y * y * y * -0.5};
     });
   });
 }

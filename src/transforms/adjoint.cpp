@@ -4,6 +4,7 @@
 
 #include "ops/indexed.h"
 #include "ops/ordered_sums.h"
+#include "transforms/broadcasts.h"
 #include "transforms/inverse_map.h"
 
 namespace tegula::transforms {
@@ -21,28 +22,6 @@ constexpr int64_t kMostUnrolled = 16, kMostCompared = 8;
 Shape resolved(Shape shape) {
   for (Expr& e : shape) e = trace().resolve(e);
   return shape;
-}
-
-/// Sums over the dims that `map` ignores, which then have one element.
-Value without_broadcasts(Value g, IndexMap& map) {
-  Shape kept, summed, narrow = map.domain;
-  std::vector<bool> is_summed;
-  for (size_t dim = 0; dim < map.domain.size(); ++dim) {
-    is_summed.push_back(map.domain[dim] != 1 && !map.uses_axis(dim));
-    (is_summed.back() ? summed : kept).push_back(map.domain[dim]);
-    if (is_summed.back()) narrow[dim] = 1;
-  }
-  if (summed.empty()) return g;
-  kept.push_back(ir::element_count(summed));
-  const std::vector<Expr> axes = ir::axes_of(kept), narrow_axes = ir::axes_of(narrow);
-  const std::vector<Expr> within = ir::unflatten_index(axes.back(), summed);
-  IndexMap rows{kept, {}}, back{narrow, {}};
-  for (size_t dim = 0; dim < narrow.size(); ++dim) {
-    rows.index.push_back(is_summed[dim] ? within[dim - back.index.size()] : axes[back.index.size()]);
-    if (!is_summed[dim]) back.index.push_back(narrow_axes[dim]);
-  }
-  map = compose(IndexMap::identity(narrow), map);
-  return builder().reindex(builder().reduce(Primitive::Add, builder().reindex(g, rows)), back);
 }
 
 /// `e` at each point of `reach`.
@@ -129,8 +108,8 @@ Reach::Reach(const ir::Node& access)
           access.map.is_reshape},
       indices(access.indices().begin(), access.indices().end()) {}
 
-Adjoint::Adjoint(const Shape& shape, DType dtype)
-    : shape_(resolved(shape)), dtype_(ir::compute_dtype(dtype)) {}
+Adjoint::Adjoint(const Shape& shape, DType dtype, int first_id)
+    : shape_(resolved(shape)), dtype_(ir::compute_dtype(dtype)), first_id_(first_id) {}
 
 Value Adjoint::zeros(const Shape& shape) const { return builder().constant(dtype_, shape, 0); }
 
@@ -152,7 +131,7 @@ const TensorState& Adjoint::in_memory() {
 
 void Adjoint::add_at(Value g, Reach reach) {
   if (reach.map.is_identity_of(shape_)) return add(g);
-  if (reach.indices.empty()) g = without_broadcasts(g, reach.map);
+  if (reach.indices.empty()) g = without_broadcasts(g, reach.map, first_id_);
   const std::optional<IndexMap> inverse =
       has_plain_indices(reach) ? inverse_of(reach.map, shape_) : std::nullopt;
   if (!inverse) return scatter(g, reach);

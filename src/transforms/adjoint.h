@@ -21,8 +21,8 @@ struct Reach {
 /// that it is made of. Its sums are repeatable.
 class Adjoint {
  public:
-  /// `dtype` is that of what it belongs to.
-  Adjoint(const ir::Shape& shape, DType dtype);
+  /// `dtype` is that of what it belongs to, and `first_id` that of the backward's first node.
+  Adjoint(const ir::Shape& shape, DType dtype, int first_id);
 
   void add(Value g);
   /// Adds each element of `g` where `reach` takes it.
@@ -43,6 +43,7 @@ class Adjoint {
 
   ir::Shape shape_;
   DType dtype_;
+  int first_id_;
   /// It is the sum of these two.
   Value value_ = nullptr;
   std::optional<TensorState> memory_;

@@ -153,7 +153,13 @@ Tensors custom_vjp(const TensorFunction& forward,
     differentiable.push_back(k);
     outputs.push_back(values.back());
   }
-  use.rule = {[=](const Pull& asked) { return ask(backward, models, values, differentiable, asked); },
+  // The backward may use a constant result, and a second derivative cannot pass through that.
+  Values offered = values;
+  for (const size_t k : constant_results) {
+    Value& result = offered.at(inputs.size() + k);
+    if (is_float(result->dtype)) result = with_rule({result}, {{{}, false}, use.inputs})[0];
+  }
+  use.rule = {[=](const Pull& asked) { return ask(backward, models, offered, differentiable, asked); },
               /*is_portable=*/false};
   outputs = with_rule(outputs, std::move(use));
   for (size_t k = 0, next = 0; k < results.size(); ++k) {

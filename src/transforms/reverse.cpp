@@ -21,6 +21,7 @@ class Reverser {
   explicit Reverser(const Activity& activity) : activity_(activity) {}
 
   Derivation run(const ir::Block& nodes, const Values& primals, const Seeds& seeds) {
+    if (!nodes.empty()) first_id_ = nodes.back()->id + 1;
     for (const auto& [value, cotangent] : seeds) add(value, cotangent);
     const std::unordered_set<Value> marks(primals.begin(), primals.end());
     for (auto it = nodes.rbegin(); it != nodes.rend(); ++it) {
@@ -37,7 +38,7 @@ class Reverser {
   }
 
   Adjoint& adjoint_of(Value value) {
-    return values_.try_emplace(value, value->shape, value->dtype).first->second;
+    return values_.try_emplace(value, value->shape, value->dtype, first_id_).first->second;
   }
 
   /// `branch`, unless it is null, says where `g` need not be zero.
@@ -75,7 +76,7 @@ class Reverser {
     const Value g = cotangent_of(&node);
     if (node.op == Op::Load) {
       const ir::Buffer buffer = builder().program().buffers[node.buffer];
-      buffers_.try_emplace(node.buffer, buffer.shape, buffer.dtype)
+      buffers_.try_emplace(node.buffer, buffer.shape, buffer.dtype, first_id_)
           .first->second.add_at(g, Reach(node));
     } else if (node.op == Op::Reindex) {
       branches_[node.operands[0]] = nullptr;
@@ -113,8 +114,8 @@ class Reverser {
       return refuse(*use.first_output(), *given,
                     use.start ? "a function with a rule uses a tensor that needs a gradient, but "
                                 "is not one of its arguments. Pass it as one"
-                              : "this gradient has a rule of its own, which is not kept for a "
-                                "second derivative, or in an exported graph");
+                              : "this has a rule of its own, which does not reach a second "
+                                "derivative or an exported graph");
     }
     const Values gradients = use.rule.pull(asked);
     for (size_t k = 0; k < gradients.size(); ++k) add(use.inputs[k], gradients[k]);
@@ -151,6 +152,8 @@ class Reverser {
   }
 
   const Activity& activity_;
+  /// Of the backward.
+  int first_id_ = 0;
   std::unordered_map<Value, Adjoint> values_;
   std::unordered_map<Value, Value> branches_;
   std::map<int, Adjoint> buffers_;

@@ -26,7 +26,7 @@ Formula of_unary(Primitive primitive, const Formula& g, const Formula& x, const 
     case Abs: return g * sign_of(x);
     case Sqrt:
     case FastSqrt: return g / (y * 2);
-    case FastRsqrt: return g * (y * y * y * -0.5);
+    case FastRsqrt: return g * y * y * y * -0.5;
     case Floor:
     case Ceil:
     case Trunc:

@@ -120,3 +120,17 @@ def test_a_gather_and_a_norm_on_the_gpu():
     dtable, dgamma = on_gpu(gradient, table, gamma, rows)
     np.testing.assert_allclose(dtable, counts * slopes * X[0], rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(dgamma, (counts * slopes * X).sum(0), rtol=1e-4, atol=1e-4)
+
+
+def test_a_second_derivative_does_not_take_a_saved_result_for_a_constant():
+    def sine(x):
+        return tg.sin(x), tg.cos(x)
+
+    ruled = tg.custom_vjp(sine, lambda dy, slope: dy * slope, results=("y", "slope"))
+    x = torch.tensor(X, requires_grad=True)
+    (slope,) = torch.autograd.grad(ruled(x)[0].sum(), x, create_graph=True)
+    np.testing.assert_allclose(slope.detach(), np.cos(X), rtol=1e-12)
+    with pytest.raises(tg.DerivativeError, match="second derivative"):
+        slope.sum().backward()
+    with pytest.raises(tg.DerivativeError, match="second derivative"):
+        tg.grad(tg.grad(lambda x: ruled(x)[0]))(np.array(0.5))

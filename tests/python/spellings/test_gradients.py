@@ -22,16 +22,17 @@ LINES = [
     "torch.std(x * 0) + sum(torch.std_mean(x * 0))",
     "F.normalize(x * 0, dim=0) + F.cosine_similarity(x * 0, x, 0)",
     "x.detach().clone().add_(x) * x",
+    "x.round().scatter_reduce_(0, x.long().clamp(0, 6), x.clamp(-6, 6).round() + x - x.detach(), 'amax')",
     # The math path, with a row that sees nothing.
     "h = x.view(4, 4).sin(); F.scaled_dot_product_attention(h[None, None, None], h, h, h > 0.9)",
 ]
 NAMES = [
     *"cdist erfinv grid_sampler_2d index_reduce.amin native_layer_norm norm".split(),
-    *"scatter_reduce.amax special.xlog1py xlogy linalg.norm.subgradients_at_zero".split(),
+    *"scatter_reduce.amax special.xlog1py xlogy linalg.vector_norm".split(),
     *(
         f"nn.functional.{name}"
         for name in """adaptive_max_pool2d batch_norm binary_cross_entropy conv_transpose2d
-        cross_entropy ctc_loss embedding max_pool1d max_pool2d pdist""".split()
+        cross_entropy embedding max_pool1d max_pool2d pdist""".split()
     ),
 ]
 

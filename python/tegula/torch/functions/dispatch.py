@@ -100,7 +100,7 @@ class Lower(TorchDispatchMode):
             return _lower(op, lowering, args, kwargs)
         # These may decline, as there is another way.
         with contextlib.suppress(UnsupportedError):
-            if is_shortcut and args[0].ndim > 0:
+            if is_shortcut and args[0].ndim > 0 and not _has_own_gradient(op, args):
                 return _lower(op, LOWERINGS[op], args, kwargs)
             if op in COMPOSITES and not op._schema.is_mutable:
                 return _lower(op, COMPOSITES[op], args, kwargs)
@@ -122,6 +122,10 @@ class Lower(TorchDispatchMode):
         if result is NotImplemented:
             raise UnsupportedError(why_unsupported(op))
         return _as_schema_says(op, mapped(as_traced, result), args, kwargs)
+
+
+def _has_own_gradient(in_place: Op, args: Any) -> bool:
+    return differentiable_form(functional_of(in_place)[1], as_traced(args[0])) is not None
 
 
 def _by_name(op: Op, args: Any, kwargs: Any) -> dict[str, Any]:
