@@ -84,7 +84,9 @@ def check(case: Case, derived: Layer, arguments: list[Tensor], dy: Tensor) -> No
 
 def row_of(case: Case, shape: Shape, dtype: torch.dtype) -> list[str]:
     torch.compiler.reset()
-    arguments = [x.requires_grad_(x.is_floating_point()) for x in case.arguments(shape, Data(dtype))]
+    arguments = [
+        x.requires_grad_(x.is_floating_point()) for x in case.arguments(shape, Data(dtype))
+    ]
     dy = torch.randn_like(case.plain(*arguments))
     derived = tg.jit(case.plain)
     check(case, derived, arguments, dy)

@@ -10,8 +10,11 @@ class OutsideDynamo {
  public:
   OutsideDynamo() {
     if (!loaded_module("torch._dynamo").is_valid()) return;
-    static const nb::handle setter = forever(
-        loaded_module("torch").attr("_C").attr("_dynamo").attr("eval_frame").attr("set_eval_frame"));
+    static const nb::handle setter = forever(loaded_module("torch")
+                                                 .attr("_C")
+                                                 .attr("_dynamo")
+                                                 .attr("eval_frame")
+                                                 .attr("set_eval_frame"));
     set_ = setter;
     callback_ = set_(nb::none());
   }

@@ -483,7 +483,8 @@ void bind_function(nb::module_& module) {
             const nb::object target =
                 is_array(given) ? nb::none() : keywords.attr("pop")("target", nb::none());
             Call call(self.h, arguments.ptr(), keywords.ptr());
-            return call.plan(call.ignoring_gradients().select_lasting(), target.is_none() ? "" : to_text(target));
+            return call.plan(call.ignoring_gradients().select_lasting(),
+                             target.is_none() ? "" : to_text(target));
           },
           "Compiles the function for these arguments without running it, and returns the `Plan`. "
           "The keyword `target` is \"cpu\", or as \"cuda:sm_90\", which needs no GPU. By default "

@@ -134,9 +134,9 @@ nb::object describe(const ir::Traced& traced, const ir::Result& result, ForeignS
 }
 
 std::vector<nb::object> outline(nb::handle name, const nb::callable& body,
-                              const std::vector<Described>& arrays,
-                              const std::vector<nb::object>& integers, nb::handle algebra,
-                              const std::optional<Kept>& kept, int gpu) {
+                                const std::vector<Described>& arrays,
+                                const std::vector<nb::object>& integers, nb::handle algebra,
+                                const std::optional<Kept>& kept, int gpu) {
   const Trace::Active active;
   active->set_keeps_dim_orders(kept.has_value());
   ForeignSizes sizes(Trace::current(), algebra);

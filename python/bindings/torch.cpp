@@ -174,8 +174,9 @@ bool is_stand_in(nb::handle tensor) {
 
 void import_tensor(nb::handle object, Imported& imported) {
   imported.framework = Framework::Torch;
-  imported.needs_torch = is_traced(object) || (!imported.ignores_gradients && requires_grad(object) &&
-                                               api->is_grad_enabled().ptr() == Py_True);
+  imported.needs_torch =
+      is_traced(object) || (!imported.ignores_gradients && requires_grad(object) &&
+                            api->is_grad_enabled().ptr() == Py_True);
   if (imported.needs_torch) return;
   if (has_tangent(object)) {
     fail(ErrorKind::Value,

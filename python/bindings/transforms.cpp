@@ -63,11 +63,13 @@ Tensors with_rule(nb::handle forward, const nb::object& backward, const Tensors&
     return nb::cast<Gradients>(backward(given.inputs, given.results, given.cotangents));
   };
   const ir::Origin line = here("");
-  return custom_vjp(function_from(forward), pull, inputs, constant_results, Location(line.file.c_str(), line.line));
+  return custom_vjp(function_from(forward), pull, inputs, constant_results,
+                    Location(line.file.c_str(), line.line));
 }
 
 transforms::Split split(nb::handle function, const Tensors& arguments,
-                        const std::vector<bool>& needs_gradient, bool notices_changes, bool refuses_late) {
+                        const std::vector<bool>& needs_gradient, bool notices_changes,
+                        bool refuses_late) {
   const GradMode mode;
   return transforms::split(function_from(function), arguments,
                            {needs_gradient, notices_changes, refuses_late, no_grad_test()});
@@ -82,7 +84,8 @@ nb::object for_each_slice(nb::handle function, const Tensors& tensors,
       tensors, dims, here("vmap"));
   nb::list results;
   for (const Operand& each : batched.results)
-    results.append(each.tensor() != nullptr ? to_python(*each.tensor()) : to_python(*each.scalar()));
+    results.append(each.tensor() != nullptr ? to_python(*each.tensor())
+                                            : to_python(*each.scalar()));
   return nb::make_tuple(results, batched.has_batch);
 }
 
@@ -104,7 +107,8 @@ nb::object record(nb::handle function, const Tensors& arguments, nb::handle root
 
 void bind_trees(nb::module_& module) {
   module.def("is_array", is_array, nb::arg().none());
-  module.def("is_float", [](nb::handle dtype) { return is_float(dtype_from(dtype).value_or(bool_)); });
+  module.def("is_float",
+             [](nb::handle dtype) { return is_float(dtype_from(dtype).value_or(bool_)); });
   module.def("items_of", items_of, nb::arg().none());
   module.def("leaves_of", leaves_of, nb::arg().none());
   module.def(
@@ -158,7 +162,8 @@ void bind_transforms(nb::module_& module) {
   module.def("for_each_slice", for_each_slice);
   module.def("record", record);
   module.def(
-      "lacks_data", [](nb::handle leaf) { return torch::is_tensor(leaf) && torch::is_stand_in(leaf); },
+      "lacks_data",
+      [](nb::handle leaf) { return torch::is_tensor(leaf) && torch::is_stand_in(leaf); },
       nb::arg().none());
   module.def("is_differentiating", [] { return Trace::is_active() && ops::tape().is_on(); });
 }

@@ -354,7 +354,8 @@ ResultLayout::ResultLayout(nb::handle returned, std::vector<Operand>& leaves, in
   if (!is_nesting(kind)) {
     if (kind == Kind::Other && !key_of(returned).is_valid()) {
       reject(ErrorKind::Type, "the function returned a ", class_name(returned),
-             ". Return tensors, numbers, strings or None, or tuples, lists, dicts and dataclasses of those");
+             ". Return tensors, numbers, strings or None, or tuples, lists, dicts and dataclasses "
+             "of those");
     }
     constant_ = nb::borrow(returned);
     return;

@@ -5,7 +5,6 @@ import functools
 import inspect
 import itertools
 import platform
-import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path

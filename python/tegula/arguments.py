@@ -19,7 +19,6 @@ Size = Annotated[int, _RUN_TIME]
 """Annotates an int parameter whose value is read at run time, so that it causes no recompile."""
 
 
-
 class Constant:
     """An object of Tegula's own that never changes, and so may be an argument or a result."""
 

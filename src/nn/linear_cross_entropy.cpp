@@ -67,20 +67,20 @@ class Logits {
 };
 
 Tensors loss_and_lse(const Logits& logits, Reduction reduction) {
-    const Sizes column = {logits.rows().size(0), 1};
-    const Tensor top = full(column, lowest_of(logits.wide()), logits.wide());
-    const Tensor total = zeros(column, logits.wide()), chosen = zeros(column, logits.wide());
-    logits.for_each_run([&](const Logits::Run& run) {
-      const Tensor new_top = maximum(top, amax(run.logits, 1, true));
-      copy_(total, total * exp(top - new_top) + sum(exp(run.logits - new_top), 1, true));
-      copy_(top, new_top);
-      chosen += sum(where(run.is_target, run.logits, 0.0), 1, true);
-    });
-    const Tensor losses = where(logits.counts(), flatten((top - chosen) + log(total)), 0.0);
-    const Tensor loss = reduction == Reduction::None  ? reshape(losses, logits.samples())
-                        : reduction == Reduction::Sum ? sum(losses)
-                                                      : sum(losses) / sum(logits.counts());
-    return {cast(loss, logits.x().dtype()), reshape(top + log(total), logits.samples())};
+  const Sizes column = {logits.rows().size(0), 1};
+  const Tensor top = full(column, lowest_of(logits.wide()), logits.wide());
+  const Tensor total = zeros(column, logits.wide()), chosen = zeros(column, logits.wide());
+  logits.for_each_run([&](const Logits::Run& run) {
+    const Tensor new_top = maximum(top, amax(run.logits, 1, true));
+    copy_(total, total * exp(top - new_top) + sum(exp(run.logits - new_top), 1, true));
+    copy_(top, new_top);
+    chosen += sum(where(run.is_target, run.logits, 0.0), 1, true);
+  });
+  const Tensor losses = where(logits.counts(), flatten((top - chosen) + log(total)), 0.0);
+  const Tensor loss = reduction == Reduction::None  ? reshape(losses, logits.samples())
+                      : reduction == Reduction::Sum ? sum(losses)
+                                                    : sum(losses) / sum(logits.counts());
+  return {cast(loss, logits.x().dtype()), reshape(top + log(total), logits.samples())};
 }
 
 std::optional<Tensor> bias_among(const Tensors& inputs) {
@@ -93,7 +93,8 @@ Results linear_cross_entropy(In x, In weight, In target, Optional bias, int64_t 
                              Reduction reduction, const Outputs& outputs) {
   return Call::run(descriptors::linear_cross_entropy, x.where(), outputs, [&](Call& call) {
     const auto forward = [&](const Tensors& in) {
-      return loss_and_lse(Logits(call, in[0], in[1], in[2], bias_among(in), ignore_index), reduction);
+      return loss_and_lse(Logits(call, in[0], in[1], in[2], bias_among(in), ignore_index),
+                          reduction);
     };
     const auto backward = [=](const Backward& given) {
       const Tensors& in = given.inputs;

@@ -177,8 +177,8 @@ ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is
     const Values pairs = {builder().cast(rows.elements(), ir::compute_dtype(dtype)), positions};
     // Nothing is rounded, so any order will do.
     const Values totals = shares_rows(shape, ir::at_least(shape.back(), kLongestPlainScan + 1))
-                            ? scan_chunks_apart(join, pairs, false)
-                            : recur(Op::Scan, join, pairs);
+                              ? scan_chunks_apart(join, pairs, false)
+                              : recur(Op::Scan, join, pairs);
     const Values best = as_recurrence(totals, join, pairs, {}, false);
     return ValuesAndIndices{rows.result(builder().cast(best[0], dtype), rows.size()),
                             rows.result(builder().cast(best[1], int64), rows.size())};
@@ -204,7 +204,8 @@ Values deal_out(const Joiner& join, const Values& rows, const Expr& lanes) {
 }
 
 Values after(const Values& initial, Values rows) {
-  IndexMap shift = IndexMap::identity(with_last_dim_as(rows[0]->shape, {rows[0]->shape.back() + 1}));
+  IndexMap shift =
+      IndexMap::identity(with_last_dim_as(rows[0]->shape, {rows[0]->shape.back() + 1}));
   shift.index.back() = shift.index.back() - 1;
   shift.require_nonnegative(shift.index.back());
   const Values starts = repeated(initial, shift.domain);
@@ -350,7 +351,8 @@ std::vector<Tensor> reduce(const Combiner& combine, const OperandList& tensors, 
     promise_commutative(join, elements, starts);
     const Reduction rows(operands[0], dim);
     std::vector<Tensor> results;
-    for (const Value total : as_reduction(reduce_rows(join, elements, starts), join, elements, starts))
+    for (const Value total :
+         as_reduction(reduce_rows(join, elements, starts), join, elements, starts))
       results.push_back(rows.result(formula(total), keepdim, false));
     return results;
   });

@@ -1,7 +1,7 @@
 // Convolution and pooling.
 #include <algorithm>
 
-#include "ops/conv_forms.h"
+#include "ops/conv_rule.h"
 #include "ops/product.h"
 #include "ops/rules.h"
 
@@ -53,7 +53,7 @@ Tensor convolve(const TensorState& x, const TensorState& weight, const ConvOptio
 
   const std::vector<Slide> slides = slides_of({weight.shape.begin() + 2, weight.shape.end()},
                                               options.stride, options.dilation, options.padding);
-  return sums_of(
+  return sums_with_rule(
       {widened_operand(x), widened_operand(weight), slides, groups, inputs, outputs, dtype});
 }
 

@@ -17,8 +17,6 @@ constexpr int64_t kMostStencilTerms = 128;
 constexpr int64_t kLongestChain = 16;
 /// Without groups. With more, the rows of a product share each window.
 constexpr int64_t kMostStencilOutputs = 2;
-/// Fewer channels than this fill neither a vector of results nor a run of a window.
-constexpr int64_t kFewestChannelsLast = 16;
 
 /// The dims, with `dim` moved to the end.
 std::vector<int> with_last(int dim, int rank) {
@@ -63,7 +61,8 @@ bool is_in_memory(Value value) {
              : value->op == ir::Op::Reindex && is_in_memory(value->operands[0]);
 }
 
-/// `x` in memory, with the elements along `dim` side by side.
+}  // namespace
+
 TensorState stored_along(const TensorState& x, int dim) {
   const Value value = read(x);
   if (is_in_memory(value) && runs_along(value, IndexMap::identity(value->shape), dim)) return x;
@@ -73,6 +72,8 @@ TensorState stored_along(const TensorState& x, int dim) {
   builder().add({.op = ir::Op::Barrier, .buffer = buffer});
   return buffer_tensor(buffer, x.shape).state();
 }
+
+namespace {
 
 Value permuted(Value value, const std::vector<int>& order) {
   return builder().reindex(value, IndexMap::permutation(value->shape, order));

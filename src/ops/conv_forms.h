@@ -6,6 +6,12 @@
 
 namespace tegula::ops {
 
+/// Fewer channels than this fill neither a vector of results nor a run of a window.
+constexpr int64_t kFewestChannelsLast = 16;
+
+/// `x` in memory, with the elements along `dim` side by side.
+TensorState stored_along(const TensorState& x, int dim);
+
 struct Convolution {
   /// [N, groups * inputs, spatial...] and [groups * outputs, inputs, window...], in dtypes that the
   /// targets multiply. Only those channels count.

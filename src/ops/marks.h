@@ -86,7 +86,8 @@ ir::Value mark(ir::Value value);
 // These give their `outputs` or `y` as they are, unless the tape is on.
 
 Values with_rule(Values outputs, RuleUse use);
-/// Gives a gradient for each of the inputs `x`, or for the first few, from the cotangent `g` of `y`.
+/// Gives a gradient for each of the inputs `x`, or for the first few, from the cotangent `g` of
+/// `y`.
 using Slopes = std::function<std::vector<ir::Formula>(const ir::Formula& g, const ir::Formula& y,
                                                       const std::vector<ir::Formula>& x)>;
 /// `slopes` must be portable. Floats must be of a compute dtype.

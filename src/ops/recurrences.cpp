@@ -246,8 +246,7 @@ class RecurrenceGradient {
       return each(own, [&](Value g) { return g != nullptr ? packed[next++] : nullptr; });
     };
     const Joiner step = [&](const Values& later, const Values& next) {
-      const Values onward =
-          to_totals({next.begin() + std::ssize(live), next.end()}, spread(later));
+      const Values onward = to_totals({next.begin() + std::ssize(live), next.end()}, spread(later));
       Values sums = spread(next);
       for (size_t k = 0; k < count(); ++k) {
         if (onward[k] != nullptr) sums[k] = (formula(sums[k]) + formula(onward[k])).value();
@@ -255,8 +254,8 @@ class RecurrenceGradient {
       std::erase(sums, nullptr);
       return sums;
     };
-    const Values others =
-        joined(states_, each(asked_.inputs, [&](Value x) { return predecessors(x, !is_reversed_); }));
+    const Values others = joined(
+        states_, each(asked_.inputs, [&](Value x) { return predecessors(x, !is_reversed_); }));
     return spread(as_recurrence(recur(Op::Scan, step, live, others, !is_reversed_), step, live,
                                 others, !is_reversed_));
   }

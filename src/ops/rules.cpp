@@ -12,12 +12,11 @@ Reduction rows_of(const Formula& x, const Dimensions& dims) {
 }
 
 Formula picked(const Formula& y, const Formula& x, const Formula& index, const Dimensions& dims) {
-  return with_rule(y, {x, index},
-                   [dims](const Formula& g, const Formula& /*y*/, Operands v) {
-                     const Reduction rows = rows_of(v[0], dims);
-                     const Formula places = rows.positions().to(v[1].dtype());
-                     return std::vector{places.eq(rows.repeat(v[1])).select(rows.repeat(g), 0)};
-                   });
+  return with_rule(y, {x, index}, [dims](const Formula& g, const Formula& /*y*/, Operands v) {
+    const Reduction rows = rows_of(v[0], dims);
+    const Formula places = rows.positions().to(v[1].dtype());
+    return std::vector{places.eq(rows.repeat(v[1])).select(rows.repeat(g), 0)};
+  });
 }
 
 }  // namespace
@@ -43,20 +42,18 @@ Formula as_sigmoid(const Formula& y, const Formula& x) {
 }
 
 Formula as_softmax(const Formula& y, const Formula& x, const Dimensions& dims, bool logarithm) {
-  return with_rule(
-      y, {x}, [dims, logarithm](const Formula& g, const Formula& s, Operands) {
-        const Reduction rows = rows_of(s, dims);
-        const Formula total = rows.repeat(rows.reduce(Primitive::Add, logarithm ? g : g * s));
-        return std::vector{logarithm ? g - s.apply(Primitive::Exp) * total : s * (g - total)};
-      });
+  return with_rule(y, {x}, [dims, logarithm](const Formula& g, const Formula& s, Operands) {
+    const Reduction rows = rows_of(s, dims);
+    const Formula total = rows.repeat(rows.reduce(Primitive::Add, logarithm ? g : g * s));
+    return std::vector{logarithm ? g - s.apply(Primitive::Exp) * total : s * (g - total)};
+  });
 }
 
 Formula as_logsumexp(const Formula& y, const Formula& x, const Dimensions& dims) {
-  return with_rule(
-      y, {x}, [dims](const Formula& g, const Formula& total, Operands v) {
-        const Reduction rows = rows_of(v[0], dims);
-        return std::vector{rows.repeat(g) * (v[0] - rows.repeat(total)).apply(Primitive::Exp)};
-      });
+  return with_rule(y, {x}, [dims](const Formula& g, const Formula& total, Operands v) {
+    const Reduction rows = rows_of(v[0], dims);
+    return std::vector{rows.repeat(g) * (v[0] - rows.repeat(total)).apply(Primitive::Exp)};
+  });
 }
 
 Formula extreme_gradient(const Formula& g, const Formula& y, const Formula& x,
@@ -68,10 +65,9 @@ Formula extreme_gradient(const Formula& g, const Formula& y, const Formula& x,
 }
 
 Formula as_extreme(const Formula& y, const Formula& x, const Dimensions& dims) {
-  return with_rule(y, {x},
-                   [dims](const Formula& g, const Formula& best, Operands v) {
-                     return std::vector{extreme_gradient(g, best, v[0], dims)};
-                   });
+  return with_rule(y, {x}, [dims](const Formula& g, const Formula& best, Operands v) {
+    return std::vector{extreme_gradient(g, best, v[0], dims)};
+  });
 }
 
 Formula as_picked(const Formula& y, const Reduction& rows, const Formula& index,

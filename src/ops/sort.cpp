@@ -117,7 +117,8 @@ ValuesAndIndices first_of(const Rows& rows, const Expr& count, const Expr& size,
   if (!packs(rows)) return taken(rows, first_in_order(keys, count, int64), size, offset);
 
   const DType dtype = elements->dtype;
-  const bool looks_up = is_float(dtype) && (rows.is_in_memory() || count == rows.length() || tape().is_on());
+  const bool looks_up =
+      is_float(dtype) && (rows.is_in_memory() || count == rows.length() || tape().is_on());
   const bool marks_zeros = is_float(dtype) && !looks_up;
   const Expr twice_position = 2 * ir::axes_of(elements->shape).back();
   Formula low = formula(builder().index(elements->shape, twice_position)).to(int32).bits_as(uint32);

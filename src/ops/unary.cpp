@@ -108,9 +108,8 @@ Tensor square(In x) {
 }
 
 Tensor sign(In x) {
-  return elementwise("sign", {x}, Takes::Anything, [](Operands v) {
-    return as_steps(sign_of(v[0]), v);
-  });
+  return elementwise("sign", {x}, Takes::Anything,
+                     [](Operands v) { return as_steps(sign_of(v[0]), v); });
 }
 
 Tensor signbit(In x) {

@@ -113,7 +113,9 @@ Adjoint::Adjoint(const Shape& shape, DType dtype, int first_id)
 
 Value Adjoint::zeros(const Shape& shape) const { return builder().constant(dtype_, shape, 0); }
 
-void Adjoint::add(Value g) { value_ = value_ == nullptr ? g : (formula(value_) + formula(g)).value(); }
+void Adjoint::add(Value g) {
+  value_ = value_ == nullptr ? g : (formula(value_) + formula(g)).value();
+}
 
 Value Adjoint::whole() {
   if (!memory_) return value_ != nullptr ? value_ : zeros(shape_);
@@ -191,14 +193,15 @@ void Adjoint::scatter(Value g, const Reach& reach) {
   const Shape places(shape_.begin(), shape_.end() - whole);
   const Shape points(reach.map.domain.begin(), reach.map.domain.end() - whole);
   const Expr width = ir::element_count(std::span(shape_).last(whole));
-  const Formula place = evaluated(
-      ir::flatten_index(std::span(reach.map.index).first(places.size()), places), reach);
+  const Formula place =
+      evaluated(ir::flatten_index(std::span(reach.map.index).first(places.size()), places), reach);
   IndexMap firsts = IndexMap::identity(points);
   firsts.index.resize(reach.map.domain.size());
   // An empty row has no first element to hold its place.
   firsts.require_nonnegative(width - 1);
-  const Value chosen = builder().reindex_or(is_reached(reach).select(place, -1).value(), firsts,
-                                            builder().constant(int64, points, ir::encode(-1, int64)));
+  const Value chosen =
+      builder().reindex_or(is_reached(reach).select(place, -1).value(), firsts,
+                           builder().constant(int64, points, ir::encode(-1, int64)));
   const auto as_tensor = [](Value value, const Shape& shape) {
     return make_tensor(reshaped(value, shape), shape);
   };
@@ -230,7 +233,8 @@ void Adjoint::clear_at(const Reach& reach) {
       memory_ || !reach.indices.empty() ? std::nullopt : inverse_of(reach.map, shape_);
   if (!inverse || inverse->domain.size() > shape_.size() || ++pieces_ > kMostPieces)
     return set_at(reach, zeros(reach.map.domain));
-  value_ = formula(builder().mask(*inverse)).select(formula(zeros(shape_)), formula(whole())).value();
+  value_ =
+      formula(builder().mask(*inverse)).select(formula(zeros(shape_)), formula(whole())).value();
 }
 
 void Adjoint::set_at(const Reach& reach, Value g) {

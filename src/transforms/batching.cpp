@@ -62,7 +62,8 @@ class Widener {
         return nullptr;
       }
       if (is_mark(&original)) return mark(node.operands[0]);
-      return is_wide(&original) ? widened(original, std::move(node)) : builder().add(std::move(node));
+      return is_wide(&original) ? widened(original, std::move(node))
+                                : builder().add(std::move(node));
     });
     return stored;
   }
@@ -85,8 +86,8 @@ class Widener {
     node.shape = joined({count_}, node.shape);
     if (node.op == Op::Reindex)
       return builder().reindex(node.operands[0], widened(node.map, is_wide(original.operands[0])));
-    const bool shares_right = node.op == Op::Matmul && node.shape.size() == 3 &&
-                              !is_wide(original.operands[1]);
+    const bool shares_right =
+        node.op == Op::Matmul && node.shape.size() == 3 && !is_wide(original.operands[1]);
     for (size_t k = 0; k < node.operands.size(); ++k) {
       Value& operand = node.operands[k];
       if (is_wide(original.operands[k]) || (shares_right && k == 1)) continue;
@@ -142,7 +143,8 @@ Batched for_each_slice(const std::function<std::vector<Operand>(const Tensors&)>
     for (size_t k = 0; k < tensors.size(); ++k) {
       if (!dims[k]) continue;
       const Expr size = traced(tensors[k]).shape[*dims[k]];
-      trace().require_equal(count.value_or(size), size, [] { return "the batches differ in size"; });
+      trace().require_equal(count.value_or(size), size,
+                            [] { return "the batches differ in size"; });
       count = trace().resolve(size);
     }
     return Region::loop(0, make_scalar(ir::ScalarKind::Integer, count.value()), 1);
@@ -176,7 +178,8 @@ Batched for_each_slice(const std::function<std::vector<Operand>(const Tensors&)>
         continue;
       }
       const Shape shape = joined({*count}, sizes);
-      results.push_back({trace().add_buffer(*outer, returned[k].tensor()->dtype(), shape), shape, {}});
+      results.push_back(
+          {trace().add_buffer(*outer, returned[k].tensor()->dtype(), shape), shape, {}});
       write(slice_of(buffer_tensor(results[k].buffer, shape).state(), 0, position).state(),
             read(traced(returned[k])));
     }

@@ -39,7 +39,8 @@ Values ask(const std::function<Gradients(const Backward&)>& backward,
   const Gradients gradients = backward(given);
   const OpScope scope(*asked.outputs[0]->origin);
   if (gradients.size() != count)
-    reject(ErrorKind::Value, "the rule gave ", gradients.size(), " gradients for ", count, " inputs");
+    reject(ErrorKind::Value, "the rule gave ", gradients.size(), " gradients for ", count,
+           " inputs");
   Values pulled(count);
   for (size_t k = 0; k < count; ++k) {
     if (!asked.wanted[k] || !gradients[k]) continue;
@@ -64,9 +65,10 @@ Vjp transforms::vjp(const TensorFunction& function, const Tensors& primals,
   const auto forward = std::make_shared<const Forward>(function, primals, std::move(is_paused));
   for (const Tensor& stand_in : forward->stand_ins) {
     if (!is_written(stand_in)) continue;
-    fail(ErrorKind::Derivative,
-         stand_in.state().storage->last_write->origin->describe(
-             "this writes to an argument that the function is differentiated by. Write to a clone"));
+    fail(
+        ErrorKind::Derivative,
+        stand_in.state().storage->last_write->origin->describe(
+            "this writes to an argument that the function is differentiated by. Write to a clone"));
   }
   const auto pullback = [forward, scope = trace().scope()](const Gradients& cotangents) {
     if (!Trace::is_active() || trace().scope() != scope)
@@ -109,8 +111,9 @@ Tensors grad(const std::function<Tensor(const Tensors&)>& function, const Tensor
         vjp([&](const Tensors& inputs) { return Tensors{function(inputs)}; }, primals);
     const TensorState result = traced(results[0]);
     if (result.rank() != 0 || !is_float(result.dtype)) {
-      fail(ErrorKind::Value, origin_for("grad", where).describe(text(
-                                 "the function must give a 0-d float, got ", describe(result))));
+      fail(ErrorKind::Value,
+           origin_for("grad", where)
+               .describe(text("the function must give a 0-d float, got ", describe(result))));
     }
     return pullback({ones_like(results[0])});
   };
@@ -159,13 +162,15 @@ Tensors custom_vjp(const TensorFunction& forward,
     Value& result = offered.at(inputs.size() + k);
     if (is_float(result->dtype)) result = with_rule({result}, {{{}, false}, use.inputs})[0];
   }
-  use.rule = {[=](const Pull& asked) { return ask(backward, models, offered, differentiable, asked); },
-              /*is_portable=*/false};
+  use.rule = {
+      [=](const Pull& asked) { return ask(backward, models, offered, differentiable, asked); },
+      /*is_portable=*/false};
   outputs = with_rule(outputs, std::move(use));
   for (size_t k = 0, next = 0; k < results.size(); ++k) {
     const bool has_rule = next < outputs.size() && differentiable[next] == k;
-    results[k] = transforms::Form(models[inputs.size() + k])
-                     .filled(has_rule ? outputs[next++] : without_gradient(values[inputs.size() + k]));
+    results[k] =
+        transforms::Form(models[inputs.size() + k])
+            .filled(has_rule ? outputs[next++] : without_gradient(values[inputs.size() + k]));
   }
   for (size_t k = 0; k < inputs.size(); ++k) {
     if (is_written(stand_ins[k])) copy_(stop_gradient(inputs[k]), stop_gradient(stand_ins[k]));

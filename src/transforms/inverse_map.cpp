@@ -38,7 +38,8 @@ class Solver {
     const std::vector<Expr> place = ir::axes_of(source);
     for (size_t dim = 0; dim < source.size(); ++dim) {
       if (!is_indexed(map.index[dim]))
-        equations_.push_back({ir::substitute_axes(map.index[dim], point_), place[dim], source[dim]});
+        equations_.push_back(
+            {ir::substitute_axes(map.index[dim], point_), place[dim], source[dim]});
     }
   }
 
@@ -128,7 +129,8 @@ class Solver {
         continue;
       const Expr extent = found->extent;
       const Expr whole = ir::floor_div(extent, divisor);
-      const Expr high = add_unknown(whole * divisor == extent ? whole : ir::ceil_div(extent, divisor));
+      const Expr high =
+          add_unknown(whole * divisor == extent ? whole : ir::ceil_div(extent, divisor));
       const Expr value = high * divisor + add_unknown(divisor);
       for (Equation& each : equations_) {
         each.left = ir::substitute(each.left, [&](const Atom& atom) {

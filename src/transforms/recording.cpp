@@ -259,7 +259,8 @@ Recording::Recording(Parts parts)
     if (tape().paused_writes.contains(&node)) paused_writes_.insert(&node);
     const RuleUse* use = tape().use_of(&node);
     if (use == nullptr) return;
-    RuleUse& kept = uses_[&node] = {use->rule.is_portable ? use->rule : Rule(), use->inputs, use->outputs};
+    RuleUse& kept =
+        uses_[&node] = {use->rule.is_portable ? use->rule : Rule(), use->inputs, use->outputs};
     // A region's body keeps only what its effects use.
     if (std::erase_if(kept.inputs, [&](Value input) { return !present.contains(input); }) > 0)
       kept = {{}, node.operands, {&node}};
@@ -307,7 +308,8 @@ void Recording::find_numbers() {
 
 Sizes Recording::numbers() const {
   Sizes scalars;
-  for (const Expr& number : numbers_) scalars.push_back(make_scalar(ir::ScalarKind::Integer, number));
+  for (const Expr& number : numbers_)
+    scalars.push_back(make_scalar(ir::ScalarKind::Integer, number));
   return scalars;
 }
 
@@ -321,7 +323,8 @@ bool Recording::is_same_as(const Recording& other) const {
   const auto same_input = [&](const Input& a, const Input& b) {
     twins[a.value] = b.value;
     return a.buffer == b.buffer && a.is_cotangent == b.is_cotangent &&
-           shape_of(a) == other.shape_of(b) && (a.value == nullptr || a.value->dtype == b.value->dtype);
+           shape_of(a) == other.shape_of(b) &&
+           (a.value == nullptr || a.value->dtype == b.value->dtype);
   };
   const std::function<bool(Value, Value)> same_node = [&](Value a, Value b) {
     twins[a] = b;

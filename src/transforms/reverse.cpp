@@ -44,8 +44,8 @@ class Reverser {
   /// `branch`, unless it is null, says where `g` need not be zero.
   void add(Value value, Value g, Value branch = nullptr) {
     if (g == nullptr || !activity_.is_active(value)) return;
-    Value& known = branches_.try_emplace(value, values_.contains(value) ? nullptr : branch)
-                       .first->second;
+    Value& known =
+        branches_.try_emplace(value, values_.contains(value) ? nullptr : branch).first->second;
     if (known != branch)
       known = known && branch ? (formula(known) | formula(branch)).value() : nullptr;
     adjoint_of(value).add(linear(g));
@@ -68,7 +68,8 @@ class Reverser {
     if (!is_reached) return;
     // The ops of a user's rule name their own lines.
     if (use != nullptr && use->start) return take_rule(*use);
-    const OpScope scope({text("gradient of ", node.origin->op), node.origin->file, node.origin->line});
+    const OpScope scope(
+        {text("gradient of ", node.origin->op), node.origin->file, node.origin->line});
     if (use != nullptr) return take_rule(*use);
     if (node.is_region()) return take_region(node);
     if (is_tracked_write(node)) return take_write(node);
@@ -94,7 +95,8 @@ class Reverser {
     const Value operand = node.operands[k];
     Value gradient = operand_gradient(node, k, g);
     Value branch = node.op == Op::Elementwise ? branches_[&node] : nullptr;
-    if (branch != nullptr && gradient != g) gradient = formula(branch).select(formula(gradient), 0).value();
+    if (branch != nullptr && gradient != g)
+      gradient = formula(branch).select(formula(gradient), 0).value();
     if (operand->origin != node.origin || operand->op != Op::Elementwise) {
       branch = nullptr;
     } else if (node.is(Primitive::Select)) {
@@ -132,7 +134,8 @@ class Reverser {
     } else if (activity_.is_active(operand)) {
       add(operand, adjoint.at(Reach(write)));
     }
-    if (!activity_.overwrites(write) || (write.op == Op::Store && write.map.is_identity_of(shape))) {
+    if (!activity_.overwrites(write) ||
+        (write.op == Op::Store && write.map.is_identity_of(shape))) {
       buffers_.erase(found);
     } else if (write.op == Op::Store) {
       adjoint.clear_at(Reach(write));
@@ -228,7 +231,8 @@ Derivation derive(const Forward& forward, const Seeds& seeds) {
 
 Value cotangent_for(Value value, const Tensor& given, std::string_view what) {
   const TensorState tensor = traced(given);
-  if (!is_float(tensor.dtype)) reject(ErrorKind::Type, what, " must be of floats, got ", tensor.dtype);
+  if (!is_float(tensor.dtype))
+    reject(ErrorKind::Type, what, " must be of floats, got ", tensor.dtype);
   require_same_shape(value->shape, tensor.valid(), [&] {
     return text(what, " must have shape ", trace().show(value->shape), ", got ", describe(tensor));
   });

@@ -65,7 +65,8 @@ class Prices {
     if (value->op == Op::Matmul)
       return pass + elements * elements_in({value->shape.back()}) * lane_ns;
     if (value->op == Op::Reduce) return pass + elements * lane_ns;
-    return pass + elements * rates.instruction_ns * (value->op == Op::Sort ? rates.sort : rates.scan);
+    return pass +
+           elements * rates.instruction_ns * (value->op == Op::Sort ? rates.sort : rates.scan);
   }
 
  private:

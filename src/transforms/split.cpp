@@ -29,7 +29,8 @@ ir::Block needed_for(const ir::Block& block, const Values& roots, int first_root
       // What a loop of our own checks or binds serves only its writes.
       return node.id >= first_root && (&effect == &node || effect.op == Op::Print);
     };
-    if (node.is_value() ? !used.contains(&node) || is_given(&node) : !ir::any_node({&node}, matters))
+    if (node.is_value() ? !used.contains(&node) || is_given(&node)
+                        : !ir::any_node({&node}, matters))
       continue;
     needed.push_back(&node);
     for (const Value source : prerequisites_of(node)) used.insert(source);
@@ -124,7 +125,8 @@ class Splitter {
   size_t next_place() const { return arguments_.size() + split_.outputs.size(); }
 
   void add_result(Value value, const TensorState& result, const Activity& activity) {
-    if (options_.notices_changes && is_wholly_valid(result)) places_.try_emplace(value, next_place());
+    if (options_.notices_changes && is_wholly_valid(result))
+      places_.try_emplace(value, next_place());
     if (activity.is_active(value)) active_results_.emplace_back(value, next_place());
     split_.outputs.push_back(Form(result).filled(value));
   }
@@ -150,7 +152,9 @@ class Splitter {
   /// Those of the backward's `nodes` that the forward could compute.
   std::unordered_set<Value> early_values(const ir::Block& nodes) const {
     std::unordered_set<Value> early;
-    const auto is_early = [&](Value value) { return value->id < boundary_ || early.contains(value); };
+    const auto is_early = [&](Value value) {
+      return value->id < boundary_ || early.contains(value);
+    };
     for (const Node* node : nodes) {
       if (node->op == Op::Bind) break;
       if (is_pure(*node) && std::ranges::count(cotangents_, node) == 0 &&
@@ -163,7 +167,9 @@ class Splitter {
   void choose_saved() {
     const ir::Block nodes = nodes_since(boundary_);
     const std::unordered_set<Value> early = early_values(nodes);
-    const auto is_early = [&](Value value) { return value->id < boundary_ || early.contains(value); };
+    const auto is_early = [&](Value value) {
+      return value->id < boundary_ || early.contains(value);
+    };
     Values needed;
     for (const Value g : gradients_) {
       if (g != nullptr && is_early(g)) needed.push_back(g);
@@ -182,9 +188,8 @@ class Splitter {
 
   Candidate candidate(Value value) const {
     const RuleUse* use = tape().use_of(value);
-    const bool can_recompute =
-        is_pure(*value) && std::ranges::count(marks_, value) == 0 &&
-        (use == nullptr || use->rule.is_portable || value->id >= boundary_);
+    const bool can_recompute = is_pure(*value) && std::ranges::count(marks_, value) == 0 &&
+                               (use == nullptr || use->rule.is_portable || value->id >= boundary_);
     const auto place = places_.find(value);
     if (place == places_.end()) {
       // A float of the backward's own would need a gradient of its own.
@@ -200,7 +205,8 @@ class Splitter {
     std::unordered_set<Value> given(saved_.begin(), saved_.end());
     given.insert(cotangents_.begin(), cotangents_.end());
     ir::Block nodes = nodes_since(0);
-    std::erase_if(nodes, [&](const Node* node) { return node->id < boundary_ && !node->is_value(); });
+    std::erase_if(nodes,
+                  [&](const Node* node) { return node->id < boundary_ && !node->is_value(); });
     return needed_for(nodes, roots, first_root, [&](Value value) { return given.contains(value); });
   }
 

@@ -11,7 +11,12 @@ from pathlib import Path
 from . import gradient_programs, product_programs, programs, tile_programs
 from .check import PRODUCT_TARGETS, report, with_random_choices
 
-KINDS = {"tensor": programs, "tile": tile_programs, "product": product_programs, "gradient": gradient_programs}
+KINDS = {
+    "tensor": programs,
+    "tile": tile_programs,
+    "product": product_programs,
+    "gradient": gradient_programs,
+}
 
 parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
 parser.add_argument("first", type=int, help="seed")

@@ -10,7 +10,14 @@ import torch
 import torch.nn.functional as F
 
 import tegula as tg
-from gradients.compare import assert_all_close, cotangents_for, gradients_by_autograd, leaves, loop_of, with_gradients
+from gradients.compare import (
+    assert_all_close,
+    cotangents_for,
+    gradients_by_autograd,
+    leaves,
+    loop_of,
+    with_gradients,
+)
 
 from . import programs
 from .arrays import in_layout
@@ -81,7 +88,8 @@ class GradientProgram(Program):
 
     def arguments(self):
         return {
-            name: eval(code, {"tensor": tensor, "torch": torch}) for name, code in self.inputs.items()
+            name: eval(code, {"tensor": tensor, "torch": torch})
+            for name, code in self.inputs.items()
         }
 
     def check(self, verify):

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import tegula as tg
-import tegula.torch  # noqa: F401
+import tegula.torch
 
 from .compare import assert_all_close, gradients_by_autograd, leaves, randn
 
@@ -178,7 +178,9 @@ class Block(torch.nn.Module):
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_export_runs_at_other_sizes_and_trains(strict):
     sizes = [{0: torch.export.Dim("batch")}]
-    exported = torch.export.export(Block(GATED), (randn(5, 8),), dynamic_shapes=sizes, strict=strict)
+    exported = torch.export.export(
+        Block(GATED), (randn(5, 8),), dynamic_shapes=sizes, strict=strict
+    )
     found = []
     for block in (exported.module(), exported.run_decompositions().module(), Block(gated)):
         y = block(randn(9, 8))

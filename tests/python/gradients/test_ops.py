@@ -88,7 +88,10 @@ SMOOTH = [
     ("tg.merge_argmax(x[:3], i, y[:3], i + 1).values", "torch.maximum(x[:3], y[:3])"),
     ("tg.merge_argmin(x[:3], i, y[:3], i + 1).values", "torch.minimum(x[:3], y[:3])"),
     ("tg.merge_runs(*tg.sort_runs(x, 3), 3).values", "x.sort(1, True).values"),
-    ("tg.topk_merge([tg.topk(x, 2), tg.topk(y, 2)], 2).values", "torch.cat([x, y], 1).topk(2).values"),
+    (
+        "tg.topk_merge([tg.topk(x, 2), tg.topk(y, 2)], 2).values",
+        "torch.cat([x, y], 1).topk(2).values",
+    ),
     ("tg.sort(x, 0, True).values", "x.sort(0, True).values"),
     ("tg.topk(x * 2, 2).values", "(x * 2).topk(2).values"),
     ("tg.sort_runs(x, 3).values", "x.view(4, 2, 3).sort(-1, True).values.view(4, 6)"),
@@ -157,7 +160,10 @@ SMOOTH = [
     *same("matmul", "x, square", "x, row", "row, square", "row, row", "cube, x", "x.T, cube.mT"),
     ("tg.matmul(x, y, trans_b=True, bias=row[:4], relu=True)", "(x @ y.T + row[:4]).relu()"),
     ("tg.matmul(x, square, acc=y, scale=row)", "(x @ square + y) * row"),
-    ("tg.head_matmul(cube, images[0, :3, :4])", "torch.einsum('mhk,hkn->mhn', cube, images[0, :3, :4])"),
+    (
+        "tg.head_matmul(cube, images[0, :3, :4])",
+        "torch.einsum('mhk,hkn->mhn', cube, images[0, :3, :4])",
+    ),
     ("tg.requantize(x, tg.float64, bias=row, scale=y)", "(x + row) * y"),
     ("tg.conv(images, filters, bias=row, padding=1)", "F.conv2d(images, filters, row, padding=1)"),
     ("tg.conv(images[0], filters, stride=2)", "F.conv2d(images[0], filters, stride=2)"),
@@ -167,10 +173,24 @@ SMOOTH = [
         "tg.conv(images, filters[:4, :1], groups=4, stride=(2, 1), padding=1)",
         "F.conv2d(images, filters[:4, :1], None, (2, 1), 1, 1, 4)",
     ),
+    (
+        "tg.conv(images, filters, stride=3, dilation=2, padding=4)",
+        "F.conv2d(images, filters, None, 3, 4, 2)",
+    ),
+    (
+        "tg.conv(images, filters[..., :1, :2], stride=4)",
+        "F.conv2d(images, filters[..., :1, :2], None, 4)",
+    ),
     ("tg.conv(deep, many, padding=1)", "F.conv2d(deep, many, padding=1)"),
-    ("tg.conv(deep, many, stride=2, padding=[(0, 1)])", "F.conv2d(F.pad(deep, [0, 1] * 2), many, None, 2)"),
+    (
+        "tg.conv(deep, many, stride=2, padding=[(0, 1)])",
+        "F.conv2d(F.pad(deep, [0, 1] * 2), many, None, 2)",
+    ),
     ("tg.conv(images[:, :, 0], filters[:, :, 0])", "F.conv1d(images[:, :, 0], filters[:, :, 0])"),
-    ("tg.conv(images[:, None], filters[:, None, 1:])", "F.conv3d(images[:, None], filters[:, None, 1:])"),
+    (
+        "tg.conv(images[:, None], filters[:, None, 1:])",
+        "F.conv3d(images[:, None], filters[:, None, 1:])",
+    ),
     ("tg.max_pool(images, 2)", "F.max_pool2d(images, 2)"),
     ("tg.max_pool(images, 3, 2, 1)", "F.max_pool2d(images, 3, 2, 1)"),
     ("tg.max_pool(images, 5, 1, 2)", "F.max_pool2d(images, 5, 1, 2)"),
@@ -189,14 +209,19 @@ EDGES = [
     *same("prod cumprod logcumsumexp amax amin", "whole, 0", "whole, 1"),
     *same("amax amin", "flat, (2, 3)"),
     *same("max min prod", "whole"),
-    *same("softmax log_softmax logsumexp", "edges, 0", "x.masked_fill(m & (x < x.amax(0)), -inf), 0"),
+    *same(
+        "softmax log_softmax logsumexp", "edges, 0", "x.masked_fill(m & (x < x.amax(0)), -inf), 0"
+    ),
     *same("where", "whole > 0, whole.sqrt(), 0.0"),
     ("tg.cummax(whole, 1).values", "whole.cummax(1).values"),
     ("tg.max(whole, 1).values", "whole.max(1).values"),
     ("tg.sort(whole, 1, True).values", "whole.sort(dim=1, descending=True, stable=True).values"),
     ("tg.max_pool(flat, 3, 2, 1)", "F.max_pool2d(flat, 3, 2, 1)"),
     ("tg.max_pool(flat - inf, 3, 1, 1)", "F.max_pool2d(flat - inf, 3, 1, 1)"),
-    ("tg.scatter(whole, 0, i, other, reduce='multiply')", "whole.scatter_reduce(0, i, other[:3], 'prod')"),
+    (
+        "tg.scatter(whole, 0, i, other, reduce='multiply')",
+        "whole.scatter_reduce(0, i, other[:3], 'prod')",
+    ),
 ]
 
 # They give no floats, make them from nothing, or work on 8- and 4-bit codes.

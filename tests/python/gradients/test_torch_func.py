@@ -30,7 +30,9 @@ USES = {
     "jacrev": lambda f: jacrev(f, 1)(*ONE),
     "vmap": lambda f: vmap(f, (0, None, 0))(X, WEIGHT, TARGET),
     "vmap of other dims": lambda f: vmap(f, (1, None, None), 1)(X, WEIGHT, TARGET[:, 0]),
-    "vmap of vmap": lambda f: vmap(vmap(f, (0, None, 0)), (None, 2, None))(X, randn(6, 5, 2), TARGET),
+    "vmap of vmap": lambda f: vmap(vmap(f, (0, None, 0)), (None, 2, None))(
+        X, randn(6, 5, 2), TARGET
+    ),
     "vmap of grad": lambda f: vmap(grad(total(f), 1), (0, None, 0))(X, WEIGHT, TARGET),
     "grad of vmap": lambda f: grad(total(vmap(f, (0, None, 0))), (0, 1))(X, WEIGHT, TARGET),
 }

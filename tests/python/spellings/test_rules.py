@@ -8,9 +8,8 @@ from torch.nn import functional
 import cuda_device  # noqa: F401
 import tegula as tg
 import tegula.torch
-from tegula import _core
-
 from gradients.compare import assert_same_gradients
+from tegula import _core
 
 from .lines import assert_as_eager, function_of, tensors
 

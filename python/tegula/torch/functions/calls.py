@@ -101,7 +101,9 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
     ):
         try:
             result = _lowered(function, args, kwargs)
-            return tg.clone(tg.stop_gradient(result)) if name in ("tensor", "new_tensor") else result
+            return (
+                tg.clone(tg.stop_gradient(result)) if name in ("tensor", "new_tensor") else result
+            )
         except tg.Error:
             raise
         except UnsupportedError as error:

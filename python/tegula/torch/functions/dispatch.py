@@ -194,7 +194,11 @@ def _write(op: Op, functional: Op, args: Any, kwargs: Any) -> Any:
     targets, given = _written(op, args, kwargs), _by_name(op, args, kwargs)
     names = [each.name for each in functional._schema.arguments]
     # The dispatcher leaves out what equals its default, which the other op may lack.
-    defaults = {each.name: each.default_value for each in op._schema.arguments if each.has_default_value() and not each.kwarg_only}
+    defaults = {
+        each.name: each.default_value
+        for each in op._schema.arguments
+        if each.has_default_value() and not each.kwarg_only
+    }
     inputs = {name: value for name, value in (defaults | given).items() if name in names}
     if "dtype" in names and inputs.get("dtype") is None:
         inputs["dtype"] = targets[0].dtype

@@ -1,4 +1,4 @@
-"""The ops whose lowerings would not differentiate to PyTorch's gradient, at ties and edges.
+"""The ops whose lowerings would differentiate slowly, or otherwise than PyTorch at ties and edges.
 
 Each function takes `usual`, which lowers the op in the usual way, and then the op's arguments.
 """
@@ -11,8 +11,18 @@ from typing import Any
 import tegula as tg
 from tegula import Tensor, _core
 from tegula.torch.lowering import ctc, distances
-from tegula.torch.lowering.operands import Number, aten, convert, is_float, lying_along, widened
+from tegula.torch.lowering.operands import (
+    Number,
+    aten,
+    convert,
+    is_float,
+    lying_along,
+    moved,
+    widened,
+)
+from tegula.torch.lowering.pooling import avg_pool_backward
 from tegula.torch.lowering.table import LOWERINGS, Op
+from tegula.torch.lowering.windows import Slide, fold
 
 Usual = Callable[..., Any]
 _stopped = tg.stop_gradient
@@ -119,7 +129,13 @@ def _max_pool(count: int, usual: Usual, x: Tensor, *options: Any) -> Any:
 
 
 def _scatter_reduce(
-    usual: Usual, x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True
+    usual: Usual,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    include_self: bool = True,
 ) -> Any:
     """Equal extremes share the cotangent evenly."""
     if reduce not in ("amax", "amin") or x.ndim == 0 or index.numel() == 0:
@@ -153,6 +169,27 @@ def _grid_sample(backward: Op, usual: Usual, x: Tensor, grid: Tensor, *options: 
     return _ruled(lambda *tensors: usual(*tensors, *options), pull, [x, grid])[0]
 
 
+def _avg_pool(count: int, usual: Usual, x: Tensor, *options: Any) -> Any:
+    def backward(g: Tensor, x: Tensor, _: Tensor) -> list[Tensor]:
+        defaults = (), 0, False, True, None
+        return [avg_pool_backward(count, g, x, *options, *defaults[len(options) - 1 :])]
+
+    return _ruled(lambda x: usual(x, *options), backward, [x])[0]
+
+
+def _unfold(usual: Usual, x: Tensor, dim: int, size: int, step: int) -> Any:
+    if x.ndim == 0:
+        return usual(x, dim, size, step)
+    place = dim % x.ndim
+
+    def backward(g: Tensor, x: Tensor, _: Tensor) -> list[Tensor]:
+        slide = Slide(int(size), int(step), 0, 1)
+        sums = fold(moved(widened(g), place, -1), [slide], [x.shape[place]])
+        return [moved(sums, -1, place)]
+
+    return _ruled(lambda x: usual(x, dim, size, step), backward, [x])[0]
+
+
 def _cdist(usual: Usual, x: Tensor, y: Tensor, p: float, mode: int | None) -> Any:
     def backward(g: Tensor, x: Tensor, y: Tensor, lengths: Tensor) -> list[Tensor]:
         slopes = distances.cdist_backward
@@ -169,7 +206,10 @@ def _pdist(usual: Usual, x: Tensor, p: float = 2) -> Any:
 
 
 def _ctc_loss(usual: Usual, log_probs: Tensor, targets: Tensor, *options: Any) -> Any:
-    input_lengths, target_lengths, blank, zero_infinity = (*options, *(0, False)[len(options) - 2 :])
+    input_lengths, target_lengths, blank, zero_infinity = (
+        *options,
+        *(0, False)[len(options) - 2 :],
+    )
 
     def backward(g: Tensor, log_probs: Tensor, targets: Tensor, *results: Tensor) -> list[Tensor]:
         given = log_probs, targets, input_lengths, target_lengths, *results, blank, zero_infinity
@@ -203,6 +243,9 @@ _FORMS: dict[Op, Usual] = {
     aten._batch_norm_with_update.default: _norm,
     aten.grid_sampler_2d.default: partial(_grid_sample, aten.grid_sampler_2d_backward.default),
     aten.grid_sampler_3d.default: partial(_grid_sample, aten.grid_sampler_3d_backward.default),
+    aten.avg_pool2d.default: partial(_avg_pool, 2),
+    aten.avg_pool3d.default: partial(_avg_pool, 3),
+    aten.unfold.default: _unfold,
     aten._cdist_forward.default: _cdist,
     aten._pdist_forward.default: _pdist,
     aten._ctc_loss.default: _ctc_loss,

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 import tegula as tg
-from tegula import _core
 from tegula.torch.functions.calls import NO_GRAPH, call, refusal
 from tegula.torch.functions.stand_ins import traced_device
 
