@@ -90,7 +90,11 @@ def row_of(case: Case, shape: Shape, dtype: torch.dtype) -> list[str]:
     dy = torch.randn_like(case.plain(*arguments))
     derived = tg.jit(case.plain)
     check(case, derived, arguments, dy)
-    layers = {"derived": derived, "eager": case.plain, "inductor": inductor(case.plain)}
+    layers: dict[str, Layer] = {
+        "derived": derived,
+        "eager": case.plain,
+        "inductor": inductor(case.plain),
+    }
     steps = race({name: step_of(layer, arguments, dy) for name, layer in layers.items()})
     row = [case.title, "x".join(map(str, shape)), *map(duration, steps.values())]
     row.append(verdict(steps["inductor"] / steps["derived"], 1.3, suffix="x"))

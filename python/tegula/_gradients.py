@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -65,7 +64,7 @@ def _traced_vjp(function: Callable[..., Any], primals: tuple[Any, ...]) -> tuple
 
     def pullback(cotangents: Any) -> Any:
         pairs = zip(_matched("vjp", returned[0], cotangents), results, strict=True)
-        tensors = [ops.full_like(y, g) if isinstance(g, numbers.Real) else g for g, y in pairs]
+        tensors = [ops.full_like(y, g) if isinstance(g, int | float) else g for g, y in pairs]
         return _like(primals, pull(tensors))
 
     return returned[0], pullback
@@ -117,7 +116,7 @@ def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any
 
 
 def _cotangent_for(result: Any, given: Any) -> Any:
-    if isinstance(given, numbers.Real):
+    if isinstance(given, int | float):
         return ops.full_like(result, given)
     if not _is_float(given) or tuple(given.shape) != tuple(result.shape):
         raise InvalidValueError(
@@ -198,7 +197,9 @@ class Rule:
     pull: Callable[[Arguments], Arguments]
     """Gives gradients by the names of the forward's parameters."""
 
-    def apply(self, forward: Callable[[Arguments], Sequence[Any]], arguments: Arguments) -> Any:
+    def apply(
+        self, forward: Callable[[Arguments], Sequence[Any]], arguments: Arguments
+    ) -> Sequence[Any]:
         """`forward` gives a tensor for each result."""
         if not _core.is_differentiating():
             return forward(arguments)
@@ -240,7 +241,7 @@ def custom_vjp(
     offered = [*signature.parameters, *results, *("d" + each for each in results)]
     if len(set(offered)) != len(offered):
         raise InvalidValueError(
-            f"[custom_vjp] the names {', '.join(offered)} must all differ. Choose others in `results`"
+            f"[custom_vjp] the names {', '.join(offered)} must differ. Choose others in `results`"
         )
     tuned = backward._candidates if isinstance(backward, Tuned) else {}
     asked = {k: v for k, v in inspect.signature(backward).parameters.items() if k not in tuned}
@@ -257,7 +258,7 @@ def custom_vjp(
         returned: list[Any] = []
 
         def run(arguments: Arguments) -> Sequence[Any]:
-            call = inspect.BoundArguments(signature, arguments)  # type: ignore[arg-type]
+            call = inspect.BoundArguments(signature, arguments)
             returned.append(forward(*call.args, **call.kwargs))
             given = returned[0] if isinstance(returned[0], tuple | list) else returned
             if len(given) != len(results) or not all(map(is_traced, given)):

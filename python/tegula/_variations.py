@@ -53,7 +53,8 @@ class Backward(Constant):
 
         backward.__name__ = source.__name__ + "_backward"
         # The recording has fixed the sizes that the forward did.
-        self.function = jit(backward, **options_of(source) | {"dynamic": True})
+        options: dict[str, Any] = options_of(source) | {"dynamic": True}
+        self.function = jit(backward, **options)
         vars(self.function)["_is_gradient"] = True
 
 

@@ -1049,6 +1049,12 @@ def clone(x: Tensor) -> Tensor:
 @overload
 def clone(x: Operand) -> Any: ...
 @overload
+def stop_gradient(x: Tensor) -> Tensor:
+    """`x`, but no gradient flows back through it. A view inside jit, and a copy outside."""
+
+@overload
+def stop_gradient(x: Operand) -> Any: ...
+@overload
 def with_dim_order(x: Tensor, order: int | Sequence[int]) -> Tensor:
     """A copy whose dims lie in memory in `order`, from the outermost, also when it is
     returned."""
@@ -2248,6 +2254,8 @@ class _TensorMethods:
         """A reshape that joins a run of dims."""
     def clone(self) -> Tensor:
         """A copy."""
+    def stop_gradient(self) -> Tensor:
+        """`x`, but no gradient flows back through it. A view inside jit, and a copy outside."""
     @overload
     def with_dim_order(self, order: int | Sequence[int]) -> Tensor:
         """A copy whose dims lie in memory in `order`, from the outermost, also when it is

@@ -97,6 +97,22 @@ TEST(Api, ErrorsNameTheOpTheShapesAndTheLine) {
   expect_error(ErrorKind::Trace, "after its trace had ended", [&] { exp(*leaked); });
 }
 
+TEST(Api, AGradientIsDerivedOnRealArraysAndInsideJit) {
+  const auto cubes = [](const Tensors& x) { return sum(x[0] * x[0] * x[1] + stop_gradient(x[0])); };
+  const Tensor x = clone(counting({3}));
+  const Tensors slopes = grad(cubes, {x, x});
+  EXPECT_EQ(elements(slopes[0]), (std::vector<float>{0, 2, 8}));
+  EXPECT_EQ(elements(slopes[1]), (std::vector<float>{0, 1, 4}));
+
+  const auto passes = [](const Backward& given) { return Gradients{*given.cotangents[0] * 2}; };
+  const auto rounded = [&](const Tensors& inputs) {
+    return custom_vjp([](const Tensors& v) { return Tensors{floor(v[0])}; }, passes, inputs);
+  };
+  const Function pulled = jit([&](const Tensor& v) { return vjp(rounded, {v}).pullback({v}); });
+  EXPECT_EQ(elements(pulled(x)[0]), (std::vector<float>{0, 2, 4}));
+  expect_error(ErrorKind::Trace, "only inside a jit function", [&] { vjp(rounded, {x}); });
+}
+
 TEST(Api, ThreadsShareOneFunction) {
   const Function total = jit([](const Tensor& x) { return sum(x, -1); });
   std::vector<std::thread> threads;

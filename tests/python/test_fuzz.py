@@ -1,6 +1,6 @@
 import pytest
 
-from fuzz import indexing, product_programs, tile_programs
+from fuzz import gradient_programs, indexing, product_programs, tile_programs
 from fuzz.check import PRODUCT_TARGETS, TARGETS, check_model, report, shrink, with_random_choices
 from fuzz.programs import generate
 
@@ -30,6 +30,13 @@ def test_a_random_tile_program_is_right(seed, target):
 @pytest.mark.parametrize(("seed", "target"), [case(seed, PRODUCT_TARGETS) for seed in range(30)])
 def test_a_random_layer_is_right(seed, target):
     found = report(with_random_choices(product_programs.generate(seed), seed), target)
+    assert found is None, found
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(20)])
+def test_the_gradients_of_a_random_program_are_right(seed, target):
+    found = report(with_random_choices(gradient_programs.generate(seed), seed), target)
     assert found is None, found
 
 

@@ -44,6 +44,10 @@ def test_the_other_examples_match_numpy(example, claim, count):
     assert output_of(f"examples/{example}").count(claim) == count
 
 
+def test_a_custom_layer_trains_as_in_eager():
+    assert "100% are right" in output_of("examples/12_train_a_custom_layer.py")
+
+
 def test_distilgpt2_writes_the_same_text_with_swapped_layers():
     from huggingface_hub import hf_hub_download
 
@@ -62,7 +66,7 @@ def test_the_stubs_and_the_table_of_operations_are_current():
 PAGES = (
     "python tiles nn pytorch torch-compile random debugging profiling export architecture".split()
 )
-PAGES += ["extra-operators", "torch-functions"]
+PAGES += ["extra-operators", "torch-functions", "gradients"]
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])

@@ -19,7 +19,7 @@ from tegula._jit import CALLABLES
 
 Form = tuple[Any, ...]
 
-_constants: dict[int, object] = {
+_constants: dict[int, Any] = {
     id(each): each for each in vars(tg).values() if isinstance(each, tg.DType)
 }
 # Each form of results is an attribute, which Dynamo reads only when it gets there.
@@ -31,7 +31,7 @@ class _UnsuitableError(Exception):
     pass
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keep(constant: object) -> int:
     _constants[id(constant)] = constant
     return id(constant)
@@ -96,7 +96,7 @@ def _built(form: Form, operands: Iterator[Any]) -> Any:
     return record
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(function: int, form: Form, *operands: Any) -> tuple[torch.Tensor, ...]:
     args, kwargs = _built(form, iter(operands))
     is_in_dynamo = torch._dynamo.utils.get_current_node() is not None
@@ -117,14 +117,14 @@ def _node(function: int, form: Form, *operands: Any) -> tuple[torch.Tensor, ...]
     return tuple(tensors)
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _name_of_latest_form() -> str:
     name = f"form{len(vars(_forms))}"
     setattr(_forms, name, _latest.form)
     return name
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _outside_graph(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     return function(*args, **kwargs)
 

@@ -23,7 +23,7 @@ def _example(leaf: Any) -> Any:
 def on_examples(function: Callable[..., Result], args: Any, kwargs: Any) -> Result:
     """Calls it on zeros, out of sight of whatever is tracing."""
     with (
-        _disable_current_modes(),  # type: ignore[no-untyped-call]
+        _disable_current_modes(),
         temporarily_clear_interpreter_stack(),
         torch._C.DisableTorchFunction(),
     ):

@@ -61,7 +61,7 @@ def _fixed(leaf: Any) -> Any:
 
 
 def _operator_for(trace: _Trace, count: int) -> Operator:
-    """Inductor keeps its code across processes by an operator's name, so that says what comes back."""
+    """Inductor caches code by an operator's name, so the name says what comes back."""
     options, recording, written = options_of(trace.function), trace.recording, trace.written
     digest = hashlib.sha256(repr((trace.described, written, count, options)).encode()).hexdigest()
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '_', trace.function.__name__).strip('_')}_{digest[:12]}"

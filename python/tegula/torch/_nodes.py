@@ -152,6 +152,6 @@ class _Unwrapped(torch.autograd.Function):
 def unwrap(function: tg.Function, values: Values) -> Any:
     call = _Call(function, values)
     tensors = filter(is_tensor, _core.leaves_of(values))
-    results = _Unwrapped.apply(call, *tensors)  # type: ignore[no-untyped-call]
+    results = _Unwrapped.apply(call, *tensors)
     nesting, others = call.returned
     return nesting.around(results, others)

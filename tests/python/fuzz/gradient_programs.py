@@ -59,7 +59,8 @@ PYTORCH = [
 ]
 COMBINERS = [
     "lambda l, r: (l[0] * r[0], l[1] * r[0] + r[1])",
-    "lambda l, r: (torch.logaddexp(l[0], r[0]), l[1] * (l[0] - r[0]).sigmoid() + r[1] * (r[0] - l[0]).sigmoid())",
+    "lambda l, r: (torch.logaddexp(l[0], r[0]), "
+    "l[1] * (l[0] - r[0]).sigmoid() + r[1] * (r[0] - l[0]).sigmoid())",
 ]
 NAMES = {"tg": tg, "torch": torch, "F": F, "loop_of": loop_of}
 
@@ -322,12 +323,13 @@ class Generator(programs.Generator):
         x = self.tensor()
         dim = self.dim(x)
         i, terms = self.places(x, self.size(x, dim)), f"{x}.cos()"
+        given = f"{x}, {dim}, {i}, {terms}"
         rows = self.places(f"{x}.flatten()[: {x}.shape[0]]", self.size(x, 0))
         return self.random.choice([
-            (f"tg.scatter({x}, {dim}, {i}, {terms}, reduce='add')", f"{x}.scatter_add({dim}, {i}, {terms})"),
+            (f"tg.scatter({given}, reduce='add')", f"torch.scatter_add({given})"),
             both(f"tg.scatter({x}, {dim}, {x}.argmax({dim}, True), {terms}.sum({dim}, True))"),
             both(f"tg.index_add({x}, 0, {rows}, {terms})"),
-            (f"torch.scatter_reduce({x}, {dim}, {i}, {terms}, {self.random.choice(['amax', 'mean'])!r})",),
+            (f"torch.scatter_reduce({given}, {self.random.choice(['amax', 'mean'])!r})",),
         ])  # fmt: skip
 
     def write(self):

@@ -22,7 +22,7 @@ LINES = [
     "torch.std(x * 0) + sum(torch.std_mean(x * 0))",
     "F.normalize(x * 0, dim=0) + F.cosine_similarity(x * 0, x, 0)",
     "x.detach().clone().add_(x) * x",
-    "x.round().scatter_reduce_(0, x.long().clamp(0, 6), x.clamp(-6, 6).round() + x - x.detach(), 'amax')",
+    "x.abs().scatter_reduce_(0, x.long().clamp(0, 1), x.flip(0).abs(), 'amax')",
     # The math path, with a row that sees nothing.
     "h = x.view(4, 4).sin(); F.scaled_dot_product_attention(h[None, None, None], h, h, h > 0.9)",
 ]

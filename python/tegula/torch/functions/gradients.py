@@ -13,6 +13,7 @@ from tegula import Tensor, _core
 from tegula.torch.lowering import ctc, distances
 from tegula.torch.lowering.operands import (
     Number,
+    Size,
     aten,
     convert,
     is_float,
@@ -205,17 +206,23 @@ def _pdist(usual: Usual, x: Tensor, p: float = 2) -> Any:
     return _ruled(lambda x: usual(x, p), backward, [x])[0]
 
 
-def _ctc_loss(usual: Usual, log_probs: Tensor, targets: Tensor, *options: Any) -> Any:
-    input_lengths, target_lengths, blank, zero_infinity = (
-        *options,
-        *(0, False)[len(options) - 2 :],
-    )
+def _ctc_loss(
+    usual: Usual,
+    log_probs: Tensor,
+    targets: Tensor,
+    steps: Sequence[Size],
+    lengths: Sequence[Size],
+    blank: Size = 0,
+    zero_infinity: bool = False,
+) -> Any:
+    def forward(log_probs: Tensor, targets: Tensor) -> Any:
+        return usual(log_probs, targets, steps, lengths, blank, zero_infinity)
 
-    def backward(g: Tensor, log_probs: Tensor, targets: Tensor, *results: Tensor) -> list[Tensor]:
-        given = log_probs, targets, input_lengths, target_lengths, *results, blank, zero_infinity
+    def backward(g: Tensor, x: Tensor, targets: Tensor, losses: Tensor, paths: Tensor) -> Any:
+        given = x, targets, steps, lengths, losses, paths, blank, zero_infinity
         return [ctc.ctc_loss_backward(g, *given)]
 
-    return tuple(_ruled(lambda *given: usual(*given, *options), backward, [log_probs, targets], 2))
+    return tuple(_ruled(forward, backward, [log_probs, targets], results=2))
 
 
 _FORMS: dict[Op, Usual] = {
