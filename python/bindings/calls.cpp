@@ -193,7 +193,8 @@ Relevance relevance_of(nb::handle globals) {
                 "ipykernel"}))
     return Relevance::None;
   // The libraries among these keep caches, which do not change their answers.
-  if (is_among({"tegula", "functools", "re", "typing", "abc", "enum", "inspect", "numpy"}))
+  if (is_among(
+          {"tegula", "contextlib", "functools", "re", "typing", "abc", "enum", "inspect", "numpy"}))
     return Relevance::Opaque;
   return Relevance::Followed;
 }

@@ -54,6 +54,9 @@ struct Torch {
   nb::handle native = forever(module.attr("_C"));
   nb::handle parameter_type = forever(module.attr("nn").attr("Parameter"));
   nb::handle is_wrapped = forever(native.attr("_functorch").attr("is_functorch_wrapped_tensor"));
+  nb::handle is_jit_tracing = forever(nb::getattr(native, "_is_tracing", nb::none()));
+  nb::handle proxy_module = interned("torch.fx.experimental.proxy_tensor");
+  nb::handle proxy_tracer = interned("_CURRENT_MAKE_FX_TRACER");
   nb::handle raw_stream = interned("_cuda_getCurrentRawStream");
   nb::handle current_level = interned("_current_level");
   nb::handle storage_offset = interned("storage_offset");
@@ -96,6 +99,14 @@ bool requires_grad(nb::handle tensor) {
 bool is_traced(nb::handle tensor) {
   return !tensor.type().is(api->tensor_type) && !tensor.type().is(api->parameter_type) &&
          (derives_from(tensor, "FakeTensor") || derives_from(tensor, "FunctionalTensor"));
+}
+
+/// Whether `make_fx` is recording the ops on real tensors.
+bool is_recorded() {
+  const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), api->proxy_module.ptr());
+  if (!module.is_valid()) return false;
+  const nb::handle tracer = PyDict_GetItem(PyModule_GetDict(module.ptr()), api->proxy_tracer.ptr());
+  return tracer.is_valid() && !tracer.is_none() && !module.attr("get_proxy_mode")().is_none();
 }
 
 bool has_tangent(nb::handle tensor) {
@@ -177,7 +188,13 @@ void import_tensor(nb::handle object, Imported& imported) {
   imported.needs_torch =
       is_traced(object) || (!imported.ignores_gradients && requires_grad(object) &&
                             api->is_grad_enabled().ptr() == Py_True);
+  imported.needs_torch = imported.needs_torch || is_recorded();
   if (imported.needs_torch) return;
+  if (!api->is_jit_tracing.is_none() && api->is_jit_tracing().ptr() == Py_True) {
+    fail(ErrorKind::Value,
+         "is being traced by torch.jit.trace, which would take the results for constants. Use "
+         "torch.export, or make the function a custom_op");
+  }
   if (has_tangent(object)) {
     fail(ErrorKind::Value,
          "has a tangent, but Tegula does not support forward-mode differentiation. detach() it");

@@ -130,6 +130,7 @@ void bind_trees(nb::module_& module) {
 void bind_classes(nb::module_& module) {
   nb::class_<Recording>(module, "RecordedTrace")
       .def("numbers", [](const Recording& self) { return to_python(self.numbers()); })
+      .def("checks_or_prints", &Recording::checks_or_prints)
       .def("is_same_as", &Recording::is_same_as)
       .def("replay", [](const Recording& self, const Gradients& tensors, nb::handle numbers) {
         const OpScope scope(here("jit"));

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tegula import _core
-from tegula._jit import CALLABLES, is_in_dynamo, jit
+from tegula._jit import is_in_dynamo, jit, register
 from tegula._progress import show_progress
 from tegula.arguments import attributes_of
 from tegula.errors import CompileError, DeviceError, Error, InvalidTypeError, InvalidValueError
@@ -26,7 +26,7 @@ class Tuned:
         functools.update_wrapper(self, function, updated=())
         self._function, self._candidates = function, candidates
         self._winners: dict[Hashable, Choice] = {}
-        CALLABLES[id(self)] = self
+        register(self)
 
     def best(self, *args: Any, **kwargs: Any) -> Choice:
         """The values of the tuned parameters for such a call. It searches if none are known."""

@@ -13,10 +13,17 @@ from tegula.errors import InvalidTypeError, InvalidValueError
 
 Order = Literal["contiguous", "keep"]
 
-CALLABLES: weakref.WeakValueDictionary[int, Callable[..., Any]] = weakref.WeakValueDictionary(
-    {id(op): op for op in (*_core.ops.values(), *_core.nn.values())}
-)
+CALLABLES: dict[int, weakref.ref[Any]] = {}
 """By id, which is all that a graph of Dynamo's can hold of one."""
+
+
+def register(function: Callable[..., Any]) -> None:
+    # A WeakValueDictionary's own Python would be followed in a trace, as state of the user's.
+    CALLABLES[id(function)] = weakref.ref(function, functools.partial(CALLABLES.pop, id(function)))
+
+
+for _op in (*_core.ops.values(), *_core.nn.values()):
+    register(_op)
 
 
 def is_in_dynamo() -> bool:
@@ -89,7 +96,7 @@ def jit(
     function._order = order
     function._tune = tune
     function._variations = {}
-    CALLABLES[id(function)] = function
+    register(function)
     return function
 
 

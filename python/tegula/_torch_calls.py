@@ -3,7 +3,6 @@
 It only tells which calls are to be traced, so that a function without any loads nothing more.
 """
 
-import contextlib
 import functools
 import importlib
 import sys
@@ -102,12 +101,14 @@ class _Factories(TorchFunctionMode):
 def run_traced(body: Function, call: Callable[[], Any]) -> Any:
     """Makes `call`, of `body`."""
     module = str(getattr(body, "__globals__", {}).get("__name__"))
-    with contextlib.ExitStack() as stack:
-        if module == "tegula.torch._operator":
-            # An operator has cast its arguments by a rule of its own, and must keep to its schema.
-            stack.enter_context(torch._C._DisableAutocast())
-        if not module.startswith("tegula."):
-            stack.enter_context(torch._C._EnableTorchFunction())
-            if not any(isinstance(each, _Factories) for each in _get_current_function_mode_stack()):
-                stack.enter_context(_Factories())
+    if module == "tegula.torch._operator":
+        # An operator has cast its arguments by a rule of its own, and must keep to its schema.
+        with torch._C._DisableAutocast():
+            return call()
+    if module.startswith("tegula."):
         return call()
+    with torch._C._EnableTorchFunction():
+        if any(isinstance(each, _Factories) for each in _get_current_function_mode_stack()):
+            return call()
+        with _Factories():
+            return call()

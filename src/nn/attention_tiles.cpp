@@ -155,24 +155,28 @@ Attended attend(const Attention& attention) {
     return Tensors{y, lse[{Ellipsis{}, 0}]};
   };
   const auto backward = [attention](const Backward& given) {
-    const auto [dq, dk, dv, dmask] = attention_gradients(
-        with_tensors(attention, given.inputs), given.cotangents[0].value(),
-        {given.results[0], given.results[1]}, attention.mask && given.wanted[3]);
+    const auto [dq, dk, dv, dmask] =
+        attention_gradients(with_tensors(attention, given.inputs),
+                            given.cotangents[0].value_or(zeros_like(given.results[0])),
+                            {given.results[0], given.results[1]}, attention.mask && given.wanted[3],
+                            given.cotangents[1]);
     return attention.mask ? Gradients{dq, dk, dv, dmask} : Gradients{dq, dk, dv};
   };
   Tensors inputs = {attention.q, attention.k, attention.v};
   if (attention.mask) inputs.push_back(*attention.mask);
   const Tensors results =
-      attention.blocks ? forward(inputs) : custom_vjp(forward, backward, inputs, {1});
+      attention.blocks ? forward(inputs) : custom_vjp(forward, backward, inputs);
   return {results[0], results[1]};
 }
 
 AttentionGradients attention_gradients(const Attention& attention, const Tensor& dy,
-                                       const Attended& forward, bool wants_dmask) {
+                                       const Attended& forward, bool wants_dmask,
+                                       const std::optional<Tensor>& dlse) {
   const Tensor &q = attention.q, &k = attention.k, &v = attention.v;
   const Scores scores(attention);
   const DType dtype = q.dtype(), wide = scores.wide();
-  const Tensor shared = sum(cast(dy, wide) * cast(forward.y, wide), -1, true);
+  const Tensor through_y = sum(cast(dy, wide) * cast(forward.y, wide), -1, true);
+  const Tensor shared = dlse ? through_y - unsqueeze(*dlse, -1) : through_y;
   const Tensor lse = unsqueeze(forward.lse, -1);
   const Tensor dq = laid_out(attention, zeros(q.shape(), wide));
   const Tensor dk = laid_out(attention, empty(k.shape(), dtype));

@@ -49,6 +49,7 @@ struct AttentionGradients {
   std::optional<Tensor> dmask;
 };
 AttentionGradients attention_gradients(const Attention& attention, const Tensor& dy,
-                                       const Attended& forward, bool wants_dmask);
+                                       const Attended& forward, bool wants_dmask,
+                                       const std::optional<Tensor>& dlse = {});
 
 }  // namespace tegula::nn

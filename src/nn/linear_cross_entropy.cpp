@@ -83,6 +83,41 @@ Tensors loss_and_lse(const Logits& logits, Reduction reduction) {
   return {cast(loss, logits.x().dtype()), reshape(top + log(total), logits.samples())};
 }
 
+struct Cotangents {
+  Tensor loss;
+  std::optional<Tensor> lse;
+};
+struct Wanted {
+  bool dx, dweight, dbias;
+};
+
+Fields gradients_of(const Logits& logits, Reduction reduction, const Cotangents& given,
+                    const Tensor& lse, const Wanted& wanted) {
+  const DType dtype = logits.x().dtype(), wide = logits.wide();
+  Tensor upstream = flatten(cast(given.loss, wide));
+  if (reduction == Reduction::Mean) upstream = upstream / sum(logits.counts());
+  const Tensor shares = unsqueeze(where(logits.counts(), upstream, 0.0), 1);
+  const Tensor shift = unsqueeze(flatten(lse), 1);
+
+  const Tensor dx = zeros(logits.rows().shape(), wide);
+  const Tensor dweight = empty(logits.weight().shape(), dtype);
+  const Tensor dbias = empty({logits.weight().size(0)}, wide);
+  logits.for_each_run([&](const Logits::Run& run) {
+    const Tensor p = exp(run.logits - shift);
+    const Tensor of_loss = where(run.is_target, p - 1, p) * shares;
+    const Tensor dlogits = given.lse ? of_loss + p * unsqueeze(flatten(*given.lse), 1) : of_loss;
+    const Tensor rounded = cast(dlogits, dtype);
+    if (wanted.dx) copy_(dx, matmul(rounded, run.weight, {.out_dtype = wide, .acc = dx}));
+    if (wanted.dweight) dweight[{run.classes}] = matmul(rounded, logits.rows(), {.trans_a = true});
+    if (wanted.dbias) dbias[{run.classes}] = sum(dlogits, 0);
+  });
+  const auto only_if = [](bool is_wanted, const Tensor& gradient) {
+    return is_wanted ? std::optional(gradient) : std::nullopt;
+  };
+  return {reshape(cast(dx, dtype), logits.x().shape()), only_if(wanted.dweight, dweight),
+          only_if(wanted.dbias, dbias)};
+}
+
 std::optional<Tensor> bias_among(const Tensors& inputs) {
   return inputs.size() > 3 ? std::optional(inputs[3]) : std::nullopt;
 }
@@ -98,24 +133,24 @@ Results linear_cross_entropy(In x, In weight, In target, Optional bias, int64_t 
     };
     const auto backward = [=](const Backward& given) {
       const Tensors& in = given.inputs;
-      const std::vector<std::string> all = {"dx", "dweight", "", "dbias"};
-      std::vector<std::string> wanted;
-      for (size_t k = 0; k < in.size(); ++k) {
-        if (given.wanted[k]) wanted.push_back(all[k]);
-      }
-      const Results computed = linear_cross_entropy_backward(
-          given.cotangents[0].value(), in[0], in[1], in[2], given.results[1], bias_among(in),
-          ignore_index, reduction, {.fields = wanted});
+      const auto pull = [&](Call& inner) {
+        return gradients_of(
+            Logits(inner, in[0], in[1], in[2], bias_among(in), ignore_index), reduction,
+            {given.cotangents[0].value_or(zeros_like(given.results[0])), given.cotangents[1]},
+            given.results[1], {given.wanted[0], given.wanted[1], in.size() > 3 && given.wanted[3]});
+      };
+      const Results computed =
+          Call::run(descriptors::linear_cross_entropy_backward, In(in[0]).where(), {}, pull);
       Gradients gradients(in.size());
-      for (size_t k = 0; k < in.size(); ++k) {
-        if (given.wanted[k]) gradients[k] = computed[all[k]];
-      }
+      if (given.wanted[0]) gradients[0] = computed["dx"];
+      if (given.wanted[1]) gradients[1] = computed["dweight"];
+      if (in.size() > 3 && given.wanted[3]) gradients[3] = computed["dbias"];
       return gradients;
     };
     Tensors inputs = {require_tensor("x", x), require_tensor("weight", weight),
                       require_tensor("target", target)};
     if (bias) inputs.push_back(*bias);
-    const Tensors results = custom_vjp(forward, backward, inputs, {1});
+    const Tensors results = custom_vjp(forward, backward, inputs);
     return Fields{results[0], results[1]};
   });
 }
@@ -125,33 +160,14 @@ Results linear_cross_entropy_backward(In dloss, In x, In weight, In target, In l
                                       const Outputs& outputs) {
   const auto body = [&](Call& call) {
     const Logits logits(call, x, weight, target, bias, ignore_index);
-    const DType dtype = logits.x().dtype(), wide = logits.wide();
+    const DType wide = logits.wide();
     const Sizes loss_shape = reduction == Reduction::None ? logits.samples() : Sizes();
-    Tensor upstream =
-        flatten(cast(call.unwidened("dloss", dloss, loss_shape, {dtype, wide}), wide));
-    if (reduction == Reduction::Mean) upstream = upstream / sum(logits.counts());
-    const Tensor shares = unsqueeze(where(logits.counts(), upstream, 0.0), 1);
-    const Tensor shift =
-        unsqueeze(flatten(call.unwidened("lse", lse, logits.samples(), {wide})), 1);
-
-    const Tensor dx = zeros(logits.rows().shape(), wide);
-    const Tensor dweight = empty(logits.weight().shape(), dtype);
-    const Tensor dbias = empty({logits.weight().size(0)}, wide);
-    const bool wants_dx = call.is_requested("dx"), wants_dweight = call.is_requested("dweight");
-    const bool wants_dbias = bias && call.is_requested("dbias");
-    logits.for_each_run([&](const Logits::Run& run) {
-      const Tensor p = exp(run.logits - shift);
-      const Tensor dlogits = where(run.is_target, p - 1, p) * shares;
-      const Tensor rounded = cast(dlogits, dtype);
-      if (wants_dx) copy_(dx, matmul(rounded, run.weight, {.out_dtype = wide, .acc = dx}));
-      if (wants_dweight) dweight[{run.classes}] = matmul(rounded, logits.rows(), {.trans_a = true});
-      if (wants_dbias) dbias[{run.classes}] = sum(dlogits, 0);
-    });
-    const auto only_if = [](bool is_wanted, const Tensor& gradient) {
-      return is_wanted ? std::optional(gradient) : std::nullopt;
-    };
-    return Fields{reshape(cast(dx, dtype), logits.x().shape()), only_if(wants_dweight, dweight),
-                  only_if(wants_dbias, dbias)};
+    return gradients_of(
+        logits, reduction,
+        {call.unwidened("dloss", dloss, loss_shape, {logits.x().dtype(), wide}), std::nullopt},
+        call.unwidened("lse", lse, logits.samples(), {wide}),
+        {call.is_requested("dx"), call.is_requested("dweight"),
+         bias && call.is_requested("dbias")});
   };
   return Call::run(descriptors::linear_cross_entropy_backward, dloss.where(), outputs, body);
 }

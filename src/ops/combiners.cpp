@@ -232,10 +232,8 @@ Values as_reduction(Values totals, const Joiner& join, const Values& rows, const
   const Values states = scan_rows(join, after(initial, rows), kLongestPlainScan, false);
   IndexMap ends = IndexMap::identity(totals[0]->shape);
   ends.index.push_back(rows[0]->shape.back());
-  for (size_t k = 0; k < totals.size(); ++k) {
-    const Rule same = {[](const Pull& asked) { return asked.cotangents; }};
-    totals[k] = with_rule({totals[k]}, {same, {builder().reindex(states[k], ends)}})[0];
-  }
+  for (size_t k = 0; k < totals.size(); ++k)
+    totals[k] = with_gradient_of(totals[k], builder().reindex(states[k], ends));
   return totals;
 }
 

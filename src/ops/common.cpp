@@ -189,13 +189,19 @@ Value read(const TensorState& tensor) {
   // A backward can compute a value again, but not a load of its copy.
   const bool is_value = storage.buffer < 0 || (tape().is_on() && storage.value != nullptr &&
                                                storage.last_write == nullptr);
-  return as_read_from(tensor, is_value && storage.scope == trace().scope()
-                                  ? builder().reindex(storage.value, tensor.view)
-                                  : builder().load(buffer_of(tensor), tensor.view));
+  const Value elements = is_value && storage.scope == trace().scope()
+                             ? builder().reindex(storage.value, tensor.view)
+                             : builder().load(buffer_of(tensor), tensor.view);
+  return as_read_from(tensor, elements,
+                      [&](int shadow) { return builder().load(shadow, tensor.view); });
 }
 
-Value as_read_from(const TensorState& tensor, Value elements) {
-  return tensor.is_detached || tape().is_paused() ? without_gradient(elements) : elements;
+Value as_read_from(const TensorState& tensor, Value elements,
+                   const std::function<Value(int)>& load) {
+  if (tape().is_paused()) return without_gradient(elements);
+  if (tensor.shadow != nullptr && tensor.shadow->storage->buffer >= 0)
+    return with_gradient_of(elements, load(tensor.shadow->storage->buffer));
+  return tensor.is_detached ? without_gradient(elements) : elements;
 }
 
 const ir::Node* add_write(const TensorState& tensor, ir::Node store) {
@@ -213,6 +219,11 @@ const ir::Node* add_write(const TensorState& tensor, ir::Node store) {
   trace().note_write(store.buffer);
   if (tape().is_on() && store.op == ir::Op::Atomic && store.primitive != Primitive::Add)
     note_old_elements(store);
+  if (tensor.shadow != nullptr && !tape().is_paused()) {
+    ir::Node tracked = store;
+    tracked.buffer = buffer_of(*tensor.shadow);
+    builder().add(std::move(tracked));
+  }
   const ir::Node* added = builder().add(std::move(store));
   if (tensor.is_detached || tape().is_paused()) tape().paused_writes.insert(added);
   note_write_beside_lookalikes(tensor, *added);
@@ -250,7 +261,8 @@ Tensor make_view(const TensorState& source, const IndexMap& map, const Shape& sh
                          .shape = shape,
                          .view = compose(map, source.view),
                          .storage = source.storage,
-                         .is_detached = source.is_detached || tape().is_paused()});
+                         .is_detached = source.is_detached || tape().is_paused(),
+                         .shadow = source.shadow});
 }
 
 std::optional<Strided> as_strided(const TensorState& tensor, const IndexMap& map) {

@@ -65,8 +65,10 @@ DType default_dtype(const Scalar& scalar);
 TensorState traced(const Operand& operand);
 /// The valid box of the tensor, as it is now.
 Value read(const TensorState& tensor);
-/// `elements` of the tensor, with a gradient only if it has one.
-Value as_read_from(const TensorState& tensor, Value elements);
+/// `elements` of the tensor, with a gradient only if it has one. `load` takes the same places of
+/// another buffer.
+Value as_read_from(const TensorState& tensor, Value elements,
+                   const std::function<Value(int)>& load);
 /// Stores `value`, whose shape is a leading box of the tensor's valid box; or with `atomic`, joins
 /// it to what is there.
 const ir::Node* write(const TensorState& tensor, Value value, std::optional<Primitive> atomic = {});

@@ -162,9 +162,12 @@ void Selection::shrink(const Shape& valid) {
 
 Value Selection::read(const std::optional<Scalar>& fill) const {
   require_unambiguous(tensor);
-  ir::Node load = access_to(*this, ir::Op::Load);
-  load.buffer = buffer_of(tensor);
-  const Formula elements = formula(as_read_from(tensor, builder().add(std::move(load))));
+  const auto load = [&](int buffer) {
+    ir::Node node = access_to(*this, ir::Op::Load);
+    node.buffer = buffer;
+    return builder().add(std::move(node));
+  };
+  const Formula elements = formula(as_read_from(tensor, load(buffer_of(tensor)), load));
   if (!fill) return elements.value();
   Formula is_there = formula(indices[0]) >= 0;
   for (const Value index : std::span(indices).subspan(1))

@@ -98,6 +98,11 @@ Formula with_rule(const Formula& y, const std::vector<Formula>& x, Slopes slopes
 
 Value without_gradient(Value y) { return is_float(y->dtype) ? with_rule({y}, {})[0] : y; }
 
+Value with_gradient_of(Value y, Value twin) {
+  const Rule same = {[](const Pull& asked) { return asked.cotangents; }};
+  return is_float(y->dtype) ? with_rule({y}, {same, {twin}})[0] : y;
+}
+
 ir::Program drop_marked_copies(ir::Program program) {
   const std::map<int, Value> copies = marked_copies(program);
   if (copies.empty()) return program;

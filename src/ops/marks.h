@@ -93,6 +93,8 @@ using Slopes = std::function<std::vector<ir::Formula>(const ir::Formula& g, cons
 /// `slopes` must be portable. Floats must be of a compute dtype.
 ir::Formula with_rule(const ir::Formula& y, const std::vector<ir::Formula>& x, Slopes slopes);
 ir::Value without_gradient(ir::Value y);
+/// `y`, whose cotangent goes to `twin`.
+ir::Value with_gradient_of(ir::Value y, ir::Value twin);
 
 /// `program` without the copies that only marks called for.
 ir::Program drop_marked_copies(ir::Program program);

@@ -62,6 +62,9 @@ struct TensorState {
   std::shared_ptr<ContiguousCopy> contiguous = {};
   /// No gradient reaches the storage by way of this view.
   bool is_detached = false;
+  /// Of a detached view, which joins the graph again where it is written, but without its source:
+  /// storage of the same shape, which gets those writes for the sake of their gradients.
+  std::shared_ptr<const TensorState> shadow = {};
 
   const ir::Shape& valid() const { return view.domain; }
   int rank() const { return static_cast<int>(shape.size()); }

@@ -125,7 +125,9 @@ std::set<int> own_buffers(const Node& loop) {
   std::set<int> own;
   ir::for_each_node(loop.body, [&](const Node& node) {
     if (node.op == Op::Forget) own.insert(node.buffer);
-    if (!node.writes() || own.contains(node.buffer) || uses(node.map, loop.symbols[0])) return;
+    if (!node.writes() || own.contains(node.buffer) || loop.shape[0] == 1 ||
+        uses(node.map, loop.symbols[0]))
+      return;
     fail(ErrorKind::Value,
          node.origin->describe("under vmap, this writes to an argument that is not batched"));
   });

@@ -16,6 +16,25 @@ Tensor tensor_like(Value value, const TensorState& model) {
   return make_tensor(builder().cast(value, model.dtype), model.shape);
 }
 
+std::shared_ptr<const TensorState> shadow_for(const TensorState& tensor) {
+  const Storage& storage = *tensor.storage;
+  const Shape shape = storage.buffer >= 0 ? builder().program().buffers[storage.buffer].shape
+                                          : storage.value->shape;
+  return std::make_shared<const TensorState>(
+      make_tensor(builder().constant(tensor.dtype, shape, 0), shape).state());
+}
+
+/// What the forward of a rule has written to a stand-in for `old`.
+Tensor without_rule(const Tensor& stand_in, Value old) {
+  const Rule refuses = {[](const Pull&) -> Values {
+    reject(ErrorKind::Derivative,
+           "a function with a rule writes to an argument that needs a gradient, and the rule does "
+           "not cover that. Return the new value");
+  }};
+  const TensorState state = traced(stand_in);
+  return make_tensor(with_rule({read(state)}, {refuses, {old}})[0], state.shape);
+}
+
 /// The line to blame. Nothing may hold it as the current op while the user's function runs.
 ir::Origin origin_for(std::string_view op, Location where) {
   const OpScope scope(op, where);
@@ -125,6 +144,7 @@ Tensor stop_gradient(In x) {
     const TensorState source = traced(x);
     TensorState view = make_view(source, IndexMap::identity(source.valid()), source.shape).state();
     view.is_detached = true;
+    view.shadow = tape().is_on() && is_float(view.dtype) ? shadow_for(source) : nullptr;
     return Tensor(std::make_shared<const TensorState>(std::move(view)));
   });
 }
@@ -173,7 +193,7 @@ Tensors custom_vjp(const TensorFunction& forward,
             .filled(has_rule ? outputs[next++] : without_gradient(values[inputs.size() + k]));
   }
   for (size_t k = 0; k < inputs.size(); ++k) {
-    if (is_written(stand_ins[k])) copy_(stop_gradient(inputs[k]), stop_gradient(stand_ins[k]));
+    if (is_written(stand_ins[k])) copy_(inputs[k], without_rule(stand_ins[k], values[k]));
   }
   return results;
 }

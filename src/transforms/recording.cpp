@@ -317,6 +317,10 @@ Gradients Recording::replay(const Gradients& tensors, const Sizes& numbers) cons
   return Replay(*this, tensors, numbers).run();
 }
 
+bool Recording::checks_or_prints() const {
+  return ir::any_node(parts_.nodes, Op::Check) || ir::any_node(parts_.nodes, Op::Print);
+}
+
 bool Recording::is_same_as(const Recording& other) const {
   std::unordered_map<Value, Value> twins = {{nullptr, nullptr}};
   const auto are_twins = [&](Value a, Value b) { return twins.at(a) == b; };

@@ -147,7 +147,8 @@ class Reverser {
       const auto found = buffers_.find(buffer);
       if (found == buffers_.end()) continue;
       refuse(region, found->second.whole(),
-             "a gradient cannot be derived through tg.parallel, tg.loop or tg.when. Give the "
+             "a gradient cannot be derived through tg.parallel, tg.loop or tg.when, nor a second "
+             "one where a backward has them, as attention's does. Give the "
              "function a backward of your own with tg.custom_vjp(forward, backward), or if it "
              "needs none, use tg.stop_gradient on its arguments or call it under torch.no_grad()");
       buffers_.erase(found);

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import threading
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ import torch
 import tegula as tg
 from tegula import _core
 from tegula._jit import CALLABLES
+from tegula.torch._guards import breaking_the_graph, dynamo_frame
 
 Form = tuple[Any, ...]
 
@@ -25,6 +27,9 @@ _constants: dict[int, Any] = {
 # Each form of results is an attribute, which Dynamo reads only when it gets there.
 _forms = types.SimpleNamespace()
 _latest = threading.local()
+
+_MOST_FLOAT_VALUES = 3
+_floats_seen: weakref.WeakKeyDictionary[Any, set[Any]] = weakref.WeakKeyDictionary()
 
 
 class _UnsuitableError(Exception):
@@ -47,7 +52,7 @@ def _argument_form(value: Any, operands: list[Any]) -> Form:
         return ("operand",)
     if isinstance(value, (tg.Function, tg.DType)):
         return "constant", id(value)
-    if isinstance(value, (types.FunctionType, type)):
+    if isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)):
         _keep(value)
         return "constant", id(value)
     keys: Any = None
@@ -82,7 +87,7 @@ def _built(form: Form, operands: Iterator[Any]) -> Any:
     if form[0] == "literal":
         return form[1]
     if form[0] == "constant":
-        return _constants.get(form[1]) or CALLABLES[form[1]]
+        return _constants.get(form[1]) or CALLABLES[form[1]]()
     _, kind, keys, parts = form
     kind = _constants[kind] if isinstance(kind, int) else kind
     items = [_built(part, operands) for part in parts]
@@ -96,22 +101,24 @@ def _built(form: Form, operands: Iterator[Any]) -> Any:
     return record
 
 
+def _refuse_changing_floats(function: Any, operands: tuple[Any, ...]) -> None:
+    """They are constants in a graph, and Dynamo soon gives up a frame that keeps recompiling."""
+    floats = tuple(each.node.hint for each in operands if isinstance(each, torch.SymFloat))
+    if not floats or (frame := dynamo_frame()) is None:
+        return
+    seen = _floats_seen.setdefault(function, set())
+    seen.add(floats)
+    if None in floats or (len(seen) > _MOST_FLOAT_VALUES and not frame.output.root_tx.one_graph):
+        raise tg.TraceError(f"[{function.__name__}] a float varies. Pass it as a 0-d tensor")
+
+
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(function: int, form: Form, *operands: Any) -> tuple[torch.Tensor, ...]:
     args, kwargs = _built(form, iter(operands))
-    is_in_dynamo = torch._dynamo.utils.get_current_node() is not None
-    try:
-        returned = CALLABLES[function](*args, **kwargs)
-    except tg.Error as error:
-        if is_in_dynamo:
-            # The call then runs outside the graph, where it works or gives its own error.
-            torch._dynamo.exc.unimplemented(
-                gb_type="A jit function cannot join the graph",
-                context="",
-                explanation=str(error),
-                hints=[],
-            )
-        raise
+    callee: Any = CALLABLES[function]()
+    with breaking_the_graph():
+        _refuse_changing_floats(callee, operands)
+        returned = callee(*args, **kwargs)
     tensors: list[torch.Tensor] = []
     _latest.form = _result_form(returned, tensors)
     return tuple(tensors)

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import torch
+from torch.overrides import _pop_mode_temporarily
 
 import tegula as tg
 from tegula import _core
@@ -16,6 +17,7 @@ from tegula.torch import _autograd, _guards
 from tegula.torch._fake import outline
 from tegula.torch._nodes import is_tensor
 from tegula.torch._operator import Arguments, Operator
+from tegula.torch._overlap import refuse_overlap
 from tegula.torch._schema import Parameter
 
 _LIBRARY = torch.library.Library("tegula_jit", "FRAGMENT")
@@ -45,9 +47,13 @@ class _Trace:
             return outputs
 
         outputs: list[tg.Tensor] = []
-        self.recording, self.written, self.state = _core.record(
-            run, traced_in(leaves), [self.function, self.values]
-        )
+        with contextlib.ExitStack() as stack:
+            # The tracer's own modes would take part in the function's calls.
+            for _ in range(torch._C._len_torch_function_stack()):
+                stack.enter_context(_pop_mode_temporarily())
+            self.recording, self.written, self.state = _core.record(
+                run, traced_in(leaves), [self.function, self.values]
+            )
         self.output_count = len(outputs)
         numbers = self.recording.numbers()
         self.number_count = len(numbers)
@@ -92,16 +98,24 @@ def call_as_operator(function: tg.Function, values: Values) -> Any:
         trace = _Trace(function, values)
     if trace.state is not None:
         _guards.guard(function.__name__, trace.state)
-    if not trace.output_count and not trace.written:
+    is_idle = not trace.output_count and not trace.written
+    if is_idle and trace.recording.checks_or_prints():
         raise tg.TraceError(
             f"[{function.__name__}] computes no tensor and writes none, so a graph would drop it"
         )
+    _guards.keep_out_of_cache()
     tensors = list(filter(is_tensor, _core.leaves_of(values)))
     read = [each for k, each in enumerate(tensors) if k not in trace.written]
-    written = [[tensors[k] for k in trace.written]] if trace.written else []
+    changed = [tensors[k] for k in trace.written]
+    refuse_overlap(function.__name__, changed, read)
+    written = [changed] if changed else []
     numbers, scalars = trace.described[: trace.number_count], trace.described[trace.number_count :]
     with torch.no_grad() if function._ignores_gradients else contextlib.nullcontext():
-        returned = _operator_for(trace, len(tensors)).overload(read, numbers, *written)
+        returned = (
+            None
+            if is_idle
+            else _operator_for(trace, len(tensors)).overload(read, numbers, *written)
+        )
     places = (*tensors, *((returned,) if trace.output_count == 1 else returned or ()))
     others = replaced(trace.others, is_scalar, scalars)
     return trace.nesting.around([places[k] for k in trace.places], others)

@@ -81,6 +81,8 @@ def _converted(kind: str, value: Any, fields: tuple[str, ...]) -> object:
         items = value if isinstance(value, tuple | list) else [value]
         is_integers = all(isinstance(each, numbers.Integral | torch.SymInt) for each in items)
         return list(items) if is_integers else None
+    if kind in ("int", "int?") and isinstance(value, torch.SymInt):
+        return int(value)
     if isinstance(value, np.generic) and isinstance(value.item(), _EXACT[kind]):
         return value.item()
     return None

@@ -60,7 +60,17 @@ class _Node(torch.autograd.Function):
         cotangents = [grads[place - len(wanted)] for place in backward.differentiable]
         if all(each is None for each in cotangents):
             return (None,) * (1 + len(wanted))
-        return None, *backward.function(ctx.saved_tensors, cotangents, ctx.numbers, wanted)
+        dense = [each if each is None else _dense(each) for each in cotangents]
+        return None, *backward.function(ctx.saved_tensors, dense, ctx.numbers, wanted)
+
+
+def _dense(cotangent: torch.Tensor) -> torch.Tensor:
+    if _functorch.is_legacy_batchedtensor(cotangent):
+        raise tg.DerivativeError(
+            "a jit function's backward cannot take `is_grads_batched` or `vectorize`. Use "
+            "torch.func.jacrev, or torch.vmap of the backward"
+        )
+    return cotangent.to_dense() if cotangent.is_sparse else cotangent
 
 
 class _TransformedNode(_Node):
@@ -142,11 +152,18 @@ class _Unwrapped(torch.autograd.Function):
         ctx.mark_non_differentiable(*output)
 
     @staticmethod
-    def vmap(_: Any, dims: tuple[int | None, ...], call: _Call, *tensors: torch.Tensor) -> Any:
+    def vmap(batch: Any, dims: tuple[int | None, ...], call: _Call, *tensors: torch.Tensor) -> Any:
         function = batched(call.function, dims[1:])
         results, has_batch, others, nesting = function._call(call.with_tensors(tensors))
         call.returned = nesting, others
-        return tuple(results), tuple(0 if each else None for each in has_batch)
+        results, out_dims = list(results), [0 if each else None for each in has_batch]
+        # A cotangent that all slices shared would be counted for each of them.
+        for backward in (each for each in others if isinstance(each, Backward)):
+            for k in (place - len(tensors) for place in backward.differentiable):
+                if out_dims[k] is None:
+                    results[k] = results[k].expand(batch.batch_size, *results[k].shape)
+                    out_dims[k] = 0
+        return tuple(results), tuple(out_dims)
 
 
 def unwrap(function: tg.Function, values: Values) -> Any:

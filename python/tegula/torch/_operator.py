@@ -11,6 +11,8 @@ import tegula as tg
 from tegula import _core
 from tegula._jit import Order
 from tegula.torch._fake import fake_results
+from tegula.torch._guards import breaking_the_graph
+from tegula.torch._overlap import refuse_overlap
 from tegula.torch._schema import Parameter, schema_of, signature_of
 
 Arguments = dict[str, Any]
@@ -51,6 +53,8 @@ class Operator:
         It also gets the parameters that have `candidates`, as for `tg.autotune`."""
         self.library, self.name = library, name
         self.parameters, self.fields = tuple(parameters), tuple(fields)
+        self.reads_own_writes = False
+        """Whether a write may come before the read of an argument that overlaps it."""
         self._defaults = {each.name: each.default for each in parameters}
         self._written = [each.name for each in parameters if "!" in each.type]
 
@@ -83,6 +87,11 @@ class Operator:
         return self.run.best(*args, **kwargs) if isinstance(self.run, tg.Tuned) else {}
 
     def _fake_results(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.reads_own_writes:
+            given = self.bind(args, kwargs)
+            written = [given.pop(name) for name in self._written]
+            with breaking_the_graph():
+                refuse_overlap(self.short_name, _tensors_in(written), _tensors_in(given))
         return fake_results(self.function, *args, **kwargs, **self.choice_for(*args, **kwargs))
 
     def implement(self, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
@@ -114,6 +123,10 @@ class Operator:
             torch.autograd.graph.increment_version([each for each in given if each is not None])
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *args, **kwargs)
+
+
+def _tensors_in(tree: object) -> list[torch.Tensor]:
+    return [each for each in tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
 def absent(like: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """Checks one program, and shrinks one that fails."""
 
+import contextlib
 import dataclasses
 import os
 import random
@@ -96,14 +97,17 @@ def settings_for(program, target):
     return mock.patch.dict(os.environ, TEGULA_ISA=isa, TEGULA_SCHEDULE_SEED=seed)
 
 
-def check_gradients(program, target):
+def check_gradients(program, target, compiles):
     def verify_fused(function, *arguments):
-        if target != "cuda":
-            return function.verify(*arguments)
-        return on_gpu(function.verify, *map_leaves(as_array, arguments))
+        with contextlib.nullcontext() if compiles else up_to_the_compiler():
+            if target != "cuda":
+                return function.verify(*arguments)
+            # PyTorch's functions would look for a driver.
+            with mock.patch("torch.cuda._lazy_init"):
+                return on_gpu(function.verify, *map_leaves(as_array, arguments))
 
     with settings_for(program, target):
-        program.check(verify_fused)
+        program.check(verify_fused, compiles)
 
 
 def as_array(leaf):
@@ -118,11 +122,12 @@ def verify(program, target):
             program.function().verify(**program.arguments())
 
 
-def verify_passes(program, target):
-    """All of `verify` up to the call of the compiler, which takes most of its time."""
+@contextlib.contextmanager
+def up_to_the_compiler():
+    """That takes most of the time of `verify`."""
     try:
         with tg.no_compile():
-            verify(program, target)
+            yield
     except tg.CompileError as error:
         if "[no_compile]" not in str(error):
             raise
@@ -132,9 +137,10 @@ def failure(program, target, compiles):
     """The exception that checking the program raises, or None."""
     try:
         if hasattr(program, "derivatives"):
-            return check_gradients(program, target)
+            return check_gradients(program, target, compiles)
         with np.errstate(all="ignore"):
-            (verify if compiles else verify_passes)(program, target)
+            with contextlib.nullcontext() if compiles else up_to_the_compiler():
+                verify(program, target)
             (check_model if program.has_model else check_twins)(program)
     except Exception as error:
         return error

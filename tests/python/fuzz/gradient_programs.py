@@ -13,6 +13,7 @@ import tegula as tg
 from gradients.compare import (
     assert_all_close,
     cotangents_for,
+    gradients_apart,
     gradients_by_autograd,
     leaves,
     loop_of,
@@ -93,13 +94,15 @@ class GradientProgram(Program):
             for name, code in self.inputs.items()
         }
 
-    def check(self, verify):
+    def check(self, verify, compiles):
         """`verify` takes a jit function and its arguments."""
         function, arguments = self.function(), list(self.arguments().values())
         expected = self.expected()
-        if self.way == "autograd":
+        if self.way == "autograd" and compiles:
             actual = gradients_by_autograd(function, leaves(arguments), self.derivatives)
-        elif self.way == "fused":
+        elif self.way == "autograd" and self.derivatives == 1:
+            actual = gradients_apart(function, arguments)
+        elif self.way == "fused" or not compiles:
             fused = with_gradients(function, self.derivatives)
             given = arguments, cotangents_for(expected, self.derivatives)
             verify(fused, *given)
@@ -360,7 +363,10 @@ class Generator(programs.Generator):
 
     def pytorch(self):
         x = self.tensor()
-        return (self.random.choice(PYTORCH).format(x=x, y=self.tensor(), d=self.dim(x)),)
+        form = self.random.choice(PYTORCH)
+        if "attention" in form and self.program.derivatives > 1:
+            return self.unary()  # it has only one
+        return (form.format(x=x, y=self.tensor(), d=self.dim(x)),)
 
 
 def generate(seed):

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 import tegula as tg
+from tegula._variations import forward_of
 
 
 def loop_of(combine, tensors, dim, reverse=False):
@@ -55,6 +56,22 @@ def gradients_by_autograd(function, arguments, order=1):
             outputs = torch.autograd.grad(total, inputs, **options)
         found = [*found, *outputs]
     return found
+
+
+def gradients_apart(function, arguments):
+    """The same of a jit function, by the two programs that autograd would run, in the calculator."""
+    tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+    needs = tuple(x.is_floating_point() for x in tensors)
+    outputs, _, numbers, backward = forward_of(function, needs).reference(*arguments)
+    places, (result,) = [*tensors, *outputs], backward.results
+    cotangent = randn(*places[result].shape)
+    pulled = [cotangent if place == result else None for place in range(len(tensors))]
+    if result in backward.differentiable:
+        seeds = [cotangent if place == result else None for place in backward.differentiable]
+        saved = [places[k] for k in backward.saved]
+        pulled = backward.function.reference(saved, seeds, numbers, needs)
+    pairs = itertools.compress(zip(tensors, pulled, strict=True), needs)
+    return [places[result], *(torch.zeros_like(x) if g is None else g for x, g in pairs)]
 
 
 def with_gradients(function, order=1):

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tegula as tg
 
-from .compare import assert_all_close, gradients_by_autograd, leaves, randn
+from .compare import assert_all_close, assert_same_gradients, gradients_by_autograd, leaves, randn
 
 
 def norm(x, gamma, eps=1e-6):
@@ -261,3 +261,48 @@ def test_the_calculator_and_a_plan_refuse_to_drop_gradients():
     for run in (NORM.reference, NORM.compile(x, gamma)):
         with pytest.raises(tg.InvalidValueError, match="requires gradients"):
             run(x, gamma)
+
+
+@pytest.mark.parametrize("norm", [F.batch_norm, F.instance_norm])
+def test_running_statistics_stay_out_of_the_graph(norm):
+    def layer(x, mean, variance):
+        return norm(x, mean, variance, None, None, True) * mean[:, None]
+
+    def use(f, x):
+        mean, variance = torch.zeros(3).double(), torch.ones(3).double()
+        y = f(x, mean, variance)
+        assert not mean.requires_grad and not variance.requires_grad
+        return y
+
+    assert_as_eager(use, layer, [randn(4, 3, 5)])
+
+
+def test_a_detached_tensor_joins_the_graph_where_it_is_written():
+    def rejoin(x, i):
+        source = x * 2
+        y = source.detach()
+        y[1:] += x[:-1].sin()
+        return y * x + y[i] + source * 3
+
+    assert_as_eager(lambda f, x: f(x, torch.tensor([2, 2, 0, 1])), rejoin, [randn(4)], order=2)
+
+
+def test_log_sums_have_gradients_inside():
+    def ours(q, target):
+        attended = tg.nn.attention(q, q, q, outputs={"y", "lse"})
+        fused = tg.nn.linear_cross_entropy(q[0, 0], q[0, 1], target, outputs={"loss", "lse"})
+        return attended.lse + fused.lse + fused.loss
+
+    def theirs(q, target):
+        logits = q[0, 0] @ q[0, 1].T
+        return (q @ q.mT / 4).logsumexp(-1) + logits.logsumexp(-1) + F.cross_entropy(logits, target)
+
+    assert_same_gradients(ours, theirs, [randn(1, 2, 9, 16), torch.arange(9) % 4])
+
+
+def test_sparse_cotangents_are_taken_and_batched_ones_refused():
+    (table,) = leaves([randn(3, 1)])
+    F.embedding(torch.tensor([1, 1, 2]), tg.mul(table, 2), sparse=True).sum().backward()
+    assert table.grad.tolist() == [[0], [4], [2]]
+    with pytest.raises(tg.DerivativeError, match="jacrev"):
+        torch.autograd.functional.jacobian(tg.sin, randn(3), vectorize=True)

@@ -101,3 +101,15 @@ def test_a_tuned_function_runs_its_winner(backend):
     )
     with torch.no_grad():
         assert function(randn(8)).shape == (4,)
+
+
+def test_no_cached_graph_names_the_operators_of_a_derived_backward():
+    """Another process would lack them, or have others of those names."""
+    operator = custom_op("gradients::wave", tg.jit(lambda x: x.sin()))
+    counts = torch._dynamo.utils.counters["aot_autograd"]
+    before = counts["autograd_cache_bypass"]
+    torch.compiler.reset()
+    (x,) = leaves([randn(4)])
+    torch.compile(lambda x: operator(x), fullgraph=True)(x).sum().backward()
+    torch.testing.assert_close(x.grad, x.detach().cos())
+    assert counts["autograd_cache_bypass"] == before + 1

@@ -1,5 +1,7 @@
 """`tg.grad`, `tg.vjp` and `tg.custom_vjp`, on NumPy's arrays unless said."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -134,3 +136,29 @@ def test_a_second_derivative_does_not_take_a_saved_result_for_a_constant():
         slope.sum().backward()
     with pytest.raises(tg.DerivativeError, match="second derivative"):
         tg.grad(tg.grad(lambda x: ruled(x)[0]))(np.array(0.5))
+
+
+def test_a_rule_does_not_cover_a_write_that_needs_a_gradient():
+    def scaled(x, total):
+        total += x
+        return x * 2
+
+    ruled = tg.custom_vjp(scaled, lambda dy: (dy * 2, None))
+    x, total = torch.ones(2, requires_grad=True), torch.zeros(2)
+    ruled(x, total).sum().backward()
+    assert x.grad.tolist() == [2, 2] and total.tolist() == [1, 1] and not total.requires_grad
+    with pytest.raises(tg.DerivativeError, match="writes to an argument that needs a gradient"):
+        ruled(x, x * 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_gradient_may_be_taken_in_a_tile_loop():
+    @tg.jit
+    def slopes(x):
+        out = tg.empty_like(x)
+        for row in tg.parallel(x.shape[0]):
+            out[row] = tg.grad(lambda v: (v * v).sum())(x[row])
+        return out
+
+    assert np.array_equal(slopes.reference(X), 2 * X)
+    gc.collect()

@@ -3,11 +3,13 @@
 import collections
 import dataclasses
 import functools
+from unittest import mock
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tegula as tg
 import tegula.torch
@@ -192,3 +194,68 @@ def test_our_own_export_needs_no_python(tmp_path):
     tg.torch.export(Block(GATED), (randn(5, 8),), tmp_path / "block")
     x = randn(5, 8, seed=1)
     torch.testing.assert_close(tg.Plan.load(tmp_path / "block")(x)[0], Block(gated)(x))
+
+
+def test_an_argument_may_be_returned_and_statistics_updated():
+    class Tracked(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(()))
+
+        def forward(self, x):
+            return track(identity(x), self.total)
+
+    @tg.jit
+    def track(x, total):
+        with torch.no_grad():
+            total += x.sum()
+        return x * 2
+
+    identity = tg.jit(lambda x: F.dropout(x, 0.5, training=False))
+    exported = torch.export.export(Tracked(), (torch.ones(3),)).module()
+    for module in (whole(Tracked()), exported):
+        assert module(torch.ones(3)).tolist() == [2] * 3 and module.total == 3
+
+
+@pytest.mark.parametrize("as_operator", [False, True])
+def test_a_write_that_overlaps_another_argument_breaks_the_graph(as_operator):
+    @tg.jit
+    def bump(a, b):
+        a += 1
+        return b * 2
+
+    function = tg.torch.custom_op("gradients::bump", bump) if as_operator else bump
+    overlapping = torch.compile(lambda h: function(h[1:], h), backend="aot_eager")
+    assert overlapping(torch.zeros(2)).tolist() == [0, 2]
+    assert whole(lambda h: function(h[:2], h[2:]))(torch.ones(4)).tolist() == [2, 2]
+
+
+def test_vmap_and_ints_that_change():
+    sine, x = tg.jit(lambda x: x.sin()), randn(3, 4, dtype=torch.float32).requires_grad_()
+    compiled = whole(lambda x, dim: tg.nn.softmax(torch.vmap(sine)(x), dim))
+    for dim in (0, 1, -1):
+        torch.testing.assert_close(compiled(x, dim), x.sin().softmax(dim))
+
+
+def test_a_float_that_keeps_changing_leaves_the_graph():
+    counter, scaled = CompileCounterWithBackend("eager"), tg.jit(lambda x, rate: x * rate)
+    compiled = torch.compile(lambda x, rate: scaled(x + 1, rate), backend=counter)
+    for step in range(20):
+        assert compiled(torch.ones(1), step + 0.5) == 2 * step + 1
+    assert counter.frame_count < 8
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracers_of_real_tensors_take_no_result_for_a_constant():
+    sine = tg.jit(lambda x: x.sin())
+    traced = make_fx(lambda x: sine(x) + 1)(randn(3))
+    torch.testing.assert_close(traced(randn(3, seed=1)), randn(3, seed=1).sin() + 1)
+    with pytest.raises(tg.InvalidValueError, match="torch.jit.trace"):
+        torch.jit._get_trace_graph(lambda x: sine(x), randn(3))
+
+
+def test_a_function_that_reads_no_state_has_no_guards_on_any():
+    states = []
+    with mock.patch("tegula.torch._guards.guard", lambda _, state: states.append(state)):
+        whole(tg.jit(lambda x: x.sin()), "eager")(randn(3))
+    assert all(len(state.places()) <= 1 for state in states)

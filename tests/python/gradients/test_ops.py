@@ -8,13 +8,12 @@ import torch
 
 import tegula as tg
 from tegula import _core
-from tegula._variations import forward_of
 
 from .compare import (
     assert_all_close,
     assert_same_gradients,
-    cotangents_for,
     function_of,
+    gradients_apart,
     gradients_by_autograd,
     leaves,
     randn,
@@ -256,23 +255,9 @@ def test_ties_and_edges(ours, theirs):
 
 @pytest.mark.parametrize("ours, theirs", SMOOTH + EDGES, ids=[each[0] for each in SMOOTH + EDGES])
 def test_a_forward_and_a_backward_apart(ours, theirs):
-    """In the calculator, as autograd would run them."""
     function, reference, arguments = prepared(ours, theirs)
     expected = gradients_by_autograd(reference, leaves(arguments))
-    needs = tuple(x.is_floating_point() for x in arguments)
-    outputs, _, numbers, backward = forward_of(tg.jit(function), needs).reference(*arguments)
-    places = [*arguments, *outputs]
-    (result,) = backward.results
-    (cotangent,) = cotangents_for(expected, 1)[0]
-    seeds = [cotangent if place == result else None for place in backward.differentiable]
-    saved = [places[k] for k in backward.saved]
-    pulled = backward.function.reference(saved, seeds, numbers, needs)
-    actual = [
-        torch.zeros_like(x) if g is None else g
-        for x, g, on in zip(arguments, pulled, needs, strict=True)
-        if on
-    ]
-    assert_all_close([places[result], *actual], expected)
+    assert_all_close(gradients_apart(tg.jit(function), arguments), expected)
 
 
 def test_every_op_has_a_case():

@@ -101,3 +101,17 @@ def test_attention_has_a_first_derivative_and_refuses_a_second():
     torch.testing.assert_close(vmap(grad(ours))(x), vmap(grad(attend))(x))
     with pytest.raises(tg.DerivativeError, match="cannot be derived"):
         grad(lambda x: grad(ours)(x).square().sum())(x[0])
+
+
+def test_a_result_that_all_slices_share_counts_once_for_each():
+    def both(x, w):
+        return x * w, w * 2
+
+    def use(f):
+        return grad(lambda w: sum(y.sum() for y in vmap(f, (0, None))(X, w)))(randn(6))
+
+    torch.testing.assert_close(use(tg.jit(both)), use(both))
+
+
+def test_a_batch_of_a_constant_one():
+    torch.testing.assert_close(vmap(tg.sin, 1)(randn(4, 1)), randn(4, 1).sin().T)

@@ -99,7 +99,7 @@ def batch_norm(
         for running, latest in updates:
             if running is not None:
                 blend = momentum * tg.flatten(latest) + (1 - momentum) * widened(running)
-                tg.copy_(running, convert(blend, running.dtype))
+                tg.copy_(tg.stop_gradient(running), convert(blend, running.dtype))
     scale = tg.rsqrt(variance + eps)
     if training:
         scale = tg.where(variance + eps == 0, 0, scale)
