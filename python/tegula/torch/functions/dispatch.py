@@ -42,7 +42,13 @@ Steps = Callable[..., Any]
 
 _COMPOSITE = DispatchKey.CompositeImplicitAutograd
 # What PyTorch's C++ says where it takes only plain sizes.
-_NEEDS_FIXED_SIZES = ("symbolic sizes", "only concrete integers", "symbolic Scalar")
+_NEEDS_FIXED_SIZES = (
+    "symbolic sizes",
+    "only concrete integers",
+    "symbolic Scalar",
+    "but got: SymInt",
+    "aten::size does not exist",
+)
 
 _decompositions = functools.cache(decompositions)
 
