@@ -12,14 +12,14 @@ namespace {
 
 TensorState tensor_of(Value value) { return make_tensor(value, value->shape).state(); }
 
-/// All of its members are constants, so it is portable.
+/// It holds no symbols of the trace, so it is portable.
 class ConvolutionGradient {
  public:
   explicit ConvolutionGradient(const Convolution& c)
       : slides_(c.slides),
         groups_(c.groups),
-        inputs_(c.inputs),
-        outputs_(c.outputs),
+        inputs_(trace().specialize(c.inputs)),
+        outputs_(trace().specialize(c.outputs)),
         dtype_(c.sum_dtype) {}
 
   Values operator()(const Pull& asked) const {
@@ -100,10 +100,10 @@ class ConvolutionGradient {
 
   /// A sum over all pixels, of the cotangent times the windows.
   Value of_weight(Value g, Value x) const {
-    const bool is_depthwise = inputs_ == 1 && outputs_.constant_term() < kFewestChannelsLast;
+    const bool is_depthwise = inputs_ == 1 && outputs_ < kFewestChannelsLast;
     const bool has_taps = std::ranges::any_of(slides_, [](const Slide& s) { return s.size != 1; });
     if (is_depthwise) return by_sums(g, windows_in(tensor_of(x)));
-    if (inputs_.constant_term() < kFewestChannelsLast || !has_taps)
+    if (inputs_ < kFewestChannelsLast || !has_taps)
       return by_one_product(g, windows_in(tensor_of(x)), has_taps);
     return by_a_product_for_each_tap(read(stored(g, 1)), windows_in(stored(x, 1)));
   }
@@ -178,8 +178,7 @@ class ConvolutionGradient {
   }
 
   std::vector<Slide> slides_;
-  int64_t groups_;
-  Expr inputs_, outputs_;
+  int64_t groups_, inputs_, outputs_;
   DType dtype_;
 };
 

@@ -352,6 +352,8 @@ class Generator(programs.Generator):
     def sliding(self):
         pick, x = self.random.choice, self.tensor()
         rank = len(self.tensors[x])
+        if 0 in self.tensors[x][1:2]:
+            return self.unary()  # with no input channels, PyTorch gives no output channels either
         x, rank = (x, rank) if rank > 2 else (f"{x}[None, None]", rank + 2)
         size = pick([1, 2, 3])
         options = f"stride={pick([1, 1, 2, 3])}, padding={self.random.randint(0, size // 2)}"

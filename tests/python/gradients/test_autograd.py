@@ -306,3 +306,11 @@ def test_sparse_cotangents_are_taken_and_batched_ones_refused():
     assert table.grad.tolist() == [[0], [4], [2]]
     with pytest.raises(tg.DerivativeError, match="jacrev"):
         torch.autograd.functional.jacobian(tg.sin, randn(3), vectorize=True)
+
+
+def test_a_convolution_whose_filters_are_a_slice_of_run_time_sizes():
+    def convolve(other, x):
+        return F.conv2d(x, torch.cat([x] * 3)[:7, :, :2, :2].sin(), stride=2).sin().sum() + other
+
+    arguments = [randn(3, 2, 2, 2), randn(8, 4, 6, 8)]
+    assert_as_eager(lambda f, *given: f(*given), convolve, arguments, order=2)
