@@ -54,7 +54,9 @@ struct Torch {
   nb::handle native = forever(module.attr("_C"));
   nb::handle parameter_type = forever(module.attr("nn").attr("Parameter"));
   nb::handle is_wrapped = forever(native.attr("_functorch").attr("is_functorch_wrapped_tensor"));
-  nb::handle is_jit_tracing = forever(nb::getattr(native, "_is_tracing", nb::none()));
+  /// Null where PyTorch no longer has `torch.jit.trace`.
+  nb::handle is_jit_tracing =
+      nb::hasattr(module.attr("jit"), "trace") ? forever(native.attr("_is_tracing")) : nb::handle();
   nb::handle proxy_module = interned("torch.fx.experimental.proxy_tensor");
   nb::handle proxy_tracer = interned("_CURRENT_MAKE_FX_TRACER");
   nb::handle raw_stream = interned("_cuda_getCurrentRawStream");
@@ -190,7 +192,7 @@ void import_tensor(nb::handle object, Imported& imported) {
                             api->is_grad_enabled().ptr() == Py_True);
   imported.needs_torch = imported.needs_torch || is_recorded();
   if (imported.needs_torch) return;
-  if (!api->is_jit_tracing.is_none() && api->is_jit_tracing().ptr() == Py_True) {
+  if (api->is_jit_tracing.is_valid() && api->is_jit_tracing().ptr() == Py_True) {
     fail(ErrorKind::Value,
          "is being traced by torch.jit.trace, which would take the results for constants. Use "
          "torch.export, or make the function a custom_op");

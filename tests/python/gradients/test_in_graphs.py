@@ -250,8 +250,9 @@ def test_tracers_of_real_tensors_take_no_result_for_a_constant():
     sine = tg.jit(lambda x: x.sin())
     traced = make_fx(lambda x: sine(x) + 1)(randn(3))
     torch.testing.assert_close(traced(randn(3, seed=1)), randn(3, seed=1).sin() + 1)
-    with pytest.raises(tg.InvalidValueError, match="torch.jit.trace"):
-        torch.jit._get_trace_graph(lambda x: sine(x), randn(3))
+    if hasattr(torch.jit, "trace"):
+        with pytest.raises(tg.InvalidValueError, match=r"torch\.jit\.trace"):
+            torch.jit.trace(lambda x: sine(x), randn(3))
 
 
 def test_a_function_that_reads_no_state_has_no_guards_on_any():
