@@ -72,8 +72,9 @@ def test_other_dlpack_producers_are_read():
 
 def test_gradients_are_never_silently_lost():
     weight = torch.nn.Parameter(torch.ones(2))
+    assert tg.neg(weight).requires_grad
     with pytest.raises(tg.InvalidValueError, match="'x' requires gradients"):
-        tg.neg(weight)
+        tg.neg.reference(weight)
     with torch.no_grad():
         assert type(tg.neg(weight)) is torch.Tensor
 

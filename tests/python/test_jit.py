@@ -314,7 +314,7 @@ def test_equal_static_arguments_that_trace_differently_do_not_share_a_trace():
     x = np.array([100], np.int8)
     results = [scale.reference(x, Options(factor)).item() for factor in (2, 2.0, 0.0, -0.0)]
     assert repr(results) == "[-56, 200.0, 0.0, -0.0]"
-    for mutable in (Options([2]), Options):
+    for mutable in (Options({2}), Options):
         with pytest.raises(tg.InvalidTypeError, match="could change"):
             scale(x, mutable)
 

@@ -200,6 +200,16 @@ def refuse_gradients(operator: Operator) -> None:
     _register(operator, record)
 
 
+def serve_torch_func(operator: Operator) -> None:
+    """Its transforms then see a call of the jit function."""
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        _refuse_tangents(operator, args, kwargs)
+        return operator.run(*args, **kwargs)
+
+    operator.implement("FuncTorchDynamicLayerFrontMode", kernel)
+
+
 def out_error(name: str) -> tg.Error:
     return tg.InvalidValueError(
         f"[{name}] a call with 'out' is not differentiable, but one of its tensors requires "
@@ -215,16 +225,20 @@ def _register(operator: Operator, record: Callable[[DispatchKeySet, Arguments], 
     """`record` takes the calls that need gradients."""
 
     def kernel(keys: DispatchKeySet, /, *args: Any, **kwargs: Any) -> Any:
-        if in_forward_mode() and any(map(_has_tangent, tree_leaves((args, kwargs)))):
-            raise tg.DerivativeError(
-                f"[{operator.short_name}] an argument has a tangent, but Tegula's operators do not "
-                "support forward-mode differentiation"
-            )
+        _refuse_tangents(operator, args, kwargs)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args, **kwargs):
             return record(keys, operator.bind(args, kwargs))
         return operator.below_autograd(keys, *args, **kwargs)
 
     operator.implement("Autograd", kernel, with_keyset=True)
+
+
+def _refuse_tangents(operator: Operator, args: Any, kwargs: Any) -> None:
+    if in_forward_mode() and any(map(_has_tangent, tree_leaves((args, kwargs)))):
+        raise tg.DerivativeError(
+            f"[{operator.short_name}] an argument has a tangent, but Tegula's operators do not "
+            "support forward-mode differentiation"
+        )
 
 
 def _has_tangent(value: object) -> bool:

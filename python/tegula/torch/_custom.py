@@ -91,7 +91,7 @@ def custom_op(
     library = _new_library(namespace, short_name, backward_name)
     operator = Operator(library, short_name, declared, fields, run_forward, **_options(forward))
     operator.reads_own_writes = bool(written)
-    operator.serve_torch_func()
+    _autograd.serve_torch_func(operator)
     if backward is None or written:
         _autograd.derive_backward(operator)
     else:

@@ -99,7 +99,7 @@ def _register_all(library: torch.library.Library) -> dict[str, Registered]:
             backward = table[name + "_backward"].default
             options: Any = _DERIVATIVES.get(name, {}) | {"default_mask": each.default_mask}
             _autograd.differentiate_by(_autograd.Derivative(each.default, backward, **options))
-            each.default.serve_torch_func()
+            _autograd.serve_torch_func(each.default)
     return table
 
 

@@ -97,10 +97,6 @@ class Operator:
     def implement(self, key: str, kernel: Callable[..., Any], with_keyset: bool = False) -> None:
         self.library.impl(self.name, kernel, key, with_keyset=with_keyset)
 
-    def serve_torch_func(self) -> None:
-        """Its transforms then see a call of the jit function."""
-        self.implement("FuncTorchDynamicLayerFrontMode", self.run)
-
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """The dispatcher has checked the call, and left out what equals its default."""
         arguments = self._defaults.copy()

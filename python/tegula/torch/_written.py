@@ -3,6 +3,7 @@
 import ast
 import inspect
 import textwrap
+import tokenize
 from collections.abc import Callable
 from typing import Any
 
@@ -36,7 +37,7 @@ def plainly_written(function: Callable[..., Any]) -> set[str]:
     """Those that are never given another value. Tracing refuses any write that this misses."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(inspect.unwrap(function))))
-    except (OSError, TypeError, SyntaxError):
+    except (OSError, TypeError, SyntaxError, tokenize.TokenError):
         return set()
     nodes = list(ast.walk(tree))
     updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}

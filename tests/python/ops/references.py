@@ -138,6 +138,7 @@ MOVES = {
     "compact": Row("tg.view(x, (3, 9), (1, 6))", "x[1:, 6:]"),
     "to_blocked": Row("x[:2], (2, 3)", "x[:2].reshape(1, 2, 3, 3).permute(2, 0, 1, 3)"),
     "from_blocked": Row("x.reshape(3, 1, 3, 3), (3, 9)", "torch.cat(list(x.view(3, 3, 3)), 1)"),
+    "stop_gradient": Row("x", "x.detach()"),
     "copy_": Row("x.clone(), i[0]", "x.clone().copy_(i[0])"),
     "assemble_": Row("x.clone(), y, (1, 0)", "torch.cat([x[:1], y[:2]])"),
     "atomic_": Row("x.clone(), y, (1, 0)", "x + F.pad(y[:2], (0, 0, 1, 0))"),

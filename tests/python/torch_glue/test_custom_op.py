@@ -205,7 +205,7 @@ def test_functions_are_held_to_the_schema():
 
     x = torch.zeros(3)
     with pytest.raises(tg.TraceError, match="wrote to an argument"):
-        custom_op("tests::broken", writes, passes_on)(x)
+        custom_op("tests::broken", writes, passes_on, writes=())(x)
     assert not x.any()
     with pytest.raises(tg.InvalidTypeError, match=r"for each of \(y\), but returned \(Tensor, T"):
         custom_op("tests::broken", tg.jit(lambda x: (x, x)), passes_on)(x)
