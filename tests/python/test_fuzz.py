@@ -34,9 +34,11 @@ def test_a_random_layer_is_right(seed, target):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(20)])
+@pytest.mark.parametrize(("seed", "target"), [case(seed) for seed in range(40)])
 def test_the_gradients_of_a_random_program_are_right(seed, target):
-    found = report(with_random_choices(gradient_programs.generate(seed), seed), target)
+    """Most stop after the passes, since a backward's kernels take long to build."""
+    program = with_random_choices(gradient_programs.generate(seed), seed)
+    found = report(program, target, compiles=seed < 6)
     assert found is None, found
 
 
