@@ -59,7 +59,7 @@ def gradients_by_autograd(function, arguments, order=1):
 
 
 def gradients_apart(function, arguments):
-    """The same of a jit function, by the two programs that autograd would run, in the calculator."""
+    """The same of a jit function, by the two programs of autograd, in the calculator."""
     tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
     needs = tuple(x.is_floating_point() for x in tensors)
     outputs, _, numbers, backward = forward_of(function, needs).reference(*arguments)
