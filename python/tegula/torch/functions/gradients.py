@@ -158,8 +158,8 @@ def _scatter_reduce(
     return _ruled(lambda *given: given[2], backward, [x, source, y, index, wins, stays, counts])[0]
 
 
-def _norm(usual: Usual, *arguments: Any) -> Any:
-    y, *statistics = usual(*arguments)
+def _norm(usual: Usual, *arguments: Any, **options: Any) -> Any:
+    y, *statistics = usual(*arguments, **options)
     return y, *map(_stopped, statistics)
 
 
@@ -243,6 +243,7 @@ _FORMS: dict[Op, Usual] = {
     aten.adaptive_max_pool3d.default: partial(_max_pool, 3),
     aten.scatter_reduce.two: _scatter_reduce,
     aten.index_reduce.default: _scatter_reduce,
+    aten._scaled_dot_product_flash_attention_for_cpu.default: _norm,
     aten.native_layer_norm.default: _norm,
     aten.native_batch_norm.default: _norm,
     aten._native_batch_norm_legit.default: _norm,
