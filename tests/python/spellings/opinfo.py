@@ -25,12 +25,17 @@ _OTHER_TIES = "kthvalue median msort nanmedian nanquantile quantile sort topk".s
 _REPEATS_PLACES = [f"nn.functional.max_unpool{dims}d" for dims in (1, 2, 3)]
 
 
-def check(entry, sample, op=None, dynamic=True):
-    """Raises a `tg.Error` if the sample is refused."""
+def detached_call(entry, sample, op):
     call = Call(entry, sample, op)
     tensors = call.tensors = [x.detach() for x in call.tensors]
     if any(x.layout != torch.strided or x.is_complex() for x in tensors):
         raise tg.InvalidTypeError("sparse or complex")
+    return call, tensors
+
+
+def check(entry, sample, op=None, dynamic=True):
+    """Raises a `tg.Error` if the sample is refused."""
+    call, tensors = detached_call(entry, sample, op)
 
     def function(*tensors):
         """The arguments too, as they may be written."""
@@ -43,10 +48,7 @@ def check(entry, sample, op=None, dynamic=True):
 
 
 def check_gradients(entry, sample, op=None):
-    call = Call(entry, sample, op)
-    tensors = call.tensors = [x.detach() for x in call.tensors]
-    if any(x.layout != torch.strided or x.is_complex() for x in tensors):
-        raise tg.InvalidTypeError("sparse or complex")
+    call, tensors = detached_call(entry, sample, op)
     given = [x.requires_grad for x in Call(entry, sample, op).tensors]
 
     def function(*tensors):
