@@ -17,6 +17,7 @@ class Accesses {
   void read_computed(nb::handle holder, const Part& part);
   /// Guards what `setting()` gives once the function has returned, and has left its `with` blocks.
   void depend_on(nb::handle setting);
+  bool has_settings() const { return !settings_.empty(); }
   void forget_settings() { settings_.clear(); }
   /// Takes the next item or random number.
   void advance(nb::handle source);

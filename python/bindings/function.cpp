@@ -9,6 +9,7 @@
 #include "host.h"
 #include "plan.h"
 #include "runtime/devices.h"
+#include "torch_calls.h"
 #include "watch.h"
 
 namespace tegula::python {
@@ -98,8 +99,13 @@ class Call {
           leaves_, [&](StandIns stand_ins) { return run_body(replaced(stand_ins), false); });
       if (views.is_valid()) return views;
     }
-    if (!leaves_.needs_torch()) return run(find());
-    return hand_over_to("tegula.torch._calls");
+    if (leaves_.needs_torch()) return hand_over_to("tegula.torch._calls");
+    const Variant& variant = find();
+    if (Attachment::of(attachment_).turns_gradients_on) {
+      nb::object result = hand_over_to("tegula.torch._enabling");
+      if (result.ptr() != Py_NotImplemented) return result;
+    }
+    return run(variant);
   }
 
   const Variant& select() {
@@ -254,7 +260,8 @@ class Call {
   nb::object run_body(std::span<const nb::object> values, bool is_inlined) const {
     if (function_.native_) {
       const OpScope scope(here(function_.name_));
-      return function_.native_(values);
+      if (!function_.is_operator_) return function_.native_(values);
+      return function_.native_(with_autocast(self_, values));
     }
     const nb::object body = self_.attr("__wrapped__");
     if (function_.is_variation_) {
@@ -296,7 +303,8 @@ class Call {
       nb::list roots;
       roots.append(self_);
       for (PyObject* value : slots_.values.span()) roots.append(nb::handle(value));
-      returned.attachment = Attachment{std::move(layout), watch.finish(roots)}.shared();
+      returned.attachment =
+          Attachment{std::move(layout), watch.finish(roots), watch.turns_gradients_on()}.shared();
       return returned;
     };
     entry_ = specialization_->dispatcher.trace(leaves_.arguments(), leaves_.scalar_kinds(), tracer,

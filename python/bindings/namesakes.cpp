@@ -117,6 +117,8 @@ nb::object reshaped(const MethodCall& call) {
   nb::object result = call.run();
   const TensorState& source = call.tensor().state();
   const auto& copy = nb::cast<const Tensor&>(result);
+  if (kLibrary == ViewIn::PyTorch && copy.ndim() == source.rank())
+    return to_python(ops::as_itself(call.tensor()));
   if (copy.state().storage->is_plain_reshape && !call.keywords.contains("valid_shape") &&
       ops::as_strided(source, ir::IndexMap::reshape(copy.state().valid(), source.valid())))
     ops::as_lookalike(copy, call.tensor(), kLibrary, "tg.reshape(x, shape, alias=True)");

@@ -166,11 +166,7 @@ void bind_tensor(nb::module_& module) {
           },
           "A cast, with the default rounding.")
       .def("__neg__", as_op("neg", neg))
-      .def("__pos__", as_op("pos",
-                            [](const Tensor& self) {
-                              return ops::as_lookalike(clone(self), self, ops::ViewIn::PyTorch,
-                                                       "the tensor itself");
-                            }))
+      .def("__pos__", as_op("pos", ops::as_itself))
       .def("__abs__", as_op("abs", [](const Tensor& self) { return abs(self); }))
       .def("__invert__", as_op("bitwise_not", bitwise_not))
       .def("__len__",

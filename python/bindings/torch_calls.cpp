@@ -60,6 +60,9 @@ void def_helpers(nb::module_& module) {
             ops::as_lookalike(clone(value), source, ops::ViewIn::PyTorch, to_text(as_view)));
       },
       "`value`, which in PyTorch may be a view of `source`. See src/ops/lookalikes.h.");
+  module.def(
+      "as_itself_or_copy", [](const Tensor& x) { return to_python(ops::as_itself_or_copy(x)); },
+      "For a call that in PyTorch gives one or the other, as the strides have it.");
   module.def("is_wholly_valid",
              [](const Tensor& x) { return ops::is_wholly_valid(ops::traced(x)); });
   module.def("traced_gpu", [] {
@@ -106,6 +109,20 @@ bool is_autocast(std::string_view method) {
       (Trace::current().device().is_cuda() && std::ranges::count(kOnGpu, method) > 0);
   return may_be_cast && is_torch_loaded() && !is_in_our_code() &&
          nb::cast<bool>(calls().attr("is_autocast")()) && is_called_from_torch();
+}
+
+std::vector<nb::object> with_autocast(nb::handle function, std::span<const nb::object> values) {
+  std::vector<nb::object> cast(values.begin(), values.end());
+  if (!is_torch_loaded() || Trace::current_body() != nullptr) return cast;
+  nb::list given;
+  for (const nb::object& value : values) given.append(value);
+  const nb::dict dtypes = nb::borrow<nb::dict>(calls().attr("autocast_dtypes")(function, given));
+  if (dtypes.empty() || !is_called_from_torch()) return cast;
+  for (const auto [place, dtype] : dtypes) {
+    nb::object& value = cast[nb::cast<size_t>(place)];
+    value = to_python(nb::cast<Tensor>(value).to(Convert<DType>::from(dtype, "dtype")));
+  }
+  return cast;
 }
 
 nb::object call_torch_method(nb::handle self, const char* name, const nb::tuple& arguments,

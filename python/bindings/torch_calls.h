@@ -12,6 +12,9 @@ bool is_called_from_torch();
 /// Whether the user's line runs under an autocast that may cast the operands of this method.
 bool is_autocast(std::string_view method);
 
+/// The values of the parameters of a function of `tg.nn`, as autocast would have them.
+std::vector<nb::object> with_autocast(nb::handle function, std::span<const nb::object> values);
+
 /// What PyTorch's method of this name does.
 nb::object call_torch_method(nb::handle self, const char* name, const nb::tuple& arguments,
                              const nb::dict& keywords = {});

@@ -14,6 +14,8 @@ struct Attachment {
   ResultLayout layout;
   /// Null if no Python state was read.
   std::shared_ptr<Guards> guards;
+  /// As a Watch says.
+  bool turns_gradients_on = false;
 
   static Attachment& of(nb::handle object) { return *nb::inst_ptr<Attachment>(object); }
   static nb::handle object_of(const Dispatcher::Entry& entry) {

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "convert.h"
+#include "grad_mode.h"
 #include "transforms/batching.h"
 #include "transforms/split.h"
 #include "trees.h"
@@ -19,39 +20,14 @@ TensorFunction function_from(nb::handle function) {
   return [function](const Tensors& tensors) { return nb::cast<Tensors>(function(tensors)); };
 }
 
-/// Says whether PyTorch's grad mode has been turned off since now. Empty if it cannot be.
-std::function<bool()> no_grad_test() {
-  const nb::handle torch = loaded_module("torch");
-  if (!torch.is_valid()) return {};
-  const auto is_off = [ask = nb::object(torch.attr("is_grad_enabled"))] {
-    return ask().ptr() == Py_False;
-  };
-  return is_off() ? std::function<bool()>() : is_off;
-}
-
-/// Turns that mode on while it lives, so that a `no_grad` in the function shows.
-class GradMode {
- public:
-  GradMode() {
-    if (was_off_) set(Py_True);
-  }
-  ~GradMode() {
-    if (was_off_) set(Py_False);
-  }
-  GradMode(const GradMode&) = delete;
-  GradMode& operator=(const GradMode&) = delete;
-
- private:
-  static void set(PyObject* mode) noexcept {
-    Py_XDECREF(PyObject_CallMethod(loaded_module("torch").ptr(), "set_grad_enabled", "O", mode));
-  }
-
-  bool was_off_ = loaded_module("torch").is_valid() && !no_grad_test();
-};
-
 nb::object vjp(nb::handle function, const Tensors& primals) {
-  const GradMode mode;
-  const Vjp made = transforms::vjp(function_from(function), primals, no_grad_test());
+  Vjp made = [&] {
+    const GradMode mode;
+    return transforms::vjp(function_from(function), primals, no_grad_test());
+  }();
+  if (Trace::is_active() && ops::tape().is_paused()) {
+    for (Tensor& result : made.results) result = stop_gradient(result);
+  }
   return nb::make_tuple(made.results, nb::cpp_function([made](const Gradients& cotangents) {
                           return made.pullback(cotangents);
                         }));
@@ -102,7 +78,8 @@ nb::object record(nb::handle function, const Tensors& arguments, nb::handle root
       transforms::record_function(function_from(function), arguments, no_grad_test());
   watch.forget_settings();
   const std::shared_ptr<Guards> guards = watch.finish(roots);
-  return nb::make_tuple(recording, written, guards ? nb::cast(State{guards}) : nb::none());
+  return nb::make_tuple(recording, written, guards ? nb::cast(State{guards}) : nb::none(),
+                        watch.turns_gradients_on());
 }
 
 void bind_trees(nb::module_& module) {

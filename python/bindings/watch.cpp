@@ -3,6 +3,7 @@
 #include <frameobject.h>
 
 #include "calls.h"
+#include "grad_mode.h"
 #include "jit/dispatcher.h"
 #include "ops/common.h"
 
@@ -95,6 +96,7 @@ void Watch::note_yield() {
 
 nb::object Watch::run(nb::handle function, bool uses_defaults,
                       const std::function<nb::object()>& call) {
+  if (!has_run_) began_without_gradients_ = is_grad_mode_off();
   has_run_ = true;
   note_callee(accesses_, function, uses_defaults);
   if (Observing::current() != nullptr) {
@@ -117,7 +119,7 @@ void Watch::note_result(nb::handle result) {
 
 std::shared_ptr<Guards> Watch::finish(nb::handle roots) {
   quiet_caller_.reset();
-  return has_run_ ? accesses_.finish(roots) : nullptr;
+  return has_run_ || accesses_.has_settings() ? accesses_.finish(roots) : nullptr;
 }
 
 void Watch::note_needed(const Scalar& number, ir::Origin line) {
@@ -270,6 +272,9 @@ void Watch::take(const Step& step, nb::handle frame, Code& code) {
 }
 
 void Watch::take_call(const Step& step, nb::handle frame, Code& code) {
+  // Whatever has turned the mode on, a call turns it off again.
+  if (began_without_gradients_ && !GradMode::is_forced() && !is_grad_mode_off())
+    turns_gradients_on_ = true;
   const int top = step.action == Action::CallWithNames ? 1 : 0;
   std::vector<nb::object> operands;
   for (int distance = top + step.number - 1; distance >= top; --distance) {

@@ -29,6 +29,8 @@ class Watch final : private Observer {
   /// Follows `call`, which calls the user's `function`.
   nb::object run(nb::handle function, bool uses_defaults, const std::function<nb::object()>& call);
   bool has_run() const { return has_run_; }
+  /// Whether the function began with PyTorch's grad mode off, and ran some of its code with it on.
+  bool turns_gradients_on() const { return turns_gradients_on_; }
   /// `result` is what the traced function returned. Call this before dropping it, and `finish`
   /// after.
   void note_result(nb::handle result);
@@ -69,6 +71,8 @@ class Watch final : private Observer {
   /// What this frame is calling has no bearing on the trace.
   nb::object quiet_caller_;
   bool has_run_ = false;
+  bool began_without_gradients_ = false;
+  bool turns_gradients_on_ = false;
   /// The frame that is calling PyTorch's C code, and what that has asked for.
   nb::object parsing_caller_;
   bool spreads_sizes_ = false;

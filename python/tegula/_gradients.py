@@ -67,7 +67,8 @@ def _traced_vjp(function: Callable[..., Any], primals: tuple[Any, ...]) -> tuple
         tensors = [ops.full_like(y, g) if isinstance(g, int | float) else g for g, y in pairs]
         return _like(primals, pull(tensors))
 
-    return returned[0], pullback
+    given = replaced(_core.leaves_of(returned[0]), is_traced, results)
+    return _core.with_leaves(returned[0], given), pullback
 
 
 def vjp(function: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], Any]]:

@@ -18,6 +18,9 @@ from tegula import _core
 
 Function = Callable[..., Any]
 
+PRODUCTS = ("attention", "linear_cross_entropy")
+"""The functions of `tg.nn` that take autocast's lower precision."""
+
 # Those that draw random numbers are not here. They run as they would without jit.
 _FACTORIES = frozenset(
     getattr(torch, name)
@@ -72,6 +75,18 @@ def is_autocast() -> bool:
     for getter in (torch.is_autocast_enabled, torch.get_autocast_dtype):
         _core.depend_on(setting(getter, device))
     return torch.is_autocast_enabled(device)
+
+
+def autocast_dtypes(function: Function, values: list[Any]) -> dict[int, torch.dtype]:
+    """By their places, the new dtypes of the arguments of a function of `tg.nn`."""
+    # For the others it only widens what they would refuse, so their valid calls need no guard.
+    if function.__name__ in PRODUCTS:
+        _core.depend_on(torch._C._is_any_autocast_enabled)
+    if not torch._C._is_any_autocast_enabled():
+        return {}
+    rules = importlib.import_module("tegula.torch._autocast")
+    dtypes: dict[int, torch.dtype] = rules.traced_casts(function, values)
+    return dtypes if (dtypes or function.__name__ in PRODUCTS) and is_autocast() else {}
 
 
 def _is_importing() -> bool:

@@ -4,6 +4,7 @@
 
 #include "ops/common.h"
 #include "ops/footprint.h"
+#include "ops/marks.h"
 
 namespace tegula {
 
@@ -125,6 +126,24 @@ Tensor as_lookalike(const Tensor& copy, const Tensor& source, ViewIn library,
   lookalikes_of(*copy.state().storage).source = {from.storage, from.view, library,
                                                  OpScope::origin(), std::string(as_view)};
   return copy;
+}
+
+Tensor as_itself(const Tensor& source) {
+  const Tape::Resumed resumed;
+  return as_lookalike(clone(source), source, ViewIn::PyTorch, "the tensor itself");
+}
+
+Tensor as_itself_or_copy(const Tensor& source) {
+  const Tensor itself = as_itself(source);
+  if (!tape().is_paused() || !is_float(source.dtype())) return itself;
+  const Rule refuses = {[](const Pull&) -> Values {
+    reject(ErrorKind::Derivative,
+           "under no_grad, PyTorch gives the tensor itself here, with its gradient, or a copy "
+           "without one, as its strides have it. Add .detach(), or move this out of the block");
+  }};
+  Value& elements = itself.state().storage->value;
+  elements = with_rule({elements}, {refuses, {elements}})[0];
+  return itself;
 }
 
 Tensor as_element(const Tensor& view) {

@@ -14,6 +14,10 @@ enum class ViewIn { PyTorch, Both };
 /// `copy`, which a method made of `source`. `as_view` is how to ask for a view instead.
 Tensor as_lookalike(const Tensor& copy, const Tensor& source, ViewIn library,
                     std::string_view as_view);
+/// For a method that in PyTorch gives `source` itself, which keeps its gradient under `no_grad`.
+Tensor as_itself(const Tensor& source);
+/// For one that gives a copy instead if the strides ask for it. A trace does not know those.
+Tensor as_itself_or_copy(const Tensor& source);
 /// The 0-d `view`, which integers alone picked.
 Tensor as_element(const Tensor& view);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "ops/common.h"
 
@@ -57,6 +58,10 @@ Tape::On::~On() {
   --tape_.depth_;
   tape_.is_paused_ = std::move(outer_pause_);
 }
+
+Tape::Resumed::Resumed() : tape_(tape()), pause_(std::exchange(tape_.is_paused_, nullptr)) {}
+
+Tape::Resumed::~Resumed() { tape_.is_paused_ = std::move(pause_); }
 
 const RuleUse* Tape::use_of(const Node* node) const {
   const auto found = is_mark(node) ? uses.find(node) : uses.end();

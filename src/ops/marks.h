@@ -59,6 +59,19 @@ class Tape {
     std::function<bool()> outer_pause_;
   };
 
+  /// While it lives, gradients enter what is read, even in a pause.
+  class Resumed {
+   public:
+    Resumed();
+    ~Resumed();
+    Resumed(const Resumed&) = delete;
+    Resumed& operator=(const Resumed&) = delete;
+
+   private:
+    Tape& tape_;
+    std::function<bool()> pause_;
+  };
+
   bool is_on() const { return depth_ > 0; }
   bool is_paused() const { return is_paused_ && is_paused_(); }
   /// Null unless `node` is a mark with a rule.

@@ -86,11 +86,10 @@ Tensor Tensor::mT(Location where) const {
 
 Tensor Tensor::to(DType dtype, Location where) const {
   const OpScope scope("cast", where);
-  const Tensor result = cast(*this, dtype);
-  if (dtype != this->dtype()) return result;
-  if (is_traced()) return as_lookalike(result, *this, ViewIn::PyTorch, "the tensor itself");
+  if (dtype != this->dtype()) return cast(*this, dtype);
+  if (is_traced()) return as_itself(*this);
   // A write that was meant for this tensor would be lost.
-  Array copy = result.array();
+  Array copy = cast(*this, dtype).array();
   copy.read_only = true;
   return copy;
 }

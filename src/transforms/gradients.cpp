@@ -107,8 +107,9 @@ Vjp transforms::vjp(const TensorFunction& function, const Tensors& primals,
     Tensors gradients;
     for (const Value g : derivation.gradients) {
       const TensorState& model = forward->stand_ins[gradients.size()].state();
+      const Value filled = g != nullptr ? g : builder().constant(model.dtype, model.valid(), 0);
       gradients.push_back(
-          tensor_like(g != nullptr ? g : builder().constant(model.dtype, model.valid(), 0), model));
+          tensor_like(tape().is_paused() ? without_gradient(filled) : filled, model));
     }
     return gradients;
   };

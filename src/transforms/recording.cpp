@@ -318,7 +318,9 @@ Gradients Recording::replay(const Gradients& tensors, const Sizes& numbers) cons
 }
 
 bool Recording::checks_or_prints() const {
-  return ir::any_node(parts_.nodes, Op::Check) || ir::any_node(parts_.nodes, Op::Print);
+  return ir::any_node(parts_.nodes, [](const Node& node) {
+    return node.op == Op::Print || (node.op == Op::Check && node.origin->op == "check");
+  });
 }
 
 bool Recording::is_same_as(const Recording& other) const {

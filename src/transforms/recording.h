@@ -58,6 +58,7 @@ class Recording {
   /// want of cotangents is left out.
   Gradients replay(const Gradients& tensors, const Sizes& numbers) const;
 
+  /// At the user's asking. The checks of indices matter only with the results.
   bool checks_or_prints() const;
   /// Whether the two do the same, and blame the same lines.
   bool is_same_as(const Recording& other) const;

@@ -8,7 +8,7 @@ import torch
 import tegula as tg
 from tegula import _core
 from tegula._variations import Values
-from tegula.torch import _functional, _nodes
+from tegula.torch import _enabling, _functional, _nodes
 from tegula.torch._frozen import call_as_operator
 
 
@@ -36,5 +36,5 @@ def call(function: tg.Function, values: Values) -> Any:
     if needs_gradients and (is_wrapped or not torch.compiler.is_exporting()):
         return _nodes.differentiate(function, values)
     if is_wrapped:
-        return _nodes.unwrap(function, values)
+        return _enabling.unwrap(function, values)
     return call_as_operator(function, values)

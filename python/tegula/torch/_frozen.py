@@ -13,7 +13,7 @@ from tegula import _core
 from tegula._jit import options_of
 from tegula._trees import replaced, take_apart, traced_in
 from tegula._variations import Values, is_scalar
-from tegula.torch import _autograd, _guards
+from tegula.torch import _autograd, _enabling, _guards
 from tegula.torch._fake import outline
 from tegula.torch._nodes import is_tensor
 from tegula.torch._operator import Arguments, Operator
@@ -51,7 +51,7 @@ class _Trace:
             # The tracer's own modes would take part in the function's calls.
             for _ in range(torch._C._len_torch_function_stack()):
                 stack.enter_context(_pop_mode_temporarily())
-            self.recording, self.written, self.state = _core.record(
+            self.recording, self.written, self.state, self.turns_gradients_on = _core.record(
                 run, traced_in(leaves), [self.function, self.values]
             )
         self.output_count = len(outputs)
@@ -87,6 +87,8 @@ def _operator_for(trace: _Trace, count: int) -> Operator:
     fields = [f"y{k}" for k in range(trace.output_count)]
     operator = Operator(_LIBRARY, f"f{len(known)}_{stem}", parameters, fields, replay, **options)
     _autograd.derive_backward(operator)
+    if recording.checks_or_prints():
+        torch.fx.node.has_side_effect(operator.overload)
     known.append((recording, operator))
     return operator
 
@@ -96,13 +98,14 @@ def call_as_operator(function: tg.Function, values: Values) -> Any:
     if trace.state is not None and not trace.state.holds:
         # A first trace may have set up state that later ones find ready.
         trace = _Trace(function, values)
+    if (
+        trace.turns_gradients_on
+        and (result := _enabling.call(function, values)) is not NotImplemented
+    ):
+        return result
     if trace.state is not None:
         _guards.guard(function.__name__, trace.state)
-    is_idle = not trace.output_count and not trace.written
-    if is_idle and trace.recording.checks_or_prints():
-        raise tg.TraceError(
-            f"[{function.__name__}] computes no tensor and writes none, so a graph would drop it"
-        )
+    is_idle = not (trace.output_count or trace.written or trace.recording.checks_or_prints())
     _guards.keep_out_of_cache()
     tensors = list(filter(is_tensor, _core.leaves_of(values)))
     read = [each for k, each in enumerate(tensors) if k not in trace.written]

@@ -27,18 +27,6 @@ _DERIVATIVES: dict[str, dict[str, Any]] = {
     "layer_norm": {"derive": _row_shape},
 }
 
-_DATA = ("x", "x1", "x2", "gx", "bias", "mask")
-
-
-def _promote(dtypes: dict[str, torch.dtype], _: torch.dtype) -> dict[str, torch.dtype]:
-    """Arithmetic is in float32 already, so this only widens what the operator would refuse."""
-    data = _autocast.widest(dtype for name, dtype in dtypes.items() if name in _DATA)
-    casts = {name: torch.float32 for name, dtype in dtypes.items() if dtype is not data}
-    if torch.float32 in (dtypes.get("x1"), dtypes.get("x2")):
-        # The kernel widens the other addend itself.
-        return {name: dtype for name, dtype in casts.items() if name not in ("x1", "x2")}
-    return casts
-
 
 class Registered:
     """A function of `tg.nn`, and its two overloads."""
@@ -89,10 +77,7 @@ def _register_all(library: torch.library.Library) -> dict[str, Registered]:
         if name.endswith("_backward"):
             _autograd.refuse_backward(each.default)
             continue
-        is_product = name in ("attention", "linear_cross_entropy")
-        _autocast.cast_by(
-            each.default, _autocast.POLICIES["lower_precision"] if is_product else _promote
-        )
+        _autocast.cast_by(each.default, _autocast.rule_of(name))
         if each.quantizers:
             _autograd.detach_results(each.default)
         else:

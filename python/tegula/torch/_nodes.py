@@ -38,11 +38,13 @@ class _Call:
     def __init__(self, function: tg.Function, values: Values) -> None:
         self.function, self.values = function, values
         self.returned: Any = None
+        self._is_grad_enabled = torch.is_grad_enabled()
 
-    def with_tensors(self, tensors: Tensors) -> Values:
+    def make(self, function: tg.Function, tensors: Tensors) -> Any:
+        """With other tensors, and in the caller's grad mode, which the transforms change."""
         leaves = replaced(_core.leaves_of(self.values), is_tensor, tensors)
-        values: Values = _core.with_leaves(self.values, leaves)
-        return values
+        with torch.set_grad_enabled(self._is_grad_enabled):
+            return function._call(_core.with_leaves(self.values, leaves))
 
 
 class _Node(torch.autograd.Function):
@@ -78,8 +80,7 @@ class _TransformedNode(_Node):
 
     @staticmethod
     def forward(call: _Call, *tensors: torch.Tensor) -> Any:  # type: ignore[override]
-        with torch.enable_grad():
-            call.returned = call.function._call(call.with_tensors(tensors))
+        call.returned = call.make(call.function, tensors)
         return call.returned[0]
 
     @staticmethod
@@ -108,7 +109,12 @@ def differentiate(function: tg.Function, values: Values) -> Any:
     tensors = list(filter(is_tensor, _core.leaves_of(values)))
     call = _Call(forward_of(function, tuple(map(requires_grad, tensors))), values)
     if torch._C._are_functorch_transforms_active() or any(map(is_wrapped, tensors)):
-        outputs = _named(_TransformedNode, function.__name__).apply(call, *tensors)
+        joined = _named(_TransformedNode, function.__name__).apply(call, *tensors)
+        # Under vmap, `mark_non_differentiable` reaches only the wrappers.
+        outputs = [
+            y if place in call.returned[3].differentiable else y.detach()
+            for place, y in enumerate(joined, len(tensors))
+        ]
     else:
         call.returned = call.function._call(values)
         outputs = call.returned[0]
@@ -125,6 +131,7 @@ def differentiate(function: tg.Function, values: Values) -> Any:
 
 
 def _require_unshared(name: str, tensors: Tensors, written: int) -> None:
+    """Even without overlap: autograd keeps one version, and one history, for all of a storage."""
     own = _innermost(tensors[written])
     for k, other in enumerate(map(_innermost, tensors)):
         if k != written and torch._C._is_alias_of(own, other):  # type: ignore[attr-defined]
@@ -141,9 +148,7 @@ class _Unwrapped(torch.autograd.Function):
     def forward(call: _Call, *tensors: torch.Tensor) -> Any:
         if any(map(is_wrapped, tensors)):
             raise tg.InvalidValueError(f"[{call.function.__name__}] a tensor has escaped its vmap")
-        nesting, results, others = take_apart(
-            call.function._call(call.with_tensors(tensors)), is_tensor
-        )
+        nesting, results, others = take_apart(call.make(call.function, tensors), is_tensor)
         call.returned = nesting, others
         return tuple(results)
 
@@ -154,7 +159,7 @@ class _Unwrapped(torch.autograd.Function):
     @staticmethod
     def vmap(batch: Any, dims: tuple[int | None, ...], call: _Call, *tensors: torch.Tensor) -> Any:
         function = batched(call.function, dims[1:])
-        results, has_batch, others, nesting = function._call(call.with_tensors(tensors))
+        results, has_batch, others, nesting = call.make(function, tensors)
         call.returned = nesting, others
         results, out_dims = list(results), [0 if each else None for each in has_batch]
         # A cotangent that all slices shared would be counted for each of them.

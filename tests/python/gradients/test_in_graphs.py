@@ -158,6 +158,21 @@ def test_a_mistake_keeps_its_error():
         compiled(randn(4, 8))
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "tegula"])
+@pytest.mark.parametrize("result", [lambda x: None, lambda x: x * 2])
+def test_a_check_runs_though_no_result_is_used(backend, result):
+    @tg.jit
+    def checked(x):
+        tg.check(x.min() > 0, "not positive")
+        return result(x)
+
+    compiled = whole(lambda x: (checked(x), x + 1)[1], backend)
+    (x,) = leaves([torch.ones(3)])
+    assert compiled(x).tolist() == [2] * 3
+    with pytest.raises(tg.InvalidValueError, match="not positive"):
+        compiled(*leaves([-x.detach()]))
+
+
 def test_dropout_differs_between_calls():
     drop = tg.jit(lambda x: F.dropout(x))
     compiled = whole(lambda x: (drop(x), drop(x)))

@@ -246,6 +246,55 @@ class TestNoGrad:
 
         assert_same_gradients(product, product, [tensors(dtype=torch.float64)["x"]])
 
+    @pytest.mark.parametrize(
+        "call",
+        [
+            # These give the tensor itself.
+            "v.double()",
+            "v.to(torch.float64)",
+            "v.to(v)",
+            "v.type_as(v)",
+            "v.cpu()",
+            "+v",
+            "v.flatten(1)",
+            "torch.flatten(v, -1)",
+            "F.dropout(v, training=False)",
+            "torch.atleast_2d(v)",
+            "torch.as_tensor(v)",
+            "v.conj()",
+            "v.sum_to_size(v.shape)",
+            "torch.broadcast_tensors(v, v)[0]",
+            # These give a new one.
+            "v.to(v.dtype, copy=True)",
+            "v.reshape(v.shape)",
+            "v.view_as(v)",
+            "v.expand(v.shape)",
+            "v[...]",
+            "v.ravel().view(v.shape)",
+            "v.clone()",
+        ],
+    )
+    def test_a_call_that_changes_nothing(self, call):
+        function, arguments = function_of(
+            f"v = x * 2; with torch.no_grad(): u = {call}; u * x", dtype=torch.float64
+        )
+        assert_same_gradients(function, function, arguments)
+
+    @pytest.mark.parametrize(
+        "call", ["v.contiguous()", "v.to(memory_format=torch.contiguous_format)"]
+    )
+    def test_a_gradient_that_would_depend_on_strides_is_refused(self, call):
+        def made(source, use):
+            lines = f"with torch.no_grad(): v = {source}; with torch.no_grad(): u = {call}; {use}"
+            return function_of(lines, dtype=torch.float64)
+
+        function, (x,) = made("x", "u * x")
+        with pytest.raises(tg.DerivativeError, match=r"as its strides have it"):
+            tg.jit(function)(x.clone().requires_grad_()).sum().backward()
+        for source, use in [("x * 2", "u * x"), ("x", "u.detach() * x")]:
+            function, arguments = made(source, use)
+            assert_same_gradients(function, function, arguments)
+
     def test_a_tile_program_gets_no_extra_copy(self):
         @tg.jit
         @torch.no_grad()

@@ -17,7 +17,6 @@ from tegula.torch.functions.stand_ins import (
     mapped,
     with_fixed_sizes,
 )
-from tegula.torch.functions.whole_ops import maybe_shared
 from tegula.torch.lowering.table import UnsupportedError
 
 NO_GRAPH = (
@@ -118,5 +117,5 @@ def call_method(tensor: tg.Tensor, name: str, args: Sequence[Any], kwargs: dict[
     # These give the tensor itself or a copy, as its layout has it.
     has_format = kwargs.get("memory_format") not in (None, torch.preserve_format)
     if result is tensor and (name == "contiguous" or has_format):
-        return maybe_shared(tensor, tensor, "the tensor itself")
+        return _core.as_itself_or_copy(tensor)
     return result

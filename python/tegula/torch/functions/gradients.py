@@ -64,6 +64,17 @@ def _hardswish(usual: Usual, x: Tensor) -> Any:
     return tg.where(x <= -3, _stopped(y), tg.where(x >= 3, x, y))
 
 
+def _softplus(usual: Usual, x: Tensor, beta: Number = 1, threshold: Number = 20) -> Any:
+    """The side that is not chosen must stay finite, or its gradient would be NaN. So in `_elu`."""
+    is_linear = widened(x) * beta > threshold
+    return tg.where(is_linear, x, usual(tg.where(is_linear, 0, x), beta, math.inf))
+
+
+def _elu(usual: Usual, x: Tensor, alpha: Number = 1, scale: Number = 1, *rest: Number) -> Any:
+    curve = usual(tg.where(x > 0, 0, x), alpha, scale, *rest)
+    return tg.where(x > 0, convert(widened(x) * scale, x.dtype), curve)
+
+
 def _xlog(logarithm: Usual, edge: int, usual: Usual, x: Tensor, y: Tensor) -> Any:
     """Where x is 0 the result is flat in y, but not in x."""
     result = usual(x, y)
@@ -232,6 +243,8 @@ _FORMS: dict[Op, Usual] = {
     aten.std_mean.correction: _deviation_and_mean,
     aten.hardsigmoid.default: _flat_beyond_three,
     aten.hardswish.default: _hardswish,
+    aten.softplus.default: _softplus,
+    aten.elu.default: _elu,
     aten.xlogy.Tensor: partial(_xlog, tg.log, 0),
     aten.special_xlog1py.default: partial(_xlog, tg.log1p, -1),
     aten.erfinv.default: _erfinv,

@@ -18,30 +18,29 @@ from tegula.torch.functions.stand_ins import as_pytorchs, as_traced, mapped
 from tegula.torch.lowering.attention import attention_options
 from tegula.torch.lowering.embeddings import embedding
 from tegula.torch.lowering.operands import (
-    Number,
     Size,
     aten,
     convert,
     element_count,
     floored,
     is_float,
-    widened,
 )
 from tegula.torch.lowering.products import addmm
 from tegula.torch.lowering.table import LOWERINGS, Op, UnsupportedError
 
 
-def maybe_shared(value: Tensor, source: Tensor, as_view: str) -> Tensor:
+def _maybe_shared(value: Tensor, source: Tensor, as_view: str) -> Tensor:
     """For what PyTorch makes a view or a copy by the layout, which a stand-in does not know."""
     return _core.as_lookalike(tg.clone(value), source, as_view)
 
 
 def _reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    return maybe_shared(tg.reshape(x, shape), x, "x.view(shape)")
+    return _maybe_shared(tg.reshape(x, shape), x, "x.view(shape)")
 
 
 def _flatten(x: Tensor, start: int = 0, end: int = -1) -> Tensor:
-    return maybe_shared(tg.flatten(x, start, end), x, "x.view(shape)")
+    flat = tg.flatten(x, start, end)
+    return x if flat.ndim == x.ndim else _maybe_shared(flat, x, "x.view(shape)")
 
 
 def _view(x: Tensor, shape: Sequence[Size]) -> Tensor:
@@ -49,7 +48,7 @@ def _view(x: Tensor, shape: Sequence[Size]) -> Tensor:
         return tg.reshape(x, shape, alias=True)
     except tg.InvalidValueError:
         # In PyTorch a result lies as its operands do, and so may have a view that ours lacks.
-        return maybe_shared(tg.reshape(x, shape), x, "a view of x.clone()")
+        return _maybe_shared(tg.reshape(x, shape), x, "a view of x.clone()")
 
 
 def _matmul(a: Tensor, b: Tensor) -> Any:
@@ -78,24 +77,6 @@ def _embedding(
         return NotImplemented
     rows = embedding(weight, indices)
     return tg.where((indices == padding)[..., None], tg.stop_gradient(rows), rows)
-
-
-def _softplus(x: Tensor, beta: Number = 1, threshold: Number = 20) -> Any:
-    """The side that is not chosen must stay finite, or its gradient would be NaN. So in `_elu`."""
-    if not is_float(x):
-        return NotImplemented
-    scaled = widened(x) * beta
-    is_linear = scaled > threshold
-    curve = tg.log1p(tg.exp(tg.where(is_linear, 0, scaled))) / beta
-    return convert(tg.where(is_linear, widened(x), curve), x.dtype)
-
-
-def _elu(x: Tensor, alpha: Number = 1, scale: Number = 1, input_scale: Number = 1) -> Any:
-    if not is_float(x):
-        return NotImplemented
-    wide = widened(x)
-    curve = tg.expm1(tg.where(wide > 0, 0, wide) * input_scale) * (alpha * scale)
-    return convert(tg.where(wide > 0, wide * scale, curve), x.dtype)
 
 
 def _max_pool(
@@ -162,14 +143,14 @@ def _upsample(op: Op, x: Tensor, sizes: Sequence[Size] | None, *options: Any) ->
 
 
 def _contiguous(x: Tensor, memory_format: torch.memory_format | None = None) -> Tensor:
-    return maybe_shared(x, x, "the tensor itself")
+    return _core.as_itself_or_copy(x)
 
 
 WHOLE_OPS: dict[Op, Callable[..., Any]] = {
     aten.view.default: _view,
     aten.reshape.default: _reshape,
     aten.flatten.using_ints: _flatten,
-    aten.ravel.default: _flatten,
+    aten.ravel.default: lambda x: _reshape(x, [x.numel()]),
     aten.contiguous.default: _contiguous,
     aten.detach.default: tg.stop_gradient,
     # Only on the new tensor of `torch.tensor`, which `call` detaches.
@@ -177,8 +158,6 @@ WHOLE_OPS: dict[Op, Callable[..., Any]] = {
     aten.linear.default: _linear,
     aten.matmul.default: _matmul,
     aten.embedding.default: _embedding,
-    aten.softplus.default: _softplus,
-    aten.elu.default: _elu,
     aten.max_pool1d.default: partial(_max_pool, 1),
     aten.max_pool2d.default: partial(_max_pool, 2),
     aten.max_pool3d.default: partial(_max_pool, 3),
