@@ -131,7 +131,7 @@ class Call {
       return Attachment::of(static_cast<PyObject*>(attachment)).holds();
     });
     if (entry_ == nullptr) trace();
-    attachment_ = Attachment::object_of(*entry_);
+    attach(Attachment::object_of(*entry_));
     return *entry_->variant;
   }
 
@@ -141,7 +141,7 @@ class Call {
       reject_plan_call("they nest differently, or one that it specialised on has another value");
     bind_plan_call(*plan.variant, plan.argument_kinds, plan.argument_kinds, leaves_.arguments(),
                    symbols_, use);
-    attachment_ = plan.attachment;
+    attach(plan.attachment);
     const Attachment& attachment = Attachment::of(attachment_);
     if (attachment.holds()) return;
     fail(ErrorKind::Trace, here("Plan").describe(text(
@@ -200,6 +200,12 @@ class Call {
   }
 
  private:
+  void attach(nb::handle attachment) {
+    attachment_ = attachment;
+    const Presumptions& presumptions = Attachment::of(attachment).presumptions;
+    if (!presumptions.is_empty()) presumptions.require(leaves_.arrays());
+  }
+
   nb::object hand_over_to(const char* module) const {
     const OutsideDynamo outside;
     return nb::module_::import_(module).attr("call")(self_, values());
@@ -303,8 +309,9 @@ class Call {
       nb::list roots;
       roots.append(self_);
       for (PyObject* value : slots_.values.span()) roots.append(nb::handle(value));
-      returned.attachment =
-          Attachment{std::move(layout), watch.finish(roots), watch.turns_gradients_on()}.shared();
+      returned.attachment = Attachment{std::move(layout), watch.finish(roots),
+                                       watch.turns_gradients_on(), watch.presumptions()}
+                                .shared();
       return returned;
     };
     entry_ = specialization_->dispatcher.trace(leaves_.arguments(), leaves_.scalar_kinds(), tracer,

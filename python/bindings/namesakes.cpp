@@ -111,16 +111,15 @@ nb::object chosen(const MethodCall& call) {
   return call.op(condition, call.self, other);
 }
 
-/// A reshape is a view in both libraries, and a flatten in PyTorch, if strides can express it.
+/// A reshape is a view in both libraries, and a flatten in PyTorch, if strides can express it. That
+/// depends on the sizes of each call, and on how the library lays out its results.
 template <ViewIn kLibrary>
 nb::object reshaped(const MethodCall& call) {
   nb::object result = call.run();
-  const TensorState& source = call.tensor().state();
   const auto& copy = nb::cast<const Tensor&>(result);
-  if (kLibrary == ViewIn::PyTorch && copy.ndim() == source.rank())
+  if (kLibrary == ViewIn::PyTorch && copy.ndim() == call.tensor().ndim())
     return to_python(ops::as_itself(call.tensor()));
-  if (copy.state().storage->is_plain_reshape && !call.keywords.contains("valid_shape") &&
-      ops::as_strided(source, ir::IndexMap::reshape(copy.state().valid(), source.valid())))
+  if (copy.state().storage->is_plain_reshape && !call.keywords.contains("valid_shape"))
     ops::as_lookalike(copy, call.tensor(), kLibrary, "tg.reshape(x, shape, alias=True)");
   return result;
 }
@@ -130,15 +129,25 @@ nb::object expanded(const MethodCall& call) {
                                      "x itself, which ops broadcast,"));
 }
 
+/// PyTorch keeps the dim for a 0-d index.
+nb::object selected(const MethodCall& call) {
+  nb::object result = call.run();
+  if (nb::cast<const Tensor&>(result).ndim() >= call.tensor().ndim() ||
+      call.arguments.size() + call.keywords.size() != 2 || !is_called_from_torch())
+    return result;
+  const nb::object dim = call.arguments.empty() ? nb::object(call.keywords["dim"]) : call.axis();
+  return to_python(unsqueeze(nb::cast<Tensor>(result), Convert<int64_t>::from(dim, "dim")));
+}
+
 /// `x.size` is NumPy's number of elements, and PyTorch's method.
 struct SizeAttribute : Scalar {
   Tensor tensor;
 };
 
-/// Whether `test` tells the class of the caller's arrays from that of the traced `object`.
+/// Whether `test` tells the class of the caller's arrays from that of traced tensors.
 template <typename Test>
-bool tells_apart(nb::handle object, const Test& test) {
-  if (!nb::isinstance<Tensor>(object) || !Trace::is_active() || test(object.type())) return false;
+bool tells_apart(const Test& test) {
+  if (!Trace::is_active() || test(nb::type<Tensor>())) return false;
   const auto passes = [&](const char* library, const char* name) {
     const nb::handle module = loaded_module(library);
     return module.is_valid() && test(module.attr(name));
@@ -157,7 +166,7 @@ void require_same_class_test(nb::handle object, nb::handle classes) {
     if (answer < 0) PyErr_Clear();
     return answer == 1;
   };
-  if (!tells_apart(object, is_among)) return;
+  if (!nb::isinstance<Tensor>(object) || !tells_apart(is_among)) return;
   const OpScope scope(here("isinstance"));
   if (running_package() == "torch") {
     reject(ErrorKind::Trace, "this part of PyTorch (",
@@ -172,12 +181,23 @@ void require_same_class_test(nb::handle object, nb::handle classes) {
 
 void require_same_attribute_test(nb::handle object, nb::handle name) {
   const auto has_it = [&](nb::handle type) { return nb::hasattr(type, name); };
-  if (!PyUnicode_Check(name.ptr()) || !tells_apart(object, has_it) ||
+  if (!PyUnicode_Check(name.ptr()) || !nb::isinstance<Tensor>(object) || !tells_apart(has_it) ||
       to_text(name).starts_with('_') || is_called_from_torch())
     return;
   const OpScope scope(here("getattr"));
   reject(ErrorKind::Trace, "a traced tensor has no `", to_text(name),
          "`, though the array that it stands for has. Read it in the caller, and pass the answer");
+}
+
+void note_identity_test(Presumptions& presumptions, nb::handle a, nb::handle b) {
+  if (a.is(b) || !Trace::is_active()) return;
+  if (nb::isinstance<Tensor>(a) && nb::isinstance<Tensor>(b) && running_package() != "torch")
+    return presumptions.note_distinct(here("is"));
+  if (b.is(nb::type<Tensor>())) std::swap(a, b);
+  if (!a.is(nb::type<Tensor>()) || !tells_apart([&](nb::handle type) { return type.is(b); }))
+    return;
+  const OpScope scope(here("is"));
+  reject(ErrorKind::Trace, "the type of a traced tensor is tg.Tensor. Test the type in the caller");
 }
 
 void def_namesakes(nb::module_& module, nb::class_<Tensor>& type) {
@@ -191,6 +211,7 @@ void def_namesakes(nb::module_& module, nb::class_<Tensor>& type) {
                                                    {"sort", sorted},
                                                    {"transpose", transposed},
                                                    {"where", chosen},
+                                                   {"index_select", selected},
                                                    {"reshape", reshaped<ViewIn::Both>},
                                                    {"flatten", reshaped<ViewIn::PyTorch>},
                                                    {"expand", expanded}};

@@ -4,7 +4,7 @@
 // results, is refused with a fix for each meaning.
 #pragma once
 
-#include "python.h"
+#include "presumptions.h"
 
 namespace tegula::python {
 
@@ -16,5 +16,7 @@ void def_namesakes(nb::module_& module, nb::class_<Tensor>& type);
 /// fails and the array that it stands for would pass.
 void require_same_class_test(nb::handle object, nb::handle classes);
 void require_same_attribute_test(nb::handle object, nb::handle name);
+/// For `a is b`.
+void note_identity_test(Presumptions& presumptions, nb::handle a, nb::handle b);
 
 }  // namespace tegula::python

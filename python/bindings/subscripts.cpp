@@ -6,6 +6,7 @@
 #include "convert.h"
 #include "ops/common.h"
 #include "ops/lookalikes.h"
+#include "torch_calls.h"
 
 namespace tegula::python {
 namespace {
@@ -22,6 +23,26 @@ Tensor listed(nb::handle list) {
   return items.empty() ? full({0}, 0, int64) : stack(items);
 }
 
+/// Forms that PyTorch reads as old NumPy did.
+void refuse_legacy_forms(nb::handle subscripts) {
+  if (!is_sequence(subscripts) && !nb::isinstance<Tensor>(subscripts)) return;
+  const bool is_list = PyList_Check(subscripts.ptr());
+  for (const nb::handle entry :
+       is_sequence(subscripts) ? nb::borrow(subscripts) : nb::object(nb::make_tuple(subscripts))) {
+    if (!nb::isinstance<Tensor>(entry)) continue;
+    if (is_list && is_called_from_torch()) {
+      reject(ErrorKind::Trace,
+             "PyTorch reads a list of tensors as a tuple, and will read it as a vector. Write "
+             "x[i, j], or x[torch.stack([i, j])]");
+    }
+    if (nb::cast<const Tensor&>(entry).dtype() == uint8 && is_called_from_torch()) {
+      reject(
+          ErrorKind::Trace,
+          "PyTorch takes a uint8 index for a mask. Use .bool() for a mask, or .long() for places");
+    }
+  }
+}
+
 /// An index in two steps: a view, and then the tensors that pick from some of its dims.
 struct Index {
   std::vector<Subscript> entries;
@@ -32,13 +53,20 @@ struct Index {
   bool is_split_by_numpy = false;
 
   Index(const Tensor& x, nb::handle object) {
+    refuse_legacy_forms(object);
     std::vector<size_t> places;
     for (const nb::handle entry :
          PyTuple_Check(object.ptr()) ? nb::borrow(object) : nb::object(nb::make_tuple(object))) {
       const Tensor* tensor = nb::isinstance<Tensor>(entry) ? nb::inst_ptr<Tensor>(entry) : nullptr;
-      if (is_sequence(entry) || (tensor != nullptr && tensor->ndim() > 0)) {
+      if (is_sequence(entry) || (tensor != nullptr && (tensor->ndim() > 0 || is_mask(*tensor)))) {
         places.push_back(entries.size());
         pickers.push_back(tensor != nullptr ? *tensor : listed(entry));
+        if (pickers.back().ndim() == 0) {
+          // It selects from a new dim of size 1.
+          pickers.back() = unsqueeze(pickers.back(), 0);
+          entries.emplace_back(NewAxis{});
+          continue;
+        }
         entries.insert(entries.end(), is_mask(pickers.back()) ? pickers.back().ndim() : 1, Slice{});
       } else {
         entries.push_back(basic(entry));
@@ -146,7 +174,8 @@ nb::object get_item(const Tensor& self, nb::handle subscripts) {
   if (given.has_mask()) refuse_mask();
   if (!given.pickers.empty()) {
     const Tensor picked = index(permute(view, given.order(view.ndim())), given.operands());
-    return to_python(swapped(picked, given.picked_rank(), given.first_picked_dim()));
+    const int64_t first = given.first_picked_dim();
+    return to_python(first == 0 ? picked : clone(swapped(picked, given.picked_rank(), first)));
   }
   const bool is_element =
       view.ndim() == 0 && std::ranges::all_of(given.entries, [](const Subscript& e) {

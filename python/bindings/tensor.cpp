@@ -37,8 +37,15 @@ void def_operator(nb::class_<Tensor>& type, const std::string& name, const char*
           // PyTorch's differ under autocast, and its product takes wide integers.
           if (prefix == "r" && name == "pow" && is_autocast(name))
             return call_torch_method(self.h, "__rpow__", nb::make_tuple(other));
-          if (!prefix.empty() || (name != "matmul" && name != "pow")) return own();
-          return call_either_method(own, self.h, op_name, nb::make_tuple(other));
+          // PyTorch has no `@=`, so there Python assigns the result of `@`.
+          if (prefix == "i" && name == "matmul" && Trace::is_active() && is_called_from_torch())
+            return nb::not_implemented();
+          const nb::tuple others = nb::make_tuple(other);
+          if (prefix.empty() && (name == "matmul" || name == "pow"))
+            return call_either_method(own, self.h, op_name, others);
+          nb::object result = own();
+          if (!takes_default_dtype(*self.p, others, result)) return result;
+          return call_torch_method(self.h, text("__", prefix, name, "__").c_str(), others);
         },
         nb::arg().none());
   };

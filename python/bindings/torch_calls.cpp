@@ -19,6 +19,13 @@ bool is_torch_loaded() {
   return torch.is_valid() && nb::hasattr(torch, "compile");
 }
 
+/// Whether the user's line runs on PyTorch's tensors, under the setting that `test` asks about.
+bool follows_setting(const char* test) {
+  // A tile program has no meaning without jit, and chooses its own dtypes.
+  return OpScope::origin() == nullptr && Trace::current_body() == nullptr && is_torch_loaded() &&
+         !is_in_our_code() && nb::cast<bool>(calls().attr(test)()) && is_called_from_torch();
+}
+
 nb::object get_attribute(nb::pointer_and_handle<Tensor> self, const nb::str& name) {
   const std::string spelled = to_text(name);
   const bool is_torchs = !spelled.starts_with('_') && is_torch_loaded() &&
@@ -27,6 +34,10 @@ nb::object get_attribute(nb::pointer_and_handle<Tensor> self, const nb::str& nam
     const OpScope scope(here(spelled));
     Trace::require_current(self.p->state().trace.get(), "tensor");
   }
+  if (Watch* watch = Watch::following(); watch != nullptr && !is_torchs &&
+                                         !spelled.starts_with('_') && !is_in_our_code() &&
+                                         running_package() != "torch")
+    watch->presumptions().note_missing(spelled, here("getattr"));
   if (!is_torchs || !is_called_from_torch()) {
     const std::string message =
         text("a traced tensor has no attribute '", spelled, "'",
@@ -41,6 +52,19 @@ nb::object get_attribute(nb::pointer_and_handle<Tensor> self, const nb::str& nam
                                                                  const nb::kwargs& keywords) {
     return call_torch_method(tensor, spelled.c_str(), arguments, keywords);
   });
+}
+
+/// Only `x.data += y` sets one, to the view that it has just updated.
+void set_attribute(const Tensor& self, const nb::str& name, nb::handle value) {
+  const OpScope scope(here("setattr"));
+  const Tensor* given = nb::isinstance<Tensor>(value) ? nb::inst_ptr<Tensor>(value) : nullptr;
+  if (to_text(name) == "data" && given != nullptr &&
+      given->state().storage == self.state().storage && given->state().view == self.state().view)
+    return;
+  throw nb::attribute_error(
+      OpScope::describe(text("the attribute '", to_text(name), "' of a traced tensor cannot be set",
+                             to_text(name) == "data" ? ". Use x.data.copy_(y)" : ""))
+          .c_str());
 }
 
 void def_helpers(nb::module_& module) {
@@ -101,14 +125,22 @@ bool is_autocast(std::string_view method) {
       {"acos",       "asin",  "atan2", "cosh",    "cumprod", "cumsum",      "exp",       "expm1",
        "index_put",  "log",   "log10", "log1p",   "log2",    "log_softmax", "logsumexp", "pow",
        "reciprocal", "rsqrt", "sinh",  "softmax", "sum",     "tan"});
-  // A tile program has no meaning without jit, and chooses its own dtypes.
-  if (!Trace::is_active() || OpScope::origin() != nullptr || Trace::current_body() != nullptr)
-    return false;
+  if (!Trace::is_active()) return false;
   const bool may_be_cast =
       std::ranges::count(kEverywhere, method) > 0 ||
       (Trace::current().device().is_cuda() && std::ranges::count(kOnGpu, method) > 0);
-  return may_be_cast && is_torch_loaded() && !is_in_our_code() &&
-         nb::cast<bool>(calls().attr("is_autocast")()) && is_called_from_torch();
+  return may_be_cast && follows_setting("is_autocast");
+}
+
+bool takes_default_dtype(const Tensor& self, nb::handle others, nb::handle result) {
+  const auto is_wide = [](nb::handle x) {
+    return nb::isinstance<Tensor>(x) && nb::cast<const Tensor&>(x).dtype() == float32;
+  };
+  if (is_float(self.dtype()) || !is_wide(result)) return false;
+  for (const nb::handle other : others) {
+    if (is_wide(other)) return false;
+  }
+  return follows_setting("has_other_default_dtype");
 }
 
 std::vector<nb::object> with_autocast(nb::handle function, std::span<const nb::object> values) {
@@ -139,9 +171,10 @@ nb::object call_either_method(const std::function<nb::object()>& own, nb::handle
     return Trace::is_active() && !is_in_our_code() && is_torch_loaded() &&
            nb::hasattr(loaded_module("torch").attr("Tensor"), name) && is_called_from_torch();
   };
+  nb::object result;
   std::exception_ptr refusal;
   try {
-    return own();
+    result = own();
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError) || !may_be_torchs()) throw;
     refusal = std::current_exception();
@@ -149,12 +182,19 @@ nb::object call_either_method(const std::function<nb::object()>& own, nb::handle
     if (error.kind() != ErrorKind::Type || !may_be_torchs()) throw;
     refusal = std::current_exception();
   }
+  if (!refusal) {
+    const bool is_cast = std::string_view(name) == "float" || std::string_view(name) == "to";
+    if (is_cast || !takes_default_dtype(nb::cast<const Tensor&>(self), arguments, result) ||
+        !may_be_torchs())
+      return result;
+  }
   try {
     return call_torch_method(self, name, arguments, keywords);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_ValueError)) throw;
   }
-  std::rethrow_exception(refusal);
+  if (refusal) std::rethrow_exception(refusal);
+  return result;
 }
 
 nb::object with_torch_factories(nb::handle body, const std::function<nb::object()>& call) {
@@ -178,6 +218,7 @@ void def_torch_function(nb::handle type) {
 void def_torch_methods(nb::module_& module, nb::class_<Tensor>& type) {
   def_torch_function(type);
   type.def("__getattr__", get_attribute);
+  type.def("__setattr__", set_attribute, nb::arg(), nb::arg().none());
   def_helpers(module);
 }
 

@@ -12,6 +12,9 @@ bool is_called_from_torch();
 /// Whether the user's line runs under an autocast that may cast the operands of this method.
 bool is_autocast(std::string_view method);
 
+/// Whether `result` is the f32 that integers give, where PyTorch's default dtype is another.
+bool takes_default_dtype(const Tensor& self, nb::handle others, nb::handle result);
+
 /// The values of the parameters of a function of `tg.nn`, as autocast would have them.
 std::vector<nb::object> with_autocast(nb::handle function, std::span<const nb::object> values);
 
@@ -19,7 +22,8 @@ std::vector<nb::object> with_autocast(nb::handle function, std::span<const nb::o
 nb::object call_torch_method(nb::handle self, const char* name, const nb::tuple& arguments,
                              const nb::dict& keywords = {});
 
-/// Tegula's method `own`; or PyTorch's, under autocast and for arguments that only it takes.
+/// Tegula's method `own`; or PyTorch's, where a setting of its changes the dtype, and for arguments
+/// that only it takes.
 nb::object call_either_method(const std::function<nb::object()>& own, nb::handle self,
                               const char* name, const nb::tuple& arguments,
                               const nb::dict& keywords = {});

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "guards.h"
+#include "presumptions.h"
 #include "trees.h"
 
 namespace tegula::python {
@@ -14,8 +15,9 @@ struct Attachment {
   ResultLayout layout;
   /// Null if no Python state was read.
   std::shared_ptr<Guards> guards;
-  /// As a Watch says.
+  /// These are as a Watch says.
   bool turns_gradients_on = false;
+  Presumptions presumptions = {};
 
   static Attachment& of(nb::handle object) { return *nb::inst_ptr<Attachment>(object); }
   static nb::handle object_of(const Dispatcher::Entry& entry) {

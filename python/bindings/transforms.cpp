@@ -72,10 +72,20 @@ struct State {
   void traverse(Visitor& visit) const { guards->traverse(visit); }
 };
 
-nb::object record(nb::handle function, const Tensors& arguments, nb::handle roots) {
+/// `roots` holds the function and its arguments. Dynamo's fake tensors lack the attributes of the
+/// real ones.
+nb::object record(nb::handle function, const Tensors& arguments, const nb::list& roots,
+                  bool has_attributes) {
   Watch watch;
   const auto [recording, written] =
       transforms::record_function(function_from(function), arguments, no_grad_test());
+  std::vector<PyObject*> arrays;
+  const nb::list leaves = leaves_of(roots);
+  for (const nb::handle leaf : leaves) {
+    if (is_array(leaf)) arrays.push_back(leaf.ptr());
+  }
+  watch.presumptions().require(arrays);
+  if (!has_attributes) watch.presumptions().refuse_attributes();
   watch.forget_settings();
   const std::shared_ptr<Guards> guards = watch.finish(roots);
   return nb::make_tuple(recording, written, guards ? nb::cast(State{guards}) : nb::none(),

@@ -39,6 +39,7 @@ class Leaves {
   std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
   ArgumentKinds argument_kinds() const { return {letters_.data(), letters_.size()}; }
   nb::handle array(size_t position) const { return arrays_[position]; }
+  std::span<PyObject* const> arrays() const { return arrays_.span(); }
   Framework framework() const { return framework_; }
   /// The current stream of `framework()`, for which all the arrays are made ready.
   Stream choose_stream() const;

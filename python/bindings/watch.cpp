@@ -5,6 +5,7 @@
 #include "calls.h"
 #include "grad_mode.h"
 #include "jit/dispatcher.h"
+#include "namesakes.h"
 #include "ops/common.h"
 
 namespace tegula::python {
@@ -40,6 +41,7 @@ enum class Action : uint8_t {
   Next,           ///< its items are taken one at a time
   Gather,         ///< a comprehension adds to it
   Yield,
+  Identify,  ///< two operands are compared by `is`
 };
 
 thread_local Watch* current_watch = nullptr;
@@ -264,6 +266,7 @@ void Watch::take(const Step& step, nb::handle frame, Code& code) {
         bodies.write(operand(step.number), {Kind::Contents}, /*replaces=*/false);
       return;
     case Action::Yield: return note_yield();
+    case Action::Identify: return note_identity_test(presumptions_, operand(1), operand(0));
     case Action::Use: return accesses_.use(operand(step.number));
     case Action::Match: return accesses_.read_all_attributes(operand(step.number));
     case Action::Change: return accesses_.change(operand(step.number));

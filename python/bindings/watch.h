@@ -3,6 +3,7 @@
 
 #include "accesses.h"
 #include "interpreter.h"
+#include "presumptions.h"
 
 namespace tegula::python {
 
@@ -20,6 +21,7 @@ class Watch final : private Observer {
   static Watch* following();
 
   Bodies& bodies() { return accesses_.bodies(); }
+  Presumptions& presumptions() { return presumptions_; }
   void depend_on(nb::handle setting) { accesses_.depend_on(setting); }
   /// For a caller that guards on PyTorch's settings itself.
   void forget_settings() { accesses_.forget_settings(); }
@@ -64,6 +66,7 @@ class Watch final : private Observer {
 
   Watch* outer_;
   Accesses accesses_;
+  Presumptions presumptions_;
   nb::object steps_of_;
   std::unordered_map<PyObject*, std::unique_ptr<Code>> codes_;
   size_t statement_count_ = 0;

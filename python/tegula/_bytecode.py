@@ -42,6 +42,7 @@ class Action(enum.IntEnum):
     NEXT = 23
     GATHER = 24
     YIELD = 25
+    IDENTIFY = 26
 
 
 class Step(NamedTuple):
@@ -70,6 +71,7 @@ _FIXED: dict[str, Sequence[_Effect]] = {
         "BINARY_SLICE": [(Action.ITERATE, 2)],
         "STORE_SLICE": [(Action.ITERATE, 3), (Action.CHANGE, 2)],
         "CONTAINS_OP": [(Action.CONTAINS, 0)],
+        "IS_OP": [(Action.IDENTIFY, 0)],
         "TO_BOOL UNARY_NOT GET_LEN POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE JUMP_IF_TRUE_OR_POP "
         "JUMP_IF_FALSE_OR_POP POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE "
         "POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE": [(Action.MEASURE, 0)],

@@ -77,6 +77,12 @@ def is_autocast() -> bool:
     return torch.is_autocast_enabled(device)
 
 
+def has_other_default_dtype() -> bool:
+    """Guards the trace on it."""
+    _core.depend_on(torch.get_default_dtype)
+    return torch.get_default_dtype() != torch.float32
+
+
 def autocast_dtypes(function: Function, values: list[Any]) -> dict[int, torch.dtype]:
     """By their places, the new dtypes of the arguments of a function of `tg.nn`."""
     # For the others it only widens what they would refuse, so their valid calls need no guard.

@@ -156,8 +156,17 @@ Values totals_of(const Joiner& join, const Values& rows, int64_t longest_plain, 
                                : scan_chunks_in_turn(join, rows, kChunkLength, reverse);
 }
 
-Values scan_rows(const Joiner& join, const Values& rows, int64_t longest_plain, bool reverse) {
-  return as_recurrence(totals_of(join, rows, longest_plain, reverse), join, rows, {}, reverse);
+/// `totals`, with the gradient of a scan. That takes a row in order, so a long one's would drift in
+/// f32.
+Values as_scan(const Values& totals, const Joiner& join, const Values& rows, bool reverse) {
+  if (!tape().is_on()) return totals;
+  const Expr is_short = ir::at_least(kLongestPlainUserScan, trace().resolve(rows[0]->shape.back()));
+  const bool in_f64 = !trace().example(is_short) || !trace().decide_equal(is_short, 1);
+  return as_recurrence(totals, join, rows, {}, reverse, in_f64);
+}
+
+Values scan_rows(const Joiner& join, const Values& rows, bool reverse) {
+  return as_scan(totals_of(join, rows, kLongestPlainUserScan, reverse), join, rows, reverse);
 }
 
 ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is_maximum) {
@@ -179,13 +188,26 @@ ValuesAndIndices running_extreme(std::string_view op, In x, int64_t dim, bool is
     const Values totals = shares_rows(shape, ir::at_least(shape.back(), kLongestPlainScan + 1))
                               ? scan_chunks_apart(join, pairs, false)
                               : recur(Op::Scan, join, pairs);
-    const Values best = as_recurrence(totals, join, pairs, {}, false);
+    const Values best = as_scan(totals, join, pairs, false);
     return ValuesAndIndices{rows.result(builder().cast(best[0], dtype), rows.size()),
                             rows.result(builder().cast(best[1], int64), rows.size())};
   });
 }
 
 // Reductions.
+
+/// With the gradient of the last totals of a scan, which joins the same pairs.
+Values last_totals(const Joiner& step, const Values& rows, const Values& others = {}) {
+  Values totals = recur(Op::Reduce, step, rows, others);
+  if (!tape().is_on()) return totals;
+  const Values states =
+      as_recurrence(recur(Op::Scan, step, rows, others), step, rows, others, false);
+  IndexMap ends = IndexMap::identity(totals[0]->shape);
+  ends.index.push_back(rows[0]->shape.back() - 1);
+  for (size_t k = 0; k < totals.size(); ++k)
+    totals[k] = with_gradient_of(totals[k], builder().reindex(states[k], ends));
+  return totals;
+}
 
 /// Element i joins lane i % `lanes`. There is no total for a lane that gets none.
 Values deal_out(const Joiner& join, const Values& rows, const Expr& lanes) {
@@ -195,12 +217,18 @@ Values deal_out(const Joiner& join, const Values& rows, const Expr& lanes) {
   const Expr position = deal.index.back() * lanes + deal.index.rbegin()[1];
   deal.index.pop_back();
   deal.index.back() = position;
-  if (mod(length, lanes) == 0) return recur(Op::Reduce, join, padded(rows, deal));
+  if (mod(length, lanes) == 0) return last_totals(join, padded(rows, deal));
   deal.require_nonnegative(length - 1 - position);
   const auto step = [&](const Values& totals, const Values& next) {
-    return where_each(next.back(), join(totals, part_of(next, 0, totals.size())), totals);
+    // The slopes at the padding may be NaN, and must reach no gradient.
+    const auto shielded = [&](const Values& values) {
+      return tape().is_on() ? where_each(next.back(), values, each(values, without_gradient))
+                            : values;
+    };
+    const Values sums = join(shielded(totals), shielded(part_of(next, 0, totals.size())));
+    return where_each(next.back(), sums, totals);
   };
-  return recur(Op::Reduce, step, padded(rows, deal), {builder().mask(deal)});
+  return last_totals(step, padded(rows, deal), {builder().mask(deal)});
 }
 
 Values after(const Values& initial, Values rows) {
@@ -223,18 +251,7 @@ Values reduce_rows(const Joiner& join, Values rows, const Values& initial) {
   if (may_exceed(kLanes * kMostTurns))
     rows = deal_out(join, rows, kLanes * ir::max(ceil_div(length(), kLanes * kMostTurns), 1));
   if (may_exceed(kLanes)) rows = deal_out(join, rows, kLanes);
-  return recur(Op::Reduce, join, after(initial, rows));
-}
-
-/// `totals`, with the gradient of the last results of a scan.
-Values as_reduction(Values totals, const Joiner& join, const Values& rows, const Values& initial) {
-  if (!tape().is_on()) return totals;
-  const Values states = scan_rows(join, after(initial, rows), kLongestPlainScan, false);
-  IndexMap ends = IndexMap::identity(totals[0]->shape);
-  ends.index.push_back(rows[0]->shape.back());
-  for (size_t k = 0; k < totals.size(); ++k)
-    totals[k] = with_gradient_of(totals[k], builder().reindex(states[k], ends));
-  return totals;
+  return last_totals(join, after(initial, rows));
 }
 
 /// Whether `a` and `b`, which were joined from `left` and `right`, differ by no more than rounding.
@@ -294,11 +311,14 @@ Value initial_value(In given, DType dtype, size_t position) {
 /// The tensors, which must have one shape, within the box in which all are valid.
 std::vector<Tensor> operands_of(const OperandList& tensors) {
   const std::vector<TensorState> parts = same_shaped(tensors);
-  Shape valid = parts[0].valid();
+  Shape valid = parts[0].shape;
   for (const TensorState& part : parts) {
     require_arithmetic(part.dtype);
-    for (size_t dim = 0; dim < valid.size(); ++dim)
+    for (size_t dim = 0; dim < valid.size(); ++dim) {
+      // Equal sizes may be spelled differently, and their minimum would seem to be ragged.
+      if (trace().resolve(part.shape[dim] - part.valid()[dim]) == 0) continue;
       valid[dim] = ir::min(trace().resolve(valid[dim]), trace().resolve(part.valid()[dim]));
+    }
   }
   std::vector<Tensor> operands;
   for (const TensorState& part : parts)
@@ -314,7 +334,7 @@ Formula ops::linear_scan(const Formula& a, const Formula& b, bool reverse) {
     return Values{(formula(left[0]) * factor).value(),
                   formula(left[1]).fma(factor, formula(right[1])).value()};
   };
-  return formula(scan_rows(join, {a.value(), b.value()}, kLongestPlainUserScan, reverse)[1]);
+  return formula(scan_rows(join, {a.value(), b.value()}, reverse)[1]);
 }
 
 std::vector<Tensor> associative_scan(const Combiner& combine, const OperandList& tensors,
@@ -326,7 +346,7 @@ std::vector<Tensor> associative_scan(const Combiner& combine, const OperandList&
     const Rows rows(operands[0], dim);
     const Joiner join = joiner_of(combine, elements);
     std::vector<Tensor> results;
-    for (const Value total : scan_rows(join, elements, kLongestPlainUserScan, reverse))
+    for (const Value total : scan_rows(join, elements, reverse))
       results.push_back(rows.result(total, rows.size()));
     return results;
   });
@@ -349,8 +369,7 @@ std::vector<Tensor> reduce(const Combiner& combine, const OperandList& tensors, 
     promise_commutative(join, elements, starts);
     const Reduction rows(operands[0], dim);
     std::vector<Tensor> results;
-    for (const Value total :
-         as_reduction(reduce_rows(join, elements, starts), join, elements, starts))
+    for (const Value total : reduce_rows(join, elements, starts))
       results.push_back(rows.result(formula(total), keepdim, false));
     return results;
   });

@@ -95,6 +95,17 @@ void spread_write(const std::shared_ptr<Storage>& storage, const Storage* from,
   }
 }
 
+void spread_to_other_arguments(const Storage& written) {
+  const ir::ArrayView* array = trace().argument_in(written.buffer);
+  if (array == nullptr) return;
+  for (const std::weak_ptr<Storage>& weak : trace().copied_arguments()) {
+    const std::shared_ptr<Storage> other = weak.lock();
+    if (other && other.get() != &written &&
+        ir::overlap_of(*array, *trace().argument_in(other->buffer)) != ir::Overlap::Disjoint)
+      spread_write(other, nullptr, nullptr);
+  }
+}
+
 /// Whether `write` puts a copy back where it came from, as in `h = x.float(); h *= 2; x.copy_(h)`.
 bool writes_back(const Lookalikes& own, const ir::Node& write) {
   const Value value = write.operands[0];
@@ -122,6 +133,8 @@ bool writes_back(const Lookalikes& own, const ir::Node& write) {
 Tensor as_lookalike(const Tensor& copy, const Tensor& source, ViewIn library,
                     std::string_view as_view) {
   const TensorState& from = source.state();
+  if (trace().overlaps_another(from.storage->buffer))
+    trace().copied_arguments().push_back(from.storage);
   lookalikes_of(*from.storage).copies.push_back(copy.state().storage);
   lookalikes_of(*copy.state().storage).source = {from.storage, from.view, library,
                                                  OpScope::origin(), std::string(as_view)};
@@ -154,6 +167,7 @@ Tensor as_element(const Tensor& view) {
 }
 
 void note_write_beside_lookalikes(const TensorState& tensor, const ir::Node& write) {
+  spread_to_other_arguments(*tensor.storage);
   if (!tensor.storage->lookalikes) return;
   Lookalikes& own = *tensor.storage->lookalikes;
   std::erase_if(own.elements, [](const std::weak_ptr<Element>& e) { return e.expired(); });

@@ -15,18 +15,38 @@ using ir::Op;
 /// A 0-d value that equals no other. No program ever computes it.
 Value placeholder_like(Value value) { return builder().load(new_buffer(value->dtype, {}), {}); }
 
+Value widened(Value value) {
+  return value != nullptr && value->dtype == float32 ? builder().cast(value, float64) : value;
+}
+
+/// Adds an Elementwise node, with f64 in place of f32. Its operands are so already.
+Value add_widened(Node node) {
+  const Value first = node.operands[0];
+  if (node.primitive == Primitive::Bitcast) {
+    const bool was_f32 = itemsize(first->dtype) != itemsize(node.dtype);
+    return widened(builder().bitcast(was_f32 ? builder().cast(first, float32) : first, node.dtype));
+  }
+  if (node.dtype == float32) node.dtype = float64;
+  if (node.primitive == Primitive::Cast && node.dtype == float64)
+    return builder().cast(first, float64);
+  return builder().add(std::move(node));
+}
+
 /// What a function does to 0-d values. It holds nothing of the trace.
 struct Steps {
   ir::Recurrence recurrence;
   /// By step, for those that are marks. Such a step takes the value, and then the rule's inputs.
   std::map<size_t, Rule> rules;
+  /// It takes and gives f64 in place of f32.
+  bool is_widened = false;
 
   /// The new totals, from the old ones and the newcomers.
   Values take(const Values& values) const {
     size_t step = 0;
     return ir::take_steps(recurrence, values, [&](Node node) {
       const auto rule = rules.find(step++);
-      if (rule == rules.end()) return builder().add(std::move(node));
+      if (rule == rules.end())
+        return is_widened ? add_widened(std::move(node)) : builder().add(std::move(node));
       const Values inputs(node.operands.begin() + 1, node.operands.end());
       return with_rule({node.operands[0]}, {rule->second, inputs})[0];
     });
@@ -266,6 +286,21 @@ class RecurrenceGradient {
   Values states_;
 };
 
+Values gradients_in_f64(Steps steps, bool is_reversed, const Pull& asked) {
+  steps.is_widened = true;
+  const Values inputs = each(asked.inputs, widened), outputs = each(asked.outputs, widened);
+  Pull wide{inputs, outputs, asked.cotangents, asked.wanted, asked.pull_back};
+  for (size_t k = 0; k < outputs.size(); ++k) {
+    if (inputs[k] != asked.inputs[k]) wide.cotangents[k] = widened(wide.cotangents[k]);
+  }
+  Values gradients = RecurrenceGradient(steps, is_reversed, wide).run();
+  for (size_t k = 0; k < gradients.size(); ++k) {
+    if (gradients[k] != nullptr && inputs[k] != asked.inputs[k])
+      gradients[k] = builder().cast(gradients[k], float32);
+  }
+  return gradients;
+}
+
 }  // namespace
 
 Values each(const Values& values, const std::function<Value(Value)>& change) {
@@ -316,11 +351,12 @@ Values recur(Op op, const Joiner& step, const Values& elements, const Values& ot
 }
 
 Values as_recurrence(const Values& totals, const Joiner& step, const Values& elements,
-                     const Values& others, bool is_reversed) {
+                     const Values& others, bool is_reversed, bool in_f64) {
   if (!tape().is_on()) return totals;
   const TracedSteps traced = StepTracer(step, elements, others, /*keeps_rules=*/true).finish();
-  const auto pull = [steps = traced.steps, is_reversed](const Pull& asked) {
-    return RecurrenceGradient(steps, is_reversed, asked).run();
+  const auto pull = [steps = traced.steps, is_reversed, in_f64](const Pull& asked) {
+    return in_f64 ? gradients_in_f64(steps, is_reversed, asked)
+                  : RecurrenceGradient(steps, is_reversed, asked).run();
   };
   return with_rule(totals, {{pull}, traced.operands()});
 }

@@ -22,9 +22,9 @@ Values recur(ir::Op op, const Joiner& step, const Values& elements, const Values
              bool is_reversed = false);
 
 /// `totals`, with the gradient of the Scan that `recur` would make of the rest. They may have been
-/// computed in another order.
+/// computed in another order. With `in_f64`, the gradient works in f64 where the scan does in f32.
 Values as_recurrence(const Values& totals, const Joiner& step, const Values& elements,
-                     const Values& others, bool is_reversed);
+                     const Values& others, bool is_reversed, bool in_f64 = false);
 
 /// For each element, the one that a scan takes before it. The first has itself.
 ir::Value predecessors(ir::Value rows, bool is_reversed);

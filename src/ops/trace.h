@@ -135,6 +135,9 @@ class Trace : public std::enable_shared_from_this<Trace> {
   /// Runs `check` when the function has returned.
   void check_at_end(std::function<void()> check) { last_checks_.push_back(std::move(check)); }
 
+  /// The arguments that have lookalikes, and overlap another.
+  std::vector<std::weak_ptr<Storage>>& copied_arguments() { return copied_arguments_; }
+
   void set_follows_numpy(bool follows) { follows_numpy_ = follows; }
   /// As in ir::Arguments. Asking sends callers of the other kind to a trace of their own.
   bool follows_numpy() { return signature_.follows_numpy.emplace(follows_numpy_); }
@@ -226,6 +229,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
   RunningResults running_results_;
   std::shared_ptr<ops::Tape> tape_;
   std::vector<std::function<void()>> last_checks_;
+  std::vector<std::weak_ptr<Storage>> copied_arguments_;
 
   std::vector<int64_t> examples_;
   std::vector<bool> has_example_;

@@ -1,6 +1,5 @@
 """Where a call of a jit function goes when PyTorch must see it."""
 
-import inspect
 from typing import Any
 
 import torch
@@ -23,8 +22,7 @@ def call(function: tg.Function, values: Values) -> Any:
     )
     is_wrapped = any(map(_nodes.is_wrapped, tensors))
     if _core.nn.get(function.__name__) is function and not is_wrapped:
-        arguments = dict(zip(inspect.signature(function).parameters, values, strict=True))
-        result = _functional.call(function.__name__, arguments, needs_gradients)
+        result = _functional.call(function.__name__, values, needs_gradients)
         if result is not NotImplemented:
             return result
     if not tensors or sum(map(_core.is_array, leaves)) != len(tensors):

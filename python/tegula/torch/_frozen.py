@@ -52,7 +52,7 @@ class _Trace:
             for _ in range(torch._C._len_torch_function_stack()):
                 stack.enter_context(_pop_mode_temporarily())
             self.recording, self.written, self.state, self.turns_gradients_on = _core.record(
-                run, traced_in(leaves), [self.function, self.values]
+                run, traced_in(leaves), [self.function, self.values], _guards.dynamo_frame() is None
             )
         self.output_count = len(outputs)
         numbers = self.recording.numbers()

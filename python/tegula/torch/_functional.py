@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import tegula as tg
+from tegula._variations import Values
 from tegula.torch._autograd import out_error
 from tegula.torch._dtypes import torch_dtype
 from tegula.torch._nn import REGISTERED, Registered
@@ -25,10 +26,11 @@ _EXACT: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def call(name: str, arguments: Arguments, needs_gradients: bool) -> Any:
-    """`arguments` has every parameter of the function. A call that needs no gradients, and that
-    the operator cannot take as it is, gives NotImplemented."""
+def call(name: str, values: Values, needs_gradients: bool) -> Any:
+    """A call that needs no gradients, and that the operator cannot take as it is, gives
+    NotImplemented."""
     entry = REGISTERED[name]
+    arguments = dict(zip(entry.parameter_names, values, strict=True))
     out = arguments.pop("out")
     if out is not None and (not isinstance(out, dict) or out):
         if needs_gradients:

@@ -39,7 +39,9 @@ class Registered:
 
         self.quantizers: tuple[str, ...] = ()
         parameters: list[Parameter] = []
-        for each in inspect.signature(function).parameters.values():
+        signature = inspect.signature(function)
+        self.parameter_names = tuple(signature.parameters)
+        for each in signature.parameters.values():
             kind = function._types.get(each.name)
             if kind in ("Quantizers", "Static?"):
                 self.quantizers = ("quant1", "quant2") if kind == "Quantizers" else ("quant",)

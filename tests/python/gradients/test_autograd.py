@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import sys
 import weakref
 
 import pytest
@@ -314,3 +315,15 @@ def test_a_convolution_whose_filters_are_a_slice_of_run_time_sizes():
 
     arguments = [randn(3, 2, 2, 2), randn(8, 4, 6, 8)]
     assert_as_eager(lambda f, *given: f(*given), convolve, arguments, order=2)
+
+
+@pytest.mark.parametrize("layer", [tg.nn.rms_norm, tg.jit(lambda x, gamma: x * gamma)])
+def test_a_warm_call_with_gradients_runs_little_python(layer):
+    arguments, calls = leaves([torch.ones(2, 8), torch.ones(8)]), []
+    layer(*arguments)
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        layer(*arguments)
+    finally:
+        sys.setprofile(None)
+    assert 0 < len(calls) < 50, calls

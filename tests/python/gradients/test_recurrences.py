@@ -89,6 +89,55 @@ def test_a_reduction_has_two_derivatives(length):
     assert_same_gradients(ours, theirs, [randn(2, length)], order=2, rtol=1e-9, atol=1e-9)
 
 
+def test_the_gradient_of_a_long_row_does_not_drift():
+    def by_reduction(x):
+        return tg.reduce(welford, (tg.ones_like(x), x, x * 0), 0, (0, 0, 0))[1]
+
+    def by_scan(x):
+        return tg.associative_scan(welford, (tg.ones_like(x), x, x * 0), 0)[1][-1]
+
+    x = randn(10**6).float()
+    for mean in (by_reduction, by_scan):
+        torch.testing.assert_close(tg.grad(mean)(x) * len(x), torch.ones_like(x), rtol=1e-4, atol=0)
+
+
+def test_a_long_rows_combiner_may_mix_dtypes_and_use_bits():
+    def combine(left, right):
+        is_reset = (tg.bitcast(right[0], tg.int32) < 0) | (right[2] > 3)
+        total = tg.where(is_reset, 0, left[1]) + right[1].double().float()
+        return tg.minimum(left[0], right[0]), total, tg.maximum(left[2], right[2])
+
+    def total(x, flags):
+        return tg.associative_scan(combine, (flags, x, tg.zeros_like(x, dtype=tg.int8)), 0)[1].sum()
+
+    places = torch.arange(17000.0)
+    flags = torch.where(places % 1000 == 0, -1.0, 1.0)
+    assert torch.equal(tg.grad(total)(places, flags), 1000 - places % 1000)
+
+
+@pytest.mark.parametrize("length", [64, 45])
+def test_a_reduction_is_differentiated_in_the_order_that_it_is_computed(length):
+    def softmax_sums(left, right):
+        """NaN for a pair of -inf."""
+        top = tg.maximum(left[0], right[0])
+        return top, left[1] * (left[0] - top).exp() + right[1] * (right[0] - top).exp()
+
+    def log_sum(x):
+        top, total = tg.reduce(softmax_sums, (x, tg.ones_like(x)), 0, (-math.inf, 0))
+        return top + total.log()
+
+    x = randn(length)
+    x[0] = -math.inf
+    torch.testing.assert_close(tg.grad(log_sum).reference(x), x.softmax(0))
+
+
+def test_the_padding_of_a_reduction_reaches_no_gradient():
+    def in_parallel(x):
+        return tg.reduce(lambda a, b: 1 / (1 / a + 1 / b), x, 0, 9)
+
+    assert_same_gradients(in_parallel, lambda x: 1 / (1 / 9 + (1 / x).sum()), [randn(45).exp()])
+
+
 def test_an_initial_value_has_a_gradient():
     def ours(x, start):
         return tg.reduce(lambda a, b: a * b, x, 1, start)

@@ -225,6 +225,15 @@ def test_mambas_states_never_reach_memory(length):
     assert 0 < max(map(int, offsets)) < 16 * 64 * 4 * 16
 
 
+def test_operands_whose_sizes_are_spelled_differently_give_whole_results():
+    def function(x):
+        shifted = torch.cat([x[:1] * 0, x[:-1]])
+        sums = tg.associative_scan(lambda a, b: (a[0] + b[0], a[1] + b[1]), (shifted, x), 0)
+        return torch.cat(sums, 1)
+
+    assert tg.jit(function).reference(torch.ones(3, 1)).tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
 def test_the_totals_of_a_scan_share_a_kernel():
     a, b = random("float32", (2, 100, 300))
     assert kernel_count(lambda a, b: tg.associative_scan(linear, (a.exp(), b), 1), a, b) == 1

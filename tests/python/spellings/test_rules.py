@@ -37,6 +37,12 @@ def counted(function):
         "v = (x.t() * 2).t().view(-1); v",
         "v = torch.tensor(x); v += 1; x, v",
         "x.add_(1) is x",
+        "v = x; v @= w[:8]; x, v",
+        "v = x; v @= w.T; x, v",
+        "x.data -= y; x",
+        "v = x[:, i]; v.view(-1).add_(1); v",
+        "x.index_select(0, i[1]), x.index_select(dim=-1, index=i[1])",
+        "s = x[0, 0] * 1; t = s * 1; s[s > -99] = 0; t[t > 99] = 0; s, t",
     ],
 )
 @pytest.mark.filterwarnings("ignore:To copy construct")
@@ -51,6 +57,12 @@ def test_memory_is_shared_as_in_eager(line):
         ("x.contiguous().add_(1)", tg.TraceError, "[contiguous] this result is a copy here"),
         ("torch.reshape(x, (-1,)).add_(1)", tg.TraceError, "x.view(shape) to share"),
         ("x.diagonal().zero_()", tg.TraceError, "[diagonal] this result is a copy here"),
+        ("(h[:, -1].reshape(-1), h.zero_())[0] + 0", tg.TraceError, "[reshape] this result is a"),
+        ("(x.T.flatten(), x.zero_())[0] + 0", tg.TraceError, "[flatten] this result is a copy"),
+        ("x[[i[0], i[1]]]", tg.TraceError, "a list of tensors as a tuple"),
+        ("x[i[0].byte()]", tg.TraceError, "a uint8 index for a mask"),
+        ("torch.tensor([x.sum(), x.max()])", tg.TraceError, "Use torch.stack"),
+        ("type(x) is torch.Tensor", tg.TraceError, "Test the type in the caller"),
         ("x.unsqueeze_(0)", tg.TraceError, "without the underscore"),
         ("F.dropout(x, 0.5)", tg.TraceError, "[dropout] draws from PyTorch's generator"),
         ("torch.randn_like(x)", tg.TraceError, "tg.uniform(shape, key)"),
@@ -178,6 +190,54 @@ class TestModules:
         f, x = tg.jit(lambda x: Rounded.apply(x)), tensors()["x"]
         with pytest.raises(tg.TraceError, match="backward of a torch.autograd.Function"):
             f.reference(x)
+
+
+@pytest.mark.parametrize("copy", [lambda a: a.flatten(), lambda a: a.float()])
+def test_a_write_to_an_overlapping_argument_reaches_what_may_be_a_view(copy):
+    f = tg.jit(lambda a, b: (copy(a), b.add_(1))[0] + 0)
+    x = torch.zeros(2, 2)
+    assert not f.reference(x, x.clone()).any()
+    for other in (x, x[0]):
+        with pytest.raises(tg.TraceError, match="this result is a copy here"):
+            f.reference(x, other)
+
+
+def test_integers_give_the_default_dtype():
+    line = "i / 3, 3 / i, i * 0.1, i.sqrt(), i.div(3), i**0.5, i.float(), i * g[0], i * g[:3]"
+    function, arguments = function_of(line)
+    f = tg.jit(function)
+    try:
+        for dtype in [torch.float32, torch.float64] * 2:
+            torch.set_default_dtype(dtype)
+            for ours, theirs in zip(f.reference(*arguments), function(*arguments), strict=True):
+                torch.testing.assert_close(ours, theirs, equal_nan=True)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("needs_gradients", [False, True])
+@pytest.mark.parametrize(
+    "way", [lambda f: f, lambda f: torch.compile(lambda *each: f(*each), backend="aot_eager")]
+)
+class TestTheCallersObjects:
+    @pytest.fixture(autouse=True)
+    def fresh_dynamo(self):
+        torch.compiler.reset()
+
+    def test_an_attribute_is_not_missed(self, way, needs_gradients):
+        f = way(tg.jit(lambda x: x * getattr(x, "scale", 2)))
+        x = torch.ones(2, requires_grad=needs_gradients)
+        assert f(x).tolist() == [2, 2]
+        x.scale = 3
+        with pytest.raises(tg.TraceError, match=r"such as `scale`"):
+            f(x)
+
+    def test_nor_is_one_tensor_that_is_passed_twice(self, way, needs_gradients):
+        f = way(tg.jit(lambda q, k: q * 2 if q is k else q + k + 1))
+        x = torch.ones(2, requires_grad=needs_gradients)
+        assert f(x, x * 1).tolist() == [3, 3]
+        with pytest.raises(tg.TraceError, match=r"passed twice"):
+            f(x, x)
 
 
 class TestAutocast:

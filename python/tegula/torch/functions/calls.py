@@ -90,9 +90,12 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
     _require_traced(name, leaves)
     if name in _REFUSED:
         raise refusal(name, _REFUSED[name])
-    if function in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], tg.Scalar):
-        # PyTorch would ask for its value.
-        function, args = torch.full, ((), *args)
+    if function in (torch.tensor, torch.as_tensor) and args:
+        # PyTorch would ask for their values.
+        if isinstance(args[0], tg.Scalar):
+            function, args = torch.full, ((), *args)
+        elif has_tensors and isinstance(args[0], list | tuple):
+            raise refusal(name, "got a list of traced tensors. Use torch.stack")
     with (
         _core.blaming(*_core.here(name)),
         torch._C.DisableTorchFunction(),
