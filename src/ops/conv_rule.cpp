@@ -103,8 +103,7 @@ class ConvolutionGradient {
     const bool is_depthwise = inputs_ == 1 && outputs_ < kFewestChannelsLast;
     const bool has_taps = std::ranges::any_of(slides_, [](const Slide& s) { return s.size != 1; });
     if (is_depthwise) return by_sums(g, windows_in(tensor_of(x)));
-    if (inputs_ < kFewestChannelsLast || !has_taps)
-      return by_one_product(g, windows_in(tensor_of(x)), has_taps);
+    if (inputs_ < kFewestChannelsLast) return by_one_product(g, windows_in(tensor_of(x)), has_taps);
     return by_a_product_for_each_tap(read(stored(g, 1)), windows_in(stored(x, 1)));
   }
 

@@ -21,9 +21,6 @@ from tegula.torch.lowering.windows import Slide, each_dim, fold, slides_of, tap_
 
 Steps = Sequence[Size]
 
-# Fewer do not fill a vector.
-_FEWEST_CHANNELS_LAST = 16
-
 
 def _columns(x: Tensor, slides: Sequence[Slide], places: Sequence[Size], groups: int) -> Tensor:
     """[batch, groups, a group's channels * taps, places]"""
@@ -73,30 +70,15 @@ def _spread(
     return fold(tg.reshape(columns, (batch, groups * outputs, *taps, *x.shape[2:])), slides, sizes)
 
 
-def _channels_last(x: Tensor) -> Tensor:
-    """In memory, so that the products that read it transpose nothing."""
-    stored: Tensor = tg.with_dim_order(x, (0, *range(2, x.ndim), 1))
-    tg.depend(stored)
-    return stored
-
-
-def _weight_gradient(x: Tensor, grad: Tensor, slides: Sequence[Slide], groups: int) -> Tensor:
-    """[grad's channels, x's channels / groups, taps...], not yet rounded."""
-    batch, places, dims = x.shape[0], grad.shape[2:], len(slides)
-    inputs, outputs = int(x.shape[1]) // groups, int(grad.shape[1]) // groups
-    taps, pixels = [slide.taps for slide in slides], batch * element_count(places)
-    if inputs < _FEWEST_CHANNELS_LAST:
-        windows = tg.permute(_columns(x, slides, places, groups), (1, 2, 0, 3))
-        windows = tg.reshape(windows, (*windows.shape[:2], pixels))
-        rows = tg.reshape(tg.transpose(grad, 0, 1), (groups, outputs, pixels))
-        return tg.reshape(accumulated(rows, windows.mT), (groups * outputs, inputs, *taps))
-    # A product for each tap, whose right operand has a pixel's channels in each row.
-    rows = tg.reshape(moved(_channels_last(grad), 1, -1), (pixels, groups, 1, outputs))
-    windows = unfold(_channels_last(x), slides, places)
-    windows = tg.permute(windows, (*range(2, 2 + dims), 0, *range(2 + dims, 2 + 2 * dims), 1))
-    windows = tg.reshape(windows, (tap_count(slides), pixels, groups, inputs))
-    sums = accumulated(moved(rows, 0, -1), moved(windows, 2, 0))
-    return tg.reshape(moved(sums, 1, -1), (groups * outputs, inputs, *taps))
+def _weight_gradient(
+    x: Tensor, grad: Tensor, weight: Tensor, slides: Sequence[Slide], groups: int
+) -> Tensor:
+    """Of the plain convolution of `x`. It may have more places than `grad`, after those."""
+    sums, pullback = tg.vjp(lambda filters: _correlate(x, filters, slides, groups), weight)
+    for dim in range(2, x.ndim):
+        grad = padded(grad, dim, 0, sums.shape[dim] - grad.shape[dim])
+    gradient: Tensor = pullback(grad)[0]
+    return gradient
 
 
 @lowers(aten.convolution.default)
@@ -150,7 +132,7 @@ def convolution_backward(
         of_x = _spread(grad, weight, slides, groups, x.shape[2:])
     if wanted[1]:
         large, small = (grad, x) if transposed else (x, grad)
-        of_weight = _weight_gradient(large, small, slides, groups)
+        of_weight = _weight_gradient(large, small, weight, slides, groups)
     if wanted[2]:
         of_bias = tg.sum(grad, (0, *range(2, grad.ndim)))
     return tuple(g if g is None else convert(g, x.dtype) for g in (of_x, of_weight, of_bias))
