@@ -40,8 +40,15 @@ Expr a_page_on(const Node& sweep, const Node& load, const Expr& offset, const Lo
   return substitute(offset, row, row + (page - 1) / std::max<int64_t>(length, 1) + 1);
 }
 
+/// If a few of its size are in use.
+bool comes_from_memory(const Buffer& buffer, const Sizes& sizes, const passes::Machine& machine) {
+  return 4 * sizes.count(buffer.shape) * itemsize(buffer.dtype) >
+         static_cast<double>(machine.shared_cache_bytes);
+}
+
 void plan_prefetches(const Program& program, const Block& block, const LoopNest& loops,
-                     const Sizes& sizes, bool is_in_loop, MemoryHints& hints) {
+                     const Sizes& sizes, const passes::Machine& machine, bool is_in_loop,
+                     MemoryHints& hints) {
   std::map<const Node*, double> bytes_issued;
   std::vector<std::pair<int, Expr>> seen;
   // By buffer: what a reduction would prefetch for itself, unless another sweep does.
@@ -52,7 +59,7 @@ void plan_prefetches(const Program& program, const Block& block, const LoopNest&
   });
   for (const Node* sweep : block) {
     if (sweep->op != Op::Sweep) {
-      plan_prefetches(program, sweep->body, loops.inside(*sweep), sizes,
+      plan_prefetches(program, sweep->body, loops.inside(*sweep), sizes, machine,
                       is_in_loop || sweep->op == Op::Loop, hints);
       continue;
     }
@@ -80,6 +87,12 @@ void plan_prefetches(const Program& program, const Block& block, const LoopNest&
       // The hardware's prefetcher follows neither the many short rows of a square, nor a loop's
       // jumps.
       if (host == nullptr && (transposes || is_in_loop)) host = sweep;
+      // Main memory cannot feed one sweep more than a line for each vector. On Zen 5, sharing the
+      // rest made the backward of a layer norm up to 1.16 times as fast, but 0.94 from a cache.
+      if (is_in_loop && load_of(sweep) < load_of(host) &&
+          (bytes_issued[host] + itemsize(node->dtype)) * machine.lanes > machine.line_bytes &&
+          comes_from_memory(program.buffers[node->buffer], sizes, machine))
+        host = sweep;
       const Expr bytes = element_count(passes::capacity_of(sweep->shape)) * itemsize(node->dtype);
       const Expr fits = at_least(kLargestPrefetchedBytes, bytes);
       if (host == nullptr && node->op == Op::Load && any_node(sweep->body, Op::Reduce)) {
@@ -205,7 +218,7 @@ MemoryHints plan_memory_hints(const Program& program, const Node& parallel,
     plan_row_prefetches(program, parallel.body, parallel.note->sizes[0], hints);
   } else {
     plan_prefetches(program, parallel.body, LoopNest().inside(parallel), parallel.note->sizes[0],
-                    false, hints);
+                    machine, false, hints);
   }
   plan_piece_prefetches(program, parallel, hints);
   plan_streams(program, parallel, machine, hints);

@@ -53,13 +53,16 @@ class Grouper {
     const std::vector<std::set<int>> needs = dependences(statements);
     std::vector<std::set<int>> users(statements.size());
     std::vector<bool> takes_columns;
+    // Column reductions wait, so that the group whose rows they could ride on exists by then. The
+    // first to ride pays for changing that group's tiles, so it is the one with most to gain.
+    std::vector<double> lateness;
     for (size_t i = 0; i < statements.size(); ++i) {
       for (const int need : needs[i]) users[need].insert(static_cast<int>(i));
       takes_columns.push_back(reduces_columns(program(), statements[i], sizes_));
+      lateness.push_back(takes_columns[i] ? 1 / (1 + elements_read(statements[i])) : 0);
     }
     std::vector<Placement> placed(statements.size());
-    // Column reductions wait, so that the group whose rows they could ride on exists by then.
-    for (const int i : topological_order(users, takes_columns)) {
+    for (const int i : topological_order(users, lateness)) {
       std::set<int> after;
       for (const int need : needs[i]) {
         int group = touches_result(statements[i], statements[need]) ? placed[need].writes_in
@@ -73,7 +76,7 @@ class Grouper {
 
     std::vector<std::set<int>> successors;
     for (const OpenGroup& group : groups_) successors.push_back(group.successors);
-    std::vector<int> order = topological_order(successors, std::vector<bool>(groups_.size()));
+    std::vector<int> order = topological_order(successors, std::vector<double>(groups_.size()));
     std::erase_if(order, [&](int group) { return groups_[group].merged_into >= 0; });
     std::vector<Group> ordered;
     for (auto group = order.begin(); group != order.end(); ++group) {
@@ -87,25 +90,32 @@ class Grouper {
  private:
   const Program& program() const { return scratch_.program(); }
 
-  /// The lowest ready index goes first, late ones only when no other is ready.
+  /// Of those that are ready, the least late goes first, and then the lowest index.
   static std::vector<int> topological_order(const std::vector<std::set<int>>& successors,
-                                            const std::vector<bool>& is_late) {
+                                            const std::vector<double>& lateness) {
     std::vector<int> waiting(successors.size());
     for (const std::set<int>& list : successors) {
       for (const int next : list) ++waiting[next];
     }
-    std::set<std::pair<bool, int>> ready;
+    std::set<std::pair<double, int>> ready;
     for (size_t i = 0; i < waiting.size(); ++i) {
-      if (waiting[i] == 0) ready.emplace(is_late[i], i);
+      if (waiting[i] == 0) ready.emplace(lateness[i], i);
     }
     std::vector<int> order;
     while (!ready.empty()) {
       order.push_back(ready.extract(ready.begin()).value().second);
       for (const int next : successors[order.back()]) {
-        if (--waiting[next] == 0) ready.emplace(is_late[next], next);
+        if (--waiting[next] == 0) ready.emplace(lateness[next], next);
       }
     }
     return order;
+  }
+
+  double elements_read(const Statement& statement) const {
+    double count = 0;
+    for (const Access& read : statement.reads)
+      count += sizes_.count(program().buffers[read.buffer].shape);
+    return count;
   }
 
   std::vector<std::set<int>> dependences(std::span<const Statement> statements) const {
