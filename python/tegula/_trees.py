@@ -37,7 +37,8 @@ class Nesting(Constant):
 
     def around(self, tensors: Iterable[Any], others: Iterable[Any]) -> Any:
         sources = iter(others), iter(tensors)
-        return _core.with_leaves(self._containers, [next(sources[k]) for k in self._is_tensor])
+        leaves = list(map(next, map(sources.__getitem__, self._is_tensor)))
+        return _core.with_leaves(self._containers, leaves)
 
 
 def take_apart(

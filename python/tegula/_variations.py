@@ -36,10 +36,14 @@ class Backward(Constant):
     """What goes with one trace of a forward. Places count through its tensor arguments, and then
     through its outputs."""
 
-    def __init__(self, source: Function, split: _core.Split, nesting: Nesting) -> None:
+    def __init__(
+        self, source: Function, split: _core.Split, nesting: Nesting, argument_count: int
+    ) -> None:
         self.nesting = nesting
         self.results, self.writes = split.results, split.writes
         self.differentiable, self.saved = split.differentiable, split.saved
+        outputs = range(argument_count, argument_count + len(split.outputs))
+        self.constants = [place for place in outputs if place not in self.differentiable]
         recording = split.backward
 
         def backward(
@@ -74,7 +78,12 @@ def forward_of(function: Function, needs: tuple[bool, ...], for_autograd: bool =
 
         split = _core.split(run, traced_in(values), needs, for_autograd, _is_gradient(function))
         nesting, _, others = taken
-        return split.outputs, others, split.backward.numbers(), Backward(function, split, nesting)
+        return (
+            split.outputs,
+            others,
+            split.backward.numbers(),
+            Backward(function, split, nesting, len(needs)),
+        )
 
     return variation(
         function, (needs, for_autograd), lambda: function._variation(for_autograd), forward

@@ -9,7 +9,8 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
 import tegula as tg
-from tegula.torch._nodes import differentiate
+from tegula import _core
+from tegula.torch._nodes import differentiate, is_tensor
 from tegula.torch._operator import ABSENT, Arguments, Operator, absent
 from tegula.torch._schema import MASK
 
@@ -164,7 +165,9 @@ def derive_backward(operator: Operator) -> None:
 
     def record(keys: DispatchKeySet, arguments: Arguments) -> Any:
         arguments |= operator.choice_for(**arguments)
-        return differentiate(operator.function, operator.function._bind(**arguments))
+        values = operator.function._bind(**arguments)
+        tensors = list(filter(is_tensor, _core.leaves_of(values)))
+        return differentiate(operator.function, values, tensors)
 
     _register(operator, record)
 

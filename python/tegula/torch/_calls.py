@@ -32,7 +32,7 @@ def call(function: tg.Function, values: Values) -> Any:
         )
     # An export keeps the forward alone, whose operator is differentiable by itself.
     if needs_gradients and (is_wrapped or not torch.compiler.is_exporting()):
-        return _nodes.differentiate(function, values)
+        return _nodes.differentiate(function, values, tensors)
     if is_wrapped:
         return _enabling.unwrap(function, values)
     return call_as_operator(function, values)

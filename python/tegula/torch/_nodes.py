@@ -1,7 +1,8 @@
 """A call of a jit function as a node of autograd, and under the transforms of `torch.func`."""
 
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,11 +15,10 @@ from tegula._variations import Backward, Values, batched, forward_of
 
 Tensors = Sequence[torch.Tensor]
 
+# These are written in C. Large kernels leave the caches cold, and Python then runs at half speed.
 is_wrapped = _functorch.is_functorch_wrapped_tensor
-
-
-def is_tensor(leaf: object) -> bool:
-    return isinstance(leaf, torch.Tensor)
+is_tensor: Callable[[object], bool] = torch.Tensor.__instancecheck__
+_has_requires_grad = operator.attrgetter("requires_grad")
 
 
 def _innermost(tensor: torch.Tensor) -> torch.Tensor:
@@ -51,19 +51,22 @@ class _Node(torch.autograd.Function):
     """Joins outputs that are already computed to their arguments."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, *tensors: torch.Tensor) -> Any:
-        _save(ctx, call, tensors, call.returned[0])
-        return call.returned[0]
+    def forward(ctx: Any, returned: Any, *tensors: torch.Tensor) -> Any:
+        _save(ctx, returned, tensors + returned[0])
+        return returned[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
         backward: Backward = ctx.derived
         wanted = ctx.needs_input_grad[1:]
-        cotangents = [grads[place - len(wanted)] for place in backward.differentiable]
-        if all(each is None for each in cotangents):
+        cotangents, is_reached = [], False
+        for place in backward.differentiable:
+            if (cotangent := grads[place - len(wanted)]) is not None:
+                cotangent, is_reached = _dense(cotangent), True
+            cotangents.append(cotangent)
+        if not is_reached:
             return (None,) * (1 + len(wanted))
-        dense = [each if each is None else _dense(each) for each in cotangents]
-        return None, *backward.function(ctx.saved_tensors, dense, ctx.numbers, wanted)
+        return None, *backward.function(ctx.saved_tensors, cotangents, ctx.numbers, wanted)
 
 
 def _dense(cotangent: torch.Tensor) -> torch.Tensor:
@@ -85,18 +88,16 @@ class _TransformedNode(_Node):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _save(ctx, inputs[0], inputs[1:], output)
+        _save(ctx, inputs[0].returned, (*inputs[1:], *output))
 
 
-def _save(ctx: Any, call: _Call, tensors: Tensors, outputs: Tensors) -> None:
-    _, _, ctx.numbers, backward = call.returned
+def _save(ctx: Any, returned: Any, places: Tensors) -> None:
+    _, _, ctx.numbers, backward = returned
     ctx.derived = backward
-    places = (*tensors, *outputs)
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*[places[k] for k in backward.saved])
-    if len(backward.differentiable) < len(outputs):
-        constant = set(range(len(tensors), len(places))).difference(backward.differentiable)
-        ctx.mark_non_differentiable(*[places[k] for k in constant])
+    ctx.save_for_backward(*map(places.__getitem__, backward.saved))
+    if backward.constants:
+        ctx.mark_non_differentiable(*map(places.__getitem__, backward.constants))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -105,29 +106,29 @@ def _named(base: type[_Node], name: str) -> Any:
     return type(name, (base,), {})
 
 
-def differentiate(function: tg.Function, values: Values) -> Any:
-    tensors = list(filter(is_tensor, _core.leaves_of(values)))
-    call = _Call(forward_of(function, tuple(map(requires_grad, tensors))), values)
+def differentiate(function: tg.Function, values: Values, tensors: Tensors) -> Any:
+    """`tensors` are those among the `values`."""
     if torch._C._are_functorch_transforms_active() or any(map(is_wrapped, tensors)):
-        joined = _named(_TransformedNode, function.__name__).apply(call, *tensors)
+        call = _Call(forward_of(function, tuple(map(requires_grad, tensors))), values)
+        outputs = _named(_TransformedNode, function.__name__).apply(call, *tensors)
+        _, others, _, backward = call.returned
         # Under vmap, `mark_non_differentiable` reaches only the wrappers.
         outputs = [
-            y if place in call.returned[3].differentiable else y.detach()
-            for place, y in enumerate(joined, len(tensors))
+            y.detach() if k in backward.constants else y
+            for k, y in enumerate(outputs, len(tensors))
         ]
     else:
-        call.returned = call.function._call(values)
-        outputs = call.returned[0]
-        if call.returned[3].differentiable:
-            outputs = _named(_Node, function.__name__).apply(call, *tensors)
-    _, others, _, backward = call.returned
+        returned = forward_of(function, tuple(map(_has_requires_grad, tensors)))._call(values)
+        outputs, others, _, backward = returned
+        if backward.differentiable:
+            outputs = _named(_Node, function.__name__).apply(returned, *tensors)
     places = (*tensors, *outputs)
     for argument, *_ in backward.writes:
         _require_unshared(function.__name__, tensors, argument)
     for argument, place, is_tracked in backward.writes:
         with torch.set_grad_enabled(is_tracked):
             tensors[argument].copy_(places[place])
-    return backward.nesting.around([places[k] for k in backward.results], others)
+    return backward.nesting.around(map(places.__getitem__, backward.results), others)
 
 
 def _require_unshared(name: str, tensors: Tensors, written: int) -> None:
