@@ -317,6 +317,16 @@ def test_a_convolution_whose_filters_are_a_slice_of_run_time_sizes():
     assert_as_eager(lambda f, *given: f(*given), convolve, arguments, order=2)
 
 
+def test_the_backward_of_a_layer_norm_reads_its_inputs_once():
+    x, gamma, beta = leaves([torch.ones(512, 1024), torch.ones(1024), torch.ones(1024)])
+    layer = tg.jit(lambda x, w, b: torch.nn.functional.layer_norm(x, [1024], w, b))
+    y = layer(x, gamma, beta)
+    node = y.grad_fn
+    arguments = node.saved_tensors, [x.detach(), None, None], node.numbers, [True] * 3
+    plan = node.derived.function.compile(*arguments, target="cpu:zen4x2")
+    assert "partial totals" in str(plan.steps(*arguments)[0].schedule)
+
+
 @pytest.mark.parametrize("layer", [tg.nn.rms_norm, tg.jit(lambda x, gamma: x * gamma)])
 def test_a_warm_call_with_gradients_runs_little_python(layer):
     arguments, calls = leaves([torch.ones(2, 8), torch.ones(8)]), []

@@ -32,7 +32,7 @@ NAMES = [
     *(
         f"nn.functional.{name}"
         for name in """adaptive_max_pool2d batch_norm binary_cross_entropy conv_transpose2d
-        cross_entropy embedding max_pool1d max_pool2d pdist""".split()
+        cross_entropy embedding max_pool1d max_pool2d pdist unfold adaptive_avg_pool2d""".split()
     ),
 ]
 

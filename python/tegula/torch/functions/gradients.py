@@ -10,7 +10,8 @@ from typing import Any
 
 import tegula as tg
 from tegula import Tensor, _core
-from tegula.torch.lowering import ctc, distances
+from tegula.torch.lowering import adaptive_pooling, ctc, distances
+from tegula.torch.lowering.convolution import col2im
 from tegula.torch.lowering.operands import (
     Number,
     Size,
@@ -181,12 +182,22 @@ def _grid_sample(backward: Op, usual: Usual, x: Tensor, grid: Tensor, *options: 
     return _ruled(lambda *tensors: usual(*tensors, *options), pull, [x, grid])[0]
 
 
-def _avg_pool(count: int, usual: Usual, x: Tensor, *options: Any) -> Any:
-    def backward(g: Tensor, x: Tensor, _: Tensor) -> list[Tensor]:
-        defaults = (), 0, False, True, None
-        return [avg_pool_backward(count, g, x, *options, *defaults[len(options) - 1 :])]
+def _linear_in(transpose: Usual, usual: Usual, x: Tensor, *options: Any) -> Any:
+    """`transpose` takes the cotangent, `x` and the options."""
+    return _ruled(lambda x: usual(x, *options), lambda g, x, _: [transpose(g, x, *options)], [x])[0]
 
-    return _ruled(lambda x: usual(x, *options), backward, [x])[0]
+
+def _averages_back(count: int, g: Tensor, x: Tensor, *options: Any) -> Tensor:
+    defaults = (), 0, False, True, None
+    return avg_pool_backward(count, g, x, *options, *defaults[len(options) - 1 :])
+
+
+def _patches_back(g: Tensor, x: Tensor, *options: Sequence[int]) -> Tensor:
+    return col2im(g, x.shape[-2:], *options)
+
+
+def _bins_back(g: Tensor, x: Tensor, counts: Sequence[Size]) -> Tensor:
+    return adaptive_pooling.avg_pool_backward(len(counts), g, x)
 
 
 def _unfold(usual: Usual, x: Tensor, dim: int, size: int, step: int) -> Any:
@@ -264,8 +275,11 @@ _FORMS: dict[Op, Usual] = {
     aten._batch_norm_with_update.default: _norm,
     aten.grid_sampler_2d.default: partial(_grid_sample, aten.grid_sampler_2d_backward.default),
     aten.grid_sampler_3d.default: partial(_grid_sample, aten.grid_sampler_3d_backward.default),
-    aten.avg_pool2d.default: partial(_avg_pool, 2),
-    aten.avg_pool3d.default: partial(_avg_pool, 3),
+    aten.avg_pool2d.default: partial(_linear_in, partial(_averages_back, 2)),
+    aten.avg_pool3d.default: partial(_linear_in, partial(_averages_back, 3)),
+    aten._adaptive_avg_pool2d.default: partial(_linear_in, _bins_back),
+    aten._adaptive_avg_pool3d.default: partial(_linear_in, _bins_back),
+    aten.im2col.default: partial(_linear_in, _patches_back),
     aten.unfold.default: _unfold,
     aten._cdist_forward.default: _cdist,
     aten._pdist_forward.default: _pdist,

@@ -5,7 +5,7 @@ reads the same from either side, so the gradients gather by the same rule.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -66,15 +66,25 @@ def _areas(sizes: Sequence[Size], counts: Sequence[Size]) -> Any:
     return math.prod(lengths)
 
 
+def _sums(x: Tensor, counts: Sequence[Size], dims: Iterable[int]) -> Tensor:
+    """Over the bins of the last dims, one dim after another."""
+    if all(is_constant(count, 1) for count in counts):
+        return tg.sum(x, list(dims), keepdim=True)
+    for dim in dims:
+        x = sum_of_taps(_binned(x, x.ndim + dim, counts[dim], 0), [dim])
+    return x
+
+
 def avg_pool(count: int, x: Tensor, counts: Sequence[Size]) -> Tensor:
-    total = sum_of_taps(_windows(widened(x), counts), _tap_dims(count))
+    # Along the last dim each lane gathers, so that is done where there are fewest rows.
+    total = _sums(widened(x), counts, range(-count, 0))
     return convert(total / _areas(x.shape[-count:], counts), x.dtype)
 
 
 def avg_pool_backward(count: int, grad: Tensor, x: Tensor) -> Tensor:
     sizes = x.shape[-count:]
     shares = widened(grad) / _areas(sizes, grad.shape[-count:])
-    return convert(sum_of_taps(_windows(shares, sizes), _tap_dims(count)), x.dtype)
+    return convert(_sums(shares, sizes, range(-1, -count - 1, -1)), x.dtype)
 
 
 def max_pool(count: int, x: Tensor, counts: Sequence[Size]) -> tuple[Tensor, ...]:
