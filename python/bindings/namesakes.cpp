@@ -111,8 +111,7 @@ nb::object chosen(const MethodCall& call) {
   return call.op(condition, call.self, other);
 }
 
-/// A reshape is a view in both libraries, and a flatten in PyTorch, if strides can express it. That
-/// depends on the sizes of each call, and on how the library lays out its results.
+/// A reshape is a view in both libraries, and a flatten in PyTorch, if strides can express it.
 template <ViewIn kLibrary>
 nb::object reshaped(const MethodCall& call) {
   nb::object result = call.run();
@@ -120,7 +119,7 @@ nb::object reshaped(const MethodCall& call) {
   if (kLibrary == ViewIn::PyTorch && copy.ndim() == call.tensor().ndim())
     return to_python(ops::as_itself(call.tensor()));
   if (copy.state().storage->is_plain_reshape && !call.keywords.contains("valid_shape"))
-    ops::as_lookalike(copy, call.tensor(), kLibrary, "tg.reshape(x, shape, alias=True)");
+    ops::note_reshape(copy, call.tensor(), kLibrary);
   return result;
 }
 
@@ -133,7 +132,7 @@ nb::object expanded(const MethodCall& call) {
 nb::object selected(const MethodCall& call) {
   nb::object result = call.run();
   if (nb::cast<const Tensor&>(result).ndim() >= call.tensor().ndim() ||
-      call.arguments.size() + call.keywords.size() != 2 || !is_called_from_torch())
+      call.arguments.size() + call.keywords.size() != 2 || !means_torchs())
     return result;
   const nb::object dim = call.arguments.empty() ? nb::object(call.keywords["dim"]) : call.axis();
   return to_python(unsqueeze(nb::cast<Tensor>(result), Convert<int64_t>::from(dim, "dim")));

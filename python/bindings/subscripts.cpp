@@ -30,12 +30,12 @@ void refuse_legacy_forms(nb::handle subscripts) {
   for (const nb::handle entry :
        is_sequence(subscripts) ? nb::borrow(subscripts) : nb::object(nb::make_tuple(subscripts))) {
     if (!nb::isinstance<Tensor>(entry)) continue;
-    if (is_list && is_called_from_torch()) {
+    if (is_list && means_torchs()) {
       reject(ErrorKind::Trace,
-             "PyTorch reads a list of tensors as a tuple, and will read it as a vector. Write "
-             "x[i, j], or x[torch.stack([i, j])]");
+             "PyTorch reads a list of tensors as a tuple. Write x[i, j] for that, or "
+             "x[torch.stack([i, j])] for a vector");
     }
-    if (nb::cast<const Tensor&>(entry).dtype() == uint8 && is_called_from_torch()) {
+    if (nb::cast<const Tensor&>(entry).dtype() == uint8 && means_torchs()) {
       reject(
           ErrorKind::Trace,
           "PyTorch takes a uint8 index for a mask. Use .bool() for a mask, or .long() for places");

@@ -38,8 +38,7 @@ void def_operator(nb::class_<Tensor>& type, const std::string& name, const char*
           if (prefix == "r" && name == "pow" && is_autocast(name))
             return call_torch_method(self.h, "__rpow__", nb::make_tuple(other));
           // PyTorch has no `@=`, so there Python assigns the result of `@`.
-          if (prefix == "i" && name == "matmul" && Trace::is_active() && is_called_from_torch())
-            return nb::not_implemented();
+          if (prefix == "i" && name == "matmul" && means_torchs()) return nb::not_implemented();
           const nb::tuple others = nb::make_tuple(other);
           if (prefix.empty() && (name == "matmul" || name == "pow"))
             return call_either_method(own, self.h, op_name, others);

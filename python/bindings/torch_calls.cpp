@@ -19,10 +19,12 @@ bool is_torch_loaded() {
   return torch.is_valid() && nb::hasattr(torch, "compile");
 }
 
+/// That has no meaning without jit, and so keeps Tegula's own.
+bool is_tile_code() { return Trace::current().scope()->is_tile_code; }
+
 /// Whether the user's line runs on PyTorch's tensors, under the setting that `test` asks about.
 bool follows_setting(const char* test) {
-  // A tile program has no meaning without jit, and chooses its own dtypes.
-  return OpScope::origin() == nullptr && Trace::current_body() == nullptr && is_torch_loaded() &&
+  return OpScope::origin() == nullptr && !is_tile_code() && is_torch_loaded() &&
          !is_in_our_code() && nb::cast<bool>(calls().attr(test)()) && is_called_from_torch();
 }
 
@@ -119,6 +121,8 @@ void def_helpers(nb::module_& module) {
 
 bool is_called_from_torch() { return is_torch_loaded() && !Trace::current().follows_numpy(); }
 
+bool means_torchs() { return Trace::is_active() && !is_tile_code() && is_called_from_torch(); }
+
 bool is_autocast(std::string_view method) {
   static constexpr auto kEverywhere = std::to_array<std::string_view>({"matmul", "prelu", "prod"});
   static constexpr auto kOnGpu = std::to_array<std::string_view>(
@@ -145,7 +149,7 @@ bool takes_default_dtype(const Tensor& self, nb::handle others, nb::handle resul
 
 std::vector<nb::object> with_autocast(nb::handle function, std::span<const nb::object> values) {
   std::vector<nb::object> cast(values.begin(), values.end());
-  if (!is_torch_loaded() || Trace::current_body() != nullptr) return cast;
+  if (!is_torch_loaded() || !Trace::is_active() || is_tile_code()) return cast;
   nb::list given;
   for (const nb::object& value : values) given.append(value);
   const nb::dict dtypes = nb::borrow<nb::dict>(calls().attr("autocast_dtypes")(function, given));

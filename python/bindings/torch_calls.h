@@ -8,6 +8,8 @@ namespace tegula::python {
 
 /// Whether the traced function was given PyTorch's tensors.
 bool is_called_from_torch();
+/// The same outside tile loops, where a spelling that both have takes PyTorch's meaning.
+bool means_torchs();
 
 /// Whether the user's line runs under an autocast that may cast the operands of this method.
 bool is_autocast(std::string_view method);

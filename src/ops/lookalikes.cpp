@@ -28,6 +28,8 @@ struct Lookalikes {
     ops::ViewIn library;
     Origin origin;
     std::string as_view;
+    /// Of a reshape, which is a view only where strides can express it.
+    std::optional<ir::Shape> new_shape = {};
   };
 
   std::optional<Source> source;
@@ -45,8 +47,48 @@ Lookalikes& lookalikes_of(Storage& storage) {
   return *storage.lookalikes;
 }
 
+/// Whether `condition` holds, in which case a guard holds later calls to it.
+bool can_rely_on(const Expr& condition) {
+  return trace().example(condition) == 1 && trace().decide_equal(condition, 1);
+}
+
+/// Whether a dim of the new shape spans two of the source that are not adjacent in memory. Only an
+/// argument's strides are known: the caller's library lays out its results in its own way.
+bool has_no_view(const Lookalikes::Source& source) {
+  const int buffer = source.storage->buffer;
+  if (trace().argument_in(buffer) == nullptr) return false;
+  const Shape& sizes = source.place.domain;
+  const Expr offset = ir::dot(source.place.index, builder().program().buffers[buffer].strides);
+  const std::vector<Expr> axes = ir::axes_of(sizes);
+  std::optional<Expr> outer_stride;
+  Expr outer_count = 1;
+  // That each dim so far is 1 or more than that, as in this call.
+  Expr is_alike = 1;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (trace().example(sizes[dim]) == 1) {
+      is_alike = ir::min(is_alike, ir::equals(sizes[dim], 1));
+      continue;
+    }
+    is_alike = ir::min(is_alike, ir::at_least(sizes[dim], 2));
+    const std::optional<Expr> stride = ir::slope(offset, axes[dim]);
+    if (outer_stride && stride) {
+      Expr spans_gap = ir::min(is_alike, 1 - ir::equals(*outer_stride, *stride * sizes[dim]));
+      Expr count = 1;
+      for (const Expr& size : *source.new_shape) {
+        count = count * size;
+        spans_gap = ir::min(spans_gap, 1 - ir::equals(count, outer_count));
+      }
+      if (can_rely_on(spans_gap)) return true;
+    }
+    outer_stride = stride;
+    outer_count = outer_count * sizes[dim];
+  }
+  return can_rely_on(ir::equals(outer_count, 0));
+}
+
 bool shares_memory(const Lookalikes::Source& source) {
-  return source.library == ViewIn::Both || !trace().follows_numpy();
+  return (source.library == ViewIn::Both || !trace().follows_numpy()) &&
+         !(source.new_shape && has_no_view(source));
 }
 
 /// 1 or 0 where that can be told.
@@ -139,6 +181,11 @@ Tensor as_lookalike(const Tensor& copy, const Tensor& source, ViewIn library,
   lookalikes_of(*copy.state().storage).source = {from.storage, from.view, library,
                                                  OpScope::origin(), std::string(as_view)};
   return copy;
+}
+
+void note_reshape(const Tensor& copy, const Tensor& source, ViewIn library) {
+  as_lookalike(copy, source, library, "tg.reshape(x, shape, alias=True)");
+  copy.state().storage->lookalikes->source->new_shape = copy.state().valid();
 }
 
 Tensor as_itself(const Tensor& source) {

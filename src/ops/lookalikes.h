@@ -14,6 +14,8 @@ enum class ViewIn { PyTorch, Both };
 /// `copy`, which a method made of `source`. `as_view` is how to ask for a view instead.
 Tensor as_lookalike(const Tensor& copy, const Tensor& source, ViewIn library,
                     std::string_view as_view);
+/// The same for a reshape, which is a view there only if strides can express it.
+void note_reshape(const Tensor& copy, const Tensor& source, ViewIn library);
 /// For a method that in PyTorch gives `source` itself, which keeps its gradient under `no_grad`.
 Tensor as_itself(const Tensor& source);
 /// For one that gives a copy instead if the strides ask for it. A trace does not know those.

@@ -57,6 +57,7 @@ Region::Region(Op op)
             outer.in_kernel || op == Op::Parallel,
             outer.surely_runs,
             outer.is_entered};
+  model_.is_tile_code = true;
 }
 
 void Region::add_dim(const Expr& start, const Expr& step, const Expr& count) {

@@ -14,8 +14,11 @@ class Region {
   static Region parallel(const Sizes& sizes, const Sizes& steps);
   static Region loop(const Scalar& start, const Scalar& stop, const Scalar& step);
   static Region when(const Operand& condition);
-  /// For a body that the host language would run only once anyway.
-  void trace_once() { is_traced_once_ = true; }
+  /// For a loop around a whole function of the user's, which would run only once anyway.
+  void trace_once() {
+    is_traced_once_ = true;
+    model_.is_tile_code = model_.outer->is_tile_code;
+  }
 
   /// Ends the trace of the body that is under way, if any. Says whether another has begun; if not,
   /// the region is in the program.

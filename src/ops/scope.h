@@ -30,6 +30,8 @@ struct Scope {
   /// The conditions of the `when`s around the body, as far as the host can evaluate them.
   ir::Expr is_entered = 1;
   bool is_open = true;
+  /// Inside a region that the user wrote, which that of a vmap is not.
+  bool is_tile_code = false;
 
   size_t buffers_taken = 0;
   size_t symbols_taken = 0;

@@ -58,7 +58,7 @@ def rule_of(name: str) -> Rule:
 
 
 def traced_casts(function: Callable[..., Any], values: Sequence[Any]) -> dict[int, torch.dtype]:
-    """What its operator would cast in a direct call of such a function, by the arguments' places."""
+    """What its operator would cast in a direct call of the function, by the arguments' places."""
     arguments = dict(zip(inspect.signature(function).parameters, values, strict=True))
     if function.__name__.endswith("_backward") or arguments["out"] not in (None, {}):
         return {}

@@ -135,6 +135,16 @@ def test_operators_follow_autocast_with_gradients_or_without(function, case, way
             torch.testing.assert_close(f(*given), expected, rtol=0, atol=0)
 
 
+def test_autocast_holds_under_vmap():
+    def function(q):
+        return q @ q.mT, attention(q, q, q)
+
+    (q,) = floats((3, 1, 2, 5, 8))
+    with torch.autocast("cpu"):
+        expected = [torch.stack(each) for each in zip(*map(function, q), strict=True)]
+        torch.testing.assert_close(list(torch.vmap(tg.jit(function))(q)), expected)
+
+
 def test_autocast_ends_with_its_block():
     q, k, v = floats(*[(1, 2, 5, 8)] * 3)
     for enabled in (False, True) * 2:

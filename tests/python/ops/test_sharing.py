@@ -1,5 +1,8 @@
 """Whether a result shares memory with its source is as without Tegula, or cannot be told."""
 
+import itertools
+import math
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -57,6 +60,41 @@ def test_a_difference_that_would_show_is_refused(make, lines, fix):
 def test_one_that_cannot_show_is_not(make, lines):
     expected, got = both_ways(lines, make)
     assert got == expected
+
+
+@pytest.mark.parametrize("make", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize(
+    "reshaped",
+    [
+        "x.reshape(-1)",
+        "x.reshape(x.shape[0], -1)",
+        "x[:, -1].reshape(-1)",
+        "x[:, :, ::2].reshape(-1, 1)",
+        "x[:, 1:].reshape(x.shape[2], -1)",
+        "x[:, None, :2].reshape(-1, x.shape[2])",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tegula.RecompileWarning")
+def test_a_reshape_of_an_argument_is_refused_exactly_where_it_is_a_view(make, reshaped):
+    reshape = eval(f"lambda x: {reshaped}")
+
+    # One function for all, so that a trace must not serve a layout that it is wrong for.
+    @tg.jit
+    def f(x):
+        y = reshape(x)
+        x[...] = 0
+        return y + 0
+
+    for shape in itertools.product([4, 2, 1], repeat=3):
+        for order in itertools.permutations(range(3)):
+            memory = np.arange(1.0, 1 + math.prod(shape)).reshape(shape)
+            x = make(memory.transpose(order))
+            expected = np.asarray(reshape(x))
+            if np.shares_memory(expected, memory):
+                with pytest.raises(tg.TraceError, match="this result is a copy here"):
+                    f.reference(x)
+            else:
+                assert f.reference(x).tolist() == expected.tolist()
 
 
 VIEWS = {
