@@ -318,7 +318,7 @@ def test_a_convolution_whose_filters_are_a_slice_of_run_time_sizes():
 
 
 def test_the_backward_of_a_layer_norm_reads_its_inputs_once():
-    x, gamma, beta = leaves([torch.ones(512, 1024), torch.ones(1024), torch.ones(1024)])
+    x, gamma, beta = leaves([torch.ones(shape).bfloat16() for shape in [(512, 1024), 1024, 1024]])
     layer = tg.jit(lambda x, w, b: torch.nn.functional.layer_norm(x, [1024], w, b))
     y = layer(x, gamma, beta)
     node = y.grad_fn
