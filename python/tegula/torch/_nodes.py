@@ -82,7 +82,7 @@ class _TransformedNode(_Node):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(call: _Call, *tensors: torch.Tensor) -> Any:  # type: ignore[override]
+    def forward(call: _Call, *tensors: torch.Tensor) -> Any:
         call.returned = call.make(call.function, tensors)
         return call.returned[0]
 
