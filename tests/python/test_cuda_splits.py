@@ -152,10 +152,11 @@ def test_a_bias_after_rounding_is_left_to_a_kernel():
 
 
 @needs_mock
-def test_a_call_that_the_library_refuses_late_runs_our_kernel():
-    a, b = small_integers(0, (2, 65536, 4, 4), "float32")
+@pytest.mark.parametrize(("count", "call"), [(65535, "cublasLtMatmul"), (65536, "cuLaunchKernel")])
+def test_a_call_that_the_library_refuses_late_runs_our_kernel(count, call):
+    a, b = small_integers(0, (2, count, 5, 5), "float32")
     result, calls = launches(tg.jit(lambda a, b: a @ b, dynamic=True), a, b)
-    assert calls == ["cuLaunchKernel"]
+    assert calls == [call]
     np.testing.assert_array_equal(result, a @ b)
 
 
