@@ -165,6 +165,14 @@ void require_same_class_test(nb::handle object, nb::handle classes) {
     if (answer < 0) PyErr_Clear();
     return answer == 1;
   };
+  const nb::handle torch = loaded_module("torch");
+  if (PyTuple_CheckExact(object.ptr()) && torch.is_valid() && !is_among(object.type()) &&
+      is_among(torch.attr("Size")) && running_package() != "torch" && !is_in_our_code() &&
+      means_torchs()) {
+    const OpScope scope(here("isinstance"));
+    reject(ErrorKind::Trace,
+           "a traced tensor's shape is a tuple, not a torch.Size. Test for tuple");
+  }
   if (!nb::isinstance<Tensor>(object) || !tells_apart(is_among)) return;
   const OpScope scope(here("isinstance"));
   if (running_package() == "torch") {
@@ -190,8 +198,16 @@ void require_same_attribute_test(nb::handle object, nb::handle name) {
 
 void note_identity_test(Presumptions& presumptions, nb::handle a, nb::handle b) {
   if (a.is(b) || !Trace::is_active()) return;
-  if (nb::isinstance<Tensor>(a) && nb::isinstance<Tensor>(b) && running_package() != "torch")
+  if (nb::isinstance<Tensor>(a) && nb::isinstance<Tensor>(b) && running_package() != "torch") {
+    if (ops::may_be_one_tensor(nb::cast<const Tensor&>(a), nb::cast<const Tensor&>(b)) &&
+        !is_in_our_code() && means_torchs()) {
+      const OpScope scope(here("is"));
+      reject(ErrorKind::Trace,
+             "these are two tensors here, but may be one in PyTorch. Compare their dtypes, or test "
+             "in the caller");
+    }
     return presumptions.note_distinct(here("is"));
+  }
   if (b.is(nb::type<Tensor>())) std::swap(a, b);
   if (!a.is(nb::type<Tensor>()) || !tells_apart([&](nb::handle type) { return type.is(b); }))
     return;

@@ -42,6 +42,8 @@ void def_operator(nb::class_<Tensor>& type, const std::string& name, const char*
           const nb::tuple others = nb::make_tuple(other);
           if (prefix.empty() && (name == "matmul" || name == "pow"))
             return call_either_method(own, self.h, op_name, others);
+          if (prefix == "i" && is_torchs_root(name, others))
+            return call_torch_method(self.h, "pow_", others);
           nb::object result = own();
           if (!takes_default_dtype(*self.p, others, result)) return result;
           return call_torch_method(self.h, text("__", prefix, name, "__").c_str(), others);

@@ -1,6 +1,7 @@
 #include "torch_calls.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "calls.h"
 #include "convert.h"
@@ -136,6 +137,13 @@ bool is_autocast(std::string_view method) {
   return may_be_cast && follows_setting("is_autocast");
 }
 
+bool is_torchs_root(std::string_view method, const nb::tuple& arguments, const nb::dict& keywords) {
+  if (method != "pow" || arguments.size() != 1 || !keywords.empty()) return false;
+  const nb::handle exponent = arguments[0];
+  return PyFloat_Check(exponent.ptr()) && std::abs(PyFloat_AsDouble(exponent.ptr())) == 0.5 &&
+         !is_in_our_code() && means_torchs();
+}
+
 bool takes_default_dtype(const Tensor& self, nb::handle others, nb::handle result) {
   const auto is_wide = [](nb::handle x) {
     return nb::isinstance<Tensor>(x) && nb::cast<const Tensor&>(x).dtype() == float32;
@@ -170,7 +178,8 @@ nb::object call_torch_method(nb::handle self, const char* name, const nb::tuple&
 nb::object call_either_method(const std::function<nb::object()>& own, nb::handle self,
                               const char* name, const nb::tuple& arguments,
                               const nb::dict& keywords) {
-  if (is_autocast(name)) return call_torch_method(self, name, arguments, keywords);
+  if (is_autocast(name) || is_torchs_root(name, arguments, keywords))
+    return call_torch_method(self, name, arguments, keywords);
   const auto may_be_torchs = [&] {
     return Trace::is_active() && !is_in_our_code() && is_torch_loaded() &&
            nb::hasattr(loaded_module("torch").attr("Tensor"), name) && is_called_from_torch();

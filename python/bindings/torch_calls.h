@@ -14,6 +14,10 @@ bool means_torchs();
 /// Whether the user's line runs under an autocast that may cast the operands of this method.
 bool is_autocast(std::string_view method);
 
+/// Whether this is a power that PyTorch takes by a square root, which differs at -0 and -inf.
+bool is_torchs_root(std::string_view method, const nb::tuple& arguments,
+                    const nb::dict& keywords = {});
+
 /// Whether `result` is the f32 that integers give, where PyTorch's default dtype is another.
 bool takes_default_dtype(const Tensor& self, nb::handle others, nb::handle result);
 

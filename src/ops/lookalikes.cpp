@@ -206,6 +206,19 @@ Tensor as_itself_or_copy(const Tensor& source) {
   return itself;
 }
 
+bool may_be_one_tensor(const Tensor& a, const Tensor& b) {
+  const auto first_of = [](const Storage* storage) {
+    while (storage->lookalikes && storage->lookalikes->source &&
+           !storage->lookalikes->source->new_shape)
+      storage = storage->lookalikes->source->storage.get();
+    return storage;
+  };
+  const Storage* left = a.state().storage.get();
+  const Storage* right = b.state().storage.get();
+  return left != nullptr && right != nullptr && left != right &&
+         a.state().shape == b.state().shape && first_of(left) == first_of(right);
+}
+
 Tensor as_element(const Tensor& view) {
   TensorState state = view.state();
   state.element = std::make_shared<Element>(Element{state.view, OpScope::origin()});

@@ -20,6 +20,8 @@ void note_reshape(const Tensor& copy, const Tensor& source, ViewIn library);
 Tensor as_itself(const Tensor& source);
 /// For one that gives a copy instead if the strides ask for it. A trace does not know those.
 Tensor as_itself_or_copy(const Tensor& source);
+/// Whether such methods lead from one tensor to both, so that PyTorch may have one object for them.
+bool may_be_one_tensor(const Tensor& a, const Tensor& b);
 /// The 0-d `view`, which integers alone picked.
 Tensor as_element(const Tensor& view);
 

@@ -37,6 +37,7 @@ def counted(function):
         "v = (x.t() * 2).t().view(-1); v",
         "v = torch.tensor(x); v += 1; x, v",
         "x.add_(1) is x",
+        "x * (x.half() is x), x * (x.clone() is x), x * isinstance(x.shape, (tuple, torch.Size))",
         "v = x; v @= w[:8]; x, v",
         "v = x; v @= w.T; x, v",
         "x.data -= y; x",
@@ -62,6 +63,10 @@ def test_memory_is_shared_as_in_eager(line):
         ("x[i[0].byte()]", tg.TraceError, "a uint8 index for a mask"),
         ("torch.tensor([x.sum(), x.max()])", tg.TraceError, "Use torch.stack"),
         ("type(x) is torch.Tensor", tg.TraceError, "Test the type in the caller"),
+        ("x.float() is x", tg.TraceError, "may be one in PyTorch"),
+        ("x.contiguous() is not +x", tg.TraceError, "may be one in PyTorch"),
+        ("isinstance(x.shape, torch.Size)", tg.TraceError, "Test for tuple"),
+        ("isinstance(x.shape[1:], (list, torch.Size))", tg.TraceError, "Test for tuple"),
         ("x.unsqueeze_(0)", tg.TraceError, "without the underscore"),
         ("F.dropout(x, 0.5)", tg.TraceError, "[dropout] draws from PyTorch's generator"),
         ("torch.randn_like(x)", tg.TraceError, "tg.uniform(shape, key)"),
@@ -90,6 +95,15 @@ def test_a_refusal_names_the_call_and_its_line(line, error, words):
         tg.jit(function).reference(*arguments)
     assert words in str(caught.value)
     assert "at <line>:2" in str(caught.value)
+
+
+@pytest.mark.parametrize("line", ["x**0.5", "x**-0.5", "x.pow(0.5)", "x **= 0.5; x"])
+def test_a_power_of_a_half_is_a_root(line):
+    function, _ = function_of(line)
+    x = torch.tensor([-torch.inf, -1.0, -0.0, 0.0, 4.0, torch.inf])
+    found, expected = tg.jit(function)(x.clone()), function(x.clone())
+    torch.testing.assert_close(found, expected, equal_nan=True)
+    assert found[2].signbit() == expected[2].signbit()
 
 
 def test_a_call_is_one_op_of_the_plan():
