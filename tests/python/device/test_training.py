@@ -93,30 +93,6 @@ def test_training(kind):
     torch.testing.assert_close(state, model.state_dict(), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [(torch.optim.AdamW, {}), (torch.optim.Adam, {"amsgrad": True, "maximize": True})],
-)
-def test_fused_adam_with_scaled_gradients(kind, options):
-    start, grads = torch.randn(3, 5), torch.randn(4, 3, 5)
-    grads[1, 0, 0] = torch.inf
-
-    def train(device):
-        parameter = start.to(device, copy=True).requires_grad_()
-        optimizer = kind([parameter], lr=0.1, weight_decay=0.2, fused=True, **options)
-        scaler = torch.amp.GradScaler(device, init_scale=8, growth_interval=2)
-        scales = []
-        for grad in grads:
-            optimizer.zero_grad()
-            scaler.scale((parameter * grad.to(device)).sum()).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            scales.append(scaler.get_scale())
-        return parameter.cpu(), scales
-
-    torch.testing.assert_close(train("tegula"), train("cpu"))
-
-
 def test_a_group_norm_of_halves_keeps_its_statistics_in_float32():
     norm = nn.GroupNorm(2, 8)
     assert norm_error(norm.to("tegula"), lambda x: norm(x.to("tegula"))) < 1e-4

@@ -4,13 +4,8 @@ from collections.abc import Sequence
 
 import tegula as tg
 from tegula import Tensor, _core
-from tegula.torch.lowering.operands import (
-    convert,
-    element_count,
-    is_float,
-    moved,
-    positions,
-)
+from tegula.torch.lowering.indexing import checked
+from tegula.torch.lowering.operands import convert, element_count, is_float, moved
 
 
 def _adds_in_order(x: Tensor) -> bool:
@@ -22,8 +17,7 @@ def flat_places(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
     """The numbers of the slices of `x` that the indices of its first dims name."""
     places: Tensor = tg.full((), 0)
     for index, size in zip(indices, x.shape, strict=False):
-        # Looking an index up checks it, and counts a negative one from the end.
-        places = places * size + tg.index(positions(size), [index])
+        places = places * size + checked(index, size, takes_negative=True)
     return places
 
 

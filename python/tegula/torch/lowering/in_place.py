@@ -11,7 +11,7 @@ import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering import scatters
 from tegula.torch.lowering.accumulation import added_at, flat_places
-from tegula.torch.lowering.indexing import Indices, Selection, as_index
+from tegula.torch.lowering.indexing import Indices, Selection, as_index, checked
 from tegula.torch.lowering.operands import Operand, at_least_1d, aten, convert, fitted, moved
 from tegula.torch.lowering.table import Op, lowers
 
@@ -77,7 +77,7 @@ def _combine_elements(
 
 @lowers(aten.put_.default)
 def put_(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> Tensor:
-    rest = tg.index(tg.arange(x.numel()), [tg.flatten(index)])
+    rest = checked(tg.flatten(index), x.numel(), takes_negative=True)
     coordinates: list[Tensor] = []
     for size in reversed(x.shape):
         rest, coordinates = rest // size, [rest % size, *coordinates]

@@ -28,6 +28,15 @@ def as_index(index: Tensor) -> Tensor:
     return at_least_1d(convert(index, tg.int64))
 
 
+def checked(index: Tensor, size: Size, takes_negative: bool = False) -> Tensor:
+    """As int64, counted from the start. One that is outside raises an IndexError."""
+    # A look-up is checked even if nothing uses it.
+    nothing = filled([size], 0, tg.bool)
+    tg.index(nothing, [index]) if takes_negative else tg.index_select(nothing, 0, index)
+    places = convert(index, tg.int64)
+    return tg.where(places < 0, places + size, places) if takes_negative else places
+
+
 class Selection:
     """NumPy's advanced indexing, seen with the indexed dims first."""
 

@@ -23,6 +23,7 @@ from tegula.torch.lowering.operands import (
     widened,
     wrapped,
 )
+from tegula.torch.lowering.sorting import topk
 from tegula.torch.lowering.table import Function, Op, Randomness, UnsupportedError, lowers
 
 Shape = Sequence[Size]
@@ -236,5 +237,4 @@ def multinomial(
         return tg.searchsorted(ends, points, right=True)
     # Each category arrives after an exponential wait, and the first to come are drawn.
     speeds = weights / _exponentials(randomness, weights.shape, weights.dtype)
-    drawn: Tensor = tg.topk(speeds, count)[1]
-    return drawn
+    return topk(speeds, count)[1]

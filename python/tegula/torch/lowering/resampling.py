@@ -30,6 +30,8 @@ Taps = list[tuple[Tensor, Tensor]]
 _A = -0.75
 # Up to this sum of height and width, the CPU's 2-D nearest kernel is the one that has shortcuts.
 _SMALL_IMAGE = 128
+# That kernel also takes channels-last images with more channels than this.
+_FEW_CHANNELS = 3
 
 
 def _within(sources: Tensor, size: Size) -> Tensor:
@@ -70,10 +72,14 @@ def _nearest_sources(
     return convert((convert(positions(count), tg.float32) + offset) * step, tg.int64)
 
 
-def nearest(offset: float, x: Tensor, counts: Sequence[Size], *scales: Any) -> Tensor:
-    is_small = len(counts) == 2 and counts[0] + counts[1] <= _SMALL_IMAGE
+def nearest(
+    offset: float, x: Tensor, counts: Sequence[Size], *scales: Any, is_channels_last: bool = False
+) -> Tensor:
+    has_shortcuts: Any = len(counts) == 2 and counts[0] + counts[1] <= _SMALL_IMAGE
+    if is_channels_last:
+        has_shortcuts = has_shortcuts | (x.shape[1] > _FEW_CHANNELS)
     sources = [
-        _within(_nearest_sources(offset, size, count, scales[dim:], is_small), size)
+        _within(_nearest_sources(offset, size, count, scales[dim:], has_shortcuts), size)
         for dim, (size, count) in enumerate(zip(x.shape[2:], counts, strict=True))
     ]
     tg.depend(sources)
@@ -176,6 +182,15 @@ def replication_pad(x: Tensor, amounts: Sequence[Size]) -> Tensor:
     first = x.ndim - len(amounts) // 2
     sides = zip(x.shape[first:], amounts[-2::-2], amounts[::-2], strict=True)
     sources = [_within(positions(n + before + after) - before, n) for n, before, after in sides]
+    return _read(x, first, sources)
+
+
+def reflection_pad(x: Tensor, amounts: Sequence[Size]) -> Tensor:
+    first, sources = x.ndim - len(amounts) // 2, []
+    for size, before, after in zip(x.shape[first:], amounts[-2::-2], amounts[::-2], strict=True):
+        tg.check((before < size) & (after < size), "padding must be less than the input's size")
+        tg.check(size + before + after > 0, "the padded size is too small")
+        sources.append(size - 1 - abs(size - 1 - abs(positions(size + before + after) - before)))
     return _read(x, first, sources)
 
 

@@ -9,7 +9,7 @@ import tegula as tg
 from tegula import Tensor
 from tegula.torch.lowering.accumulation import added_along, added_at
 from tegula.torch.lowering.elementwise import div
-from tegula.torch.lowering.indexing import Indices, Selection, as_index, is_mask
+from tegula.torch.lowering.indexing import Indices, Selection, as_index, checked, is_mask
 from tegula.torch.lowering.operands import (
     Number,
     Operand,
@@ -106,8 +106,8 @@ def put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> T
 
 
 def _from_start(index: Tensor, x: Tensor, dim: int) -> Tensor:
-    """`index` as a vector. Looking it up refuses a negative one, which `index_put` would take."""
-    return tg.index_select(positions(at_least_1d(x).shape[dim]), 0, at_least_1d(index))
+    """`index` as a vector. It refuses a negative one, which `index_put` would take."""
+    return checked(at_least_1d(index), at_least_1d(x).shape[dim])
 
 
 @lowers(aten.index_add.default)

@@ -16,11 +16,14 @@ from tegula.torch.lowering.operands import (
     convert,
     is_float,
     limits,
+    positions,
     promoted,
     resized,
     wrapped,
 )
 from tegula.torch.lowering.table import UnsupportedError, lowers
+
+_MOST_EXACT_K = 16
 
 lowers(aten.cumsum.default)(tg.cumsum)
 lowers(aten.cumprod.default)(tg.cumprod)
@@ -51,7 +54,17 @@ def sort(
 def topk(
     x: Tensor, k: Any, dim: int = -1, largest: bool = True, is_sorted: bool = True
 ) -> tuple[Tensor, Tensor]:
-    values, indices = tg.topk(x, k, dim, largest)
+    """A run-time `k` is rounded up to a power of two, so that few kernels serve all."""
+    if not isinstance(k, tg.Scalar) or k <= _MOST_EXACT_K:
+        values, indices = tg.topk(x, k, dim, largest)
+        return values, indices
+    size = at_least_1d(x).shape[dim]
+    tg.check(k <= size, "k is out of range")
+    most = 2 * _MOST_EXACT_K
+    while k > most:
+        most *= 2
+    both = tg.topk(x, most, dim, largest) if most <= size else tg.sort(x, dim, largest)
+    values, indices = (tg.index_select(each, dim, positions(k)) for each in both)
     return values, indices
 
 
@@ -115,6 +128,9 @@ def histc(x: Tensor, bins: int = 100, low: Number = 0, high: Number = 0) -> Tens
     """Without a range it is the data's, and is widened by 1 each way if that has no width."""
     if x.dtype in HALVES:
         raise UnsupportedError("PyTorch finds the bins of halves in half precision")
+    if x.dtype == tg.bool:
+        raise UnsupportedError("a histogram is of numbers")
+    tg.check(bins > 0, "bins must be > 0")
     values = tg.flatten(x if is_float(x) else convert(x, tg.int64))
     first, last = wrapped(low, values.dtype), wrapped(high, values.dtype)
     if low == high and x.numel() > 0:

@@ -1,6 +1,7 @@
 """What the kernel must know of an operator before any call. The enums are `operator.h`'s."""
 
 import enum
+import re
 from collections.abc import Iterator
 
 import torch
@@ -10,6 +11,7 @@ from tegula.torch.device._dispatch.implementations import lowerings_for, steps_f
 from tegula.torch.device._dispatch.schemas import Answer, base_type, overload_named
 from tegula.torch.lowering.forms import Form, functional_of, returns_tensors, short_name
 from tegula.torch.lowering.operands import aten
+from tegula.torch.lowering.readers import READERS
 from tegula.torch.lowering.table import Op
 
 
@@ -19,6 +21,7 @@ class Treatment(enum.IntEnum):
     FACTOR = 2
     EXPONENT = 3
     MOVED = 4
+    TRUSTED = 5
 
 
 class Rehearsal(enum.IntEnum):
@@ -35,6 +38,8 @@ _ALSO_ELEMENTWISE = """__lshift__ __rshift__ _prelu_kernel copy elu elu_backward
     softplus_backward softshrink_backward""".split()
 # These would take the CPU far longer than a compile takes.
 _PRODUCTS = "addmm baddbmm bmm mm".split()
+# Libraries expect of every accelerator that these take integers, as CUDA's do.
+_BEYOND_THE_CPU = ["histc"]
 # Their composite kernels would do, but slower or not at all.
 _TAKEN_FROM_COMPOSITES = """arange convolution convolution_backward cummax cummin embedding
     embedding_sparse_backward logcumsumexp masked_fill""".split()
@@ -42,6 +47,13 @@ _TAKEN_FROM_COMPOSITES = """arange convolution convolution_backward cummax cummi
 # Sizes by the schema, but a model has few of each, and kernels gain much from knowing them.
 _FIXED_SIZES = """dilation groups group ignore_index kernel_size normalized_shape output_padding
     padding padding_idx stride""".split()
+# Sizes and offsets, though the schema calls them plain ints.
+_VARYING_INTS = "bins diagonal fill_value k output_size size".split()
+# The CPU's kernels for these check each index. Others may reach through a bad one.
+_CHECK_INDICES = re.compile(
+    r"_?(index|gather|scatter|take|put|embedding$|nll_loss|max_unpool|multi\w*_margin_loss).*"
+)
+_INDICES = re.compile(r".*(index|indices|targets?|lengths|offset.*|bag_size|pivots)")
 _BY_NAME = {
     **dict.fromkeys(("alpha", "beta"), Treatment.FACTOR),
     **dict.fromkeys(("correction", "exponent", "ord", "p"), Treatment.EXPONENT),
@@ -65,15 +77,25 @@ def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
         is_indices = str(parameter.type) == "List[Optional[Tensor]]"
         is_operand = short_name(functional) in _TAKE_HOST_OPERANDS and not parameter.is_out
         is_moved = functional.namespace == "aten" and (is_indices or is_operand)
-        return Treatment.MOVED if is_moved else Treatment.FIXED
+        if is_moved:
+            return Treatment.MOVED
+        checks = _CHECK_INDICES.fullmatch(short_name(functional))
+        is_trusted = _INDICES.fullmatch(parameter.name) and not checks
+        return Treatment.TRUSTED if is_trusted else Treatment.FIXED
     if kind in ("number", "float"):
         is_own = functional in OPERATORS
         if is_own and kind == "number":
             return Treatment.EXPONENT
         return Treatment.RUN_TIME if is_own else _BY_NAME.get(parameter.name, Treatment.RUN_TIME)
-    is_size = kind == "SymInt" and (functional in OPERATORS or parameter.name not in _FIXED_SIZES)
+    if kind in ("SymInt", "int") and not lowerings_for(functional) and functional not in READERS:
+        # A decomposition checks little, so each value is rehearsed. What it calls compiles once.
+        return Treatment.FIXED
+    if kind == "SymInt":
+        is_window = parameter.name in _FIXED_SIZES and "_pad" not in short_name(functional)
+        return Treatment.FIXED if is_window and functional not in OPERATORS else Treatment.RUN_TIME
     varies = short_name(functional) == "random" or parameter.name.endswith(("_lengths", "steps"))
-    return Treatment.RUN_TIME if is_size or (varies and kind == "int") else Treatment.FIXED
+    varies = varies or (functional.namespace == "aten" and parameter.name in _VARYING_INTS)
+    return Treatment.RUN_TIME if varies and kind == "int" else Treatment.FIXED
 
 
 def describe(name: str) -> Answer:
@@ -82,9 +104,8 @@ def describe(name: str) -> Answer:
     lowerings = lowerings_for(op)
     is_elementwise = _is_elementwise(functional)
     collapses = is_elementwise and bool(lowerings)
-    if op.namespace != "aten" or not torch._C._dispatch_has_computed_kernel_for_dispatch_key(
-        name, "CPU"
-    ):
+    runs_on_cpu = torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, "CPU")
+    if op.namespace != "aten" or not runs_on_cpu or short_name(functional) in _BEYOND_THE_CPU:
         rehearsal = Rehearsal.NONE
     elif collapses or short_name(functional) in _PRODUCTS:
         rehearsal = Rehearsal.SMALL

@@ -15,6 +15,7 @@ from tegula.torch.lowering.forms import functional_of
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.operators import lowering_for
 from tegula.torch.lowering.readers import READERS
+from tegula.torch.lowering.resampling import nearest
 from tegula.torch.lowering.table import Lowering, Op
 
 Steps = Callable[..., Any]
@@ -22,6 +23,12 @@ Steps = Callable[..., Any]
 
 # Each count of operands would need a kernel of its own.
 _MOST_JOINED = 4
+# On the CPU, which pixel is nearest depends on the layout.
+_NEAREST = {
+    aten.upsample_nearest2d.default: torch.channels_last,
+    aten.upsample_nearest3d.default: torch.channels_last_3d,
+}
+_NEAREST_OF_CHANNELS_LAST = Lowering(functools.partial(nearest, 0.0, is_channels_last=True))
 
 
 def _join_by_copies(tensors: list[torch.Tensor], dim: int = 0) -> torch.Tensor:
@@ -48,8 +55,10 @@ def preferred_steps(op: Op, arguments: dict[str, Any]) -> Steps | None:
     return None
 
 
-def lowerings_for(op: Op) -> list[Lowering]:
+def lowerings_for(op: Op, arguments: dict[str, Any] | None = None) -> list[Lowering]:
     """Each makes one plan of a call. Most are of the functional form."""
+    if arguments and op in _NEAREST and arguments["self"].is_contiguous(memory_format=_NEAREST[op]):
+        return [_NEAREST_OF_CHANNELS_LAST]
     forms = dict.fromkeys((op, functional_of(op)[1]))
     found = (*map(COMPOSITES.get, forms), lowering_for(functional_of(op)[1]))
     return [each for each in found if each is not None]

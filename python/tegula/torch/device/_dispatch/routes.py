@@ -70,7 +70,7 @@ def choose_route(
     reason = objection or "it has no lowering"
     depends_on_sizes = False
     can_plan = not objection and returns_tensors(op)
-    for lowering in implementations.lowerings_for(op) if can_plan else ():
+    for lowering in implementations.lowerings_for(op, by_name) if can_plan else ():
         try:
             plan = compile_plan(op, lowering, roles, by_name, expected, destination, gpu, dynamic)
             return Answer([Route.PLAN.value, *plan])

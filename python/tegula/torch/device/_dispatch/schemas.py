@@ -43,7 +43,11 @@ def _dtype_numbered(number: int) -> torch.dtype:
 
 def base_type(parameter: torch.Argument) -> str:
     """As "SymInt" for `SymInt[]?`."""
-    return str(parameter.real_type).rstrip("]").rpartition("[")[2]
+    kind: Any = parameter.real_type
+    while hasattr(kind, "getElementType"):
+        kind = kind.getElementType()
+    # Its text is that of a plain int.
+    return "SymInt" if isinstance(kind, torch.SymIntType) else str(kind)
 
 
 @functools.cache

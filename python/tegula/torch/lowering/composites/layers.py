@@ -1,4 +1,4 @@
-"""Common norms and losses, and the gradients of those, of softmax and of an embedding."""
+"""Common norms, losses and padding, and the gradients of some, of softmax and of an embedding."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,10 +19,15 @@ from tegula.torch.lowering.operands import (
     promoted,
     widened,
 )
+from tegula.torch.lowering.resampling import reflection_pad
 from tegula.torch.lowering.table import UnsupportedError
 
 _NO_REDUCTION, _MEAN = 0, 1
 Results = tuple[Tensor | None, ...]
+
+composite(*(getattr(aten, f"reflection_pad{count}d").default for count in (1, 2, 3)))(
+    reflection_pad
+)
 
 
 def _total(x: Tensor, dims: Sequence[int]) -> Tensor:

@@ -141,11 +141,45 @@ class NoWarnings final : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
+bool is_trusted(const Operator& op, Arguments arguments, size_t i) {
+  return op.treatments[i] == Treatment::Trusted && arguments[i].isTensor() &&
+         arguments[i].toTensor().defined() &&
+         c10::isIntegralType(arguments[i].toTensor().scalar_type(), /*includeBool=*/false);
+}
+
+/// Zero is an index wherever there is one, and one may be a length. An error that both give is not
+/// theirs.
+Stack rehearse_with_safe_indices(const Operator& op, Arguments arguments) {
+  const BelowAutograd below_autograd;
+  std::string earlier;
+  for (const int64_t index : {0, 1}) {
+    Stack stack = host_arguments(arguments, HostCopies(arguments));
+    for (size_t i = 0; i < stack.size(); ++i) {
+      if (is_trusted(op, arguments, i)) stack[i] = stack[i].toTensor().clone().fill_(index);
+    }
+    try {
+      return call_on_cpu(op, std::move(stack), 0);
+    } catch (const c10::Error& error) {
+      if (earlier == error.msg()) throw;
+      earlier = error.msg();
+    }
+  }
+  return {};
+}
+
 }  // namespace
+
+bool has_trusted_indices(const Operator& op, Arguments arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (is_trusted(op, arguments, i)) return true;
+  }
+  return false;
+}
 
 Stack rehearse(const Operator& op, Arguments arguments, Rehearsal how) {
   if (how == Rehearsal::None || !runs_on_cpu(op)) return {};
   const NoWarnings no_warnings;
+  if (has_trusted_indices(op, arguments)) return rehearse_with_safe_indices(op, arguments);
   if (how == Rehearsal::Real)
     return call_on_cpu(op, host_arguments(arguments, HostCopies(arguments)), 0);
   try {

@@ -65,7 +65,7 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
   if (entry.route == Route::Plan) {
     Launch launch(call, arrays, entry.plans);
     TORCH_INTERNAL_ASSERT(launch.is_found(), "the plan for ", op.name, " refuses its call");
-    if (how != Rehearsal::Real || launch.gives_shapes_of(expected)) {
+    if (how != Rehearsal::Real || expected.empty() || launch.gives_shapes_of(expected)) {
       expected.clear();
       op.remember(call.key(), entry);
       return run_plan(launch, call);
@@ -74,7 +74,7 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
   }
   // One call that no plan can serve does not take their plans from the others of its kind.
   if (!known) op.remember(call.key(), entry);
-  return run_unplanned(call, entry, !known);
+  return run_unplanned(call, entry, !known && !has_trusted_indices(op, arguments));
 }
 
 }  // namespace

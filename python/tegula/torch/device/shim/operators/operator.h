@@ -19,6 +19,7 @@ enum class Treatment : uint8_t {
   Factor,    ///< at launch, unless it is 1
   Exponent,  ///< at launch, unless it is a small multiple of a half
   Moved,     ///< its host tensors are copied to the device
+  Trusted,   ///< it holds indices that the CPU's kernel uses without a check
 };
 
 enum class Rehearsal : uint8_t {
