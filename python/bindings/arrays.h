@@ -2,6 +2,7 @@
 #pragma once
 
 #include <forward_list>
+#include <utility>
 
 #include "dlpack.h"
 #include "python.h"
@@ -10,8 +11,11 @@
 namespace tegula::python {
 
 /// Among a call's arguments, the last of these decides the stream and the kind of the outputs.
-/// DLPack is any other producer on a GPU; those on the CPU count as NumPy.
-enum class Framework : uint8_t { NumPy, DLPack, CuPy, Torch };
+/// DLPack is any other producer on a GPU; those on the CPU count as NumPy. The tensors of
+/// PyTorch's "tegula" device mix with no others.
+enum class Framework : uint8_t { NumPy, DLPack, CuPy, Torch, TorchDevice };
+
+constexpr bool is_torch(Framework framework) { return framework >= Framework::Torch; }
 
 /// An array as a call sees it.
 struct Imported {
@@ -47,7 +51,7 @@ Array array_of(const ir::ArrayView& view);
 bool is_array(nb::handle object);
 void import_array(nb::handle object, Imported& imported);
 /// Null unless the object is a Placeholder.
-const ir::ArrayView* placeholder_view(nb::handle object);
+const Imported* placeholder_of(nb::handle object);
 /// The Python number in a NumPy scalar; null for anything else.
 nb::object numpy_scalar_value(nb::handle object);
 
@@ -67,13 +71,32 @@ bool is_tensor(nb::handle object);
 bool is_stand_in(nb::handle tensor);
 void import_tensor(nb::handle object, Imported& imported);
 /// `model`, if not null, is a tensor of the same shape, strides and dtype.
-nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::handle model,
-                      void*& data);
+nb::object new_tensor(Framework framework, Device device, DType dtype, const Extents& extents,
+                      nb::handle model, void*& data);
 /// The uint8 tensor as pairs of float4_e2m1.
 nb::object as_float4(nb::handle bytes);
 /// Tells autograd that the tensor is being written.
 void note_write(nb::handle tensor);
 void* current_stream(Device device);
+/// From here on, the tensors of the "tegula" device are taken. This is its `TensorApi`.
+void take_device_tensors(uintptr_t address);
+/// Readies that device's current stream for a call, and gives its CUDA handle if it has one.
+void* join_device_stream(Device device);
+
+/// While one lives, it says whether this thread traces a function for that device's tensors.
+class TracedPlace {
+ public:
+  explicit TracedPlace(Framework framework)
+      : outer_(std::exchange(is_device, framework == Framework::TorchDevice)) {}
+  ~TracedPlace() { is_device = outer_; }
+  TracedPlace(const TracedPlace&) = delete;
+  TracedPlace& operator=(const TracedPlace&) = delete;
+
+  static inline thread_local bool is_device = false;
+
+ private:
+  bool outer_;
+};
 }  // namespace torch
 
 namespace cupy {

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "../tegula/torch/device/shim/gpu_api.h"
+#include "arrays.h"
 #include "cuda/faults.h"
 #include "runtime/native_library.h"
 #include "support/thread_message.h"
@@ -64,6 +65,7 @@ void bind_device_runtime(nb::module_& module) {
   module.def("load_native_library", load, nb::arg("title"), nb::arg("units"),
              nb::arg("compile_flags"), nb::arg("link_flags"), nb::arg("include_folders"),
              nb::arg("announce"));
+  module.def("take_device_tensors", torch::take_device_tensors);
   module.def("gpu_api", [] { return reinterpret_cast<uintptr_t>(&kGpuApi); });
 }
 

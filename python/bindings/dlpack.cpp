@@ -115,10 +115,7 @@ void describe(const Tensor& tensor, nb::handle object, ir::ArrayView& view) {
   if (on_gpu ? tensor.device_id < 0
              : tensor.device_type != kCpu && tensor.device_type != kCudaHost) {
     fail(ErrorKind::Value, "is on device ", shown("device"),
-         "; Tegula runs only on the CPU and on NVIDIA GPUs",
-         shown("device").starts_with("tegula") ? ". On that PyTorch device, call the operator in "
-                                                 "torch.ops, which tegula.torch.custom_op can make"
-                                               : "");
+         "; Tegula runs only on the CPU and on NVIDIA GPUs");
   }
   const std::optional<DType> dtype = dtype_of(tensor);
   if (!dtype)

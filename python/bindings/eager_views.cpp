@@ -25,7 +25,7 @@ nb::object view_within(nb::handle base, const ir::ArrayView& whole, Array part) 
 
 nb::object eager_views(const Leaves& leaves, const std::function<nb::object(StandIns)>& body) {
   const ir::Arguments arguments = leaves.arguments();
-  if (arguments.arrays.empty() || placeholder_view(leaves.array(0)) != nullptr) return {};
+  if (arguments.arrays.empty() || placeholder_of(leaves.array(0)) != nullptr) return {};
   // A NumPy array may stand for a producer of DLPack, or be a copy in another byte order.
   Imported source;
   import_array(leaves.array(0), source);
@@ -34,7 +34,7 @@ nb::object eager_views(const Leaves& leaves, const std::function<nb::object(Stan
                               : leaves.array(0);
   const bool has_views = source.framework == Framework::DLPack
                              ? is_device_array(base)
-                             : source.framework != Framework::Torch || !source.copy.is_valid();
+                             : !is_torch(source.framework) || !source.copy.is_valid();
   if (!has_views || source.view.packing.is_packed()) return {};
 
   std::vector<Tensor> tensors = {array_of(source.view)};

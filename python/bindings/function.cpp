@@ -298,6 +298,7 @@ class Call {
 
   void trace() {
     const OutsideDynamo outside;
+    const torch::TracedPlace place(leaves_.framework());
     const Retracing::Cause cause =
         function_.retracing_.find_cause(function_.parameters_, slots_, leaves_, *specialization_);
     function_.traces_.make_room();

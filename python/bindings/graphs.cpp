@@ -11,7 +11,7 @@ namespace tegula::python {
 namespace {
 
 struct Placeholder {
-  ir::ArrayView view;
+  Imported array;
 };
 
 /// Every array of every call is tested against it, and nanobind would search for it each time.
@@ -19,7 +19,7 @@ nb::handle placeholder_type;
 
 void make_placeholder(Placeholder* self, nb::handle dtype, const std::vector<int64_t>& shape,
                       const std::vector<int64_t>& strides, int cuda_index,
-                      std::optional<uintptr_t> address) {
+                      std::optional<uintptr_t> address, bool on_device) {
   const std::optional<DType> known = dtype_from(dtype);
   if (!known || shape.size() > ir::kMaxRank || strides.size() != shape.size())
     fail(ErrorKind::Value, "[Placeholder] needs a dtype, and at most 8 sizes with their strides");
@@ -33,7 +33,7 @@ void make_placeholder(Placeholder* self, nb::handle dtype, const std::vector<int
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   view.data = reinterpret_cast<void*>(address.value_or(next_address));
   if (!address) next_address = reinterpret_cast<uintptr_t>(view.byte_range().second);
-  new (self) Placeholder{view};
+  new (self) Placeholder{{view, on_device ? Framework::TorchDevice : Framework::Torch}};
 }
 
 struct Blaming {
@@ -43,8 +43,8 @@ struct Blaming {
 
 }  // namespace
 
-const ir::ArrayView* placeholder_view(nb::handle object) {
-  return object.type().is(placeholder_type) ? &nb::cast<const Placeholder&>(object).view : nullptr;
+const Imported* placeholder_of(nb::handle object) {
+  return object.type().is(placeholder_type) ? &nb::cast<const Placeholder&>(object).array : nullptr;
 }
 
 void bind_graphs(nb::module_& module) {
@@ -52,7 +52,7 @@ void bind_graphs(nb::module_& module) {
       nb::class_<Placeholder>(module, "Placeholder", nb::is_final(),
                               "Stands for a PyTorch tensor in `Function.compile`. It has no data.")
           .def("__init__", make_placeholder, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-               nb::arg("address") = nb::none());
+               nb::arg("address") = nb::none(), nb::arg("on_device") = false);
   nb::class_<Blaming>(module, "blaming", "A context whose ops count as one, at a given line.")
       .def("__init__", [](Blaming* self, nb::handle op, nb::handle file,
                           int line) { new (self) Blaming{{to_text(op), to_text(file), line}}; })

@@ -31,7 +31,7 @@ void* PythonHost::allocate_workspace(size_t bytes) {
   lock();
   const std::array shape = {std::max<int64_t>(static_cast<int64_t>(bytes), 1)};
   void* data = nullptr;
-  nb::object tensor = torch::new_tensor(stream().device, uint8, {shape}, {}, data);
+  nb::object tensor = torch::new_tensor(leaves_.framework(), stream().device, uint8, {shape}, {}, data);
   torch_workspace_.emplace_back(data, std::move(tensor));
   return data;
 }
@@ -54,7 +54,7 @@ void PythonHost::finish(std::span<const ir::Result> results) {
     if (result.packed_dtype != float4_e2m1) continue;
     PyObject*& output = outputs_[result.position];
     if (leaves_.framework() == Framework::DLPack) mark_as_float4(output);
-    if (leaves_.framework() == Framework::Torch)
+    if (is_torch(leaves_.framework()))
       Py_DECREF(std::exchange(output, torch::as_float4(output).release().ptr()));
   }
   leaves_.hand_back(stream());
@@ -85,7 +85,8 @@ nb::object PythonHost::new_array(DType dtype, const Extents& extents, void*& dat
   const Device device = stream().device;
   switch (leaves_.framework()) {
     case Framework::Torch:
-      return torch::new_tensor(device, dtype, extents, model_for(dtype, extents), data);
+    case Framework::TorchDevice:
+      return torch::new_tensor(leaves_.framework(), device, dtype, extents, model_for(dtype, extents), data);
     case Framework::CuPy: return cupy::new_array(device, dtype, extents, data);
     case Framework::DLPack: return new_device_array(device, dtype, extents, data);
     default: return numpy::new_array(dtype, extents, data);

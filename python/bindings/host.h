@@ -35,7 +35,7 @@ class PythonHost final : public Host {
       work();
     } catch (const Error& error) {
       lock();
-      if (leaves_.framework() == Framework::Torch && error.kind() == ErrorKind::Memory)
+      if (is_torch(leaves_.framework()) && error.kind() == ErrorKind::Memory)
         raise_torch_out_of_memory(error.what());
       throw;
     }
@@ -53,8 +53,9 @@ class PythonHost final : public Host {
 
   /// PyTorch's allocator holds most of a GPU, and has pools of its own for captured graphs.
   bool uses_torch_workspace() const {
-    return (stream().device.is_cuda() || shares_torch_memory_) &&
-           leaves_.framework() == Framework::Torch;
+    return leaves_.framework() == Framework::TorchDevice ||
+           (leaves_.framework() == Framework::Torch &&
+            (stream().device.is_cuda() || shares_torch_memory_));
   }
 
   nb::object new_array(DType dtype, const Extents& extents, void*& data) const;

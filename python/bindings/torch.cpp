@@ -1,5 +1,6 @@
 #include <array>
 
+#include "../tegula/torch/device/shim/tensor_api.h"
 #include "arrays.h"
 #include "dlpack.h"
 #include "places.h"
@@ -70,6 +71,8 @@ struct Torch {
 
 /// Null until the user has imported PyTorch and passed one of its tensors.
 const Torch* api = nullptr;
+/// Null until the "tegula" device is imported.
+const device::TensorApi* device_api = nullptr;
 
 /// Nothing for a wrapper of `torch.func`.
 std::optional<dlpack::Tensor> view_of(nb::handle tensor) {
@@ -153,14 +156,14 @@ PyObject* empty_on_cpu(DType dtype, const Extents& extents) {
   return PyObject_Call(api->empty_strided_cpu.ptr(), arguments, nullptr);
 }
 
-PyObject* empty_on_gpu(Device device, DType dtype, const Extents& extents, nb::handle model) {
+PyObject* empty_on(const char* type, int index, DType dtype, const Extents& extents, nb::handle model) {
   // `empty_like` has less to parse, but would make another of a subclass.
   if (model.is_valid() && model.type().is(api->tensor_type))
     return PyObject_CallOneArg(api->empty_like.ptr(), model.ptr());
   const auto strides = extents.strides();
   const nb::object sizes = tuple_of(extents.shape);
   const nb::object steps = tuple_of(std::span(strides).first(extents.shape.size()));
-  const nb::object place = api->device("cuda", device.cuda_index);
+  const nb::object place = api->device(type, index);
   const std::array arguments = {sizes.ptr(), api->dtypes[static_cast<size_t>(dtype)].ptr(),
                                 place.ptr(), steps.ptr()};
   // By keyword, the sizes are parsed in two thirds of the time.
@@ -204,23 +207,37 @@ void import_tensor(nb::handle object, Imported& imported) {
   // DLPack has no field for PyTorch's lazy negation.
   const bool is_negated = checked(call_method(api->is_neg, object)).ptr() == Py_True;
   if (is_negated) imported.copy = object.attr("resolve_neg")();
+  const auto seen = [&] { return imported.copy.is_valid() ? nb::handle(imported.copy) : object; };
 
-  const std::optional<dlpack::Tensor> view = view_of(is_negated ? imported.copy : object);
+  std::optional<dlpack::Tensor> view = view_of(seen());
   imported.needs_torch = !view;
   if (!view) return;
+  if (view->device_type == dlpack::kExtension && device_api != nullptr) {
+    imported.framework = Framework::TorchDevice;
+    if (device_api->has_blocked_storage()) {
+      const nb::object formats = api->module.attr("tegula");
+      if (to_text(formats.attr("get_format")(seen())) != "nd") {
+        imported.copy = formats.attr("format_cast")(seen(), "nd");
+        view = view_of(imported.copy).value();
+      }
+    }
+    view->device_type = device_api->uses_gpu() ? dlpack::kCuda : dlpack::kCpu;
+  }
   dlpack::describe(*view, object, imported.view);
-  imported.view.read_only = is_negated;
-  if (!imported.view.is_empty() &&
-      has_no_storage(is_negated ? imported.copy : object, imported.view)) {
+  imported.view.read_only = imported.copy.is_valid();
+  if (!imported.view.is_empty() && has_no_storage(seen(), imported.view)) {
     fail(ErrorKind::Value, "has no data: its storage is fake or was freed");
   }
 }
 
-nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::handle model,
-                      void*& data) {
+nb::object new_tensor(Framework framework, Device device, DType dtype, const Extents& extents,
+                      nb::handle model, void*& data) {
   const std::span<const int64_t> shape = extents.shape;
-  PyObject* const made =
-      device.is_cuda() ? empty_on_gpu(device, dtype, extents, model) : empty_on_cpu(dtype, extents);
+  const bool is_tegula = framework == Framework::TorchDevice;
+  const bool is_plain = !is_tegula && !device.is_cuda();
+  PyObject* const made = is_plain ? empty_on_cpu(dtype, extents)
+                                  : empty_on(is_tegula ? "tegula" : "cuda",
+                                             std::max(device.cuda_index, 0), dtype, extents, model);
   if (made == nullptr) {
     nb::python_error error;
     if (!is_out_of_memory(error)) throw std::move(error);
@@ -228,7 +245,7 @@ nb::object new_tensor(Device device, DType dtype, const Extents& extents, nb::ha
          "]: ", to_text(error.value()));
   }
   nb::object tensor = nb::steal(made);
-  if (!device.is_cuda()) {
+  if (is_plain) {
     // No mode can have made this one fake, and its address alone is quicker to get than its view.
     data = PyLong_AsVoidPtr(checked(call_method(api->data_ptr, tensor)).ptr());
     return tensor;
@@ -247,6 +264,19 @@ void* current_stream(Device device) {
   return PyLong_AsVoidPtr(
       checked(PyObject_CallMethodOneArg(api->native.ptr(), api->raw_stream.ptr(), index.ptr()))
           .ptr());
+}
+
+void take_device_tensors(uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  device_api = reinterpret_cast<const device::TensorApi*>(address);
+}
+
+void* join_device_stream(Device device) {
+  void* handle = nullptr;
+  const nb::gil_scoped_release unlocked;
+  if (const char* error = device_api->join_stream(std::max(device.cuda_index, 0), &handle))
+    fail(ErrorKind::Device, error);
+  return handle;
 }
 
 nb::object as_float4(nb::handle bytes) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "arrays.h"
 #include "calls.h"
 #include "convert.h"
 #include "ops/common.h"
@@ -92,6 +93,7 @@ void def_helpers(nb::module_& module) {
       "For a call that in PyTorch gives one or the other, as the strides have it.");
   module.def("is_wholly_valid",
              [](const Tensor& x) { return ops::is_wholly_valid(ops::traced(x)); });
+  module.def("traces_for_device", [] { return torch::TracedPlace::is_device; });
   module.def("traced_gpu", [] {
     const Device device = Trace::current().device();
     return device.is_cuda() ? nb::object(nb::int_(device.cuda_index)) : nb::none();

@@ -44,7 +44,7 @@ Kind kind_of(nb::handle object) {
   if (raw == Py_None || PyBool_Check(raw) || PyUnicode_Check(raw)) return Kind::Other;
   if (PyTuple_Check(raw) || PyList_CheckExact(raw)) return Kind::Sequence;
   if (PyDict_CheckExact(raw)) return Kind::Dict;
-  if (is_array(object) || placeholder_view(object) != nullptr) return Kind::Array;
+  if (is_array(object) || placeholder_of(object) != nullptr) return Kind::Array;
   if (PyFloat_Check(raw)) return Kind::Real;
   if (numpy_scalar_value(object).is_valid()) return Kind::NumPyScalar;
   return is_record(object) ? Kind::Record : Kind::Other;
@@ -119,18 +119,26 @@ void Leaves::add_object(nb::handle object) { objects_.append() = object.inc_ref(
 void Leaves::add_array(nb::handle object) {
   Imported imported;
   imported.ignores_gradients = ignores_gradients_;
-  if (const ir::ArrayView* view = placeholder_view(object)) {
-    imported = {*view, Framework::Torch};
+  if (const Imported* placeholder = placeholder_of(object)) {
+    imported = *placeholder;
     lacks_data_ = true;
   } else {
     import_array(object, imported);
   }
   needs_torch_ |= imported.needs_torch;
   if (needs_torch_) return;
+  const bool is_on_device = imported.framework == Framework::TorchDevice;
+  // A function may ask its tensors for their device, so those get a trace of their own.
+  if (is_on_device) tokens_.append() = -1;
   if (views_.size() > 0) {
-    if (imported.view.device != views_[0].device) {
-      fail(ErrorKind::Value, "is on ", imported.view.device, ", but the arrays before it are on ",
-           views_[0].device, ". Move them all to one device");
+    const bool were_on_device = framework_ == Framework::TorchDevice;
+    if (imported.view.device != views_[0].device || is_on_device != were_on_device) {
+      const auto name = [](Device device, bool is_tegula) {
+        return is_tegula ? text("tegula:", std::max(device.cuda_index, 0)) : text(device);
+      };
+      fail(ErrorKind::Value, "is on ", name(imported.view.device, is_on_device),
+           ", but the arrays before it are on ", name(views_[0].device, were_on_device),
+           ". Move them all to one device");
     }
     mixes_frameworks_ |= imported.framework != framework_;
   }
@@ -152,6 +160,7 @@ Stream Leaves::choose_stream() const {
   if (lacks_data_)
     fail(ErrorKind::Value, "a Placeholder has no data, so it can only be compiled for");
   Stream stream{arguments().device()};
+  if (framework_ == Framework::TorchDevice) stream.handle = torch::join_device_stream(stream.device);
   if (!stream.device.is_cuda()) return stream;
   if (framework_ == Framework::Torch) stream.handle = torch::current_stream(stream.device);
   if (framework_ == Framework::CuPy) stream.handle = cupy::current_stream(stream.device);

@@ -34,7 +34,7 @@ class Leaves {
 
   ir::Arguments arguments() const {
     return {views_.span(), scalars_.span(), framework_ != Framework::NumPy,
-            framework_ != Framework::Torch && views_.size() > 0};
+            !is_torch(framework_) && views_.size() > 0};
   }
   std::span<const ir::ScalarKind> scalar_kinds() const { return scalar_kinds_.span(); }
   ArgumentKinds argument_kinds() const { return {letters_.data(), letters_.size()}; }

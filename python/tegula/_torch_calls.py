@@ -66,12 +66,19 @@ def setting(getter: Function, argument: object) -> Callable[[], object]:
     return functools.update_wrapper(functools.partial(getter, argument), getter)
 
 
+def traced_device() -> torch.device:
+    index = _core.traced_gpu()
+    if _core.traces_for_device():
+        return torch.device("tegula", index or 0)
+    return torch.device("cpu") if index is None else torch.device("cuda", index)
+
+
 def is_autocast() -> bool:
     """Guards the trace on the answer, and on the dtype."""
     _core.depend_on(torch._C._is_any_autocast_enabled)
     if not torch._C._is_any_autocast_enabled():
         return False
-    device = "cpu" if _core.traced_gpu() is None else "cuda"
+    device = traced_device().type
     for getter in (torch.is_autocast_enabled, torch.get_autocast_dtype):
         _core.depend_on(setting(getter, device))
     return torch.is_autocast_enabled(device)

@@ -9,8 +9,7 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 
 import tegula as tg
-from tegula import _core
-from tegula._torch_calls import PRODUCTS
+from tegula._torch_calls import PRODUCTS, traced_device
 from tegula.torch._dtypes import torch_dtype
 from tegula.torch._operator import Operator
 
@@ -20,7 +19,7 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 KEYS = {
     "cpu": DispatchKey.AutocastCPU,
     "cuda": DispatchKey.AutocastCUDA,
-    "privateuseone": DispatchKey.AutocastPrivateUse1,
+    "tegula": DispatchKey.AutocastPrivateUse1,
 }
 
 Rule = Callable[[dict[str, torch.dtype], torch.dtype], dict[str, torch.dtype]]
@@ -64,7 +63,7 @@ def traced_casts(function: Callable[..., Any], values: Sequence[Any]) -> dict[in
         return {}
     tensors = {name: x for name, x in arguments.items() if isinstance(x, tg.Tensor)}
     dtypes = {name: own for name, x in tensors.items() if (own := torch_dtype(x.dtype)) in FLOATS}
-    lower = torch.get_autocast_dtype("cpu" if _core.traced_gpu() is None else "cuda")
+    lower = torch.get_autocast_dtype(traced_device().type)
     casts = rule_of(function.__name__)(dtypes, lower)
     return {
         k: casts[name]

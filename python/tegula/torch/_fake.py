@@ -11,6 +11,7 @@ import tegula as tg
 from tegula import _core
 from tegula._jit import options_of
 from tegula.torch._dtypes import storage_dtype
+from tegula.torch._places import gpu_of
 
 # The example for a size that depends on data. It is unlikely to equal another size by chance.
 UNKNOWN_SIZE = 1009
@@ -71,7 +72,7 @@ def outline(function: tg.Function, leaves: list[Any], body: Callable[[list[Any]]
         [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)],
         SymbolicSizes,
         kept=(options["dynamic"], list(map(_example_strides, tensors))) if keeps_order else None,
-        gpu=device.index or 0 if device.type == "cuda" else -1,
+        gpu=gpu_of(device),
     )
 
 

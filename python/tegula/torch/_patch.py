@@ -10,6 +10,7 @@ import tegula as tg
 from tegula.torch._autocast import FLOATS
 from tegula.torch._autograd import in_forward_mode
 from tegula.torch._forms import Form, form_of
+from tegula.torch._places import is_runnable
 from tegula.torch._settings import are_unchanged
 
 _PLAIN = (torch.Tensor, nn.Parameter)
@@ -70,14 +71,16 @@ def _fused_class(own_class: Any, form: Form) -> type[nn.Module]:
 
 
 def _is_plain(x: Any) -> bool:
-    if type(x) not in _PLAIN or x.dtype not in FLOATS or not (x.is_cpu or x.is_cuda):
+    if type(x) not in _PLAIN or x.dtype not in FLOATS or not (x.is_cpu or is_runnable(x.device)):
         return False
     if x.is_nested or x.layout != torch.strided or not 1 <= x.ndim <= _MAX_RANK:
         return False
     if in_forward_mode() or torch._C._are_functorch_transforms_active():
         return False
     # What autocast makes of a half-precision norm depends on the device and the form.
-    return x.dtype is torch.float32 or not torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda")
+    return x.dtype is torch.float32 or not torch.is_autocast_enabled(
+        "cpu" if x.is_cpu else x.device.type
+    )
 
 
 def _run(module: Any, form: Form, x: torch.Tensor) -> Any:

@@ -3,7 +3,10 @@ import os
 import pytest
 import torch
 
-import tegula.torch.device  # noqa: F401
+from device.processes import import_device
+
+os.environ["TEGULA_REPLACE_CUDA"] = "1"
+import_device()
 
 # Not "auto", which would take the mock driver for a GPU once another module had pointed to it.
 torch.tegula.set_option("memory", "cuda" if os.environ.get("TEGULA_TEST_GPU") == "1" else "host")

@@ -7,8 +7,8 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 # Its processes are forked from one that has PyTorch loaded, which saves seconds on each.
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["pytest", "torch", "tegula.torch"])
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["pytest", "torch", "tegula.torch"])
 
 
 def _run(module, name, environment, arguments):
@@ -27,7 +27,7 @@ def in_new_process(**environment):
     def decorate(test):
         @functools.wraps(test)
         def run(**arguments):
-            with ProcessPoolExecutor(1, _CONTEXT) as pool:
+            with ProcessPoolExecutor(1, CONTEXT) as pool:
                 pool.submit(_run, test.__module__, test.__name__, environment, arguments).result()
 
         return run

@@ -226,8 +226,6 @@ def test_tegulas_operators():
     assert_matches_cpu(with_gradients(norm), x, weight)
     with pytest.raises(tg.InvalidValueError, match="gamma"):
         norm(*on("tegula", x, weight[:5]))
-    with pytest.raises(tg.InvalidValueError, match="torch.ops"):
-        tg.exp(x.detach().to("tegula"))
 
 
 def test_a_custom_op_and_its_replacement():

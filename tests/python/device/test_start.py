@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.distributed as dist
 
 import tegula as tg
 from device.processes import import_device, in_new_process
@@ -42,6 +43,26 @@ def test_an_import_after_a_backward_pass_is_refused_and_harms_nothing():
     assert_refused(ImportError, "before the first backward pass")
     (2 * x).sum().backward()
     assert x.grad.tolist() == [3, 3]
+
+
+@in_new_process(TEGULA_MEMORY="host", GLOO_SOCKET_IFNAME="lo")
+def test_libraries_find_no_accelerator_until_the_device_is_used():
+    import_device()
+    torch.ones(2, requires_grad=True).sum().backward()
+    dist.init_process_group(store=dist.HashStore(), rank=0, world_size=1)
+    dist.all_reduce(torch.ones(2))
+    assert torch.tegula.is_available() and not torch.accelerator.is_available()
+    assert torch.accelerator.current_accelerator(check_available=True) is None
+    torch.empty(1, device="tegula")
+    assert torch.accelerator.is_available()
+
+
+@in_new_process(TEGULA_REPLACE_CUDA="")
+def test_taking_the_place_of_cuda_needs_consent():
+    torch.cuda.device_count = lambda: 1
+    assert_refused(ImportError, "Set TEGULA_REPLACE_CUDA=1")
+    os.environ["TEGULA_REPLACE_CUDA"] = "1"
+    import_device()
 
 
 @in_new_process()

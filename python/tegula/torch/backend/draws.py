@@ -21,15 +21,14 @@ def draw_key(device: torch.device) -> torch.Tensor:
 def replay(op: torch._ops.OpOverload, *args: Any, **kwargs: Any) -> Any:
     """PyTorch's own kernel, seeded by the key. The generator is left as it was."""
     key = kwargs.pop(KEY)
-    generator = (
-        torch.cuda.default_generators[key.device.index] if key.is_cuda else torch.default_generator
-    )
-    state = generator.get_state()
-    generator.manual_seed(int(key))
+    module: Any = torch if key.is_cpu else torch.get_device_module(key.device)
+    place = () if key.is_cpu else (key.device,)
+    state = module.get_rng_state(*place)
+    module.set_rng_state(torch.Generator(key.device).manual_seed(int(key)).get_state(), *place)
     try:
         return op(*args, **kwargs)
     finally:
-        generator.set_state(state)
+        module.set_rng_state(state, *place)
 
 
 def is_draw(node: fx.Node) -> bool:

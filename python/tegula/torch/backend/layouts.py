@@ -7,6 +7,7 @@ import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from tegula.torch._dim_order import dim_order_of, is_dense
+from tegula.torch._places import is_runnable
 from tegula.torch.backend.sizes import SYMBOLIC
 
 
@@ -32,7 +33,7 @@ def hints(values: Sequence[Any]) -> list[Any]:
 def is_traced(tensor: torch.Tensor) -> bool:
     """And of no special kind."""
     is_strided = tensor.layout == torch.strided and not tensor.is_nested
-    return type(tensor) is FunctionalTensor and is_strided and (tensor.is_cpu or tensor.is_cuda)
+    return type(tensor) is FunctionalTensor and is_strided and is_runnable(tensor.device)
 
 
 def has_sizes(tensor: torch.Tensor) -> bool:

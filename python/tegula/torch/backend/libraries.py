@@ -94,6 +94,9 @@ def library_reason(op: torch._ops.OpOverload, device: torch.device, args: Sequen
         return "torch.distributed runs the collectives"
     if kind in _OPAQUE_PRODUCTS:
         return "its weights are packed for the library's own kernel"
+    if device.type == "tegula":
+        # Its eager calls are Tegula's kernels too.
+        return ""
     if kind is aten._grouped_mm:
         return "" if on_cpu else "PyTorch's grouped product is tuned for each GPU"
     if kind in _SCANS:

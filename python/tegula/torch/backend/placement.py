@@ -15,6 +15,7 @@ from tegula import _core
 from tegula.torch._dtypes import storage_dtype
 from tegula.torch._fake import SymbolicSizes
 from tegula.torch._operator import OPERATORS
+from tegula.torch._places import gpu_of, is_runnable
 from tegula.torch.backend.draws import draw_key
 from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.libraries import is_library_op, library_reason
@@ -150,7 +151,7 @@ class Placer:
         if node.kwargs.get("pin_memory"):
             return "its result is pinned"
         operands = tensors_in([value_of(each) for each in node.all_input_nodes])
-        if device_of(node).type == "cuda" and is_unrepeatable_on_gpu(op, operands):
+        if gpu_of(device_of(node)) >= 0 and is_unrepeatable_on_gpu(op, operands):
             return UNREPEATABLE
         call = self._described((node.args, node.kwargs))
         expected = [self._describe(each) for each in tree_leaves(value_of(node))]
@@ -170,7 +171,7 @@ class _Described:
 
 def _objection_to_tensors(tensors: Sequence[torch.Tensor]) -> str:
     for tensor in tensors:
-        if tensor.device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
+        if not is_runnable(tensor.device):
             return f"Tegula does not run on {tensor.device.type}"
         if tensor.layout != torch.strided or tensor.is_nested:
             return "a tensor is not dense"

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 
 import tegula as tg
 from tegula import _core
+from tegula.torch._places import placeholder
 from tegula.torch.backend.draws import KEY
 from tegula.torch.backend.in_place import MUST_ALIAS
 from tegula.torch.backend.sizes import Sizes, evaluate, expression
@@ -78,10 +79,9 @@ class Plan:
 
     def example_arguments(self) -> list[Any]:
         """With no memory behind them."""
-        gpu = self.device.index or 0 if self.device.type == "cuda" else -1
         examples = self._sizes.examples
         tensors = [
-            _core.Placeholder(t.dtype, examples(t.shape), examples(t.stride()), gpu)
+            placeholder(t.dtype, examples(t.shape), examples(t.stride()), self.device)
             for t in map(value_of, self.tensors)
         ]
         sources = [self._sizes.sources[symbol] for symbol in self.symbols()]
@@ -92,7 +92,7 @@ class Plan:
                 for node, dim in sources
             ),
         ]
-        return [_core.Placeholder(tg.int64, [], [], gpu), *tensors, *examples(numbers)]
+        return [placeholder(torch.int64, [], [], self.device), *tensors, *examples(numbers)]
 
     def _trace(self, key: tg.Tensor, arguments: Sequence[Any]) -> Any:
         inputs = [*self.tensors, *self.numbers]

@@ -53,7 +53,9 @@ class _Operand:
     """Not a tuple, so that it stays a leaf of its call."""
 
     def __init__(self, tensor: torch.Tensor, storage: int) -> None:
-        self.dtype, self.device, self.storage = tensor.dtype, tensor.device, storage
+        # The Tegula device does as the CPU does, but would compile each call.
+        self.device = tensor.device if tensor.is_cuda else torch.device("cpu")
+        self.dtype, self.storage = tensor.dtype, storage
         self.shape, self.strides = hints(tensor.shape), hints(tensor.stride())
         self.offset = hint(tensor.storage_offset())
 
@@ -169,9 +171,14 @@ class Rehearsals:
             return {}
         storages = list(map(storage_of, operands))
 
+        if any(x.device.type == "tegula" for x in operands) and torch.is_autocast_enabled("tegula"):
+            return {}
+
         def describe(leaf: Any) -> Any:
             if isinstance(leaf, torch.Tensor):
                 return _Operand(leaf, storages.index(storage_of(leaf)))
+            if isinstance(leaf, torch.device | str) and str(leaf).startswith("tegula"):
+                raise _UnknownError
             if leaf is None or leaf is ... or isinstance(leaf, _CONSTANTS):
                 return leaf
             if hint(leaf) is None or not isinstance(leaf, SYMBOLIC):

@@ -22,9 +22,11 @@ def on_stream(number: int, function: Callable[..., Any], /, *args: Any, **kwargs
         result = function(*args, **kwargs)
     # The graph drops a tensor after its last use, which may be long before eager would.
     for tensor in tensors_in((args, kwargs)):
-        if tensor.is_cuda:
+        if not tensor.is_cpu:
             tensor.record_stream(stream)
     for tensor in tensors_in(result):
-        if tensor.is_cuda:
-            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+        if not tensor.is_cpu:
+            tensor.record_stream(
+                torch.get_device_module(tensor.device).current_stream(tensor.device)
+            )
     return result

@@ -96,7 +96,7 @@ _add_margin_loss()
 def _has_shortcuts(x: torch.Tensor) -> bool:
     """Of the CPU's nearest kernel for this layout, which the lowering does not see."""
     channels_last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
-    if not x.is_cpu or channels_last is None:
+    if x.is_cuda or channels_last is None:
         return False
     return x.is_contiguous(memory_format=channels_last) and x.shape[1] > 3
 

@@ -6,7 +6,16 @@ import ctypes
 import torch
 
 from tegula import _core
-from tegula.torch.device import _autocast, _dispatch, _options, _profiler, _shim, module
+from tegula.torch.device import (
+    _accelerator,
+    _autocast,
+    _collectives,
+    _dispatch,
+    _options,
+    _profiler,
+    _shim,
+    module,
+)
 
 
 def _register() -> None:
@@ -18,6 +27,7 @@ def _register() -> None:
             "tegula.torch.device must be imported before the first backward pass, when autograd "
             "counts the devices. Import it at the top of the program, or restart the notebook."
         )
+    _accelerator.refuse_beside_cuda()
     _options.read_environment()
     rules = _autocast.read_rules()
 
@@ -30,6 +40,13 @@ def _register() -> None:
     _autocast.register(rules)
     _profiler.register()
     _dispatch.register()
+    _accelerator.hide_until_used()
+    _core.take_device_tensors(
+        ctypes.addressof(ctypes.c_char.in_dll(_shim.library, "tegula_tensor_api"))
+    )
+    if torch.distributed.is_available():
+        is_on_gpus = _accelerator.has_cuda() and module.get_option("memory") != "host"
+        _collectives.register("nccl" if is_on_gpus else "gloo")
 
 
 _register()

@@ -54,8 +54,9 @@ def index_of(device: Device) -> int:
 
 
 def set_device(device: Device) -> None:
-    """Makes a device this thread's current one."""
+    """Makes a device this thread's current one, and `torch.accelerator` available."""
     torch.accelerator.set_device_index(index_of(device))
+    _shim.library.tegula_note_use()
 
 
 def device(device: Device) -> AbstractContextManager[Any]:

@@ -6,9 +6,9 @@ import torch
 
 import tegula as tg
 from tegula import _core
-from tegula._torch_calls import leaves_of
+from tegula._torch_calls import leaves_of, traced_device
 from tegula.torch.functions.numbers import example
-from tegula.torch.functions.stand_ins import mapped, pytorchs_dtype, traced_device
+from tegula.torch.functions.stand_ins import mapped, pytorchs_dtype
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
 from tegula.torch.lowering.table import LOWERINGS, Op, UnsupportedError
@@ -54,7 +54,7 @@ def refuse_lowering(op: Op, args: Any, kwargs: Any) -> None:
             f"a tile may be ragged, and {op} knows nothing of valid shapes. Use Tegula's op, or "
             "tg.fill_pad first"
         )
-    if tensors and traced_device().type == "cuda":
+    if tensors and _core.traced_gpu() is not None:
         _core.depend_on(torch._C._get_deterministic_algorithms)
         if is_unrepeatable_on_gpu(op, [_on_meta(tensors[0], ())]):
             raise UnsupportedError(UNREPEATABLE)
@@ -92,7 +92,7 @@ def check_by_meta(op: Op, args: Any, kwargs: Any) -> Any:
         results = op(*args, **kwargs)
     except NotImplementedError:
         return None
-    if op in _NORMS and traced_device().type == "cpu":
+    if op in _NORMS and traced_device().type != "cuda":
         # There the statistics have the dtype of the parameters, or else of the input.
         kept = [each for each in args if isinstance(each, torch.Tensor)][:2][-1].dtype
         return results[0], *(each.to(kept) for each in results[1:])

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import tegula as tg
 from tegula import _core
-from tegula._torch_calls import leaves_of
+from tegula._torch_calls import leaves_of, traced_device
 from tegula.torch._autocast import KEYS
 from tegula.torch._keys import current_randomness
 from tegula.torch.functions.checks import (
@@ -26,7 +26,6 @@ from tegula.torch.functions.stand_ins import (
     as_pytorchs,
     as_traced,
     mapped,
-    traced_device,
     with_fixed_sizes,
 )
 from tegula.torch.functions.whole_ops import WHOLE_OPS

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 import tegula as tg
+from tegula._torch_calls import traced_device
 from tegula.torch.functions.calls import NO_GRAPH, call, refusal
-from tegula.torch.functions.stand_ins import traced_device
 
 _ANSWERS: dict[str, Callable[[tg.Tensor], Any]] = {
     "data": tg.stop_gradient,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import tegula as tg
-from tegula import _core
+from tegula._torch_calls import traced_device
 from tegula.torch._dtypes import torch_dtype
 from tegula.torch.functions.numbers import SYMBOLIC, scalar_of, symbolic
 from tegula.torch.lowering.operands import dtype_of
@@ -28,11 +28,6 @@ class StandIn(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op: object, *call: object, **options: object) -> Any:  # type: ignore[override]
         raise UnsupportedError("PyTorch kept a traced tensor, and used it after the call")
-
-
-def traced_device() -> torch.device:
-    index = _core.traced_gpu()
-    return torch.device("cpu") if index is None else torch.device("cuda", index)
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:

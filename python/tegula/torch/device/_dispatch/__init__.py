@@ -24,7 +24,7 @@ from tegula.torch.lowering.table import Op
 _QUESTIONS: dict[str, Callable[..., Answer]] = {
     each.__name__: each for each in (describe, choose_route, run_steps, count_fallback)
 }
-_LIBRARY = torch.library.Library("_tegula_device", "DEF")
+_LIBRARY = torch.library.Library("_tegula_device", "FRAGMENT")
 
 
 def _ask(question: str, arguments: list[Any]) -> tuple[Any, ...]:

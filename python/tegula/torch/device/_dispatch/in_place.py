@@ -19,7 +19,7 @@ _ONE_IN = 8
 class _Places(NamedTuple):
     indices: list[tuple[Tensor, Size]]
     """Each with the size of its dim."""
-    count: Size
+    choices: Size
     """How many there are to choose from."""
     takes_negative: bool
 

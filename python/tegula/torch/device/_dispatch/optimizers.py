@@ -219,16 +219,14 @@ def _update_scale(
     return scale.copy_(torch.where(has_failed, scale * backoff, kept))
 
 
+_FUSED: dict[Any, Callable[..., Any]] = {
+    aten._fused_adam_: partial(_adam, False),
+    aten._fused_adamw_: partial(_adam, True),
+    aten._fused_sgd_: _sgd,
+    aten._fused_adagrad_: _adagrad,
+}
 OPTIMIZERS: dict[Op, Callable[..., Any]] = {
-    getattr(packet, overload): steps
-    for packet, steps in {
-        aten._fused_adam_: partial(_adam, False),
-        aten._fused_adamw_: partial(_adam, True),
-        aten._fused_sgd_: _sgd,
-        aten._fused_adagrad_: _adagrad,
-    }.items()
-    for overload in packet.overloads()
-} | {
+    **{getattr(packet, name): _FUSED[packet] for packet in _FUSED for name in packet.overloads()},
     aten._amp_foreach_non_finite_check_and_unscale_.default: _unscale,
     aten._amp_update_scale_.default: _update_scale,
 }

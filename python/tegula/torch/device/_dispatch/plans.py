@@ -153,7 +153,8 @@ def compile_plan(
     recipe = _Recipe(op, lowering, slots, results, place, dynamic, torch.get_default_dtype())
     function, is_defined = _function_for(recipe)
     arrays = [
-        _core.Placeholder(x.dtype, x.shape, x.stride(), gpu, address=x.data_ptr()) for x in tensors
+        _core.Placeholder(x.dtype, x.shape, x.stride(), gpu, x.data_ptr(), on_device=True)
+        for x in tensors
     ]
     handle = _core.device_plan(function.compile(arrays, *scalars))
     return [handle, *map(int, is_defined)]

@@ -121,6 +121,8 @@ c10::Storage zeroed(c10::Storage storage) {
 
 }  // namespace
 
+bool is_any_blocked() { return blocked_storage_count.load(std::memory_order_relaxed) > 0; }
+
 bool is_blocked(const at::Tensor& tensor) { return blocked_storage_of(tensor) != nullptr; }
 
 bool has_blocked_storage(Arguments arguments) {

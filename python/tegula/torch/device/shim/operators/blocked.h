@@ -8,6 +8,7 @@
 
 namespace tegula::device {
 
+bool is_any_blocked();
 bool is_blocked(const at::Tensor& tensor);
 bool has_blocked_storage(Arguments arguments);
 

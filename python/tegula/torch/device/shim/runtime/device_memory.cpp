@@ -7,6 +7,9 @@
 namespace tegula::device {
 namespace {
 
+/// Whether the program has made a tensor on the device, or has chosen one of its indices.
+std::atomic<bool> is_used = false;
+
 using c10::CachingAllocator::format_size;
 
 constexpr BlockCache::Source kDeviceSource = {
@@ -50,7 +53,10 @@ void free_device_block(void* context) {
 
 class DeviceAllocator final : public c10::DeviceAllocator {
  public:
-  c10::DataPtr allocate(size_t bytes) override { return device::allocate(current_stream(), bytes); }
+  c10::DataPtr allocate(size_t bytes) override {
+    is_used.store(true, std::memory_order_relaxed);
+    return device::allocate(current_stream(), bytes);
+  }
 
   void copy_data(void* to, const void* from, size_t bytes) const override {
     copy_on_device(current_stream(), to, from, bytes);
@@ -135,5 +141,9 @@ void Stream::uses(const c10::DataPtr& memory) const {
 void for_each_device_lock(void (std::mutex::*visit)()) {
   for (BlockCache* cache : device_caches) (cache->mutex.*visit)();
 }
+
+TEGULA_EXPORT bool tegula_is_in_use() { return is_used; }
+
+TEGULA_EXPORT void tegula_note_use() { is_used = true; }
 
 }  // namespace tegula::device
