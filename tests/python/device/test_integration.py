@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import re
 from pathlib import Path
 
@@ -165,7 +166,7 @@ def test_autocast_covers_tegulas_own_operators():
 
 
 @pytest.mark.parametrize("on_side_stream", [False, True])
-def test_the_profiler_gives_device_time_to_the_operators_that_did_work(on_side_stream):
+def test_the_profiler_gives_device_time_to_the_operators_that_did_work(on_side_stream, tmp_path):
     host = torch.ones(64, 64)
     x = host.to("tegula").requires_grad_()
     activities = [ProfilerActivity.CPU, ProfilerActivity.PrivateUse1]
@@ -179,6 +180,13 @@ def test_the_profiler_gives_device_time_to_the_operators_that_did_work(on_side_s
     assert rows["aten::view"].device_time_total == rows["aten::exp"].device_time_total == 0
     assert rows["aten::mul"].device_memory_usage >= 64 * 64 * 4
     assert "TEGULA total" in done.key_averages().table()
+
+    done.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    track = [each for each in events if each.get("pid") == "tegula"]
+    assert {"aten::mul", "aten::sum"} <= {each["name"] for each in track}
+    times = {each.id: each.self_device_time_total for each in done.events()}
+    assert all(each["dur"] == times[each["args"]["External id"]] for each in track)
 
 
 @pytest.mark.parametrize("page", ["device.md", "device-operators.md"])
