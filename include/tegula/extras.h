@@ -20,7 +20,7 @@ Tensor iou(In boxes, In gt, int64_t mode = 0);
 Tensors nms_with_mask(In boxes, const Scalar& iou_threshold);
 /// boxes, scores, classes, count
 Tensors batch_nms(In boxes, In scores, const Scalar& score_threshold, const Scalar& iou_threshold,
-                  const Scalar& max_per_class, const Scalar& max_total);
+                  const Scalar& max_per_class, const Scalar& max_total, bool transposed = false);
 Tensor bounding_box_encode(In anchors, In gt, const Numbers& means, const Numbers& stds);
 Tensor bounding_box_decode(In rois, In deltas, const Numbers& means, const Numbers& stds,
                            const Sizes& max_shape, const Scalar& wh_ratio_clip = 0.016);

@@ -159,7 +159,8 @@ inline constexpr Descriptor nms_with_mask{"nms_with_mask", "Tensor boxes, float 
                                           "boxes index keep"};
 inline constexpr Descriptor batch_nms{"batch_nms",
                                       "Tensor boxes, Tensor scores, float score_threshold, float "
-                                      "iou_threshold, SymInt max_per_class, SymInt max_total",
+                                      "iou_threshold, SymInt max_per_class, SymInt max_total, "
+                                      "bool transposed=False",
                                       "boxes scores classes count"};
 inline constexpr Descriptor bounding_box_encode{
     "bounding_box_encode", "Tensor anchors, Tensor gt, float[] means, float[] stds", "y"};

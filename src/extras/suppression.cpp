@@ -63,13 +63,17 @@ Tensors nms_with_mask(In boxes, const Scalar& iou_threshold) {
 }
 
 Tensors batch_nms(In boxes, In scores, const Scalar& score_threshold, const Scalar& iou_threshold,
-                  const Scalar& max_per_class, const Scalar& max_total) {
+                  const Scalar& max_per_class, const Scalar& max_total, bool transposed) {
   return run(descriptors::batch_nms, boxes.where(), [&] {
     Patterns sizes;
     const Tensor table = sizes.match("scores", scores, kFloats, "BNC");
     const Tensor given = tensor_of("boxes", boxes, {table.dtype()});
-    const bool is_shared = given.ndim() == 4 && static_cast<bool>(given.size(2) == 1);
-    const Tensor corners = sizes.match("boxes", given, kFloats, is_shared ? "BN14" : "BNC4");
+    const bool is_shared =
+        given.ndim() == 4 && static_cast<bool>(given.size(transposed ? 1 : 2) == 1);
+    const Tensor corners =
+        transposed ? permute(sizes.match("boxes", given, kFloats, is_shared ? "B14N" : "BC4N"),
+                             {0, 3, 1, 2})
+                   : sizes.match("boxes", given, kFloats, is_shared ? "BN14" : "BNC4");
     require_count("the number of boxes", sizes['N']);
     require_not_nan("score_threshold", score_threshold);
     require_not_nan("iou_threshold", iou_threshold);

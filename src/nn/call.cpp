@@ -13,6 +13,11 @@ bool contains(const Names& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
 }
 
+/// These are f32, unless their destinations have the data's dtype.
+bool is_statistic_or_parameter_gradient(std::string_view field) {
+  return contains({"mean", "rstd", "dgamma", "dbeta", "dbias", "dmean", "dinvstd"}, field);
+}
+
 /// An operator's fields, and those that the caller wants.
 struct Mask {
   Mask(const Descriptor& descriptor, const Outputs& outputs) {
@@ -85,6 +90,9 @@ Results Call::run(const Descriptor& descriptor, Location where, const Outputs& o
       // Other libraries have no such dtype, and hold its codes as bytes.
       if (value->dtype() == hifloat8 && destination->second.dtype() == uint8)
         tensors.back() = bitcast(*value, uint8);
+      if (is_statistic_or_parameter_gradient(field) &&
+          destination->second.dtype() == call.dtype() && value->dtype() == float32)
+        tensors.back() = call.rounded(*value);
       call.add_destination(field, destination->second, tensors.back());
     }
     // Values are read before any write, so a destination may be an input.

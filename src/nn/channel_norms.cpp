@@ -33,7 +33,7 @@ class Channels {
   }
   /// An argument with a float32 for each group of each sample.
   Tensor statistic(const std::string& name, In x) const {
-    const Tensor values = call_.input(name, x, {shape_[0], shape_[1]}, {float32});
+    const Tensor values = call_.parameter(name, x, {shape_[0], shape_[1]});
     return reshape(values, {shape_[0], shape_[1], 1, 1});
   }
 

@@ -68,7 +68,7 @@ std::optional<Tensor> Rows::parameter(const std::string& name, Optional x) const
 Tensor Rows::statistic(const std::string& name, In x) const {
   Sizes shape = call_.shape();
   for (const int64_t dim : dims()) shape[dim] = 1;
-  return call_.input(name, x, shape, {float32});
+  return call_.parameter(name, x, shape);
 }
 
 Tensor Rows::residual_sum(Tensor x1, Optional x2, Optional bias) const {

@@ -84,8 +84,8 @@ Affine affine_of(In x, In scale, const QuantizeOptions& options, DType quantized
   add(scale, "scale");
   if (options.zero_point) {
     if (is_float(quantized)) reject(ErrorKind::Type, quantized, " takes no zero_point");
-    if (const DType given = promote({*options.zero_point}); !is_integer(given))
-      reject(ErrorKind::Type, "zero_point must be an integer, got ", given);
+    if (promote({*options.zero_point}) == bool_)
+      reject(ErrorKind::Type, "zero_point must be an integer or a float, got bool");
     add(*options.zero_point, "zero_point");
   }
   const Box box = broadcast(operands);
@@ -93,8 +93,9 @@ Affine affine_of(In x, In scale, const QuantizeOptions& options, DType quantized
                 std::nullopt};
   if (options.zero_point) {
     const Tensor* tensor = operands[2].tensor();
-    affine.zero_point =
-        formula(spread(operands[2], box, tensor != nullptr ? tensor->dtype() : quantized));
+    const DType whole = tensor != nullptr ? tensor->dtype() : quantized;
+    const bool is_real = is_float(promote({operands[2]}));
+    affine.zero_point = formula(spread(operands[2], box, is_real ? float32 : whole));
   }
   return affine;
 }
@@ -141,7 +142,9 @@ Tensor quantize(In x, In scale, const QuantizeOptions& options) {
     }
     const auto [shape, elements, step, zero_point] = affine_of(x, scale, options, dtype);
     Formula steps = elements.to(float32) / step;
-    if (zero_point) {
+    if (zero_point && is_float(zero_point->dtype())) {
+      steps = steps.is_nan().select(steps.like(0), steps) + *zero_point;
+    } else if (zero_point) {
       // The sum is exact wherever it does not saturate.
       const DType real = ir::holds_all_of(float32, zero_point->dtype()) ? float32 : float64;
       const Formula whole = steps.is_nan().select(steps.like(0), steps.apply(Primitive::Rint));
@@ -164,7 +167,9 @@ Tensor dequantize(In q, In scale, const QuantizeOptions& options) {
       reject(ErrorKind::Type, "dtype must be a float of 16 bits or more, got ", dtype);
     const auto [shape, elements, step, zero_point] = affine_of(q, scale, options, given);
     Formula steps = elements;
-    if (zero_point) {
+    if (zero_point && is_float(zero_point->dtype())) {
+      steps = steps.to(float32) - *zero_point;
+    } else if (zero_point) {
       const DType whole =
           std::max(itemsize(given), itemsize(zero_point->dtype())) < 4 ? int32 : int64;
       steps = steps.to(whole) - zero_point->to(whole);

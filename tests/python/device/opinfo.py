@@ -13,12 +13,10 @@ _LINES = Path(__file__).with_name("required_ops.tsv").read_text().splitlines()[1
 REQUIRED = dict(line.split("\t") for line in _LINES)
 """The operators that must not fall back, each with the entry that covers it, or "-"."""
 
-_FACTORISATIONS = ("linalg.cholesky", "linalg.det", "linalg.inv", "linalg.qr")
-
 
 def unexcused(name, fallbacks):
     """Those of an entry's fallbacks that are faults."""
-    if name not in REQUIRED.values() or name in _FACTORISATIONS:
+    if name not in REQUIRED.values():
         return []
     return [op for op in fallbacks if "embedding_sparse_backward" not in op]
 

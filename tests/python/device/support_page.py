@@ -16,7 +16,7 @@ and in bfloat16 and int64, each also in its `out=` and in-place forms. Of random
 only shapes and dtypes. Error inputs must give the CPU's exception and message.
 
 The **core** entries, in bold, cover the operators that never [fall back](device-operators.md) to
-the host, apart from factorisations and sparse gradients."""
+the host, apart from sparse gradients."""
 
 
 def _wrapped(text):

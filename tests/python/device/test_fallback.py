@@ -76,10 +76,10 @@ def test_random_numbers_follow_the_devices_generator(define):
 
 def test_factorisations_and_their_errors():
     x = torch.randn(3, 3) + 3 * torch.eye(3)
-    assert_matches_cpu(with_gradients(torch.linalg.inv), x.clone().requires_grad_())
-    assert_matches_cpu(lambda x, *out: torch.linalg.qr(x, out=out), x, x[0, :0], x[0, :0])
+    assert_matches_cpu(with_gradients(torch.linalg.svdvals), x.clone().requires_grad_())
+    assert_matches_cpu(lambda x, *out: torch.linalg.eigh(x, out=out), x, x[0, :0], x[0, :0])
     torch.tegula.fallbacks(clear=True)
-    assert_raises_as_cpu(torch.linalg.det, x.long())
+    assert_raises_as_cpu(torch.linalg.svdvals, x.long())
     assert torch.tegula.fallbacks() == {}
 
 

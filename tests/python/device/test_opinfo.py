@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 
+from device.calls import assert_matches_cpu, assert_raises_as_cpu, on
 from device.opinfo import (
     REQUIRED,
     assert_as_on_cpu,
@@ -26,14 +27,9 @@ SAMPLED = {
     torch.bfloat16: "addcmul cummax logcumsumexp nn.functional.layer_norm topk".split(),
     torch.int64: "cumsum remainder scatter_add".split(),
 }
-ON_THE_HOST = (
-    "_dimI",
-    "_dirichlet_grad",
-    "embedding_sparse_backward",
-    "quantize_per_channel",
-    "quantize_per_tensor",
-)
-TESTED_BY_NAME = ("is_pinned", "lstm", "native_dropout", "rand")
+ON_THE_HOST = ("_dimI", "embedding_sparse_backward")
+TESTED_BY_NAME = """_dirichlet_grad is_pinned lstm native_dropout quantize_per_channel
+    quantize_per_tensor rand""".split()
 
 
 @pytest.fixture
@@ -106,18 +102,57 @@ def test_is_pinned():
     ]
 
 
-def test_the_dirichlet_gradient_falls_back():
+def test_the_dirichlet_gradient(strict):
+    torch.manual_seed(0)
+    alpha, beta = (3 * torch.randn(2, 5000, dtype=torch.float64)).clamp(-2, 6).exp()
+    x = torch.distributions.Beta(alpha, beta).sample()
+    x[:2] = torch.tensor([0.0, 1.0])
+    assert_matches_cpu(torch._dirichlet_grad, x, alpha, alpha + beta, rtol=1e-6, atol=0)
     x, alpha = torch.rand(5), torch.rand(5) + 1
     assert_as_on_cpu(torch._dirichlet_grad, [x, alpha, alpha + 2])
 
 
-def test_sparse_and_quantised_results_stay_on_the_host():
-    def results(x, index, scales):
+def test_sparse_results_stay_on_the_host():
+    def results(x, index):
         sparse = torch.ops.aten.embedding_sparse_backward(x, index, 5, -1, False)
-        whole = torch.quantize_per_tensor(x, 0.1, 3, torch.qint8)
-        by_row = torch.quantize_per_channel(x, scales, index, 0, torch.quint8)
-        assert sparse.is_cpu and whole.is_cpu and by_row.is_cpu
-        return sparse, sparse._dimI(), whole.int_repr(), by_row.int_repr()
+        assert sparse.is_cpu
+        return sparse, sparse._dimI()
 
-    tensors = [torch.randn(3, 2), torch.tensor([4, 0, 4]), torch.tensor([0.1, 0.2, 0.05])]
-    assert_as_on_cpu(results, tensors)
+    assert_as_on_cpu(results, [torch.randn(3, 2), torch.tensor([4, 0, 4])])
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.quint8])
+def test_quantised_integers_are_the_cpus(dtype, strict):
+    def results(x, scales, zeros):
+        return (
+            torch.quantize_per_tensor(x.T, 0.1, 3, dtype),
+            torch.quantize_per_tensor(x, scales[1], zeros[1], dtype),
+            torch.quantize_per_channel(x, scales, zeros, 0, dtype),
+            torch.quantize_per_channel(x.nan_to_num(0, 0, 0).T, scales, zeros + 0.25, 1, dtype),
+        )
+
+    x = (torch.arange(-1500, 1500) * 0.05).view(1000, 3).T.contiguous()
+    x[0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    tensors = x, torch.tensor([0.1, 0.3, 0.05]), torch.tensor([4, 3, 1])
+    for ours, theirs in zip(results(*on("tegula", *tensors)), results(*tensors), strict=True):
+        assert ours.is_cpu and torch.equal(ours, theirs) and ours.stride() == theirs.stride()
+    assert_raises_as_cpu(results, x[:, 3:], tensors[1], tensors[2] + 300)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_the_direct_entries_of_convolutions(rank, strict):
+    kernel, stride, padding, dilation = [3] * rank, [2] * rank, [1] * rank, [2] * rank
+    x, weight, bias = floats((2, 4, *[6] * rank), (4, 4, *kernel), (4,))
+    for kind, extra in [("dilated", []), ("transpose", [padding])]:
+        entry = getattr(torch.ops.aten, f"slow_conv_{kind}{rank}d")
+        options = stride, padding, *extra, dilation
+        assert_as_on_cpu(lambda x, w, b: entry(x, w, kernel, b, *options), [x, weight, bias])  # noqa: B023
+
+    def grouped(x, w, b):
+        return torch.convolution(x, w[:, :1], b, stride, padding, dilation, False, [0], 4)
+
+    def depthwise(x, w, b):
+        entry = torch.ops.aten._conv_depthwise2d if rank == 2 else torch.ops.aten.conv_depthwise3d
+        return entry(x, w[:, :1], kernel, b, stride, padding, dilation)
+
+    assert_as_on_cpu(grouped, [x, weight, bias], on_device=depthwise)

@@ -38,6 +38,10 @@ def detections(b, n, c, per_class, total, shared=True):
     return boxes(b, n, 1 if shared else c), scores(b, n, c), 0.25, 0.25, per_class, total
 
 
+def transposed(boxes, *others):
+    return np.moveaxis(boxes, 1, -1).copy(), *others, True
+
+
 def assignment(k, n, assign_all=True, assigned=np.int32, flags=bool):
     overlaps = scores(k, n)
     padded = np.pad(overlaps, [(0, 1), (0, 1)], constant_values=-1)
@@ -108,7 +112,8 @@ CASES = {
         ]
         + [(boxes(2, 9, 1), spoilt(scores(2, 9, 2)), -np.inf, 0.5, 9, 20)]
         + [(boxes(2, 9, 1), scores(2, 9, 2), 1.0, 0.5, 9, 5)],
-        [detections(2, 30, 3, 5, 12, shared=False), detections(2, 3, 0, 5, 2, shared=False)],
+        [detections(2, 30, 3, 5, 12, shared=False), detections(2, 3, 0, 5, 2, shared=False)]
+        + [transposed(*detections(2, 30, 3, 5, 12, shared)) for shared in (True, False)],
     ),
     "bounding_box_encode": (
         [(abs(boxes(n)).cumsum(1), boxes(n).cumsum(1), MEANS, STDS) for n in (37, 0, 1)]

@@ -38,8 +38,11 @@ def nms_with_mask(boxes, iou_threshold):
     return boxes[order], np.array(order, np.int32), np.array([i in kept for i in order], bool)
 
 
-def batch_nms(boxes, scores, score_threshold, iou_threshold, max_per_class, max_total):
+def batch_nms(
+    boxes, scores, score_threshold, iou_threshold, max_per_class, max_total, transposed=False
+):
     images, _, classes = scores.shape
+    boxes = np.moveaxis(boxes, -1, 1) if transposed else boxes
     boxes = np.broadcast_to(boxes, (*scores.shape, 4))
     best_boxes, best_scores = np.zeros((images, max_total, 4)), np.zeros((images, max_total))
     best_classes, counts = np.zeros((images, max_total), np.int32), np.zeros(images, np.int32)

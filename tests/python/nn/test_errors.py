@@ -134,7 +134,7 @@ SPOILED = [
     ("rms_norm_backward", TypeError, "quant", "quant=Dynamic()"),
     ("rms_norm_backward", TypeError, "dy", "dy=dy_32"),
     ("rms_norm_backward", TypeError, "dsum", "dsum=dsum_32"),
-    ("rms_norm_backward", TypeError, "rstd", "rstd=x[:, :1]"),
+    ("rms_norm_backward", TypeError, "rstd", "rstd=x[:, :1].astype(np.float64)"),
     ("add_rms_norm_backward", tg.Error, "dy", "dy=None, dy32=None"),
     ("layer_norm_backward", ValueError, "shape", "shape=(7, 77)"),
     ("layer_norm_backward", ValueError, "x2", "x2=x2[:1]"),

@@ -104,6 +104,28 @@ def test_naming_a_destination_requests_its_field():
     assert bits(call.reference(out=out, outputs={"rstd"})) == bits(only({"rstd", "y32"}, whole))
 
 
+@pytest.mark.parametrize("name", ["layer_norm", "group_norm"])
+def test_statistics_and_parameter_gradients_in_half_precision(name):
+    rng = np.random.default_rng(0)
+    x, dy = rng.standard_normal((2, 5, 8, 8)).astype(np.float16)
+    rest = (2, x[0, 0]) if name == "group_norm" else (x[0, 0],)
+    forward, backward = getattr(tg.nn, name), getattr(tg.nn, name + "_backward")
+
+    def in_halves(function, arguments, *fields):
+        wide = {field: getattr(function(*arguments), field) for field in fields}
+        out = {field: np.empty_like(values, np.float16) for field, values in wide.items()}
+        function(*arguments, out=out)
+        for field, values in wide.items():
+            assert values.dtype == np.float32
+            np.testing.assert_array_equal(out[field], values.astype(np.float16))
+        return list(out.values())
+
+    statistics = in_halves(forward, (x, *rest), "mean", "rstd")
+    widened = [each.astype(np.float32) for each in statistics]
+    dgamma, _ = in_halves(backward, (dy, x, *statistics, *rest), "dgamma", "dbeta")
+    np.testing.assert_allclose(dgamma, backward(dy, x, *widened, *rest).dgamma, rtol=2**-11)
+
+
 def test_hifloat8_codes_go_to_bytes():
     call = MAIN["rms_norm_quant"].call().changed(quant=tg.nn.Dynamic(dtype=tg.hifloat8))
     out = call.destinations()

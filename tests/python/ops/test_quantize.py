@@ -22,7 +22,11 @@ def quantized(x, scale, dtype, zero_point=0):
     steps = x.astype(np.float32) / np.asarray(scale).astype(np.float32)
     if dtype not in RANGES:
         return rounded(steps, dtype)
-    whole = np.where(np.isnan(steps), 0, np.rint(steps)).astype(np.float64) + zero_point
+    steps = np.where(np.isnan(steps), 0, steps)
+    if np.asarray(zero_point).dtype.kind == "f":
+        whole = np.rint(steps + np.float32(zero_point))
+    else:
+        whole = np.rint(steps).astype(np.float64) + zero_point
     return np.clip(whole, *RANGES[dtype]).astype(np.int32).astype(np.float32)
 
 
@@ -65,6 +69,8 @@ def test_quantize_and_dequantize(target):
     forms += [
         ("int8", "rows, row_zeros, dim=0", rows, row_zeros),
         ("float8_e4m3fn", "rows[:, None]", rows, 0),
+        ("uint4", "step, 7.5", 0.5, 7.5),
+        ("int8", "step, rows, dim=0", 0.5, rows),
         ("int4", "blocks, block_zeros, block_size=16", blocks, block_zeros),
         ("uint8", "blocks[:1], 7, dim=1, block_size=16", blocks[:1], 7),
         ("float4_e2m1", "tall, dim=0, block_size=2", per_element(arguments["tall"], 2, 5, 0), 0),
@@ -227,7 +233,7 @@ def test_a_dequantize_that_feeds_a_matmul_is_never_stored(target, dtype):
         ("tg.quantize(x, 1.0, dtype=tg.int32)", TypeError),
         ("tg.quantize(x, 1.0, dtype=tg.float8_e8m0)", TypeError),
         ("tg.quantize(x, 1.0, 0, dtype=tg.float8_e5m2)", TypeError),
-        ("tg.quantize(x, 1.0, 0.5)", TypeError),
+        ("tg.quantize(x, 1.0, True)", TypeError),
         ("tg.quantize(x, 1.0, 8, dtype=tg.int4)", OverflowError),
         ("tg.quantize(x, x[0], dim=0)", ValueError),
         ("tg.quantize(x[0], x)", ValueError),

@@ -6,6 +6,7 @@ from tegula.torch.lowering import (  # noqa: F401
     convolution,
     creation,
     ctc,
+    dirichlet,
     distances,
     elementwise,
     embeddings,

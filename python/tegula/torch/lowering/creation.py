@@ -76,6 +76,14 @@ def iota(length: Size, start: Size, step: Size, dtype: DType, **placement: Any) 
     return convert(positions(length) * step + start, dtype)
 
 
+@lowers(aten.eye.default, aten.eye.m)
+def eye(n: Size, m: Size | None = None, dtype: DType | None = None, **placement: Any) -> Tensor:
+    m = n if m is None else m
+    tg.check(n >= 0, "n must be greater or equal to 0")
+    tg.check(m >= 0, "m must be greater or equal to 0")
+    return convert(positions(n)[:, None] == positions(m), dtype_of(dtype))
+
+
 @lowers(aten.range.default, aten.range.step)
 def closed_range(
     start: Number, end: Number, step: Number = 1, dtype: DType | None = None, **placement: Any

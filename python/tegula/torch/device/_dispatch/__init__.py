@@ -13,7 +13,7 @@ import torch
 from tegula import _core
 from tegula.torch._operator import OBSERVERS, OPERATORS
 from tegula.torch.device import _shim
-from tegula.torch.device._dispatch import formats
+from tegula.torch.device._dispatch import convolutions, formats
 from tegula.torch.device._dispatch.description import describe, operators_to_take
 from tegula.torch.device._dispatch.fallbacks import count_fallback
 from tegula.torch.device._dispatch.routes import choose_route
@@ -42,6 +42,7 @@ def register() -> None:
     _LIBRARY.impl("ask", _ask, "CPU")
     _shim.call("tegula_start_operators", ctypes.c_void_p(_core.device_plan_table()))
     formats.register()
+    convolutions.register()
     for op in (*operators_to_take(), *OPERATORS):
         _take(op)
     OBSERVERS.append(_take)

@@ -53,7 +53,7 @@ _VARYING_INTS = "bins diagonal fill_value k output_size size".split()
 _CHECK_INDICES = re.compile(
     r"_?(index|gather|scatter|take|put|embedding$|nll_loss|max_unpool|multi\w*_margin_loss).*"
 )
-_INDICES = re.compile(r".*(index|indices|targets?|lengths|offset.*|bag_size|pivots)")
+_INDICES = re.compile(r".*(index|indices|targets?|lengths|offset.*|bag_size)")
 _BY_NAME = {
     **dict.fromkeys(("alpha", "beta"), Treatment.FACTOR),
     **dict.fromkeys(("correction", "exponent", "ord", "p"), Treatment.EXPONENT),

@@ -7,8 +7,11 @@ from typing import Any
 import torch
 
 from tegula.torch.device._dispatch import in_place  # noqa: F401
+from tegula.torch.device._dispatch.convolutions import CONVOLUTIONS
 from tegula.torch.device._dispatch.encoders import ENCODERS
+from tegula.torch.device._dispatch.factorizations import FACTORIZATIONS
 from tegula.torch.device._dispatch.optimizers import OPTIMIZERS
+from tegula.torch.device._dispatch.quantization import QUANTIZATION
 from tegula.torch.lowering import decompositions
 from tegula.torch.lowering.composites import COMPOSITES
 from tegula.torch.lowering.forms import functional_of
@@ -52,7 +55,7 @@ def preferred_steps(op: Op, arguments: dict[str, Any]) -> Steps | None:
         tensors = arguments["tensors"]
         if len(tensors) > _MOST_JOINED or any(each.is_complex() for each in tensors):
             return _join_by_copies
-    return None
+    return QUANTIZATION.get(op)
 
 
 def lowerings_for(op: Op, arguments: dict[str, Any] | None = None) -> list[Lowering]:
@@ -67,11 +70,12 @@ def lowerings_for(op: Op, arguments: dict[str, Any] | None = None) -> list[Lower
 @functools.cache
 def _decompositions() -> dict[Op, Steps]:
     return {
-        aten.convolution_overrideable.default: aten.convolution.default,
         **decompositions(),
         **READERS,
         **OPTIMIZERS,
         **ENCODERS,
+        **FACTORIZATIONS,
+        **CONVOLUTIONS,
     }
 
 

@@ -59,7 +59,7 @@ def _conformed(kind: _Kind, results: list[Any], arguments: Sequence[Any]) -> lis
     seen = [x for x in leaves_of(arguments) if isinstance(x, torch.Tensor)]
     for place, result in enumerate(results):
         is_destination = kind.op._schema.returns[place].alias_info is not None
-        if is_destination or not isinstance(result, torch.Tensor):
+        if is_destination or not isinstance(result, torch.Tensor) or result.is_quantized:
             continue
         wanted = kind.results[place] if kind.results else (result.dtype, ())
         if wanted is None:
