@@ -1,5 +1,6 @@
 """Blocked (NZ) storage."""
 
+import contextlib
 import copy
 import ctypes
 import io
@@ -8,7 +9,7 @@ import pickle
 import pytest
 import torch
 
-from device.calls import assert_same
+from device.calls import assert_same, launches_of, no_new_kernels
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -49,6 +50,45 @@ def test_elementwise_results_keep_the_first_inputs_format():
     assert_same(results, (x + x, x + x, x, x.double(), x.sum(0)))
     assert_same(blocked[3:, 20].clone(), x[3:, 20])
     assert blocked[16, 34].item() == x[16, 34].item()
+
+
+def stored_bytes(x):
+    return ctypes.string_at(x.data_ptr(), x.untyped_storage().nbytes())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b, plain: a + b,
+        lambda a, b, plain: a.exp(),
+        lambda a, b, plain: a > plain,
+        lambda a, b, plain: a * b.mT,
+        lambda a, b, plain: a - plain[0, 0],
+        lambda a, b, plain: plain.mT / b,
+        lambda a, b, plain: a.add_(b, alpha=2).sub_(b, alpha=2),
+        lambda a, b, plain: torch.bmm(plain, b),
+        lambda a, b, plain: torch.baddbmm(b, a.mT, b),
+    ],
+)
+def test_kernels_index_the_blocks(function):
+    for size in (35, 50):
+        values = torch.rand(3, 2, size, size) + 1
+        plain = [each.to("tegula") for each in values]
+        operands = cast(values[0]), cast(values[1]), plain[2]
+        with no_new_kernels() if size == 50 else contextlib.nullcontext():
+            result = function(*operands)
+        assert_same(result, function(*values))
+        assert launches_of(lambda: function(*operands)) == launches_of(lambda: function(*plain))  # noqa: B023
+        if format_of(result) == "nz" and torch.tegula.memory_kind() == "host":
+            again = cast(result.cpu())
+            assert stored_bytes(result) == stored_bytes(again)
+
+
+def test_the_padding_is_no_divisor():
+    x = torch.randint(1, 100, (5, 7))
+    assert_same(cast(x * x) // cast(x), x)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        (cast(x) // cast(x * 0)).cpu()
 
 
 def test_destinations_keep_their_format():

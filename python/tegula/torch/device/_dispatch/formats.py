@@ -18,6 +18,13 @@ def format_cast(x: torch.Tensor, format: str) -> torch.Tensor:
     return copy
 
 
+def blocks_like(x: torch.Tensor) -> torch.Tensor:
+    """A meta tensor that is laid out as the blocked storage of `x`."""
+    *batch, rows, columns = x.shape
+    width = 32 if x.itemsize == 1 else 16
+    return torch.empty(*batch, -(-columns // width), -(-rows // 16), 16, width, device="meta")
+
+
 def _cast_elsewhere(x: torch.Tensor, format: str) -> torch.Tensor:
     if format != "nd" and not x.is_meta:
         raise ValueError(f"format_cast: 'x' is on {x.device}, whose only format is \"nd\"")

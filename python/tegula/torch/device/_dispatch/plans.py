@@ -7,10 +7,13 @@ import torch
 
 import tegula as tg
 from tegula import _core
+from tegula.torch.device._dispatch.formats import blocks_like
 from tegula.torch.device._dispatch.schemas import as_call, base_type, memory_order
 from tegula.torch.lowering.forms import Form, functional_of
 from tegula.torch.lowering.operands import convert, dtype_of, wrapped
 from tegula.torch.lowering.table import Lowering, Op, Randomness
+
+_BLOCKED = "BLT"
 
 
 class _Slot(NamedTuple):
@@ -59,10 +62,16 @@ def _trace(recipe: _Recipe, arrays: Sequence[tg.Tensor], scalars: Sequence[Any])
             return leaf
         if leaf.role == "A":
             return next(next_array)
+        if leaf.role in _BLOCKED:
+            sizes = next(next_scalar), next(next_scalar)
+            if leaf.role == "T":
+                return tg.from_blocked(next(next_array), sizes[::-1]).mT
+            return tg.from_blocked(next(next_array), sizes)
         number = next(next_scalar)
         return number if leaf.dtype is None else wrapped(number, dtype_of(leaf.dtype))
 
     arguments = {name: _map_leaves(fill, value) for name, value in recipe.arguments.items()}
+    gives_blocks = any(each == _Slot("L") for each in recipe.arguments.values())
     for each in () if recipe.dynamic else recipe.op._schema.arguments:
         if base_type(each) == "SymInt" and arguments[each.name] is not None:
             arguments[each.name] = _map_leaves(int, arguments[each.name])
@@ -73,7 +82,8 @@ def _trace(recipe: _Recipe, arrays: Sequence[tg.Tensor], scalars: Sequence[Any])
         if recipe.destination is not None:
             destination = arrays[recipe.destination]
             if returned is not None:
-                tg.copy_(destination, convert(returned, destination.dtype))
+                result = convert(returned, destination.dtype)
+                tg.copy_(destination, tg.to_blocked(result) if gives_blocks else result)
             return ()
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         for place, wanted in enumerate(recipe.results or ()):
@@ -82,6 +92,8 @@ def _trace(recipe: _Recipe, arrays: Sequence[tg.Tensor], scalars: Sequence[Any])
             else:
                 result = convert(results[place], wanted.dtype)
                 results[place] = tg.with_dim_order(result, wanted.order or [*range(result.ndim)])
+        if gives_blocks:
+            results = [tg.to_blocked(results[0])]
         made = iter(_core.unaliased([each for each in results if each is not None]))
         return [each if each is None else next(made) for each in results]
 
@@ -113,6 +125,11 @@ def _function_for(recipe: _Recipe) -> _Traced:
     return _traced[key]
 
 
+def _placeholder(x: torch.Tensor, role: str, gpu: int) -> _core.Placeholder:
+    like = x if role == "A" else blocks_like(x.mT if role == "T" else x)
+    return _core.Placeholder(x.dtype, like.shape, like.stride(), gpu, x.data_ptr(), on_device=True)
+
+
 def compile_plan(
     op: Op,
     lowering: Lowering,
@@ -124,7 +141,7 @@ def compile_plan(
     dynamic: bool,
 ) -> list[int]:
     """The plan's handle, and then whether each result is defined."""
-    tensors: list[torch.Tensor] = []
+    arrays: list[_core.Placeholder] = []
     scalars: list[float] = [0] if lowering.is_random else []
     next_role = iter(roles)
 
@@ -132,8 +149,9 @@ def compile_plan(
         role = next(next_role)
         if role == "C":
             return None if isinstance(leaf, torch.Generator | torch.device) else leaf
-        if role == "A":
-            tensors.append(leaf)
+        if role == "A" or role in _BLOCKED:
+            arrays.append(_placeholder(leaf, role, gpu))
+            scalars.extend(leaf.shape[-2:] if role in _BLOCKED else ())
             return _Slot(role)
         number = leaf.item() if role == "H" else leaf
         scalars.append(number if isinstance(number, float) else int(number))
@@ -142,19 +160,15 @@ def compile_plan(
     slots = {name: _map_leaves(take, value) for name, value in arguments.items()}
     form = functional_of(op)[0]
     if destination is not None and form is Form.PLAIN:
-        tensors.append(destination)
+        arrays.append(_placeholder(destination, "A", gpu))
     results = None
     if form is Form.IN_PLACE or destination is not None:
-        place = 0 if form is Form.IN_PLACE else len(tensors) - 1
+        place = 0 if form is Form.IN_PLACE else len(arrays) - 1
     else:
         place = None
         results = [x if x is None else _Result(x.dtype, memory_order(x)) for x in expected] or None
 
     recipe = _Recipe(op, lowering, slots, results, place, dynamic, torch.get_default_dtype())
     function, is_defined = _function_for(recipe)
-    arrays = [
-        _core.Placeholder(x.dtype, x.shape, x.stride(), gpu, x.data_ptr(), on_device=True)
-        for x in tensors
-    ]
     handle = _core.device_plan(function.compile(arrays, *scalars))
     return [handle, *map(int, is_defined)]

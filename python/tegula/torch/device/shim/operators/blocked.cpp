@@ -1,5 +1,7 @@
 #include "operators/blocked.h"
 
+#include <ATen/ExpandUtils.h>
+#include <ATen/TensorGeometry.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/accumulate.h>
@@ -14,19 +16,16 @@ namespace {
 
 /// A batch of matrices, stored as [batch, column block, padded row, column in the block].
 struct Blocks {
-  explicit Blocks(const at::Tensor& tensor)
-      : dtype(tensor.scalar_type()),
-        rows(tensor.dim() == 1 ? tensor.size(0) : size_or_one(tensor, -2)),
-        columns(tensor.dim() == 1 ? 1 : size_or_one(tensor, -1)),
-        batch(c10::multiply_integers(
-            tensor.sizes().slice(0, std::max<int64_t>(tensor.dim() - 2, 0)))),
-        width(tensor.itemsize() == 1 ? 32 : 16),
+  Blocks(c10::IntArrayRef sizes, at::ScalarType type)
+      : dtype(type),
+        rows(sizes.empty() ? 1 : sizes[sizes.size() - std::min<size_t>(sizes.size(), 2)]),
+        columns(sizes.size() < 2 ? 1 : sizes.back()),
+        batch(c10::multiply_integers(sizes.slice(0, std::max<size_t>(sizes.size(), 2) - 2))),
+        width(c10::elementSize(type) == 1 ? 32 : 16),
         padded_rows((rows + 15) / 16 * 16),
         column_blocks((columns + width - 1) / width) {}
 
-  static int64_t size_or_one(const at::Tensor& tensor, int64_t dim) {
-    return tensor.dim() == 0 ? 1 : tensor.size(dim);
-  }
+  bool operator==(const Blocks&) const = default;
 
   size_t bytes() const {
     return batch * column_blocks * padded_rows * width * c10::elementSize(dtype);
@@ -51,9 +50,9 @@ std::mutex blocked_storages_mutex;
 auto& blocked_storages = *new std::set<BlockedStorage*>;
 
 struct BlockedStorage final : c10::StorageImpl {
-  explicit BlockedStorage(const Blocks& layout)
-      : StorageImpl(use_byte_size_t(), static_cast<int64_t>(layout.bytes()), device_allocator(),
-                    true),
+  BlockedStorage(const Blocks& layout, c10::DataPtr memory)
+      : StorageImpl(use_byte_size_t(), static_cast<int64_t>(layout.bytes()), std::move(memory),
+                    device_allocator(), true),
         blocks(layout) {
     const std::lock_guard lock(blocked_storages_mutex);
     blocked_storages.insert(this);
@@ -119,6 +118,21 @@ c10::Storage zeroed(c10::Storage storage) {
   return storage;
 }
 
+/// A dense tensor at the start of a storage.
+at::Tensor dense_on(c10::Storage storage, const at::Tensor& like, c10::IntArrayRef sizes) {
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), like.dtype());
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  return tensor;
+}
+
+/// With its last two entries exchanged.
+c10::DimVector turned(c10::IntArrayRef entries) {
+  c10::DimVector copy(entries);
+  std::swap(copy[copy.size() - 2], copy.back());
+  return copy;
+}
+
 }  // namespace
 
 bool is_any_blocked() { return blocked_storage_count.load(std::memory_order_relaxed) > 0; }
@@ -136,11 +150,61 @@ bool has_blocked_storage(Arguments arguments) {
 at::Tensor to_blocked(const at::Tensor& tensor) {
   const BelowAutograd below_autograd;
   const c10::DeviceGuard guard(tensor.device());
-  const Blocks blocks(tensor);
+  const Blocks blocks(tensor.sizes(), tensor.scalar_type());
   const at::Tensor plain = tensor.new_empty(tensor.sizes()).copy_(tensor);
-  const c10::Storage storage = zeroed(c10::Storage(c10::make_intrusive<BlockedStorage>(blocks)));
+  const c10::Storage storage = zeroed(c10::Storage(
+      c10::make_intrusive<BlockedStorage>(blocks, device_allocator()->allocate(blocks.bytes()))));
   convert(blocks, storage, plain.storage(), /*to_plain=*/false);
   return view_into(storage, 0, plain);
+}
+
+Extent extent_of(const at::Tensor& tensor) {
+  const BlockedStorage* const storage = blocked_storage_of(tensor);
+  if (storage == nullptr) return Extent::Plain;
+  const bool has_room = tensor.dim() >= 2 && tensor.dim() + 2 <= api::kMostDims;
+  if (!has_room || tensor.numel() == 0 || tensor.storage_offset() != 0) return Extent::Part;
+  const auto covers = [&](c10::IntArrayRef sizes, c10::IntArrayRef strides) {
+    return Blocks(sizes, tensor.scalar_type()) == *storage->blocks &&
+           at::geometry_is_contiguous(sizes, strides);
+  };
+  if (covers(tensor.sizes(), tensor.strides())) return Extent::Whole;
+  return covers(turned(tensor.sizes()), turned(tensor.strides())) ? Extent::Transposed
+                                                                  : Extent::Part;
+}
+
+at::Tensor blocks_of(const at::Tensor& tensor) {
+  const Blocks& blocks = *blocked_storage_of(tensor)->blocks;
+  c10::DimVector sizes(tensor.sizes().slice(0, tensor.dim() - 2));
+  sizes.append({blocks.column_blocks, blocks.padded_rows / 16, 16, blocks.width});
+  return dense_on(tensor.storage(), tensor, sizes);
+}
+
+at::Tensor from_blocks(const at::Tensor& blocks, c10::IntArrayRef sizes) {
+  c10::DataPtr memory = blocks.storage().set_data_ptr({nullptr, blocks.device()});
+  const Blocks layout(sizes, blocks.scalar_type());
+  return dense_on(c10::Storage(c10::make_intrusive<BlockedStorage>(layout, std::move(memory))),
+                  blocks, sizes);
+}
+
+bool can_read_blocks(const Operator& op, Arguments arguments) {
+  const bool is_product = op.rehearsal == Rehearsal::Small && !op.collapses;
+  if (op.collapses ? op.form == Form::Out : !is_product || op.form != Form::Plain) return false;
+  c10::SmallVector<const at::Tensor*, 4> tensors;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor() || !is_on_device(argument.toTensor())) continue;
+    if (extent_of(argument.toTensor()) == Extent::Part) return false;
+    tensors.push_back(&argument.toTensor());
+  }
+  if (is_product) {
+    // A sum that runs across the blocks takes as long as converting them, or longer.
+    return extent_of(*tensors[tensors.size() - 2]) != Extent::Whole &&
+           extent_of(*tensors.back()) != Extent::Transposed;
+  }
+  const at::Tensor& first = *tensors.front();
+  return extent_of(first) != Extent::Transposed &&
+         std::ranges::all_of(tensors, [&](const at::Tensor* each) {
+           return at::is_expandable_to(each->sizes(), first.sizes());
+         });
 }
 
 void unblock_storage(const at::Tensor& tensor) {
@@ -166,6 +230,12 @@ at::Tensor PlainCopies::operator()(const at::Tensor& tensor) const {
   return view_into(copy, tensor.storage_offset(), tensor);
 }
 
+Stack PlainCopies::of(Arguments arguments) const {
+  Stack plain;
+  for (const c10::IValue& argument : arguments) plain.push_back(map_tensors(argument, *this));
+  return plain;
+}
+
 void PlainCopies::write_back(const at::Tensor& tensor) const {
   if (const BlockedStorage* const storage = blocked_storage_of(tensor))
     convert(*storage->blocks, tensor.storage(), copies_.at(storage), /*to_plain=*/false);
@@ -173,8 +243,7 @@ void PlainCopies::write_back(const at::Tensor& tensor) const {
 
 Stack run_unblocked(const Operator& op, Arguments arguments) {
   const PlainCopies copies;
-  Stack plain;
-  for (const c10::IValue& argument : arguments) plain.push_back(map_tensors(argument, copies));
+  Stack plain = copies.of(arguments);
   Stack results = run_operator(op, plain);
 
   for (size_t i = 0; i < arguments.size(); ++i) {

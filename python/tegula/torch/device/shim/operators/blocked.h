@@ -1,5 +1,6 @@
 // Blocked (NZ) storage. The format belongs to the storage, whose tensors keep the sizes and strides
-// that they would have if it were row-major. So views need not know, and kernels see a plain copy.
+// that they would have if it were row-major. So views need not know. Elementwise
+// kernels and products index the blocks of a whole tensor, and any other sees a plain copy.
 #pragma once
 
 #include <map>
@@ -15,6 +16,19 @@ bool has_blocked_storage(Arguments arguments);
 /// A copy of `tensor` in blocked storage.
 at::Tensor to_blocked(const at::Tensor& tensor);
 
+/// How a tensor lies on a blocked storage.
+enum class Extent : uint8_t { Plain, Whole, Transposed, Part };
+Extent extent_of(const at::Tensor& tensor);
+
+/// The storage of a whole or transposed tensor, as `tg.to_blocked` would give it.
+at::Tensor blocks_of(const at::Tensor& tensor);
+
+/// A blocked tensor of these sizes, which takes over the memory of its `blocks`.
+at::Tensor from_blocks(const at::Tensor& blocks, c10::IntArrayRef sizes);
+
+/// Whether a plan should index the blocks of the call's operands.
+bool can_read_blocks(const Operator& op, Arguments arguments);
+
 /// Makes the tensor's storage row-major, for all its tensors.
 void unblock_storage(const at::Tensor& tensor);
 
@@ -23,6 +37,7 @@ class PlainCopies {
  public:
   /// The same view of the copy; `tensor` itself unless it is blocked.
   at::Tensor operator()(const at::Tensor& tensor) const;
+  Stack of(Arguments arguments) const;
   /// Stores the copy of the tensor's storage back, if it has one.
   void write_back(const at::Tensor& tensor) const;
 

@@ -8,6 +8,8 @@
 #include <bit>
 #include <cmath>
 
+#include "operators/blocked.h"
+
 namespace tegula::device {
 namespace {
 
@@ -93,8 +95,9 @@ void Call::add(const c10::IValue& value, Treatment treatment) {
     const at::Tensor& tensor = value.toTensor();
     if (!is_on_device(tensor)) return add_host_tensor(tensor);
     tensors.push_back(&tensor);
-    roles += 'A';
-    tokens_.push_back(token(Token::Array, static_cast<int64_t>(tensor.scalar_type())));
+    roles += add_format(tensor);
+    tokens_.push_back(
+        token(Token::Array, static_cast<int64_t>(tensor.scalar_type()) | roles.back() << 8));
     tokens_.push_back(ignores_layout_ ? std::min<int64_t>(tensor.dim(), 1) : tensor.dim());
     if (!ignores_layout_) add_layout(tensor);
   } else if (value.isList()) {
@@ -143,6 +146,14 @@ void Call::add_host_tensor(const at::Tensor& tensor) {
   } else {
     add_number(tensor.item(), Treatment::RunTime, role);
   }
+}
+
+char Call::add_format(const at::Tensor& tensor) {
+  const Extent extent = extent_of(tensor);
+  if (extent == Extent::Plain) return 'A';
+  scalars.append({tensor.size(-2), tensor.size(-1)});
+  if (extent == Extent::Transposed) return 'T';
+  return op.is_elementwise && tensors.size() == 1 ? 'L' : 'B';
 }
 
 void Call::add_layout(const at::Tensor& tensor) {

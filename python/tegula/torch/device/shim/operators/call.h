@@ -26,6 +26,8 @@ class Call {
     return {reinterpret_cast<const char*>(tokens_.data()), tokens_.size() * sizeof(int64_t)};
   }
 
+  bool gives_blocks() const { return roles.find('L') != std::string::npos; }
+
   const Operator& op;
   Arguments arguments;
   c10::Device device;
@@ -34,12 +36,15 @@ class Call {
   c10::SmallVector<int64_t, 8> scalars;
   /// A letter for each argument, or for each item of one that is a list: 'A' for an array, 'N' for
   /// a run-time number, 'H' for a host tensor's number, 'C' for a constant, '?' for anything else.
+  /// A blocked array is 'B', 'T' if it is transposed, or 'L' if the result is blocked like it. Its
+  /// last two sizes count as run-time numbers.
   std::string roles;
 
  private:
   void add(const c10::IValue& value, Treatment treatment);
   void add_number(const c10::Scalar& number, Treatment treatment, char role);
   void add_host_tensor(const at::Tensor& tensor);
+  char add_format(const at::Tensor& tensor);
   void add_layout(const at::Tensor& tensor);
   void add_overlaps();
   int64_t size_class(int64_t size);

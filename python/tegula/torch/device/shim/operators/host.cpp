@@ -8,6 +8,8 @@
 #include <cstring>
 #include <map>
 
+#include "operators/blocked.h"
+
 namespace tegula::device {
 namespace {
 
@@ -178,6 +180,10 @@ bool has_trusted_indices(const Operator& op, Arguments arguments) {
 
 Stack rehearse(const Operator& op, Arguments arguments, Rehearsal how) {
   if (how == Rehearsal::None || !runs_on_cpu(op)) return {};
+  if (how == Rehearsal::Real && has_blocked_storage(arguments)) {
+    Stack plain = PlainCopies().of(arguments);
+    return rehearse(op, plain, how);
+  }
   const NoWarnings no_warnings;
   if (has_trusted_indices(op, arguments)) return rehearse_with_safe_indices(op, arguments);
   if (how == Rehearsal::Real)

@@ -12,7 +12,11 @@ namespace {
 
 Stack run_plan(Launch& launch, const Call& call) {
   Stack results = launch.run();
-  if (call.op.form == Form::InPlace) results.push_back(call.arguments.front());
+  if (call.op.form == Form::InPlace) {
+    results.push_back(call.arguments.front());
+  } else if (call.gives_blocks()) {
+    results.front() = from_blocks(results.front().toTensor(), call.tensors.front()->sizes());
+  }
   return results;
 }
 
@@ -38,6 +42,7 @@ Stack run_steps(const Call& call, const Entry& entry, bool is_rehearsed) {
 }
 
 Stack run_unplanned(const Call& call, const Entry& entry, bool is_rehearsed) {
+  if (has_blocked_storage(call.arguments)) return run_unblocked(call.op, call.arguments);
   switch (entry.route) {
     case Route::Steps: return run_steps(call, entry, is_rehearsed);
     case Route::Functional: return run_functional(call.op, call.arguments);
@@ -51,7 +56,8 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
   if (known && known->route != Route::Plan) return run_unplanned(call, *known, false);
   Arrays arrays;
   for (const at::Tensor* tensor : call.tensors) {
-    if (const std::optional<api::Array> array = array_of(*tensor)) arrays.push_back(*array);
+    const auto array = is_blocked(*tensor) ? array_of(blocks_of(*tensor)) : array_of(*tensor);
+    if (array) arrays.push_back(*array);
   }
   if (known) {
     Launch launch(call, arrays, known->plans);
@@ -65,7 +71,8 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
   if (entry.route == Route::Plan) {
     Launch launch(call, arrays, entry.plans);
     TORCH_INTERNAL_ASSERT(launch.is_found(), "the plan for ", op.name, " refuses its call");
-    if (how != Rehearsal::Real || expected.empty() || launch.gives_shapes_of(expected)) {
+    const bool can_compare = how == Rehearsal::Real && !expected.empty() && !call.gives_blocks();
+    if (!can_compare || launch.gives_shapes_of(expected)) {
       expected.clear();
       op.remember(call.key(), entry);
       return run_plan(launch, call);
@@ -100,7 +107,10 @@ Stack run_operator(const Operator& op, Arguments arguments) {
   const c10::Device device = place(op, arguments);
   const c10::DeviceGuard guard(device);
   if (op.is_elementwise) require_no_partial_overlap(op, arguments);
-  if (has_blocked_storage(arguments)) return run_unblocked(op, arguments);
+  if (has_blocked_storage(arguments)) {
+    return can_read_blocks(op, arguments) ? run_general(op, arguments, device)
+                                          : run_unblocked(op, arguments);
+  }
   if (op.collapses) {
     if (std::optional<at::Tensor> result = run_collapsed(op, arguments, device))
       return {std::move(*result)};
