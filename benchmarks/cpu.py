@@ -118,7 +118,10 @@ def first_call() -> None:
 
 def device() -> None:
     """In a process of its own, since the device takes over `torch.accelerator`."""
-    subprocess.run([sys.executable, Path(__file__).with_name("device.py")], check=True)
+    environment = {**os.environ, "TEGULA_REPLACE_CUDA": "1"}
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("device.py")], check=True, env=environment
+    )
 
 
 def main() -> None:

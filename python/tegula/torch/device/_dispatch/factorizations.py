@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tegula.torch.device._dispatch import panels
+from tegula.torch.lowering import panels
 from tegula.torch.lowering.operands import aten
 from tegula.torch.lowering.table import Op, UnsupportedError
 
