@@ -30,10 +30,10 @@ def _dilated(
     x: Tensor,
     weight: Tensor,
     kernel_size: Sizes,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
+    bias: Tensor | None = None,
+    stride: Sizes = (1,),
+    padding: Sizes = (0,),
+    dilation: Sizes = (1,),
     *,
     is_depthwise: bool = False,
 ) -> Tensor:
@@ -45,11 +45,11 @@ def _transposed(
     x: Tensor,
     weight: Tensor,
     kernel_size: Sizes,
-    bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes,
-    extra: Sizes,
-    dilation: Sizes,
+    bias: Tensor | None = None,
+    stride: Sizes = (1,),
+    padding: Sizes = (0,),
+    extra: Sizes = (0,),
+    dilation: Sizes = (1,),
 ) -> Tensor:
     return _convolve(x, weight, kernel_size, bias, stride, padding, dilation, True, extra, 1)
 
