@@ -5,7 +5,13 @@
 
 namespace tegula::python::dlpack {
 
-enum DeviceType : int32_t { kCpu = 1, kCuda = 2, kCudaHost = 3, kExtension = 12, kCudaManaged = 13 };
+enum DeviceType : int32_t {
+  kCpu = 1,
+  kCuda = 2,
+  kCudaHost = 3,
+  kExtension = 12,
+  kCudaManaged = 13
+};
 
 enum Code : uint8_t {
   kInt = 0,

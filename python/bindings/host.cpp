@@ -31,7 +31,8 @@ void* PythonHost::allocate_workspace(size_t bytes) {
   lock();
   const std::array shape = {std::max<int64_t>(static_cast<int64_t>(bytes), 1)};
   void* data = nullptr;
-  nb::object tensor = torch::new_tensor(leaves_.framework(), stream().device, uint8, {shape}, {}, data);
+  nb::object tensor =
+      torch::new_tensor(leaves_.framework(), stream().device, uint8, {shape}, {}, data);
   torch_workspace_.emplace_back(data, std::move(tensor));
   return data;
 }
@@ -86,7 +87,8 @@ nb::object PythonHost::new_array(DType dtype, const Extents& extents, void*& dat
   switch (leaves_.framework()) {
     case Framework::Torch:
     case Framework::TorchDevice:
-      return torch::new_tensor(leaves_.framework(), device, dtype, extents, model_for(dtype, extents), data);
+      return torch::new_tensor(leaves_.framework(), device, dtype, extents,
+                               model_for(dtype, extents), data);
     case Framework::CuPy: return cupy::new_array(device, dtype, extents, data);
     case Framework::DLPack: return new_device_array(device, dtype, extents, data);
     default: return numpy::new_array(dtype, extents, data);

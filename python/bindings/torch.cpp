@@ -156,7 +156,8 @@ PyObject* empty_on_cpu(DType dtype, const Extents& extents) {
   return PyObject_Call(api->empty_strided_cpu.ptr(), arguments, nullptr);
 }
 
-PyObject* empty_on(const char* type, int index, DType dtype, const Extents& extents, nb::handle model) {
+PyObject* empty_on(const char* type, int index, DType dtype, const Extents& extents,
+                   nb::handle model) {
   // `empty_like` has less to parse, but would make another of a subclass.
   if (model.is_valid() && model.type().is(api->tensor_type))
     return PyObject_CallOneArg(api->empty_like.ptr(), model.ptr());

@@ -160,7 +160,8 @@ Stream Leaves::choose_stream() const {
   if (lacks_data_)
     fail(ErrorKind::Value, "a Placeholder has no data, so it can only be compiled for");
   Stream stream{arguments().device()};
-  if (framework_ == Framework::TorchDevice) stream.handle = torch::join_device_stream(stream.device);
+  if (framework_ == Framework::TorchDevice)
+    stream.handle = torch::join_device_stream(stream.device);
   if (!stream.device.is_cuda()) return stream;
   if (framework_ == Framework::Torch) stream.handle = torch::current_stream(stream.device);
   if (framework_ == Framework::CuPy) stream.handle = cupy::current_stream(stream.device);

@@ -147,7 +147,7 @@ def test_the_direct_entries_of_convolutions(rank, strict):
         entry = getattr(torch.ops.aten, f"slow_conv_{kind}{rank}d")
         options = stride, padding, *extra, dilation
         assert_as_on_cpu(lambda x, w, b: entry(x, w, kernel, b, *options), [x, weight, bias])  # noqa: B023
-        assert_matches_cpu(entry, x[0].detach(), weight.detach(), kernel, rtol=1e-4, atol=1e-4)
+        assert_as_on_cpu(lambda x, w: entry(x[0], w, kernel), [x.detach(), weight.detach()])  # noqa: B023
 
     def grouped(x, w, b):
         return torch.convolution(x, w[:, :1], b, stride, padding, dilation, False, [0], 4)

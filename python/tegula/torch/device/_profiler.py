@@ -29,7 +29,8 @@ def _device_track(profiler: profile, host_events: list[dict[str, Any]]) -> list[
 
 
 def register() -> None:
-    initialize, export = profile.__init__, profile.export_chrome_trace
+    initialize = profile.__init__
+    export: Any = profile.export_chrome_trace
 
     @functools.wraps(export)
     def export_with_device_time(self: profile, path: str, *args: Any, **kwargs: Any) -> None:

@@ -45,7 +45,7 @@ def _polynomial(x: Tensor, rising: Sequence[Any]) -> Any:
 def _digamma(x: Tensor) -> Tensor:
     """Of a positive number: ten steps of the recurrence, and then the asymptotic series."""
     far = x + 10
-    series = _polynomial(1 / (far * far), (0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132))
+    series: Tensor = _polynomial(1 / (far * far), (0, 1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132))
     return tg.log(far) - 0.5 / far - series - sum(1 / (x + k) for k in range(10))
 
 

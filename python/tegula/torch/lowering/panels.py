@@ -2,6 +2,7 @@
 
 import tegula as tg
 from tegula import Tensor
+from tegula.torch.lowering.operands import Size
 
 _COLUMNS = 64
 
@@ -20,7 +21,7 @@ def substitute(a: Tensor, b: Tensor, is_upper: bool, is_unit: bool) -> None:
             part[rest] -= a[matrix, rest, k, None] * row
 
 
-def _note_failure(info: Tensor, has_failed: Tensor, order: tg.Size) -> None:
+def _note_failure(info: Tensor, has_failed: Tensor, order: Size) -> None:
     """As in LAPACK, `info` is the order of the first minor that fails."""
     info[...] = tg.where(has_failed & (info == 0), tg.full((), order, dtype=info.dtype), info)
 
@@ -38,7 +39,7 @@ def cholesky(a: Tensor, info: Tensor, offset: tg.Size) -> None:
             own[k + 1 :, k + 1 :] -= row[:, None] * row
 
 
-def _swap(a: Tensor, k: tg.Size, other: Tensor) -> None:
+def _swap(a: Tensor, k: Size, other: Tensor) -> None:
     first, second = tg.clone(a[k]), tg.clone(a[other])
     a[k], a[other] = second, first
 

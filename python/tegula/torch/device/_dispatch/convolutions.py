@@ -51,7 +51,9 @@ def _transposed(
     extra: Sizes = (0,),
     dilation: Sizes = (1,),
 ) -> Tensor:
-    return _convolve(x, weight, kernel_size, bias, stride, padding, dilation, True, extra, 1)
+    y = _convolve(x, weight, kernel_size, bias, stride, padding, dilation, True, extra, 1)
+    # The CPU gives a lone image back as a batch, though not a lone volume.
+    return y[None] if y.ndim == 3 else y
 
 
 CONVOLUTIONS: dict[Op, Callable[..., Any]] = {

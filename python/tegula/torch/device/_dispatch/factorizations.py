@@ -41,7 +41,8 @@ def _half(size: int) -> int:
 def _solve(a: Tensor, b: Tensor, is_upper: bool, is_unit: bool = False) -> None:
     """`b` becomes the solution."""
     if a.shape[1] <= _PANEL:
-        return panels.substitute(a, b, is_upper, is_unit)
+        panels.substitute(a, b, is_upper, is_unit)
+        return
     half = _half(a.shape[1])
     first, second = [slice(half), slice(half, None)][:: -1 if is_upper else 1]
     _solve(a[:, first, first], b[:, first], is_upper, is_unit)
@@ -67,7 +68,8 @@ def _solve_triangular(
 
 def _cholesky(a: Tensor, info: Tensor, offset: int) -> None:
     if a.shape[1] <= _PANEL:
-        return panels.cholesky(a, info, offset)
+        panels.cholesky(a, info, offset)
+        return
     half = _half(a.shape[1])
     top, side, rest = a[:, :half, :half], a[:, :half, half:], a[:, half:, half:]
     _cholesky(top, info, offset)
@@ -92,7 +94,8 @@ def _cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) 
 def _eliminate(a: Tensor, pivots: Tensor, info: Tensor, offset: int) -> None:
     count = pivots.shape[1]
     if a.shape[2] <= _PANEL or count == 0:
-        return panels.eliminate(a, pivots, info, offset)
+        panels.eliminate(a, pivots, info, offset)
+        return
     half = min(_half(a.shape[2]), count)
     left, right = a[:, :, :half], a[:, :, half:]
     _eliminate(left, pivots[:, :half], info, offset)
