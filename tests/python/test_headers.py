@@ -143,7 +143,8 @@ def test_dlpack():
     kUInt kDLUInt  kFloat kDLFloat  kBFloat kDLBfloat  kBool kDLBool  kFloat8E4M3 kDLFloat8_e4m3fn
     kFloat8E5M2 kDLFloat8_e5m2  kFloat8E8M0 kDLFloat8_e8m0fnu  kFloat4E2M1 kDLFloat4_e2m1fn
     kReadOnly DLPACK_FLAG_BITMASK_READ_ONLY  kCopied DLPACK_FLAG_BITMASK_IS_COPIED
-    kPadded DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED  kLegacyStream CU_STREAM_LEGACY"""
+    kPadded DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED  kLegacyStream CU_STREAM_LEGACY
+    kExtension kDLExtDev"""
     tensor = """data data  device_type device.device_type  device_id device.device_id  rank ndim
     type.code dtype.code  type.bits dtype.bits  type.lanes dtype.lanes  shape shape
     strides strides  byte_offset byte_offset"""
