@@ -31,12 +31,12 @@ def _what_ran(outcomes, core):
             if (name in core) == is_core and (kind == "errors") == of_errors
         ]
         ran, total = (sum(outcome[key] for outcome in chosen) for key in ("ran", "total"))
-        return f"all {total:,}" if ran == total else f"{ran:,} of the {total:,}"
+        return f"all {total:,}" if ran == total else f"an even spread of {ran:,} of the {total:,}"
 
     return _wrapped(
         f"This run, with PyTorch {torch.__version__} and the device's memory on the host, took "
         f"{counts(True, False)} samples and {counts(True, True)} error inputs of the core entries. "
-        f"Of the others it took {counts(False, False)} samples, evenly spaced, and "
+        f"Of the others it took {counts(False, False)} samples and "
         f"{counts(False, True)} error inputs."
     )
 

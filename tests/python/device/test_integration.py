@@ -195,3 +195,25 @@ def test_the_manuals_python_runs(page):
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs" / page).read_text())
     assert blocks
     exec(compile("\n".join(blocks), page, "exec"), {})
+
+
+def test_the_random_state_of_a_released_checkpoint_goes_on():
+    """The state and the numbers that follow it are those of commit 594de74."""
+    torch.tegula.set_rng_state(torch.tensor([7, 1]).view(torch.uint8))
+    torch.randn(4, 20, device="tegula")
+    assert torch.randint(1000, (4,), device="tegula").tolist() == [140, 764, 23, 239]
+
+
+@pytest.mark.skipif(not hasattr(torch.nn, "LinearCrossEntropyOptions"), reason="PyTorch lacks it")
+def test_chunked_cross_entropy_keeps_its_logits_wide():
+    x, weight, target = torch.randn(16, 8), torch.randn(64, 8), torch.arange(16)
+    x, weight, bias = x.bfloat16(), weight.bfloat16(), torch.full((64,), 256.0).bfloat16()
+    loss = torch.nn.functional.linear_cross_entropy(
+        *(each.to("tegula") for each in (x, weight, target)),
+        linear_bias=bias.to("tegula"),
+        reduction="none",
+        options=torch.nn.LinearCrossEntropyOptions(batch_chunk_size=4),
+    )
+    logits = x.double() @ weight.double().T
+    expected = torch.nn.functional.cross_entropy(logits, target, reduction="none")
+    torch.testing.assert_close(loss.cpu().double(), expected, rtol=1e-2, atol=1e-2)

@@ -12,6 +12,7 @@ from tegula.torch.device import (
     _collectives,
     _dispatch,
     _options,
+    _precision,
     _profiler,
     _shim,
     module,
@@ -38,6 +39,7 @@ def _register() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     module.manual_seed_all(torch.initial_seed())
     _autocast.register(rules)
+    _precision.register()
     _profiler.register()
     _dispatch.register()
     _accelerator.hide_until_used()
