@@ -32,7 +32,7 @@ test: build
 test-package: $(VENV)/.development
 	PATH="$(BIN):$$PATH" tools/test_package.sh
 
-# All of PyTorch's OpInfo on the device. It takes hours; if it is stopped, the next run goes on.
+# All of PyTorch's OpInfo on the device. It takes about half an hour on two cores; if it is stopped, the next run goes on.
 conformance: build
 	cd tests/python && $(TEST) python -m device.conformance --workers $(JOBS) \
 	  --journal "$(CURDIR)/build/conformance.jsonl" --page "$(CURDIR)/docs/device-support.md" \
