@@ -1,5 +1,7 @@
 """Calls that take indices, counts and offsets: what they cost, and what bad ones do."""
 
+import gc
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -23,9 +25,11 @@ def test_a_few_writes_need_no_copy_and_a_bad_one_stops_all(name):
     x, at, rows = torch.randn(40000, 8), torch.tensor([5, 39999, 5]), torch.randn(3, 8)
     assert_matches_cpu(WRITES[name], x, at, rows)
     ours = on("tegula", x, at, rows)
+    gc.collect()
+    before = torch.tegula.memory_allocated()
     torch.tegula.reset_peak_memory_stats()
     WRITES[name](*ours)
-    assert torch.tegula.max_memory_allocated() - torch.tegula.memory_allocated() < len(x)
+    assert torch.tegula.max_memory_allocated() - before < len(x)
     assert_raises_as_cpu(WRITES[name], x, at + 1, rows)
 
 

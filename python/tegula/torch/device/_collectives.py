@@ -87,9 +87,24 @@ def _collective(op: Op, *args: Any, **kwargs: Any) -> Any:
     return (*tensors, work) if tensors else work
 
 
+def _keep_default_for_cpu() -> None:
+    """PyTorch 2.11 makes the default group for the accelerator alone, available or not."""
+    initialize: Any = distributed.BackendConfig.__init__
+
+    @functools.wraps(initialize)
+    def initialize_for_cpu(self: Any, backend: str) -> None:
+        is_unused = (
+            backend == distributed.Backend.UNDEFINED and not torch.accelerator.is_available()
+        )
+        initialize(self, "cpu:gloo" if is_unused else backend)
+
+    distributed.BackendConfig.__init__ = initialize_for_cpu  # type: ignore[method-assign]
+
+
 def register(backend: str) -> None:
     """`backend` serves the device in a group that names none."""
     distributed.Backend.default_device_backend_map["tegula"] = backend
+    _keep_default_for_cpu()
     names = torch._C._dispatch_get_registrations_for_dispatch_key("PrivateUse1")
     with warnings.catch_warnings():
         # PyTorch's own kernels for the device would look for a backend that takes its tensors.

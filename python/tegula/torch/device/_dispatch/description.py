@@ -80,7 +80,7 @@ def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
         if is_moved:
             return Treatment.MOVED
         checks = _CHECK_INDICES.fullmatch(short_name(functional))
-        is_trusted = _INDICES.fullmatch(parameter.name) and not checks
+        is_trusted = _INDICES.fullmatch(parameter.name) and not (checks or parameter.is_out)
         return Treatment.TRUSTED if is_trusted else Treatment.FIXED
     if kind in ("number", "float"):
         is_own = functional in OPERATORS

@@ -160,7 +160,8 @@ Stack rehearse_with_safe_indices(const Operator& op, Arguments arguments) {
       if (is_trusted(op, arguments, i)) stack[i] = stack[i].toTensor().clone().fill_(index);
     }
     try {
-      return call_on_cpu(op, std::move(stack), 0);
+      // A copy: PyTorch 2.11 drops its arguments before it takes hold of those that it returns.
+      return call_on_cpu(op, stack, 0);
     } catch (const c10::Error& error) {
       if (earlier == error.msg()) throw;
       earlier = error.msg();
