@@ -31,7 +31,7 @@ class Channels {
   std::optional<Tensor> optional(const std::string& name, Optional x) const {
     return x ? std::optional(parameter(name, *x)) : std::nullopt;
   }
-  /// An argument with a float32 for each group of each sample.
+  /// An argument with a number for each group of each sample.
   Tensor statistic(const std::string& name, In x) const {
     const Tensor values = call_.parameter(name, x, {shape_[0], shape_[1]});
     return reshape(values, {shape_[0], shape_[1], 1, 1});

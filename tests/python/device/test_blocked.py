@@ -91,6 +91,11 @@ def test_the_padding_is_no_divisor():
         (cast(x) // cast(x * 0)).cpu()
 
 
+def test_a_product_with_a_number_from_the_host_is_refused():
+    with pytest.raises(RuntimeError, match="matrix|2D"):
+        torch.mm(cast(torch.ones(3, 3)), torch.tensor(2.0))
+
+
 def test_destinations_keep_their_format():
     x = torch.randn(17, 35)
     blocked, plain = cast(x), x.to("tegula")

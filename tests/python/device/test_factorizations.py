@@ -6,10 +6,7 @@ from torch import linalg
 
 from device.calls import assert_matches_cpu, assert_raises_as_cpu, no_new_kernels, with_gradients
 
-
-@pytest.fixture(autouse=True)
-def strict(option):
-    option("strict", True)
+pytestmark = pytest.mark.usefixtures("strict")
 
 
 def matrices(*shape):

@@ -32,11 +32,6 @@ TESTED_BY_NAME = """_dirichlet_grad is_pinned lstm native_dropout quantize_per_c
     quantize_per_tensor rand""".split()
 
 
-@pytest.fixture
-def strict(option):
-    option("strict", True)
-
-
 def test_each_required_operator_has_an_entry_or_a_test():
     assert set(REQUIRED.values()) - {"-"} <= ENTRIES.keys()
     unlisted = {name for name, entry in REQUIRED.items() if entry == "-"}

@@ -38,10 +38,15 @@ std::pair<int64_t, int64_t> byte_span(const at::Tensor& tensor) {
   return {tensor.storage_offset() * tensor.element_size(), static_cast<int64_t>(end)};
 }
 
+at::Tensor dense_on(const c10::Storage& storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes) {
+  at::Tensor tensor = tensor_on(storage, dtype);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  return tensor;
+}
+
 at::Tensor bytes_of(const c10::Storage& storage) {
-  at::Tensor bytes = tensor_on(storage, caffe2::TypeMeta::Make<uint8_t>());
-  bytes.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(storage.nbytes())});
-  return bytes;
+  return dense_on(storage, caffe2::TypeMeta::Make<uint8_t>(),
+                  {static_cast<int64_t>(storage.nbytes())});
 }
 
 }  // namespace tegula::device

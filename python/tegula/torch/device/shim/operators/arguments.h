@@ -43,6 +43,9 @@ at::Tensor view_into(const c10::Storage& storage, int64_t offset, const at::Tens
 /// The bytes of its storage from a tensor's first element to the end of its last.
 std::pair<int64_t, int64_t> byte_span(const at::Tensor& tensor);
 
+/// A dense tensor at the start of a storage.
+at::Tensor dense_on(const c10::Storage& storage, caffe2::TypeMeta dtype, c10::IntArrayRef sizes);
+
 /// The whole of a storage.
 at::Tensor bytes_of(const c10::Storage& storage);
 

@@ -118,14 +118,6 @@ c10::Storage zeroed(c10::Storage storage) {
   return storage;
 }
 
-/// A dense tensor at the start of a storage.
-at::Tensor dense_on(c10::Storage storage, const at::Tensor& like, c10::IntArrayRef sizes) {
-  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), like.dtype());
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
-  return tensor;
-}
-
 /// With its last two entries exchanged.
 c10::DimVector turned(c10::IntArrayRef entries) {
   c10::DimVector copy(entries);
@@ -176,14 +168,14 @@ at::Tensor blocks_of(const at::Tensor& tensor) {
   const Blocks& blocks = *blocked_storage_of(tensor)->blocks;
   c10::DimVector sizes(tensor.sizes().slice(0, tensor.dim() - 2));
   sizes.append({blocks.column_blocks, blocks.padded_rows / 16, 16, blocks.width});
-  return dense_on(tensor.storage(), tensor, sizes);
+  return dense_on(tensor.storage(), tensor.dtype(), sizes);
 }
 
 at::Tensor from_blocks(const at::Tensor& blocks, c10::IntArrayRef sizes) {
   c10::DataPtr memory = blocks.storage().set_data_ptr({nullptr, blocks.device()});
   const Blocks layout(sizes, blocks.scalar_type());
   return dense_on(c10::Storage(c10::make_intrusive<BlockedStorage>(layout, std::move(memory))),
-                  blocks, sizes);
+                  blocks.dtype(), sizes);
 }
 
 bool can_read_blocks(const Operator& op, Arguments arguments) {
@@ -197,7 +189,7 @@ bool can_read_blocks(const Operator& op, Arguments arguments) {
   }
   if (is_product) {
     // A sum that runs across the blocks takes as long as converting them, or longer.
-    return extent_of(*tensors[tensors.size() - 2]) != Extent::Whole &&
+    return tensors.size() >= 2 && extent_of(*tensors[tensors.size() - 2]) != Extent::Whole &&
            extent_of(*tensors.back()) != Extent::Transposed;
   }
   const at::Tensor& first = *tensors.front();

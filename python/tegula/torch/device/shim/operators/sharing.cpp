@@ -9,14 +9,6 @@
 namespace tegula::device {
 namespace {
 
-const char* join_stream(int index, void** cuda_stream) {
-  return for_python([&] {
-    const Stream& stream = current_stream(static_cast<c10::DeviceIndex>(index));
-    if (stream.has_worker()) stream.synchronize();
-    *cuda_stream = stream.cuda_handle();
-  });
-}
-
 /// The same elements as a tensor of the CPU or of CUDA, which keeps them alive.
 at::Tensor lend_memory(const at::Tensor& tensor) {
   const BelowAutograd below_autograd;
@@ -41,9 +33,13 @@ TORCH_LIBRARY_FRAGMENT(_tegula_device, library) {
 }
 
 TEGULA_EXPORT const char* tegula_join_stream(int index, void** cuda_stream) {
-  return join_stream(index, cuda_stream);
+  return for_python([&] {
+    const Stream& stream = current_stream(static_cast<c10::DeviceIndex>(index));
+    if (stream.has_worker()) stream.synchronize();
+    *cuda_stream = stream.cuda_handle();
+  });
 }
 
-TEGULA_EXPORT const TensorApi tegula_tensor_api = {uses_gpu, is_any_blocked, join_stream};
+TEGULA_EXPORT const TensorApi tegula_tensor_api = {uses_gpu, is_any_blocked, tegula_join_stream};
 
 }  // namespace tegula::device
