@@ -67,7 +67,8 @@ class ProductPrinter {
   std::string matrix(const Node& load, const Steps& steps) {
     std::string fields = address(load.buffer, steps.start);
     for (const Expr& step : {steps.row, steps.column}) fields += ", " + c_.print(step);
-    if (steps.block_width > 0) fields += text(", ", steps.block_width, ", ", c_.print(steps.block));
+    if (steps.is_blocked())
+      fields += text(", ", steps.block_width, ", ", c_.print(steps.block), ", ", steps.block_height);
     return text(matrix_type(load.dtype), "{", fields, "}");
   }
 
@@ -123,6 +124,11 @@ class ProductPrinter {
     // How any other b lies is up to the passes, and the copy that `verify` builds must get these
     // bits.
     const bool reorders = c_.program.buffers[b_.buffer].kind == Buffer::Kind::Argument;
+    if (b_steps_->block_height > 0) {
+      if (reorders && matmul_.dtype == float32)
+        c_.out.line("if (", c_.print(streams()), " != 0) stream_deep_blocks(product);");
+      return;
+    }
     // It does not pay to compile this for the ragged end of a user's taller tiles.
     const bool takes_short_columns =
         reorders && matmul_.dtype == float32 && always_streams() != 0 && b_steps_->column != 1 &&

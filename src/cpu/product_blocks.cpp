@@ -86,6 +86,19 @@ Shape tile_of(const passes::KernelFacts& kernel, bool uses_amx, const Machine& m
   return {positive(choose(streams, kMostStreamedRows, height)), kPanel / 2 * positive(halves)};
 }
 
+/// Of operand 0 or 1, if the routines can read it where it lies.
+std::optional<Steps> steps_in_place(const Program& program, const Node& source, int operand,
+                                    bool is_on_amx) {
+  const std::optional<Steps> steps = steps_of(program, source);
+  if (!steps || (operand == 0 && steps->is_blocked())) return std::nullopt;
+  return is_on_amx && steps->block_height > 0 ? std::nullopt : steps;
+}
+
+bool lies_by_columns(const Program& program, Value matrix) {
+  const std::optional<Steps> steps = steps_of(program, *matrix);
+  return (steps && steps->block_height > 0) || passes::is_column_major(program, matrix);
+}
+
 class BlockCutter {
  public:
   BlockCutter(const Program& program, Shape capacity, DType operand, bool is_on_amx,
@@ -105,10 +118,10 @@ class BlockCutter {
     if (const std::optional<Runs> runs =
             steps_of(program_, *a) ? std::nullopt : runs_of(program_, *a))
       return block_of_runs(runs->length);
-    const std::optional<Steps> steps = steps_of(program_, *b);
+    const std::optional<Steps> steps = steps_in_place(program_, *b, 1, is_on_amx_);
     const Expr streams =
         steps && steps->block_width == 0 && may_stream(program_, *b, is_on_amx_) ? streams_ : 0;
-    if (passes::is_column_major(program_, b)) {
+    if (lies_by_columns(program_, b)) {
       // AMX reads these weights in place. Vectors prefetch the next block while they use this one.
       const int64_t few_columns = is_on_amx_ && steps ? 8 * kPanel : kPanel;
       const int64_t few_depth = is_on_amx_ ? 4096 / size_ : 256 * per_word_;
@@ -173,7 +186,7 @@ class BlockCutter {
 /// The prelude transposes far faster than a sweep does, so a computed operand is staged the way its
 /// source lies.
 void arrange(const Program& program, Buffer& staged, Value source, int /*operand*/) {
-  if (!passes::is_column_major(program, source)) return;
+  if (!lies_by_columns(program, source)) return;
   const int size = itemsize(staged.dtype);
   staged.shape[0] = floor_div(simd::pitch_bytes(staged.shape[0] * size), size);
   staged.strides = {1, staged.shape[0]};
@@ -223,8 +236,10 @@ passes::MatmulRules matmul_rules(const Schedule& schedule, const Machine& machin
                 .block_of(a, b);
           },
           [&](const Program& program, Value source, int operand) {
-            if (const std::optional<Steps> steps = steps_of(program, *source))
-              return operand == 1 || steps->block_width == 0;
+            if (steps_of(program, *source)) {
+              const bool is_on_amx = runs_on_amx(schedule, source->dtype, machine);
+              return steps_in_place(program, *source, operand, is_on_amx).has_value();
+            }
             if (operand == 1) return decoding_of(program, source, machine.lanes).has_value();
             const std::optional<Runs> runs = runs_of(program, *source);
             return runs && proves_nonnegative(runs->length * simd::kMostRuns -

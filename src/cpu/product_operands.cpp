@@ -29,19 +29,26 @@ std::optional<Steps> steps_of(const Program& program, const Node& access) {
   if (access.buffer < 0 || !access.map.conditions.empty()) return std::nullopt;
   const Expr offset = passes::offset_of(program, {access.buffer, access.map});
   const std::vector<Expr> axes = axes_of(access.shape);
-  const auto at_column = [&](const Expr& column) {
-    return substitute_axes(offset, std::vector<Expr>{0, column});
+  const auto at = [&](const Expr& row, const Expr& column) {
+    return substitute_axes(offset, std::vector<Expr>{row, column});
   };
-  const std::optional<Expr> row = slope(offset, axes[0]);
-  if (!row || contains(*row, Atom::Kind::Axis)) return std::nullopt;
+  const auto step_along = [&](const Expr& coordinate) {
+    const std::optional<Expr> step = slope(offset, coordinate);
+    return step && !contains(*step, Atom::Kind::Axis) ? step : std::nullopt;
+  };
+  const std::optional<Expr> row = step_along(axes[0]), column = step_along(axes[1]);
+  const Expr start = at(0, 0);
   // A lone column may have any step, and the prelude is fastest with 1.
-  if (const std::optional<Expr> column = slope(offset, axes[1]))
-    return Steps{at_column(0), *row, axes[1] == 0 ? 1 : *column};
-  for (const int64_t width : {16, 32, 64}) {
-    const Steps steps{at_column(0), *row, 1, width, at_column(width) - at_column(0)};
-    if (offset == steps.start + axes[0] * *row + floor_div(axes[1], width) * steps.block +
-                      mod(axes[1], width))
-      return steps;
+  if (row && column) return Steps{start, *row, axes[1] == 0 ? 1 : *column};
+  for (const int64_t side : {16, 32, 64}) {
+    const Expr block = (row ? at(0, side) : at(side, 0)) - start;
+    const Expr& cut = axes[row ? 1 : 0];
+    const Expr rest = offset - start - floor_div(cut, side) * block - mod(cut, side);
+    if (row && rest == axes[0] * *row) return Steps{start, *row, 1, side, block};
+    // With a column step of 1, the prelude would take the rows for contiguous.
+    if (column && rest == axes[1] * *column && proves_nonnegative(*column - side) &&
+        side * itemsize(program.buffers[access.buffer].dtype) >= simd::kLeastDeepBlockBytes)
+      return Steps{start, 1, *column, 0, block, side};
   }
   return std::nullopt;
 }

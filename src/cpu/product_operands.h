@@ -13,6 +13,9 @@ struct Steps {
   ir::Expr column;
   int64_t block_width = 0;
   ir::Expr block = {};
+  int64_t block_height = 0;
+
+  bool is_blocked() const { return block_width > 0 || block_height > 0; }
 };
 
 /// Of a 2-D Load or Store that has such a form.

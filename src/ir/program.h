@@ -248,6 +248,8 @@ struct Hints {
   std::vector<std::optional<int64_t>> values;
   /// By its symbol, the count of each loop that the host runs.
   std::map<int, Expr> loops;
+  /// Those of the signature. They hold in that call, and in nearly all that follow.
+  std::vector<Expr> preferences = {};
 
   bool operator==(const Hints&) const = default;
 };

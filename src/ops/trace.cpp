@@ -505,6 +505,7 @@ ir::Traced Trace::finish(const std::vector<Operand>& returned, bool packs_result
     if (counter != nullptr && counter->kind == ir::Atom::Kind::Size)
       program.hints.loops.emplace(counter->id, node.shape[0]);
   });
+  program.hints.preferences = ir::substitute(signature_.preferences, resolver());
   ops::reject_sure_faults(program);
   return {std::move(program), std::move(signature_), std::move(results)};
 }

@@ -63,6 +63,20 @@ std::set<int> inner_ones(const Program& program, const Sizes& sizes) {
   return ones;
 }
 
+/// The sizes of 1 that the program was written for, as a product's one column. At any other size
+/// the kernels that matter would have nothing to do.
+std::set<int> preferred_ones(const Program& program, const Sizes& sizes) {
+  std::set<int> ones;
+  for (const Expr& preference : program.hints.preferences) {
+    for (const int id : symbols_of({&preference, 1})) {
+      Sizes grown = sizes;
+      if (grown.knows(id) && std::exchange(grown[id], 2) == 1 && grown.of(preference) == 0)
+        ones.insert(id);
+    }
+  }
+  return ones;
+}
+
 /// Neighbouring groups between which no statement is shared.
 struct Unit {
   std::vector<Group> groups;
@@ -319,9 +333,10 @@ bool starts_with_a_batch(const Program& program, const Buffer& argument, const S
 
 Sizes ample_sizes(const Program& program, const Target& target) {
   Sizes sizes(program.hints);
+  const std::set<int> preferred = preferred_ones(program, sizes);
   const auto known = [&](std::span<const Expr> exprs, std::set<int>& ids) {
     for (const int id : symbols_of(exprs)) {
-      if (sizes.knows(id)) ids.insert(id);
+      if (sizes.knows(id) && !preferred.contains(id)) ids.insert(id);
     }
   };
   const bool is_telling = largest_buffer(program, sizes) >= target.budget.telling_elements;

@@ -184,7 +184,8 @@ TEGULA_INLINE void choose_packing(Routines<A, B, C>& routines, int64_t columns, 
                               (b.block_width > 0 || rows_are_near || routines.rows <= kFewRows);
   if (!routines.reads_b_in_place || columns % Vector<C>::kSize != 0) {
     // Either step, if it is a constant 1, rules out the other's function.
-    routines.pack_b = b.column_step == 1 && b.row_step != 1   ? pack_rows<C, B, kFlips>
+    routines.pack_b = b.block_height > 0                      ? pack_deep_blocks<C, B, kFlips>
+                      : b.column_step == 1 && b.row_step != 1 ? pack_rows<C, B, kFlips>
                       : b.row_step == 1 && b.column_step != 1 ? pack_columns<C, B, kFlips>
                                                               : pack_strided<C, B, kFlips>;
   }

@@ -32,7 +32,7 @@ TEGULA_OUTLINE void pack_corner(const Matrix<B>& b, int64_t depth, int64_t colum
     C* out = packed_column(packed, words, j);
     for (int64_t word = first_word; word < words; ++word) {
       const int64_t k = word * kGroup<B>;
-      const auto x = gather_words<C>(column + k * b.row_step, b.column_step,
+      const auto x = gather_words<C>(column + row_offset(b, k), b.column_step,
                                      min(columns - j, kSize), b.row_step, depth - k);
       write(out + word * kPanelWidth<C>, flip_if<Flips>(x).v);
     }
@@ -141,6 +141,30 @@ TEGULA_OUTLINE void pack_columns(const Matrix<B>& b, int64_t depth, int64_t colu
       prefetcher.advance(kSize * kPackWork);
       pack_square<Flips>(in + word * kGroup<B>, column_step, columns - j - 1,
                          out + word * kPanelWidth<C>, IndicesOf<C>{});
+    }
+  }
+  if (whole_words < words) pack_corner<C, B, Flips>(b, depth, columns, packed, whole_words, 0);
+}
+
+// For blocks along the depth. The squares of a block lie one after another.
+template <class C, class B, bool Flips>
+TEGULA_OUTLINE void pack_deep_blocks(const Matrix<B>& b, int64_t depth, int64_t columns, C* packed,
+                                     Prefetcher& prefetcher) {
+  constexpr int kSize = Vector<C>::kSize;
+  const int64_t words = ceil_div(depth, kGroup<B>), whole_words = depth / kGroup<B> & -kSize;
+  const int64_t column_step = b.column_step, second = row_offset(b, kSize * kGroup<B> / 2);
+  for (int64_t word = 0; word < whole_words; word += kSize) {
+    for (int64_t j = 0; j < columns; j += kSize) {
+      prefetcher.advance(kSize * kPackWork);
+      const B* in = element_address(b, word * kGroup<B>, j);
+      Vector<C> square[kSize];
+#pragma GCC unroll 16
+      for (int n = 0; n < kSize; in += j + ++n < columns ? column_step : 0)
+        square[n] = read_words_in_halves<C>(in, second);
+      transpose(square, IndicesOf<C>{});
+      C* const out = packed_column(packed, words, j) + word * kPanelWidth<C>;
+#pragma GCC unroll 16
+      for (int n = 0; n < kSize; ++n) write(out + n * kPanelWidth<C>, flip_if<Flips>(square[n]).v);
     }
   }
   if (whole_words < words) pack_corner<C, B, Flips>(b, depth, columns, packed, whole_words, 0);

@@ -99,6 +99,35 @@ TEGULA_OUTLINE void multiply_by_short_dots(const Product<T, T, float> p, Indices
   }
 }
 
+// As `multiply_by_short_dots`, for blocks along the depth. Each block of a band is one stream.
+template <class T, int... N>
+TEGULA_OUTLINE void multiply_by_deep_blocks(const Product<T, T, float> p, Indices<N...>) {
+  constexpr int kStep = kStreamStep<T, float>, kBand = 128;
+  const int64_t step = p.b.column_step, second = row_offset(p.b, kStep / 2);
+  alignas(64) float left[kMostStreamedRows][kBand];
+  for (int64_t top = 0; top < p.depth; top += kBand) {
+    const int64_t height = min(p.depth - top, kBand);
+    for (int64_t i = 0; i < p.rows; ++i)
+      pack_row(element_address(p.a, i, top), p.a.column_step, height, left[i]);
+    for (int64_t first = 0; first < p.columns; first += kLanes) {
+      const int64_t count = min(p.columns - first, kLanes);
+      for (int64_t i = 0; i < p.rows; ++i) {
+        RowBatch<by_add, F32> sums;
+        for (int64_t k = 0; k < height; k += kStep) {
+          const F32 a = load(left[i] + k / kGroup<T>);
+          const T* column = element_address(p.b, top + k, first);
+          ((sums[N] = add_products<T>(a, read_words_in_halves<float>(column, second), sums[N]),
+            column += N + 1 < count ? step : 0),
+           ...);
+        }
+        float* const results = p.c + i * p.c_row_step + first;
+        const bool resumes = p.accumulates || top > 0;
+        store(results, add(sums.totals(), resumes ? load(results, 0, count) : F32{}), count);
+      }
+    }
+  }
+}
+
 // This keeps the order of a float sum, by transposing each square of b in registers.
 template <class T, class C>
 TEGULA_OUTLINE void multiply_by_squares(int64_t rows, int64_t columns, int64_t depth, const T* a,
@@ -220,6 +249,8 @@ TEGULA_OUTLINE void multiply_by_rows(Product<A, B, C> p) {
 // Where b lies so that it can, does most or all of the depth of a product of at most
 // kMostStreamedRows rows. Leaves the rest in `p`. `scratch` holds a copy of a.
 //
+// A b with blocks along the depth goes to `stream_deep_blocks` instead.
+//
 // `Reorders` lets the sums over a transposed b take another order, which the depth fixes.
 // `TakesShortColumns` needs that, and adds a tenth to the time of compiling.
 template <bool Reorders, bool TakesShortColumns, class A, class B, class C>
@@ -258,6 +289,18 @@ TEGULA_INLINE void stream(Product<A, B, C>& p, char* scratch) {
     return;
   }
   p.a.data += done * p.a.column_step, p.b.data += done * p.b.row_step;
+  p.depth -= done, p.accumulates = true;
+}
+
+// As `stream`, for a b with blocks along the depth. It always takes another order.
+template <class T>
+TEGULA_INLINE void stream_deep_blocks(Product<T, T, float>& p) {
+  using namespace detail;
+  const int64_t done = p.depth & -max(p.b.block_height, kStreamStep<T, float>);
+  if (p.rows <= 0 || p.columns <= 0 || done <= 0) return;
+  multiply_by_deep_blocks<T>({p.rows, p.columns, done, p.a, p.b, p.c, p.c_row_step, p.accumulates},
+                             IndicesOf<float>{});
+  p.a.data += done * p.a.column_step, p.b.data += row_offset(p.b, done);
   p.depth -= done, p.accumulates = true;
 }
 

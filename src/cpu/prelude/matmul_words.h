@@ -154,6 +154,20 @@ TEGULA_INLINE auto read_words_along(const T* p) {
   }
 }
 
+// The same from two halves, the second of which starts `second` elements on. Only a register of
+// pairs or quads is deeper than a block.
+template <class C, class T>
+TEGULA_INLINE auto read_words_in_halves(const T* p, [[maybe_unused]] int64_t second) {
+#ifdef TEGULA_AVX512
+  if constexpr (kGroup<T> > 1 && kFillsWords<T>) {
+    return Vector<C>{
+        (Native<C>)_mm512_inserti64x4(_mm512_castsi256_si512(_mm256_loadu_si256((const __m256i*)p)),
+                                      _mm256_loadu_si256((const __m256i*)(p + second)), 1)};
+  }
+#endif
+  return read_words_along<C>(p);
+}
+
 // A square of words from columns that are contiguous along the depth, one column to a lane. Lanes
 // past `last` repeat that column. Loading half registers, to save a round of shuffles, was slower
 // on Zen 4.

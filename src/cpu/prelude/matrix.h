@@ -11,6 +11,8 @@ namespace tegula::simd {
 // A right operand may instead be blocked: block_width is then a power of two from 16 on,
 // column_step is 1, and the element is
 // data[i * row_step + j / block_width * block_step + j % block_width].
+// Or it may be the transpose of such a matrix, with block_height in place of block_width and a
+// row_step of 1. A block is then at least kLeastDeepBlockBytes deep, and the unit is not AMX.
 //
 // A left operand may instead lie in runs; see `in_runs`.
 template <class T>
@@ -18,7 +20,7 @@ struct Matrix {
   using Element = T;
   const T* data;
   int64_t row_step, column_step;
-  int64_t block_width = 0, block_step = 0;
+  int64_t block_width = 0, block_step = 0, block_height = 0;
   int64_t run_length = 0;
   void (*find_runs)(const void* finder, int64_t row, const void* zeros,
                     const void** starts) = nullptr;
@@ -33,7 +35,7 @@ TEGULA_INLINE Matrix<T> in_runs(int64_t length, const Finder& finder) {
   const auto call = [](const void* self, int64_t row, const void* zeros, const void** starts) {
     (*static_cast<const Finder*>(self))(row, zeros, starts);
   };
-  return {nullptr, 0, 1, 0, 0, length, call, &finder};
+  return {nullptr, 0, 1, 0, 0, 0, length, call, &finder};
 }
 
 // c[m][n] = (accumulates ? c[m][n] : 0) + the sum over k of a[m][k] * b[k][n]. Any size may be 0,
@@ -53,16 +55,25 @@ struct Product {
 
 namespace detail {
 
+TEGULA_INLINE int64_t blocked_offset(int64_t index, int64_t block, int64_t block_step) {
+  return (index >> __builtin_ctzll(block)) * block_step + (index & (block - 1));
+}
+
+template <class T>
+TEGULA_INLINE int64_t row_offset(const Matrix<T>& matrix, int64_t row) {
+  if (matrix.block_height == 0) return row * matrix.row_step;
+  return blocked_offset(row, matrix.block_height, matrix.block_step);
+}
+
 template <class T>
 TEGULA_INLINE int64_t column_offset(const Matrix<T>& matrix, int64_t column) {
   if (matrix.block_width == 0) return column * matrix.column_step;
-  return (column >> __builtin_ctzll(matrix.block_width)) * matrix.block_step +
-         (column & (matrix.block_width - 1));
+  return blocked_offset(column, matrix.block_width, matrix.block_step);
 }
 
 template <class T>
 TEGULA_INLINE const T* element_address(const Matrix<T>& matrix, int64_t row, int64_t column) {
-  return matrix.data + (row * matrix.row_step + column_offset(matrix, column));
+  return matrix.data + (row_offset(matrix, row) + column_offset(matrix, column));
 }
 
 // Writes out a row of a matrix that lies in runs.

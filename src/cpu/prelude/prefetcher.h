@@ -17,6 +17,10 @@ class Prefetcher {
       if (matrix.row_step != matrix.block_width) return;
       runs_ = ceil_div(columns, matrix.block_width);
       length = rows * matrix.block_width, step = matrix.block_step;
+    } else if (matrix.block_height > 0) {
+      if (matrix.column_step != matrix.block_height) return;
+      runs_ = ceil_div(rows, matrix.block_height);
+      length = columns * matrix.block_height, step = matrix.block_step;
     } else if (matrix.column_step == 1) {
       runs_ = rows, length = columns, step = matrix.row_step;
     } else if (matrix.row_step == 1) {

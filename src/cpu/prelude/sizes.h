@@ -41,6 +41,9 @@ constexpr int least_deep_stream(int element_bytes) { return element_bytes == 1 ?
 constexpr int kBandRows = 48;
 static_assert(kBandRows % kTileRows == 0);
 
+// Half of the widest vector, for blocks along the depth of b.
+constexpr int kLeastDeepBlockBytes = 32;
+
 // In a row of a that does not lie in one piece.
 constexpr int kMostRuns = 64;
 

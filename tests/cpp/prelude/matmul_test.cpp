@@ -35,15 +35,18 @@ class Guarded {
 };
 
 struct Steps {
-  int64_t row, column, block_width = 0, block = 0;
+  int64_t row, column, block_width = 0, block = 0, block_height = 0;
 
   int64_t offset(int64_t i, int64_t j) const {
+    if (block_height) return j * column + i / block_height * block + i % block_height;
     return i * row + (block_width ? j / block_width * block + j % block_width : j * column);
   }
 };
 
 enum Layout { kRows, kFarRows, kColumns, kSpaced, kReversed, kSameRow, kSameColumn, kBlocks };
 constexpr int kBlockedLayouts = 4, kOddRuns = kBlocks + kBlockedLayouts;
+/// Of 16, 32 and 64 elements.
+constexpr int kDeepBlocks = kOddRuns + 1;
 
 Steps steps_of(int layout, int64_t rows, int64_t columns) {
   switch (layout) {
@@ -58,6 +61,9 @@ Steps steps_of(int layout, int64_t rows, int64_t columns) {
     case kBlocks + 1: return {35, 1, 32, -35 * rows};
     case kBlocks + 2: return {64, 1, 64, 64 * rows + 1};
     case kOddRuns: return {-23, 1, 21, 23 * rows + 1};
+    case kDeepBlocks: return {1, 16, 0, 16 * columns, 16};
+    case kDeepBlocks + 1: return {1, 35, 0, 35 * columns + 1, 32};
+    case kDeepBlocks + 2: return {1, 64, 0, 64 * columns, 64};
     default: return {128, 1, 128, 128 * rows};
   }
 }
@@ -110,7 +116,7 @@ struct Types {
 template <class T>
 Matrix<T> matrix_of(Operand x) {
   return {reinterpret_cast<const T*>(x.data), x.steps.row, x.steps.column, x.steps.block_width,
-          x.steps.block};
+          x.steps.block, x.steps.block_height};
 }
 
 // A blocked a goes as runs.
@@ -141,9 +147,13 @@ Types types_of(const char* name) {
               AmxModel amx;
               multiply_on(amx, product, scratch);
             } else {
-              if (rows <= kMostStreamedRows && !left.find_runs)
+              const bool streams = rows <= kMostStreamedRows && !left.find_runs;
+              if (streams && b.steps.block_height == 0) {
                 reorders ? stream<true, std::is_same_v<C, float>>(product, scratch)
                          : stream<false, false>(product, scratch);
+              } else if constexpr (std::is_same_v<C, float>) {
+                if (streams && reorders) stream_deep_blocks(product);
+              }
               multiply(product, static_cast<const B*>(next_b), scratch);
             }
           }};
@@ -328,6 +338,20 @@ TEST_P(Multiply, FewRowsWhoseSumsMayTakeAnotherOrder) {
     for (int64_t columns = 1; columns <= 2 * kLanes + 1 && !HasFailure(); ++columns) {
       for (const int64_t depth : {32, 80, 128, 480, 531})
         check({rows, columns, depth, columns % 2 ? kRows : kSpaced, kColumns});
+    }
+  }
+}
+
+TEST_P(Multiply, BlocksAlongTheDepth) {
+  // AMX is given a copy by columns.
+  const int first = kDeepBlocks + (GetParam().b.bytes == 1 ? 1 : 0);
+  for (int layout = first; layout <= kDeepBlocks + 2 && !HasFailure(); ++layout) {
+    for (const int64_t rows : {1, 3, 4, 7, kFewRows + 1}) {
+      for (const int64_t depth : {5, 64, 150, 300}) {
+        reorders_ = rows <= kMostStreamedRows && random_() % 4 > 0;
+        check({rows, 1 + int64_t(random_() % 150), depth, random_() % 2 ? kRows : kColumns,
+               GetParam().is_on_amx ? kColumns : layout});
+      }
     }
   }
 }
