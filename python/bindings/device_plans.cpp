@@ -1,5 +1,6 @@
 // The table through which the PyTorch device runs plans.
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -165,6 +166,18 @@ void bind_device_plans(nb::module_& module) {
         return reinterpret_cast<uintptr_t>(&entry.first->second);
       },
       "What stands for the plan in that table. It lasts as long as the process.");
+  module.def(
+      "device_plan_steps",
+      [](uintptr_t plan, const nb::list& values, int gpu) {
+        std::vector<int64_t> symbols;
+        for (const nb::handle value : values) symbols.push_back(nb::cast<int64_t>(value));
+        nb::list steps;
+        for (PlanStep& step :
+             variant_of(std::bit_cast<const void*>(plan)).steps(symbols.data(), {gpu}))
+          steps.append(std::move(step));
+        return steps;
+      },
+      "What a plan of that table runs, for the symbols that a call has bound.");
 }
 
 }  // namespace tegula::python

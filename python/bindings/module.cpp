@@ -4,6 +4,7 @@
 #include "arrays.h"
 #include "convert.h"
 #include "cpu/isa.h"
+#include "cpu/machine.h"
 #include "cpu/threads.h"
 #include "cuda/faults.h"
 #include "cuda/libraries.h"
@@ -127,6 +128,18 @@ void bind_runtime(nb::module_& module) {
       "Waits for all launched kernels, and raises the error of any check that failed on a GPU. CPU "
       "kernels finish before their call returns.");
   module.def("gpu_count", cuda::usable_gpu_count);
+  module.def("gpu_versions", [](int index) {
+    const cuda::Gpu& gpu = cuda::gpu(Device::cuda(index));
+    return nb::make_tuple(gpu.architecture, gpu.api.version);
+  });
+  module.def("cpu_features", [](nb::handle processor) {
+    const std::string name = to_text(processor);
+    nb::list names;
+    for (const std::string& feature :
+         (name.empty() ? cpu::host_machine() : cpu::machine_named(name)).features)
+      names.append(from_text(feature));
+    return names;
+  });
   module.def("has_gpu_fault",
              [](int index) { return cuda::has_fault(cuda::gpu(Device::cuda(index))); });
   module.def("search_for_cuda_libraries", [](const nb::list& folders) {

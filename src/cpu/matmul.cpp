@@ -68,7 +68,8 @@ class ProductPrinter {
     std::string fields = address(load.buffer, steps.start);
     for (const Expr& step : {steps.row, steps.column}) fields += ", " + c_.print(step);
     if (steps.is_blocked())
-      fields += text(", ", steps.block_width, ", ", c_.print(steps.block), ", ", steps.block_height);
+      fields +=
+          text(", ", steps.block_width, ", ", c_.print(steps.block), ", ", steps.block_height);
     return text(matrix_type(load.dtype), "{", fields, "}");
   }
 

@@ -54,6 +54,22 @@ TEST(Choose, ALoopOverSlicesIsScheduledForAWholeOne) {
   EXPECT_EQ(longest, 1024);
 }
 
+TEST(Choose, AProductOfOneColumnIsLaidOutForOne) {
+  // The first size is no constant, so the plan must take more columns too.
+  const ir::Program program =
+      after("layout", traced({{{1000, 1000}}, {{1, 1000}}}, [](const Tensors& x) {
+              return std::vector<Operand>{matmul(x[0], x[1], {.trans_b = true})};
+            }));
+  const auto sums_along = [&](bool is_along_rows) {
+    return count_of(program.body, [&](const ir::Node& node) {
+      return node.op == ir::Op::Sweep && ir::any_node(node.body, ir::Op::Reduce) &&
+             (node.vector_axis + 1 == std::ssize(node.shape)) == is_along_rows;
+    });
+  };
+  EXPECT_GT(sums_along(true), 0);
+  EXPECT_EQ(sums_along(false), 0);
+}
+
 TEST(Choose, RowsOfThreeDoNotLeaveLanesIdle) {
   const Body length = [](const Tensors& x) { return std::vector<Operand>{sum(exp(x[0]), 1)}; };
   EXPECT_EQ(schedule_of({{{100'000, 3}}}, length).lanes, 0);

@@ -115,8 +115,12 @@ struct Types {
 
 template <class T>
 Matrix<T> matrix_of(Operand x) {
-  return {reinterpret_cast<const T*>(x.data), x.steps.row, x.steps.column, x.steps.block_width,
-          x.steps.block, x.steps.block_height};
+  return {reinterpret_cast<const T*>(x.data),
+          x.steps.row,
+          x.steps.column,
+          x.steps.block_width,
+          x.steps.block,
+          x.steps.block_height};
 }
 
 // A blocked a goes as runs.

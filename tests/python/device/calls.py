@@ -37,15 +37,15 @@ def assert_matches_cpu(function, *values, **tolerances):
             assert result.stride() == wanted.stride()
 
 
-def assert_raises_as_cpu(function, *values):
-    """With the same type and message, and before any write."""
+def assert_raises_as_cpu(function, *values, words=None):
+    """With the same type, and before any write. The message is the same too, or has `words`."""
     with pytest.raises(Exception) as expected:
         function(*on("cpu", *values))
     ours = on("tegula", *values)
-    with pytest.raises(expected.type) as actual:
+    with pytest.raises(expected.type, match=words) as actual:
         function(*ours)
         torch.tegula.synchronize()
-    assert str(actual.value) == str(expected.value)
+    assert words or str(actual.value) == str(expected.value)
     assert_same(ours, values)
 
 

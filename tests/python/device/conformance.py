@@ -62,6 +62,10 @@ def _serve(connection, options):
     # Only now, as a process that has started the device cannot fork.
     import tegula.torch.device  # noqa: F401
 
+    if options.stand_ins:
+        from tegula.torch.device._dispatch import stand_ins
+
+        stand_ins.MOST_ELEMENTS = -1
     warnings.simplefilter("ignore")
     if options.verbose:
         warnings.filterwarnings("default", ".*runs on the host")
@@ -156,5 +160,6 @@ if __name__ == "__main__":
     parser.add_argument("--samples", type=int, default=10**9, help="of an entry not required")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--again", action="store_true", help="repeat the jobs that had faults")
+    parser.add_argument("--stand-ins", action="store_true", help="take each call for a large one")
     parser.add_argument("--verbose", action="store_true", help="print each failure in full")
     raise SystemExit(main(parser.parse_args()))

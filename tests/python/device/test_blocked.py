@@ -68,6 +68,7 @@ def stored_bytes(x):
         lambda a, b, plain: a.add_(b, alpha=2).sub_(b, alpha=2),
         lambda a, b, plain: torch.bmm(plain, b),
         lambda a, b, plain: torch.baddbmm(b, a.mT, b),
+        lambda a, b, plain: torch.bmm(a, b.mT),
     ],
 )
 def test_kernels_index_the_blocks(function):
@@ -82,6 +83,37 @@ def test_kernels_index_the_blocks(function):
         if format_of(result) == "nz" and torch.tegula.memory_kind() == "host":
             again = cast(result.cpu())
             assert stored_bytes(result) == stored_bytes(again)
+
+
+def test_an_out_form_converts_nothing():
+    x = torch.randn(35, 50)
+    blocked, out = cast(x), cast(x * 0)
+    assert launches_of(lambda: torch.add(blocked, blocked, out=out)) == 2
+    assert_same(out, x + x)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[1, 70],
+        lambda x: x[1, 3:9, 17:40:2].T,
+        lambda x: x.view(-1, 50)[298:303],
+        lambda x: x.view(-1)[1234:1400:7],
+        lambda x: x[2, :5].diagonal(14),
+        lambda x: x[2, 299, 49],
+        lambda x: x[1, 3:3],
+    ],
+)
+def test_a_call_on_a_part_converts_only_that(view):
+    x = torch.randn(30, 300, 50)
+    blocked = cast(x)
+    torch.tegula.synchronize()
+    before = torch.tegula.memory_allocated()
+    torch.tegula.reset_peak_memory_stats()
+    for each in x, blocked:
+        view(each).mul_(view(each).sum())
+    assert torch.tegula.max_memory_allocated() - before < x.nbytes / 10
+    assert_same(blocked, x, rtol=1e-4, atol=1e-4)
 
 
 def test_the_padding_is_no_divisor():

@@ -142,3 +142,28 @@ def test_deterministic_algorithms_keep_sums_from_atomics():
     torch.use_deterministic_algorithms(True)
     with pytest.warns(UserWarning, match="deterministic algorithms are on"):
         assert x.scatter_add(0, index, x).tolist() == [2, 4, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("generation", "driver", "implementation"),
+    [(80, 13000, "plan"), (90, 13000, "plan"), (90, 13010, "negated")],
+)
+@in_new_process(TEGULA_MEMORY="cuda")
+def test_conditions_see_the_gpu_and_its_driver(generation, driver, implementation):
+    start(architecture=generation, driver_version=driver)
+    assert torch.tegula.machine()[:3] == ("cuda", generation, (13, driver // 10 % 10))
+
+    @torch.tegula.implements(
+        torch.ops.aten.neg.default, when=lambda on, x: on[1:3] >= (90, (13, 1))
+    )
+    def negated(x):
+        return -x
+
+    x = torch.ones(8, 1024).to("tegula")
+    with torch.tegula.record_calls() as calls:
+        assert (-x @ x.T).tolist() == [[-1024] * 8] * 8
+    assert [call.implementation for call in calls] == [implementation, "plan"]
+    assert [step.kind for step in calls[1].steps] == ["library"]
+    torch.tegula.set_option("machine", "cpu:zen4")
+    with pytest.raises(ValueError, match="the memory is a GPU's"):
+        x.neg()

@@ -30,7 +30,9 @@ def test_a_few_writes_need_no_copy_and_a_bad_one_stops_all(name):
     torch.tegula.reset_peak_memory_stats()
     WRITES[name](*ours)
     assert torch.tegula.max_memory_allocated() - before < len(x)
-    assert_raises_as_cpu(WRITES[name], x, at + 1, rows)
+    assert_raises_as_cpu(WRITES[name], x[:60], torch.tensor([5, 60, 5]), rows)
+    # The CPU's kernel never sees a large call's values, so the words are the plan's.
+    assert_raises_as_cpu(WRITES[name], x, at + 2, rows, words="40001.*40000")
 
 
 def test_many_writes_are_summed_too():

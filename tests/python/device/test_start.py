@@ -106,7 +106,7 @@ def test_gpu_memory_without_a_driver_is_an_error_until_another_is_chosen():
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
-        ("fast", True, "unknown option 'fast': the options are dynamic_shapes, memory"),
+        ("fast", True, "unknown option 'fast': the options are dynamic_shapes, machine"),
         (None, True, "unknown option None"),
         ("strict", 1, "'strict' must be True or False, but it is 1"),
         ("memory", "disk", "'auto', 'host' or 'cuda', but it is 'disk'"),

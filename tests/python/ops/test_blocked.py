@@ -56,6 +56,17 @@ def test_matmul_by_weights_that_were_packed_once(target, dtype, block):
         )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_a_linear_layer_whose_weights_are_blocked_along_the_sum(target, dtype):
+    code = "a @ tg.from_blocked(packed, (n, a.shape[1])).T"
+    for m, n, k in (1, 70, 300), (3, 17, 35), (37, 129, 130), (3, 5, 0):
+        a, b = operand(dtype, (m, k)), operand(dtype, (n, k), 1)
+        packed = blocked(b)
+        packed[blocked(np.ones_like(b)) == 0] = 85 if dtype == "int8" else np.nan
+        arrays = {"a": a, "packed": packed, "n": n}
+        check(Fenced(target), {code: product(a, b.T)}, arrays, dynamic=True)
+
+
 def test_matmul_takes_and_gives_blocks_on_every_side(target):
     a, b = small(0, (2, 19, 35), "float16"), small(1, (21, 35), "float16")
     true = wide(a) @ wide(b).T

@@ -1,4 +1,4 @@
-"""The device's options. The C++ has a copy of each value, as an integer."""
+"""The device's options. The C++ has a copy of each value that it needs, as an integer."""
 
 import ctypes
 import os
@@ -6,12 +6,14 @@ from typing import Any
 
 from tegula.errors import InvalidValueError
 from tegula.torch.device import _shim
+from tegula.torch.device._machine import machine_for
 
 MEMORIES = ("auto", "host", "cuda")
 """In the order of the C++ `Memory`."""
 
 _values: dict[str, Any] = {
     "dynamic_shapes": True,
+    "machine": "auto",
     "memory": "auto",
     "memory_limit_mb": 0,
     "strict": False,
@@ -34,7 +36,9 @@ def set_option(name: str, value: Any) -> None:
 
 def _set(name: str, value: Any, subject: str) -> None:
     kind = type(get_option(name))
-    if kind is str:
+    if name == "machine":
+        fits, wanted = isinstance(value, str), "'auto' or a machine's name"
+    elif kind is str:
         fits, wanted = isinstance(value, str) and value in MEMORIES, "'auto', 'host' or 'cuda'"
     elif kind is int:
         fits = type(value) is int and 0 <= value <= _MOST_MEGABYTES
@@ -43,6 +47,10 @@ def _set(name: str, value: Any, subject: str) -> None:
         fits, wanted = type(value) is bool, "True or False"
     if not fits:
         raise InvalidValueError(f"{subject} must be {wanted}, but it is {value!r}")
+    if name == "machine":
+        machine_for(-1, value)
+        _values[name] = value
+        return _shim.call("tegula_forget_operators")
     number = MEMORIES.index(value) if kind is str else value
     _shim.call("tegula_set_option", name.encode(), ctypes.c_int64(number))
     _values[name] = kind(value)

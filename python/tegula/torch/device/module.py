@@ -19,6 +19,11 @@ from tegula.torch.device._devices import synchronize as synchronize
 from tegula.torch.device._dispatch.fallbacks import fallbacks as fallbacks
 from tegula.torch.device._dispatch.formats import format_cast as format_cast
 from tegula.torch.device._dispatch.formats import get_format as get_format
+from tegula.torch.device._dispatch.records import record_calls as record_calls
+from tegula.torch.device._dispatch.registry import implementations as implementations
+from tegula.torch.device._dispatch.registry import implements as implements
+from tegula.torch.device._dispatch.registry import machine as machine
+from tegula.torch.device._machine import Machine as Machine
 from tegula.torch.device._memory import max_memory_allocated as max_memory_allocated
 from tegula.torch.device._memory import max_memory_reserved as max_memory_reserved
 from tegula.torch.device._memory import mem_get_info as mem_get_info

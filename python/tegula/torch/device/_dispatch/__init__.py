@@ -16,13 +16,16 @@ from tegula.torch.device import _shim
 from tegula.torch.device._dispatch import convolutions, formats
 from tegula.torch.device._dispatch.description import describe, operators_to_take
 from tegula.torch.device._dispatch.fallbacks import count_fallback
+from tegula.torch.device._dispatch.records import note_call
 from tegula.torch.device._dispatch.routes import choose_route
 from tegula.torch.device._dispatch.schemas import Answer
+from tegula.torch.device._dispatch.stand_ins import make_stand_ins
 from tegula.torch.device._dispatch.steps import run_steps
 from tegula.torch.lowering.table import Op
 
 _QUESTIONS: dict[str, Callable[..., Answer]] = {
-    each.__name__: each for each in (describe, choose_route, run_steps, count_fallback)
+    each.__name__: each
+    for each in (describe, make_stand_ins, choose_route, run_steps, count_fallback, note_call)
 }
 _LIBRARY = torch.library.Library("_tegula_device", "FRAGMENT")
 

@@ -1,13 +1,15 @@
 """What the kernel must know of an operator before any call. The enums are `operator.h`'s."""
 
 import enum
+import functools
 import re
 from collections.abc import Iterator
 
 import torch
 
 from tegula.torch._operator import OPERATORS
-from tegula.torch.device._dispatch.implementations import lowerings_for, steps_for
+from tegula.torch.device._dispatch.implementations import USERS, implementations_of, lowerings_for
+from tegula.torch.device._dispatch.quantization import QUANTIZATION
 from tegula.torch.device._dispatch.schemas import Answer, base_type, overload_named
 from tegula.torch.lowering.forms import Form, functional_of, returns_tensors, short_name
 from tegula.torch.lowering.operands import aten
@@ -24,19 +26,12 @@ class Treatment(enum.IntEnum):
     TRUSTED = 5
 
 
-class Rehearsal(enum.IntEnum):
-    NONE = 0
-    REAL = 1
-    SMALL = 2
-
-
 _TAKE_HOST_OPERANDS = "eq ne lt le gt ge maximum minimum".split()
 # PyTorch does not tag all of these as pointwise.
 _ALSO_ELEMENTWISE = """__lshift__ __rshift__ _prelu_kernel copy elu elu_backward fill floor_divide
     gelu gelu_backward hardshrink_backward hardsigmoid_backward hardswish hardswish_backward
     hardtanh_backward leaky_relu leaky_relu_backward masked_fill mish_backward rsub
     softplus_backward softshrink_backward""".split()
-# These would take the CPU far longer than a compile takes.
 _PRODUCTS = "addmm baddbmm bmm mm".split()
 # Libraries expect of every accelerator that these take integers, as CUDA's do.
 _BEYOND_THE_CPU = ["histc"]
@@ -60,6 +55,14 @@ _BY_NAME = {
 }
 
 
+def checks_indices(op: Op) -> bool:
+    return _CHECK_INDICES.fullmatch(short_name(op)) is not None
+
+
+def holds_indices(parameter: str) -> bool:
+    return _INDICES.fullmatch(parameter) is not None
+
+
 def _is_elementwise(op: Op) -> bool:
     is_named = torch.Tag.pointwise in op.tags or short_name(op) in _ALSO_ELEMENTWISE
     return (
@@ -79,8 +82,8 @@ def _treatment(functional: Op, parameter: torch.Argument) -> Treatment:
         is_moved = functional.namespace == "aten" and (is_indices or is_operand)
         if is_moved:
             return Treatment.MOVED
-        checks = _CHECK_INDICES.fullmatch(short_name(functional))
-        is_trusted = _INDICES.fullmatch(parameter.name) and not (checks or parameter.is_out)
+        checks = checks_indices(functional)
+        is_trusted = holds_indices(parameter.name) and not (checks or parameter.is_out)
         return Treatment.TRUSTED if is_trusted else Treatment.FIXED
     if kind in ("number", "float"):
         is_own = functional in OPERATORS
@@ -103,25 +106,22 @@ def describe(name: str) -> Answer:
     form, functional = functional_of(op)
     lowerings = lowerings_for(op)
     is_elementwise = _is_elementwise(functional)
-    collapses = is_elementwise and bool(lowerings)
+    has_users = functional in USERS
+    collapses = is_elementwise and bool(lowerings) and not has_users
     runs_on_cpu = torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, "CPU")
-    if op.namespace != "aten" or not runs_on_cpu or short_name(functional) in _BEYOND_THE_CPU:
-        rehearsal = Rehearsal.NONE
-    elif collapses or short_name(functional) in _PRODUCTS:
-        rehearsal = Rehearsal.SMALL
-    else:
-        # The fallback is a run on the CPU already.
-        is_native = lowerings or steps_for(functional) or form is not Form.PLAIN
-        rehearsal = Rehearsal.REAL if is_native else Rehearsal.NONE
+    is_as_on_cpu = op.namespace == "aten" and short_name(functional) not in _BEYOND_THE_CPU
+    # The fallback is a run on the CPU already.
+    is_native = form is not Form.PLAIN or bool(implementations_of(op))
+    is_rehearsed = runs_on_cpu and is_as_on_cpu and is_native and op not in QUANTIZATION
+    is_product = op.namespace == "aten" and short_name(functional) in _PRODUCTS
     is_random = any(each.is_random for each in lowerings)
-    flags = [is_elementwise, collapses, is_random, "batch_norm" in name]
+    hides_writes = "batch_norm" in name
+    flags = is_rehearsed, is_elementwise, is_product, collapses, is_random, hides_writes, has_users
     treatments = [_treatment(functional, each) for each in op._schema.arguments]
-    return Answer(
-        [int(each) for each in (form, rehearsal, *flags, *treatments)], text=functional.name()
-    )
+    return Answer([int(each) for each in (form, *flags, *treatments)], text=functional.name())
 
 
-def operators_to_take() -> Iterator[Op]:
+def _composites_to_take() -> Iterator[Op]:
     """Those for which a composite kernel would come before ours, and should not."""
 
     def registered(*keys: str) -> set[str]:
@@ -146,3 +146,9 @@ def operators_to_take() -> Iterator[Op]:
         for op in (getattr(packet, overload) for overload in packet.overloads()):
             if op.name() in composite - on_cpu and not op._schema.is_mutable:
                 yield op
+
+
+@functools.cache
+def operators_to_take() -> frozenset[Op]:
+    """As they were found before the device took them."""
+    return frozenset(_composites_to_take())

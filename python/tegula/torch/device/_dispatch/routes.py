@@ -8,15 +8,16 @@ import torch
 
 from tegula import _core
 from tegula.torch._operator import OPERATORS
-from tegula.torch.device._dispatch import implementations
 from tegula.torch.device._dispatch.fallbacks import FATAL, reason_from
+from tegula.torch.device._dispatch.implementations import implementations_of
 from tegula.torch.device._dispatch.plans import compile_plan, leaves_of
 from tegula.torch.device._dispatch.schemas import Answer, named, overload_named
 from tegula.torch.device._dispatch.steps import number_for
+from tegula.torch.device._machine import machine_for
+from tegula.torch.device._options import get_option
 from tegula.torch.lowering.forms import Form, functional_of, returns_tensors
 from tegula.torch.lowering.operands import aten
-from tegula.torch.lowering.scatters import UNREPEATABLE, is_unrepeatable_on_gpu
-from tegula.torch.lowering.table import UnsupportedError
+from tegula.torch.lowering.table import Lowering, UnsupportedError
 
 _MOST_DIMS = 8
 
@@ -60,32 +61,34 @@ def choose_route(
     if form is Form.OUT and not is_collapsed:
         return Answer([Route.FUNCTIONAL.value])
     by_name = named(op, arguments)
-    if steps := implementations.preferred_steps(op, by_name):
-        return Answer([Route.STEPS.value, number_for(op, steps, expected)])
-
+    machine = machine_for(gpu, get_option("machine"))
     results = [destination] if is_collapsed else expected
     objection = _objection(roles, [*leaves_of(arguments), *results])
-    if gpu >= 0 and is_unrepeatable_on_gpu(functional_of(op)[1], arguments):
-        objection = UNREPEATABLE
     reason = objection or "it has no lowering"
     depends_on_sizes = False
-    can_plan = not objection and returns_tensors(op)
-    for lowering in implementations.lowerings_for(op, by_name) if can_plan else ():
-        try:
-            plan = compile_plan(op, lowering, roles, by_name, expected, destination, gpu, dynamic)
-            return Answer([Route.PLAN.value, *plan])
-        except Exception as error:
-            # PyTorch has accepted the call, unless the operator is one of ours.
-            if op in OPERATORS or isinstance(error, FATAL):
-                raise
-            reason = reason_from(error)
-            depends_on_sizes = not isinstance(error, UnsupportedError)
+    for each in implementations_of(op):
+        if objection and not each.takes_any_dtype:
+            continue
+        if not each.fits(machine, by_name):
+            reason = each.needs or reason
+        elif not isinstance(each.run, Lowering) and not is_collapsed:
+            return Answer([Route.STEPS.value, number_for(op, each.run, expected)], text=each.name)
+        elif isinstance(each.run, Lowering) and returns_tensors(op):
+            try:
+                plan = compile_plan(
+                    op, each.run, roles, by_name, expected, destination, gpu, dynamic
+                )
+                return Answer([Route.PLAN.value, *plan], text=each.name)
+            except Exception as error:
+                # PyTorch has accepted the call, unless the operator is one of ours.
+                if op in OPERATORS or each.is_users or isinstance(error, FATAL):
+                    raise
+                reason = reason_from(error)
+                depends_on_sizes = not isinstance(error, UnsupportedError)
 
     if is_collapsed:
         return Answer([(Route.FUNCTIONAL if depends_on_sizes else Route.HOST).value])
     # The functional route ends with one of these.
     if form is Form.IN_PLACE and op not in (aten.copy_.default, aten.fill_.Scalar):
         return Answer([Route.FUNCTIONAL.value])
-    if not objection and form is Form.PLAIN and (steps := implementations.steps_for(op)):
-        return Answer([Route.STEPS.value, number_for(op, steps, expected)])
     return Answer([Route.HOST.value], text=reason)

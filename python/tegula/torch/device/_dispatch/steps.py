@@ -76,7 +76,7 @@ def _conformed(kind: _Kind, results: list[Any], arguments: Sequence[Any]) -> lis
     return results
 
 
-def run_steps(number: int, is_rehearsed: bool, arguments: list[Any]) -> Answer:
+def run_steps(number: int, is_first: bool, arguments: list[Any]) -> Answer:
     """The results, or else why the host is needed."""
     if number in _running.numbers:
         raise UnsupportedError("its decomposition leads back to it")
@@ -92,9 +92,9 @@ def run_steps(number: int, is_rehearsed: bool, arguments: list[Any]) -> Answer:
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         return Answer(tensors=_conformed(kind, results[: len(kind.op._schema.returns)], arguments))
     except Exception as error:
-        # After a rehearsal the input is known to be good. At other times this may be the fault of
-        # an earlier kernel, which must not be lost. Nor may the host repeat a write.
-        may_retry = is_rehearsed and not kind.op._schema.is_mutable
+        # After the first call of a kind, this may be the fault of an earlier kernel, which must
+        # not be lost. Nor may the host repeat a write.
+        may_retry = is_first and not kind.op._schema.is_mutable
         if isinstance(error, FATAL) or not (may_retry or isinstance(error, UnsupportedError)):
             raise
         return Answer(text=reason_from(error))

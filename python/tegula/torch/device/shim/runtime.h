@@ -24,6 +24,7 @@ inline constexpr c10::DeviceType kDeviceType = c10::DeviceType::PrivateUse1;
 struct Options {
   std::atomic<bool> strict = false;
   std::atomic<bool> dynamic_shapes = true;
+  std::atomic<bool> records_calls = false;
 };
 inline Options options;
 

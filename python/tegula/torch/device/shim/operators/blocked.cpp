@@ -2,11 +2,13 @@
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/TensorGeometry.h>
+#include <ATen/native/Resize.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "operators/kernel.h"
@@ -39,6 +41,46 @@ struct Blocks {
   int64_t padded_rows;
   int64_t column_blocks;
 };
+
+/// Of the batch, the rows and the columns: the first index, and the one past the last. The first
+/// column is that of a block.
+struct Box {
+  std::array<int64_t, 3> first, end;
+};
+
+Box whole(const Blocks& blocks) { return {{}, {blocks.batch, blocks.rows, blocks.columns}}; }
+
+/// Where an element would be if the storage were row-major.
+int64_t plain_offset(const Blocks& blocks, const std::array<int64_t, 3>& index) {
+  return (index[0] * blocks.rows + index[1]) * blocks.columns + index[2];
+}
+
+/// The smallest around a view. Nothing if the view is not one of the storage's own elements.
+std::optional<Box> box_around(const Blocks& blocks, const at::Tensor& view) {
+  const int64_t end = byte_span(view).second / view.element_size();
+  if (view.itemsize() != c10::elementSize(blocks.dtype) ||
+      end > plain_offset(blocks, {blocks.batch, 0, 0}))
+    return std::nullopt;
+  if (end == 0) return Box{};
+  const auto index_of = [&](int64_t offset) {
+    return std::array{offset / blocks.columns / blocks.rows, offset / blocks.columns % blocks.rows,
+                      offset % blocks.columns};
+  };
+  Box box{index_of(view.storage_offset()), index_of(view.storage_offset())};
+  for (int64_t dim = 0; dim < view.dim(); ++dim) {
+    for (size_t k = 0; k < 3; ++k)
+      box.end[k] += (view.size(dim) - 1) * index_of(view.stride(dim))[k];
+  }
+  // An index that runs over its extent may be anything, and carries into the one before.
+  for (size_t k = 2; k > 0; --k) {
+    const int64_t extent = whole(blocks).end[k];
+    box.end[k - 1] += box.end[k] / extent;
+    if (box.end[k] >= extent) box.first[k] = 0, box.end[k] = extent - 1;
+  }
+  for (int64_t& last : box.end) ++last;
+  box.first[2] -= box.first[2] % blocks.width;
+  return box;
+}
 
 /// While there are none, a call need not look at its storages.
 std::atomic<int64_t> blocked_storage_count = 0;
@@ -82,32 +124,36 @@ BlockedStorage* blocked_storage_of(const at::Tensor& tensor) {
   return storage != nullptr && storage->blocks ? storage : nullptr;
 }
 
-/// Copies the elements between a blocked storage and a row-major one, and leaves the padding alone.
-void convert(const Blocks& blocks, const c10::Storage& blocked, const c10::Storage& plain,
-             bool to_plain) {
-  if (blocks.bytes() == 0) return;
+/// Copies a box between a blocked storage and a row-major one, which lacks the first `skipped`
+/// elements.
+void convert(const Blocks& blocks, const Box& box, const c10::Storage& blocked,
+             const c10::Storage& plain, int64_t skipped, bool to_plain) {
   const BelowAutograd below_autograd;
   is_converting = true;
   const auto finish = c10::make_scope_exit([] { is_converting = false; });
   const int64_t block = blocks.padded_rows * blocks.width;
-  const auto copy_blocks = [&](int64_t first, int64_t count, int64_t width) {
-    if (count * width == 0) return;
-    const c10::DimVector shape = {blocks.batch, count, blocks.rows, width};
-    const at::Tensor in_blocks =
-        bytes_of(blocked)
-            .view(blocks.dtype)
-            .as_strided(shape, {blocks.column_blocks * block, block, blocks.width, 1},
-                        first * block);
+  const int64_t matrix = blocks.column_blocks * block;
+  const auto copy_blocks = [&](int64_t column, int64_t count, int64_t width) {
+    const c10::DimVector shape = {box.end[0] - box.first[0], count, box.end[1] - box.first[1],
+                                  width};
+    if (c10::multiply_integers(shape) == 0) return;
+    const auto view_of = [&](const c10::Storage& storage, c10::IntArrayRef strides,
+                             int64_t offset) {
+      return dense_on(storage, c10::scalarTypeToTypeMeta(blocks.dtype), {0})
+          .as_strided(shape, strides, offset);
+    };
+    const at::Tensor in_blocks = view_of(
+        blocked, {matrix, block, blocks.width, 1},
+        box.first[0] * matrix + column / blocks.width * block + box.first[1] * blocks.width);
     const at::Tensor in_rows =
-        bytes_of(plain)
-            .view(blocks.dtype)
-            .as_strided(shape, {blocks.rows * blocks.columns, blocks.width, blocks.columns, 1},
-                        first * blocks.width);
+        view_of(plain, {blocks.rows * blocks.columns, blocks.width, blocks.columns, 1},
+                plain_offset(blocks, {box.first[0], box.first[1], column}) - skipped);
     to_plain ? in_rows.copy_(in_blocks) : in_blocks.copy_(in_rows);
   };
-  const int64_t whole = blocks.columns / blocks.width;
-  copy_blocks(0, whole, blocks.width);
-  copy_blocks(whole, 1, blocks.columns % blocks.width);
+  const int64_t columns = box.end[2] - box.first[2];
+  const int64_t ragged = columns % blocks.width;
+  copy_blocks(box.first[2], columns / blocks.width, blocks.width);
+  copy_blocks(box.end[2] - ragged, 1, ragged);
 }
 
 c10::Storage zeroed(c10::Storage storage) {
@@ -146,7 +192,7 @@ at::Tensor to_blocked(const at::Tensor& tensor) {
   const at::Tensor plain = tensor.new_empty(tensor.sizes()).copy_(tensor);
   const c10::Storage storage = zeroed(c10::Storage(
       c10::make_intrusive<BlockedStorage>(blocks, device_allocator()->allocate(blocks.bytes()))));
-  convert(blocks, storage, plain.storage(), /*to_plain=*/false);
+  convert(blocks, whole(blocks), storage, plain.storage(), 0, /*to_plain=*/false);
   return view_into(storage, 0, plain);
 }
 
@@ -179,19 +225,16 @@ at::Tensor from_blocks(const at::Tensor& blocks, c10::IntArrayRef sizes) {
 }
 
 bool can_read_blocks(const Operator& op, Arguments arguments) {
-  const bool is_product = op.rehearsal == Rehearsal::Small && !op.collapses;
-  if (op.collapses ? op.form == Form::Out : !is_product || op.form != Form::Plain) return false;
+  // The functional form decides, and then the copy of its results.
+  if (op.form == Form::Out) return true;
+  if (!op.collapses && !(op.is_product && op.form == Form::Plain)) return false;
   c10::SmallVector<const at::Tensor*, 4> tensors;
   for (const c10::IValue& argument : arguments) {
     if (!argument.isTensor() || !is_on_device(argument.toTensor())) continue;
     if (extent_of(argument.toTensor()) == Extent::Part) return false;
     tensors.push_back(&argument.toTensor());
   }
-  if (is_product) {
-    // A sum that runs across the blocks takes as long as converting them, or longer.
-    return tensors.size() >= 2 && extent_of(*tensors[tensors.size() - 2]) != Extent::Whole &&
-           extent_of(*tensors.back()) != Extent::Transposed;
-  }
+  if (op.is_product) return true;
   const at::Tensor& first = *tensors.front();
   return extent_of(first) != Extent::Transposed &&
          std::ranges::all_of(tensors, [&](const at::Tensor* each) {
@@ -203,23 +246,55 @@ void unblock_storage(const at::Tensor& tensor) {
   BlockedStorage* const storage = blocked_storage_of(tensor);
   if (storage == nullptr) return;
   const BelowAutograd below_autograd;
-  const at::Tensor plain = PlainCopies()(bytes_of(tensor.storage()));
+  const at::Tensor bytes = bytes_of(tensor.storage());
+  Stack all = {bytes};
+  const at::Tensor plain = PlainCopies(all)(bytes);
   storage->blocks.reset();
-  bytes_of(tensor.storage()).copy_(plain);
+  bytes.copy_(plain);
+}
+
+PlainCopies::PlainCopies(Arguments arguments) {
+  std::vector<at::Tensor> views;
+  for (const c10::IValue& argument : arguments) {
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      if (is_blocked(tensor)) views.push_back(tensor);
+    });
+  }
+  for (const at::Tensor& view : views) {
+    const Blocks& blocks = *blocked_storage_of(view)->blocks;
+    Part& part = parts_[blocked_storage_of(view)];
+    const std::optional<Box> box = box_around(blocks, view);
+    // Saving a tensor reads all of its storage, padding included.
+    part.shows_padding |= !box;
+    if (!box || view.numel() == 0) continue;
+    const auto [batch, rows, columns] = box->end;
+    part.first = std::min(part.first, plain_offset(blocks, box->first));
+    part.end = std::max(part.end, plain_offset(blocks, {batch - 1, rows - 1, columns}));
+  }
+  for (const at::Tensor& view : views) {
+    const Blocks& blocks = *blocked_storage_of(view)->blocks;
+    Part& part = parts_[blocked_storage_of(view)];
+    const c10::DeviceGuard guard(view.device());
+    if (!part.copy) {
+      part.first = part.shows_padding ? 0 : std::min(part.first, part.end);
+      const size_t bytes = part.shows_padding
+                               ? blocks.bytes()
+                               : (part.end - part.first) * c10::elementSize(blocks.dtype);
+      part.copy = {c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes), device_allocator(),
+                   true};
+      if (part.shows_padding) zeroed(part.copy);
+    }
+    convert(blocks, box_around(blocks, view).value_or(whole(blocks)), view.storage(), part.copy,
+            part.first, /*to_plain=*/true);
+  }
 }
 
 at::Tensor PlainCopies::operator()(const at::Tensor& tensor) const {
   const BlockedStorage* const storage = blocked_storage_of(tensor);
   if (storage == nullptr) return tensor;
-  c10::Storage& copy = copies_[storage];
-  if (!copy) {
-    const c10::DeviceGuard guard(tensor.device());
-    // As large as the original, since saving a tensor reads all of its storage.
-    copy =
-        zeroed({c10::Storage::use_byte_size_t(), storage->sym_nbytes(), device_allocator(), true});
-    convert(*storage->blocks, tensor.storage(), copy, /*to_plain=*/true);
-  }
-  return view_into(copy, tensor.storage_offset(), tensor);
+  const Part& part = parts_.at(storage);
+  return view_into(part.copy, tensor.numel() == 0 ? 0 : tensor.storage_offset() - part.first,
+                   tensor);
 }
 
 Stack PlainCopies::of(Arguments arguments) const {
@@ -229,12 +304,21 @@ Stack PlainCopies::of(Arguments arguments) const {
 }
 
 void PlainCopies::write_back(const at::Tensor& tensor) const {
-  if (const BlockedStorage* const storage = blocked_storage_of(tensor))
-    convert(*storage->blocks, tensor.storage(), copies_.at(storage), /*to_plain=*/false);
+  const BlockedStorage* const storage = blocked_storage_of(tensor);
+  if (storage == nullptr) return;
+  const Blocks& blocks = *storage->blocks;
+  const Part& part = parts_.at(storage);
+  convert(blocks, box_around(blocks, tensor).value_or(whole(blocks)), tensor.storage(), part.copy,
+          part.first, /*to_plain=*/false);
+}
+
+void resize_blocked(const at::Tensor& tensor, c10::IntArrayRef sizes) {
+  if (at::native::resize_output_check(tensor, sizes))
+    tensor.set_(to_blocked(tensor.new_empty(sizes)));
 }
 
 Stack run_unblocked(const Operator& op, Arguments arguments) {
-  const PlainCopies copies;
+  const PlainCopies copies(arguments);
   Stack plain = copies.of(arguments);
   Stack results = run_operator(op, plain);
 

@@ -1,6 +1,7 @@
 // Blocked (NZ) storage. The format belongs to the storage, whose tensors keep the sizes and strides
 // that they would have if it were row-major. So views need not know. Elementwise
-// kernels and products index the blocks of a whole tensor, and any other sees a plain copy.
+// kernels and products index the blocks of a whole tensor, and any other sees a plain copy of
+// the part that it reaches.
 #pragma once
 
 #include <map>
@@ -32,17 +33,31 @@ bool can_read_blocks(const Operator& op, Arguments arguments);
 /// Makes the tensor's storage row-major, for all its tensors.
 void unblock_storage(const at::Tensor& tensor);
 
-/// Row-major copies of blocked storages, one for each however many tensors share it.
+/// As PyTorch resizes an `out`, but into new blocked storage.
+void resize_blocked(const at::Tensor& tensor, c10::IntArrayRef sizes);
+
+/// Row-major copies of the rows and columns of blocked storages that some tensors reach. Tensors
+/// that overlap there do so here too.
 class PlainCopies {
  public:
+  explicit PlainCopies(Arguments arguments);
+
   /// The same view of the copy; `tensor` itself unless it is blocked.
   at::Tensor operator()(const at::Tensor& tensor) const;
   Stack of(Arguments arguments) const;
-  /// Stores the copy of the tensor's storage back, if it has one.
+  /// Stores the tensor's share of the copy back, if it has one.
   void write_back(const at::Tensor& tensor) const;
 
  private:
-  mutable std::map<const c10::StorageImpl*, c10::Storage> copies_;
+  struct Part {
+    /// In elements of the row-major storage.
+    int64_t first = INT64_MAX;
+    int64_t end = 0;
+    bool shows_padding = false;
+    c10::Storage copy;
+  };
+
+  std::map<const c10::StorageImpl*, Part> parts_;
 };
 
 /// Runs a call on plain copies. Destinations keep their format, and an elementwise result takes

@@ -127,8 +127,8 @@ void Call::add_number(const c10::Scalar& number, Treatment treatment, char role)
   const Token integral = is_bool ? Token::Bool : Token::Integer;
   tokens_.push_back(token(is_real ? Token::Real : integral, is_constant ? 1 : 0));
   roles += is_constant ? 'C' : role;
-  if (is_constant) return tokens_.push_back(bits);
-  scalars.push_back(bits);
+  if (!is_constant) scalars.push_back(bits);
+  if (is_constant || op.has_exact_keys) return tokens_.push_back(bits);
   tokens_.push_back(is_real ? real_class(number.toDouble()) : size_class(bits));
 }
 
@@ -151,6 +151,7 @@ void Call::add_host_tensor(const at::Tensor& tensor) {
 char Call::add_format(const at::Tensor& tensor) {
   const Extent extent = extent_of(tensor);
   if (extent == Extent::Plain) return 'A';
+  if (extent == Extent::Part) return '?';
   scalars.append({tensor.size(-2), tensor.size(-1)});
   if (extent == Extent::Transposed) return 'T';
   return op.is_elementwise && tensors.size() == 1 ? 'L' : 'B';
@@ -158,6 +159,10 @@ char Call::add_format(const at::Tensor& tensor) {
 
 void Call::add_layout(const at::Tensor& tensor) {
   const c10::IntArrayRef strides = tensor.strides();
+  if (op.has_exact_keys) {
+    tokens_.append(tensor.sizes().begin(), tensor.sizes().end());
+    return tokens_.append(strides.begin(), strides.end());
+  }
   for (const int64_t size : tensor.sizes()) tokens_.push_back(size_class(size));
   tokens_.push_back((tensor.is_contiguous() ? 1 : 0) +
                     (tensor.is_non_overlapping_and_dense() ? 1 : 0));

@@ -78,7 +78,7 @@ std::optional<at::Tensor> run_collapsed(const Operator& op, Arguments arguments,
   std::shared_ptr<const Entry> known = op.find(call.key());
   Stack expected;
   if (!known) {
-    expected = rehearse(op, arguments, op.rehearsal);
+    expected = rehearse(op, arguments).results;
     known = op.remember(call.key(), {.dtype = expected.front().toTensor().scalar_type()});
   }
   if (known->route != Route::Plan) return std::nullopt;
@@ -99,7 +99,7 @@ std::optional<at::Tensor> run_collapsed(const Operator& op, Arguments arguments,
     launch.run();
     return result;
   }
-  if (expected.empty()) expected = rehearse(op, arguments, op.rehearsal);
+  if (expected.empty()) expected = rehearse(op, arguments).results;
   const Entry entry = plan_collapsed(call, *known, *arrays, expected);
   if (entry.route != Route::Plan) {
     // Python asks for the host if it is these dtypes and options that have no plan.

@@ -55,10 +55,14 @@ const Stream& stream_using(const at::Tensor& tensor) {
   return stream;
 }
 
-void copy_by_kernel(const at::Tensor& to, const at::Tensor& from) {
+const Operator& copy_operator() {
   static const c10::OperatorHandle copy = aten_operator("aten::copy_", "");
+  return Operator::of(copy);
+}
+
+void copy_by_kernel(const at::Tensor& to, const at::Tensor& from) {
   Stack arguments = {to, from, false};
-  run_operator(Operator::of(copy), arguments);
+  run_operator(copy_operator(), arguments);
 }
 
 /// `from` has the shape of `to`.
@@ -130,11 +134,7 @@ void copy_between_devices(const at::Tensor& to, const at::Tensor& from) {
   copy_within_device(to, received);
 }
 
-at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bool non_blocking) {
-  const BelowAutograd below_autograd;
-  const PlainCopies plain;
-  const at::Tensor to = plain(destination);
-  at::Tensor from = plain(source);
+void copy_plain(const at::Tensor& to, at::Tensor from, bool non_blocking) {
   at::assert_no_internal_overlap(to);
   at::assert_no_partial_overlap(to, from);
   if (from.sizes() != to.sizes()) {
@@ -146,7 +146,7 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
       from = from.to(to.device(), to.scalar_type());
     from = from.expand(shape);
   }
-  if (to.numel() == 0) return destination;
+  if (to.numel() == 0) return;
 
   const c10::DeviceGuard guard(is_on_device(to) ? to.device() : from.device());
   if (to.device() == from.device()) {
@@ -160,8 +160,28 @@ at::Tensor copy_from(const at::Tensor& source, const at::Tensor& destination, bo
   } else {
     to.copy_(from.cpu());
   }
-  plain.write_back(destination);
-  return destination;
+}
+
+/// Whether a kernel takes its elements as they are stored.
+bool has_plain_elements(const at::Tensor& tensor) {
+  return array_of(tensor) && !tensor.is_neg() && tensor.scalar_type() != at::kFloat4_e2m1fn_x2;
+}
+
+void copy_blocked(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
+  Stack arguments = {to, from, false};
+  if (to.device() == from.device() && has_plain_elements(to) && has_plain_elements(from) &&
+      can_read_blocks(copy_operator(), arguments))
+    return copy_by_kernel(to, from);
+  const PlainCopies plain(arguments);
+  copy_plain(plain(to), plain(from), non_blocking);
+  plain.write_back(to);
+}
+
+at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
+  const BelowAutograd below_autograd;
+  is_blocked(to) || is_blocked(from) ? copy_blocked(to, from, non_blocking)
+                                     : copy_plain(to, from, non_blocking);
+  return to;
 }
 
 c10::Scalar read_scalar(const at::Tensor& self) {

@@ -2,6 +2,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
 
+#include "operators/blocked.h"
 #include "operators/kernel.h"
 
 namespace tegula::device {
@@ -42,6 +43,8 @@ Stack run_functional(const Operator& op, Arguments arguments) {
     if (op.form == Form::InPlace) {
       TORCH_CHECK(destination.sizes() == result.sizes(), op.name, ": output with shape ",
                   destination.sizes(), " doesn't match the result's shape ", result.sizes());
+    } else if (is_blocked(destination)) {
+      resize_blocked(destination, result.sizes());
     } else if (at::native::resize_output(destination, result.sizes()) &&
                result.is_non_overlapping_and_dense()) {
       destination.as_strided_(result.sizes(), result.strides());

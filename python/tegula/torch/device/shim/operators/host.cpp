@@ -81,33 +81,39 @@ class HostCopies {
   mutable std::map<const c10::TensorImpl*, at::Tensor> tensors_;
 };
 
-/// Ones in place of each device tensor, with large sizes made small and equal sizes kept equal.
-class SmallStandIns {
- public:
-  at::Tensor operator()(const at::Tensor& tensor) const {
-    constexpr int64_t kSmall = 8;
-    if (!is_on_device(tensor)) return tensor;
-    c10::DimVector shape(tensor.sizes());
-    for (int64_t& size : shape) {
-      if (size >= kSmall) size = sizes_.try_emplace(size, kSmall + sizes_.size()).first->second;
-    }
-    return at::Tensor(at::detail::empty_cpu(shape, tensor.scalar_type())).fill_(1);
-  }
-
- private:
-  mutable std::map<int64_t, int64_t> sizes_;
-};
-
-template <typename ToHost>
-Stack host_arguments(Arguments arguments, const ToHost& to_host) {
+Stack host_arguments(Arguments arguments, const HostCopies& copies) {
   Stack stack;
   for (const c10::IValue& argument : arguments)
-    stack.push_back(argument.isDevice() ? c10::Device(at::kCPU) : map_tensors(argument, to_host));
+    stack.push_back(argument.isDevice() ? c10::Device(at::kCPU) : map_tensors(argument, copies));
   return stack;
 }
 
-bool runs_on_cpu(const Operator& op) {
-  return op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+/// As `Fill` in stand_ins.py.
+enum class Fill : uint8_t { Zeros, Ones, BadIndices };
+
+/// The arguments of a small call of the same kind, on the host. Nothing if the call is small
+/// itself, unless `at_any_size`.
+std::optional<Stack> stand_ins(const Operator& op, Arguments arguments, Fill fill,
+                               bool at_any_size) {
+  const Answer answer =
+      ask("make_stand_ins", {op.name, list_of(arguments), static_cast<int>(fill), at_any_size});
+  if (answer.tensors.empty()) return std::nullopt;
+  auto next = answer.tensors.begin();
+  Stack stack(arguments.begin(), arguments.end());
+  std::ranges::replace_if(stack, &c10::IValue::isDevice, c10::Device(at::kCPU));
+  for (const int64_t place : answer.numbers) {
+    c10::IValue& value = stack[place];
+    // Numbers come as tensors too.
+    if (value.isScalar()) {
+      value = (next++)->toTensor().item();
+    } else if (value.isList() && value.toListRef().front().isInt()) {
+      const at::Tensor& numbers = (next++)->toTensor();
+      value = c10::IntArrayRef(numbers.const_data_ptr<int64_t>(), numbers.numel());
+    } else {
+      value = map_tensors(value, [&](const at::Tensor& /*real*/) { return *next++; });
+    }
+  }
+  return stack;
 }
 
 bool is_seeded(const Operator& op) { return op.handle.hasTag(at::Tag::nondeterministic_seeded); }
@@ -151,7 +157,7 @@ bool is_trusted(const Operator& op, Arguments arguments, size_t i) {
 
 /// Zero is an index wherever there is one, and one may be a length. An error that both give is not
 /// theirs.
-Stack rehearse_with_safe_indices(const Operator& op, Arguments arguments) {
+Stack replay_with_safe_indices(const Operator& op, Arguments arguments) {
   const BelowAutograd below_autograd;
   std::string earlier;
   for (const int64_t index : {0, 1}) {
@@ -179,29 +185,50 @@ bool has_trusted_indices(const Operator& op, Arguments arguments) {
   return false;
 }
 
-Stack rehearse(const Operator& op, Arguments arguments, Rehearsal how) {
-  if (how == Rehearsal::None || !runs_on_cpu(op)) return {};
-  if (how == Rehearsal::Real && has_blocked_storage(arguments)) {
-    Stack plain = PlainCopies().of(arguments);
-    return rehearse(op, plain, how);
-  }
+Rehearsal rehearse(const Operator& op, Arguments arguments) {
+  if (!op.is_rehearsed) return {};
   const NoWarnings no_warnings;
-  if (has_trusted_indices(op, arguments)) return rehearse_with_safe_indices(op, arguments);
-  if (how == Rehearsal::Real)
-    return call_on_cpu(op, host_arguments(arguments, HostCopies(arguments)), 0);
+  for (const Fill fill : {Fill::Zeros, Fill::Ones}) {
+    // The commonest operators need no values, and so do not wait for the stream.
+    const std::optional<Stack> small =
+        stand_ins(op, arguments, fill, op.collapses || op.is_product);
+    if (!small) break;
+    try {
+      return {call_on_cpu(op, *small, 0)};
+    } catch (const c10::Error&) {
+      // The message should speak of the real sizes.
+      continue;
+    }
+  }
+  return {replay(op, arguments), true};
+}
+
+Stack replay(const Operator& op, Arguments arguments) {
+  if (!op.is_rehearsed) return {};
+  const NoWarnings no_warnings;
+  Stack plain = PlainCopies(arguments).of(arguments);
+  if (has_trusted_indices(op, plain)) return replay_with_safe_indices(op, plain);
+  return call_on_cpu(op, host_arguments(plain, HostCopies(plain)), 0);
+}
+
+void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& bad_index) {
+  if (!op.is_rehearsed) return;
+  const std::optional<Stack> small = stand_ins(op, arguments, Fill::BadIndices, false);
+  if (!small) replay(op, arguments);
+  if (!small || bad_index.empty()) return;
   try {
-    const BelowAutograd below_autograd;
-    return call_on_cpu(op, host_arguments(arguments, SmallStandIns()), 0);
-  } catch (const c10::Error&) {
-    // The message should speak of the real sizes.
-    return rehearse(op, arguments, Rehearsal::Real);
+    const NoWarnings no_warnings;
+    call_on_cpu(op, *small, 0);
+  } catch (const c10::Error& error) {
+    TORCH_CHECK(dynamic_cast<const c10::IndexError*>(&error) != nullptr, bad_index);
   }
 }
 
 Stack fall_back(const Operator& op, Arguments arguments, c10::Device device,
                 const std::string& reason) {
-  TORCH_CHECK_NOT_IMPLEMENTED(runs_on_cpu(op), op.name, " can run neither on the tegula device (",
-                              reason, ") nor on the CPU");
+  TORCH_CHECK_NOT_IMPLEMENTED(op.handle.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU),
+                              op.name, " can run neither on the tegula device (", reason,
+                              ") nor on the CPU");
   const BelowAutograd below_autograd;
   HostCopies copies(arguments);
   copies.note_contents();
@@ -209,6 +236,7 @@ Stack fall_back(const Operator& op, Arguments arguments, c10::Device device,
   Stack results = call_on_cpu(op, host_arguments(arguments, copies), seed);
   // After the call, so that bad input is not counted; before any write, since it may raise.
   ask("count_fallback", {op.name, reason});
+  note_call(op.name, "host", device);
   copies.write_back();
 
   std::map<const c10::TensorImpl*, at::Tensor> destinations;

@@ -5,12 +5,27 @@
 
 namespace tegula::device {
 
-/// Raises what PyTorch would raise for the call on the CPU, and changes nothing. The results tell
-/// which dtypes, shapes and strides to give; their values are never used. Indices that the
-/// kernel would trust are replaced, and there are no results if their errors leave it in doubt.
-Stack rehearse(const Operator& op, Arguments arguments, Rehearsal how);
+struct Rehearsal {
+  /// They tell which dtypes and orders of strides to give; their values are never used. There are
+  /// none if the CPU's kernel leaves that in doubt.
+  Stack results;
+  /// The kernel saw the call's own sizes, and so did not merely see small stand-ins.
+  bool has_real_sizes = false;
+};
 
-/// Whether a rehearsal replaces some of these, and so says nothing of their values.
+/// Raises what PyTorch would raise for the call on the CPU, and changes nothing. A large call is
+/// rehearsed on stand-ins, which say nothing of its values.
+Rehearsal rehearse(const Operator& op, Arguments arguments);
+
+/// The same on copies of the operands, whatever their size, for a call that has failed. Indices
+/// that the kernel would trust are replaced.
+Stack replay(const Operator& op, Arguments arguments);
+
+/// For a call whose plan has found a fault: raises it as the CPU would, if that differs.
+/// `bad_index` is the plan's message if the fault is one.
+void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& bad_index);
+
+/// Whether a replay replaces some of these, and so says nothing of their values.
 bool has_trusted_indices(const Operator& op, Arguments arguments);
 
 /// The counted fallback. Writes reach the device whether the schema declares them or not, and

@@ -20,18 +20,24 @@ Stack run_plan(Launch& launch, const Call& call) {
   return results;
 }
 
-Stack run_steps(const Call& call, const Entry& entry, bool is_rehearsed) {
+/// Steps that fail on the first call of a kind give way to the host, which raises the error if it
+/// is the input's.
+Stack run_steps(const Call& call, const Entry& entry, bool is_first) {
   const Operator& op = call.op;
+  // So that an earlier kernel's fault is not taken for theirs.
+  if (is_first) current_stream(call.device.index()).synchronize();
+  note_call(op.name, entry.text, call.device);
   Answer answer;
   try {
-    answer = ask("run_steps", {entry.steps, is_rehearsed, list_of(call.arguments)});
+    answer = ask("run_steps", {entry.steps, is_first, list_of(call.arguments)});
   } catch (const std::exception&) {
-    if (!is_rehearsed) rehearse(op, call.arguments, Rehearsal::Real);
+    replay(op, call.arguments);
     throw;
   }
   if (!answer.text.empty()) {
-    if (is_rehearsed) op.remember(call.key(), {.route = Route::Host, .reason = answer.text});
-    return fall_back(op, call.arguments, call.device, answer.text);
+    Stack results = fall_back(op, call.arguments, call.device, answer.text);
+    if (is_first) op.remember(call.key(), {.route = Route::Host, .text = answer.text});
+    return results;
   }
   Stack results = std::move(answer.tensors);
   for (c10::IValue& result : results) {
@@ -41,13 +47,11 @@ Stack run_steps(const Call& call, const Entry& entry, bool is_rehearsed) {
   return results;
 }
 
-Stack run_unplanned(const Call& call, const Entry& entry, bool is_rehearsed) {
+Stack run_unplanned(const Call& call, const Entry& entry, bool is_first) {
+  if (entry.route == Route::Functional) return run_functional(call.op, call.arguments);
   if (has_blocked_storage(call.arguments)) return run_unblocked(call.op, call.arguments);
-  switch (entry.route) {
-    case Route::Steps: return run_steps(call, entry, is_rehearsed);
-    case Route::Functional: return run_functional(call.op, call.arguments);
-    default: return fall_back(call.op, call.arguments, call.device, entry.reason);
-  }
+  if (entry.route == Route::Steps) return run_steps(call, entry, is_first);
+  return fall_back(call.op, call.arguments, call.device, entry.text);
 }
 
 Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
@@ -56,7 +60,9 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
   if (known && known->route != Route::Plan) return run_unplanned(call, *known, false);
   Arrays arrays;
   for (const at::Tensor* tensor : call.tensors) {
-    const auto array = is_blocked(*tensor) ? array_of(blocks_of(*tensor)) : array_of(*tensor);
+    const Extent extent = extent_of(*tensor);
+    if (extent == Extent::Part) continue;
+    const auto array = array_of(extent == Extent::Plain ? *tensor : blocks_of(*tensor));
     if (array) arrays.push_back(*array);
   }
   if (known) {
@@ -64,20 +70,17 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
     if (launch.is_found()) return run_plan(launch, call);
   }
 
-  // Stand-ins would not tell the strides of an elementwise result.
-  const Rehearsal how = op.collapses ? Rehearsal::Real : op.rehearsal;
-  Stack expected = rehearse(op, arguments, how);
-  Entry entry = choose_route(call, known.get(), arguments, expected);
+  Rehearsal expected = rehearse(op, arguments);
+  Entry entry = choose_route(call, known.get(), arguments, expected.results);
   if (entry.route == Route::Plan) {
     Launch launch(call, arrays, entry.plans);
     TORCH_INTERNAL_ASSERT(launch.is_found(), "the plan for ", op.name, " refuses its call");
-    const bool can_compare = how == Rehearsal::Real && !expected.empty() && !call.gives_blocks();
-    if (!can_compare || launch.gives_shapes_of(expected)) {
-      expected.clear();
+    if (expected.results.empty() || call.gives_blocks() || launch.gives_shapes_of(expected)) {
+      expected = {};
       op.remember(call.key(), entry);
       return run_plan(launch, call);
     }
-    entry = {.route = Route::Host, .reason = "its lowering gives other shapes than PyTorch"};
+    entry = {.route = Route::Host, .text = "its lowering gives other shapes than PyTorch"};
   }
   // One call that no plan can serve does not take their plans from the others of its kind.
   if (!known) op.remember(call.key(), entry);
@@ -92,14 +95,14 @@ Entry choose_route(const Call& call, const Entry* earlier, Arguments arguments,
       "choose_route", {call.op.name, call.roles, list_of(arguments), list_of(expected), destination,
                        uses_gpu() ? call.device.index() : -1, options.dynamic_shapes.load()});
   auto number = answer.numbers.begin();
-  Entry entry{.route = static_cast<Route>(*number++), .reason = answer.text};
+  Entry entry{.route = static_cast<Route>(*number++), .text = answer.text};
   if (entry.route == Route::Steps) entry.steps = *number;
   if (entry.route != Route::Plan) return entry;
 
   if (earlier != nullptr) entry.plans = earlier->plans;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   const void* handle = reinterpret_cast<const void*>(*number++);
-  entry.plans.push_back({handle, std::vector<bool>(number, answer.numbers.end())});
+  entry.plans.push_back({handle, std::vector<bool>(number, answer.numbers.end()), answer.text});
   return entry;
 }
 

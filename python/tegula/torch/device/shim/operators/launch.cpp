@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "operators/host.h"
-
 namespace tegula::device {
 namespace {
 
@@ -31,6 +29,7 @@ class Run : public api::Caller {  // NOLINT(cppcoreguidelines-virtual-class-dest
   void report(bool is_index_error, const char* message) noexcept override {
     has_fault = true;
     keeping_errors([&] {
+      if (is_index_error) bad_index = message;
       TORCH_CHECK_INDEX(!is_index_error, message);
       TORCH_CHECK(false, message);
     });
@@ -44,6 +43,8 @@ class Run : public api::Caller {  // NOLINT(cppcoreguidelines-virtual-class-dest
   c10::SmallVector<void*, 4> outputs;
   /// The error is the plan's own.
   bool has_fault = false;
+  /// Its message, if it is one.
+  std::string bad_index;
 
  protected:
   template <typename Action>
@@ -113,13 +114,16 @@ api::Call Launch::bound() {
           stream_.cuda_handle()};
 }
 
-bool Launch::gives_shapes_of(const Stack& expected) {
+bool Launch::gives_shapes_of(const Rehearsal& expected) {
   AllocatingRun run(stream_, *plan_);
   plan_table->allocate_outputs(bound(), run);
   run.raise();
   for (size_t i = 0; i < run.results.size(); ++i) {
     const at::Tensor& result = run.results[i].toTensor();
-    if (result.defined() && result.sizes() != expected.at(i).toTensor().sizes()) return false;
+    if (!result.defined()) continue;
+    const at::Tensor& model = expected.results.at(i).toTensor();
+    if (expected.has_real_sizes ? result.sizes() != model.sizes() : result.dim() != model.dim())
+      return false;
   }
   return true;
 }
@@ -131,6 +135,7 @@ Stack Launch::run() {
     call_.scalars[0] = static_cast<int64_t>(seed);
     TORCH_INTERNAL_ASSERT(plan_table->bind(bound()), "a plan depends on its seed");
   }
+  note_call(call_.op.name, plan_->implementation, call_.device, plan_->handle, symbols_);
   AllocatingRun run(stream_, *plan_);
   const Timed timed(stream_);
   if (stream_.has_worker() && plan_table->allocate_outputs(bound(), run)) {
@@ -149,7 +154,7 @@ Stack Launch::run() {
   }
   if (stream_.has_worker()) stream_.synchronize();
   plan_table->run(bound(), run);
-  if (run.has_fault) rehearse(call_.op, call_.arguments, Rehearsal::Real);
+  if (run.has_fault) raise_as_cpu(call_.op, call_.arguments, run.bad_index);
   run.raise();
   return std::move(run.results);
 }

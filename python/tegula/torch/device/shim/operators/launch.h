@@ -2,6 +2,7 @@
 #pragma once
 
 #include "operators/call.h"
+#include "operators/host.h"
 
 namespace tegula::device {
 
@@ -14,8 +15,9 @@ class Launch {
   Launch(Call& call, const Arrays& arrays, const std::vector<Plan>& plans);
 
   bool is_found() const { return plan_ != nullptr; }
-  /// Whether the results will have the shapes of these, as far as that can be known before the run.
-  bool gives_shapes_of(const Stack& expected);
+  /// Whether the results will have the rehearsal's shapes, as far as that can be known before the
+  /// run.
+  bool gives_shapes_of(const Rehearsal& expected);
   /// Gives the plan's results. A fault that is found at once is raised as PyTorch raises it.
   Stack run();
 

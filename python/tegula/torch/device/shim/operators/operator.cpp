@@ -20,6 +20,13 @@ Answer ask(const char* question, std::initializer_list<c10::IValue> arguments) {
   return {stack[0].toIntVector(), stack[1].toListRef().vec(), stack[2].toStringRef()};
 }
 
+void note_call(const std::string& op, const std::string& implementation, c10::Device device,
+               const void* plan, c10::IntArrayRef symbols) {
+  if (!options.records_calls) return;
+  ask("note_call", {op, implementation, uses_gpu() ? device.index() : -1,
+                    reinterpret_cast<int64_t>(plan), symbols});
+}
+
 c10::IValue list_of(std::span<const c10::IValue> items) {
   c10::impl::GenericList list(c10::AnyType::get());
   for (const c10::IValue& item : items) list.push_back(item);
@@ -38,8 +45,8 @@ Operator::Operator(const c10::OperatorHandle& described)
   const Answer answer = ask("describe", {name});
   auto number = answer.numbers.begin();
   form = static_cast<Form>(*number++);
-  rehearsal = static_cast<Rehearsal>(*number++);
-  for (bool* flag : {&is_elementwise, &collapses, &is_random, &hides_writes})
+  for (bool* flag : {&is_rehearsed, &is_elementwise, &is_product, &collapses, &is_random,
+                     &hides_writes, &has_exact_keys})
     *flag = *number++ != 0;
   for (const c10::Argument& argument : schema().arguments()) {
     treatments.push_back(static_cast<Treatment>(*number++));
@@ -71,6 +78,11 @@ void Operator::forget(const c10::OperatorHandle& handle) {
   known_operators.erase(handle);
 }
 
+void Operator::forget_all() {
+  const std::lock_guard lock(operators_mutex);
+  known_operators.clear();
+}
+
 std::shared_ptr<const Entry> Operator::find(std::string_view key) const {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find(key);
@@ -78,7 +90,9 @@ std::shared_ptr<const Entry> Operator::find(std::string_view key) const {
 }
 
 std::shared_ptr<const Entry> Operator::remember(std::string_view key, Entry entry) const {
+  constexpr size_t kMostExactKeys = 4096;
   const std::lock_guard lock(mutex_);
+  if (has_exact_keys && entries_.size() >= kMostExactKeys) entries_.clear();
   return entries_[std::string(key)] = std::make_shared<const Entry>(std::move(entry));
 }
 

@@ -22,12 +22,6 @@ enum class Treatment : uint8_t {
   Trusted,   ///< it holds indices that the CPU's kernel uses without a check
 };
 
-enum class Rehearsal : uint8_t {
-  None,
-  Real,   ///< on copies of the operands
-  Small,  ///< on small stand-ins, which suits an operator whose sizes need only be equal
-};
-
 enum class Route : uint8_t {
   Plan,        ///< one launch
   Steps,       ///< Python code that calls other operators
@@ -39,6 +33,7 @@ struct Plan {
   const void* handle;
   /// Of each result.
   std::vector<bool> is_defined;
+  std::string implementation;
 };
 
 /// How to run the calls that have one key.
@@ -48,8 +43,8 @@ struct Entry {
   std::vector<Plan> plans;
   /// Python's number for the steps.
   int64_t steps = 0;
-  /// Why the host is needed.
-  std::string reason;
+  /// The implementation that the steps are, or why the host is needed.
+  std::string text;
   /// Of an elementwise result.
   at::ScalarType dtype = at::ScalarType::Undefined;
 };
@@ -62,6 +57,9 @@ struct Answer {
 
 /// Calls the Python function of that name in `dispatch`. Any thread may.
 Answer ask(const char* question, std::initializer_list<c10::IValue> arguments);
+/// For `torch.tegula.record_calls`, if `options.records_calls` is set. A plan gives its symbols.
+void note_call(const std::string& op, const std::string& implementation, c10::Device device,
+               const void* plan = nullptr, c10::IntArrayRef symbols = {});
 /// A list that may hold anything, for `ask`.
 c10::IValue list_of(std::span<const c10::IValue> items);
 
@@ -72,6 +70,8 @@ class Operator {
 
   /// For an operator that was defined anew.
   static void forget(const c10::OperatorHandle& handle);
+  /// For when calls may have other implementations.
+  static void forget_all();
 
   const c10::FunctionSchema& schema() const { return handle.schema(); }
   bool writes(size_t argument) const { return written_[argument]; }
@@ -87,14 +87,18 @@ class Operator {
   Form form;
   /// Set unless the form is plain.
   std::optional<c10::OperatorHandle> functional;
-  Rehearsal rehearsal;
+  /// The CPU's kernel tells how it checks and lays out each kind of call.
+  bool is_rehearsed;
   bool is_elementwise;
+  bool is_product;
   /// Its plans see broadcast operands with as few dims as their strides allow.
   bool collapses;
   /// Its plans take a seed before their other scalars.
   bool is_random;
   /// It may write to arguments that its schema does not mark.
   bool hides_writes;
+  /// A user's condition chooses its implementation, and may look at any size or number.
+  bool has_exact_keys;
   std::vector<Treatment> treatments;
 
  private:

@@ -41,6 +41,8 @@ TEGULA_EXPORT const char* tegula_start_operators(const api::Plans* table) {
   });
 }
 
+TEGULA_EXPORT const char* tegula_forget_operators() { return for_python(Operator::forget_all); }
+
 /// For an operator with a composite kernel, which would otherwise come before the fallback.
 TEGULA_EXPORT const char* tegula_take_operator(const char* name) {
   return for_python([&] {

@@ -83,6 +83,7 @@ TEGULA_EXPORT const char* tegula_set_option(const char* name, int64_t value) {
   return for_python([&, option = std::string_view(name)] {
     if (option == "strict") options.strict = value != 0;
     if (option == "dynamic_shapes") options.dynamic_shapes = value != 0;
+    if (option == "records_calls") options.records_calls = value != 0;
     if (option == "memory") choose_memory(static_cast<Memory>(value));
     if (option == "memory_limit_mb") memory_limit_bytes = value << 20;
   });
