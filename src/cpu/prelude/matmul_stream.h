@@ -116,6 +116,9 @@ TEGULA_OUTLINE void multiply_by_deep_blocks(const Product<T, T, float> p, Indice
         for (int64_t k = 0; k < height; k += kStep) {
           const F32 a = load(left[i] + k / kGroup<T>);
           const T* column = element_address(p.b, top + k, first);
+          // One row leaves no time to gain. More share the fetching of the next columns.
+          for (int64_t n = i; p.rows > 1 && n < kLanes; n += p.rows)
+            prefetch_soon(column, (kLanes + (n & -kGroup<T>)) * step + n % kGroup<T> * second);
           ((sums[N] = add_products<T>(a, read_words_in_halves<float>(column, second), sums[N]),
             column += N + 1 < count ? step : 0),
            ...);
