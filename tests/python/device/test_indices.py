@@ -82,11 +82,12 @@ def test_a_new_count_or_offset_compiles_nothing(function):
         assert_matches_cpu(function, x, 47)
 
 
-def test_a_later_count_is_checked_too():
-    x = torch.arange(40.0)
+@pytest.mark.parametrize("size", [40, 400])
+def test_a_later_count_is_checked_too(size):
+    x = torch.arange(float(size))
     for function in torch.topk, lambda x, n: F.pad(x[None], (n, 2), "reflect"):
-        assert_matches_cpu(function, x, 39)
-        assert_raises_as_cpu(function, x, 41)
+        assert_matches_cpu(function, x, size - 1)
+        assert_raises_as_cpu(function, x, size + 1)
 
 
 @pytest.mark.parametrize("channels", [3, 4])

@@ -217,3 +217,14 @@ def test_a_bad_index_copies_nothing_large_to_the_host():
 def test_a_large_call_raises_the_cpus_error_with_its_own_sizes(function):
     torch.tegula.set_option("machine", "auto")
     assert_raises_as_cpu(function, torch.randn(100, 70))
+
+
+def test_a_bad_first_call_leaves_its_kind_the_plan(strict):
+    def loss(x, length):
+        return aten._ctc_loss(x, x[0, :, :3].long() * 0 + 1, [length, 90], [3, 3])[0]
+
+    torch.tegula.set_option("machine", "auto")
+    x = torch.randn(100, 2, 5).log_softmax(2)
+    with pytest.raises((RuntimeError, IndexError)):
+        loss(*on("tegula", x), 101).cpu()
+    assert_matches_cpu(loss, x, 99)

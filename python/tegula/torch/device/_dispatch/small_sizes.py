@@ -42,6 +42,9 @@ class Sizes:
             if -len(sizes) <= dim < len(sizes):
                 self.small[name][dim] = max(formula(sizes[dim]), 0)
 
+    def shorten(self, names: str, dim: int, cut: int) -> None:
+        self.change(names, dim, lambda size: size - cut)
+
     def multiples(self, factor: int, small_factor: int | None = None) -> Formula:
         """For sizes that `factor` must divide. One that it does not stays so."""
         times = self.of(factor) if small_factor is None else small_factor
@@ -64,18 +67,17 @@ def _windows(sizes: Sizes, dims: int, kernel: list[int], is_transposed: bool = F
         stride = _along(strides, dim)
         # At least two windows stay, since a dim of one says nothing of the result's layout.
         spare = max(source[dim] - padding - (2 if is_transposed else window + stride), 0)
-        cuts = (
-            (spare, spare * stride) if is_transposed else (spare - spare % stride, spare // stride)
-        )
-        for names, cut in zip(("input self output_size", "grad_output indices"), cuts, strict=True):
-            sizes.change(names, dim, cut.__rsub__)
+        windows = spare if is_transposed else spare // stride
+        cuts = (windows, windows * stride) if is_transposed else (windows * stride, windows)
+        sizes.shorten("input self output_size", dim, cuts[0])
+        sizes.shorten("grad_output indices", dim, cuts[1])
 
 
 def _pooling(sizes: Sizes, dims: int) -> None:
     _windows(sizes, dims, sizes.arguments.get("kernel_size", [1]))
 
 
-def _convolution(sizes: Sizes, is_transposed: bool) -> None:
+def _convolution(sizes: Sizes, is_transposed: bool = False) -> None:
     kernel = sizes.real["weight"][2:]
     sizes.small["weight"][2:] = kernel
     _windows(sizes, len(kernel), kernel, is_transposed or sizes.arguments.get("transposed", False))
@@ -99,13 +101,14 @@ def _folding(sizes: Sizes) -> None:
     sizes.change("self", -1, lambda size: small + (size != real))
 
 
-def _channel_groups(sizes: Sizes, groups: int, small_groups: int | None = None) -> None:
-    sizes.change("self input grad_out", 1, sizes.multiples(groups, small_groups))
+def _channel_shuffle(sizes: Sizes) -> None:
+    sizes.change("self", 1, sizes.multiples(sizes.arguments["groups"]))
 
 
 def _group_norm(sizes: Sizes) -> None:
-    _channel_groups(sizes, sizes.arguments["group"])
-    sizes.change("C weight bias", 0, sizes.multiples(sizes.arguments["group"]))
+    in_groups = sizes.multiples(sizes.arguments["group"])
+    sizes.change("input grad_out", 1, in_groups)
+    sizes.change("C weight bias", 0, in_groups)
     real, small = (math.prod(each["input"][2:]) for each in (sizes.real, sizes.small))
     sizes.change("HxW", 0, lambda size: small + (size != real))
 
@@ -151,11 +154,11 @@ def _int4_product(sizes: Sizes) -> None:
 def _ctc(sizes: Sizes) -> None:
     """One step and one label for each sequence. Lengths in tensors are filled as indices are."""
     for name in ("input_lengths", "target_lengths"):
-        if isinstance(lengths := sizes.arguments[name], list):
+        if isinstance(lengths := sizes.arguments[name], list) and lengths:
             sizes.small[name] = [min(each, 1) for each in lengths[: sizes.of(len(lengths))]]
     if len(sizes.real["targets"]) == 1:
-        lengths = sizes.arguments["target_lengths"]
-        sizes.small["targets"] = [sum(sizes.small["target_lengths"]) * isinstance(lengths, list)]
+        is_list = isinstance(sizes.arguments["target_lengths"], list)
+        sizes.small["targets"] = [sum(sizes.small["target_lengths"]) if is_list else 0]
 
 
 def _pairs(sizes: Sizes) -> None:
@@ -182,10 +185,9 @@ _RULES: dict[str, Callable[..., None]] = {
     r"(?:avg_pool|max_pool|re\w+_pad)(\d)d.*": lambda sizes, dims: _pooling(sizes, int(dims)),
     "im2col": lambda sizes: _pooling(sizes, 2),
     "col2im": _folding,
-    r"(?:convolution|slow_conv_(transpose)?).*": lambda sizes, mark: _convolution(
-        sizes, bool(mark)
-    ),
-    ".*channel_shuffle": lambda sizes: _channel_groups(sizes, sizes.arguments["groups"]),
+    "convolution.*|slow_conv_dilated.*": _convolution,
+    "slow_conv_transpose.*": lambda sizes: _convolution(sizes, is_transposed=True),
+    ".*channel_shuffle": _channel_shuffle,
     "native_group_norm.*": _group_norm,
     "pixel_shuffle": _pixel_shuffle,
     "pixel_unshuffle": _pixel_unshuffle,
@@ -202,8 +204,7 @@ _RULES: dict[str, Callable[..., None]] = {
 
 
 def small_sizes(name: str, real: dict[Key, list[int]], arguments: dict[str, Any]) -> Sizes:
-    """For the operator of that short name. A malformed call may raise any lookup or arithmetic
-    error."""
+    """For the operator of that short name. A malformed call may raise."""
     sizes = Sizes(real, arguments)
     for pattern, rule in _RULES.items():
         if match := re.fullmatch(pattern, name):

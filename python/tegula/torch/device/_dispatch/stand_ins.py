@@ -20,7 +20,7 @@ MOST_ELEMENTS = 1 << 16
 
 _NO_SIZES = re.compile(
     r"dims?\d?|axis|from|to|low|high|fill_value|divisor_override|growth_interval|qGroupSize"
-    r"|\w+scale_factor|kernel_size|stride|dilation|(output_)?padding"
+    r"|\w+scale_factor|kernel_size|stride|dilation|(output_)?padding|\w+_lengths"
 )
 
 
@@ -30,6 +30,10 @@ class Fill(enum.IntEnum):
     ZEROS = 0
     ONES = 1
     BAD_INDICES = 2
+
+
+def _argument_of(key: Key) -> str:
+    return key if isinstance(key, str) else key[0]
 
 
 def _tensors_in(arguments: dict[str, Any]) -> Iterator[tuple[Key, torch.Tensor]]:
@@ -79,9 +83,7 @@ def _memory(op: Op, key: Key, dtype: torch.dtype, length: int, fill: Fill) -> to
     if key == "self" and value and dtype.itemsize > 1:
         # So that `unique` finds several.
         return (torch.arange(length, device="cpu") % 100 + 1).to(dtype)
-    if dtype in (torch.int32, torch.int64) and holds_indices(
-        key if isinstance(key, str) else key[0]
-    ):
+    if dtype in (torch.int32, torch.int64) and holds_indices(_argument_of(key)):
         value = 1 << 30 if fill is Fill.BAD_INDICES and checks_indices(op) else 1 - value
     # PyTorch cannot fill some of the one-byte floats.
     stored = torch.uint8 if dtype.itemsize == 1 else dtype
@@ -113,14 +115,13 @@ def _tensors_like(
     return made
 
 
-def _shorter_range(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
+def _shorter_range(arguments: dict[str, Any]) -> dict[Key, torch.Tensor]:
     """An earlier end for `arange`, if it has many steps."""
     start, end, step = arguments.get("start", 0), arguments["end"], arguments.get("step", 1)
     if not LARGEST_SIZE < (end - start) / step < math.inf:
         return {}
-    steps = math.ceil(LEAST_CHANGED * abs(step)) * (1 if step > 0 else -1)
-    dtype = torch.float64 if isinstance(end, float) else torch.int64
-    return {"end": torch.tensor(start + steps, dtype=dtype, device="cpu")}
+    dtype = torch.float64 if isinstance(start + end + step, float) else torch.int64
+    return {"end": torch.tensor(start + LEAST_CHANGED * step, dtype=dtype, device="cpu")}
 
 
 def _replacements(
@@ -128,20 +129,21 @@ def _replacements(
 ) -> dict[Key, torch.Tensor]:
     name = short_name(functional_of(op)[1])
     tensors = dict(_tensors_in(arguments))
-    numbers = dict(_sizes_among(op, arguments))
-    real = {key: list(x.shape) for key, x in tensors.items()} | numbers
+    real = {key: list(x.shape) for key, x in tensors.items()} | dict(_sizes_among(op, arguments))
     ends = _shorter_range(arguments) if name == "arange" else {}
     is_long = any(size > LARGEST_SIZE for sizes in real.values() for size in sizes)
     is_large = is_long or sum(x.numel() for x in tensors.values()) > MOST_ELEMENTS
     if not (at_any_size or ends or is_large):
         return {}
     small = small_sizes(name, real, arguments).small
-    has_mask = any(x.dtype == torch.bool for key, x in tensors.items() if key[0] == "indices")
+    has_mask = any(
+        x.dtype == torch.bool for key, x in tensors.items() if _argument_of(key) == "indices"
+    )
     if has_mask and "values" in small:
         # How many a mask selects is in its values.
         small["values"] = []
-    made = _tensors_like(op, tensors, small, fill)
-    return {**made, **{key: torch.tensor(small[key], device="cpu") for key in numbers}, **ends}
+    numbers = {key: torch.tensor(small[key], device="cpu") for key in small if key not in tensors}
+    return _tensors_like(op, tensors, small, fill) | numbers | ends
 
 
 def make_stand_ins(name: str, arguments: list[Any], fill: int, at_any_size: bool) -> Answer:
@@ -151,9 +153,9 @@ def make_stand_ins(name: str, arguments: list[Any], fill: int, at_any_size: bool
     by_name = named(op, arguments)
     try:
         made = _replacements(op, by_name, Fill(fill), at_any_size)
-    except (LookupError, ArithmeticError, ValueError):
+    except (LookupError, ArithmeticError, TypeError, ValueError):
         return Answer()
     places = {name: place for place, name in enumerate(by_name)}
-    owners = {key: places[key if isinstance(key, str) else key[0]] for key in made}
+    owners = {key: places[_argument_of(key)] for key in made}
     ordered = sorted(made, key=owners.__getitem__)
     return Answer(sorted(set(owners.values())), [made[key] for key in ordered])

@@ -214,8 +214,13 @@ Stack replay(const Operator& op, Arguments arguments) {
 void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& bad_index) {
   if (!op.is_rehearsed) return;
   const std::optional<Stack> small = stand_ins(op, arguments, Fill::BadIndices, false);
-  if (!small) replay(op, arguments);
-  if (!small || bad_index.empty()) return;
+  if (!small) {
+    replay(op, arguments);
+    return;
+  }
+  // The fault may be one of sizes.
+  rehearse(op, arguments);
+  if (bad_index.empty()) return;
   try {
     const NoWarnings no_warnings;
     call_on_cpu(op, *small, 0);

@@ -83,8 +83,15 @@ Stack run_general(const Operator& op, Arguments arguments, c10::Device device) {
     entry = {.route = Route::Host, .text = "its lowering gives other shapes than PyTorch"};
   }
   // One call that no plan can serve does not take their plans from the others of its kind.
-  if (!known) op.remember(call.key(), entry);
-  return run_unplanned(call, entry, !known && !has_trusted_indices(op, arguments));
+  if (known) return run_unplanned(call, entry, false);
+  op.remember(call.key(), entry);
+  try {
+    return run_unplanned(call, entry, !has_trusted_indices(op, arguments));
+  } catch (const std::exception&) {
+    // Nor does a bad one that its stand-ins let through.
+    op.forget_kind(call.key());
+    throw;
+  }
 }
 
 }  // namespace

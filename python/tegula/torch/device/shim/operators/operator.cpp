@@ -96,4 +96,9 @@ std::shared_ptr<const Entry> Operator::remember(std::string_view key, Entry entr
   return entries_[std::string(key)] = std::make_shared<const Entry>(std::move(entry));
 }
 
+void Operator::forget_kind(std::string_view key) const {
+  const std::lock_guard lock(mutex_);
+  entries_.erase(std::string(key));
+}
+
 }  // namespace tegula::device

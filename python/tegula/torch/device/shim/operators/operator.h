@@ -80,6 +80,7 @@ class Operator {
   /// Null if no call had the key.
   std::shared_ptr<const Entry> find(std::string_view key) const;
   std::shared_ptr<const Entry> remember(std::string_view key, Entry entry) const;
+  void forget_kind(std::string_view key) const;
 
   c10::OperatorHandle handle;
   /// As "aten::add.Tensor".
