@@ -2,6 +2,7 @@
 #pragma once
 
 #include <forward_list>
+#include <memory>
 #include <utility>
 
 #include "dlpack.h"
@@ -82,6 +83,9 @@ void* current_stream(Device device);
 void take_device_tensors(uintptr_t address);
 /// Readies that device's current stream for a call, and gives its CUDA handle if it has one.
 void* join_device_stream(Device device);
+/// While this lives, PyTorch's profiler counts that stream's time for the call.
+using ProfiledWork = std::unique_ptr<void, void (*)(void*)>;
+ProfiledWork profile_device_work(Device device);
 
 /// While one lives, it says whether this thread traces a function for that device's tensors.
 class TracedPlace {

@@ -31,6 +31,9 @@ class PythonHost final : public Host {
   /// Takes Python's lock back once `work` is done or queued, and makes the outputs ready.
   template <typename Work>
   void run(std::span<const ir::Result> results, const Work& work) {
+    const torch::ProfiledWork profiled = leaves_.framework() == Framework::TorchDevice
+                                             ? torch::profile_device_work(stream().device)
+                                             : torch::ProfiledWork(nullptr, nullptr);
     try {
       work();
     } catch (const Error& error) {

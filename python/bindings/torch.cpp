@@ -280,6 +280,10 @@ void* join_device_stream(Device device) {
   return handle;
 }
 
+ProfiledWork profile_device_work(Device device) {
+  return {device_api->begin_work(std::max(device.cuda_index, 0)), device_api->end_work};
+}
+
 nb::object as_float4(nb::handle bytes) {
   return bytes.attr("view")(api->module.attr("float4_e2m1fn_x2"));
 }

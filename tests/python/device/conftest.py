@@ -35,3 +35,13 @@ def option():
 def strict(option):
     """Makes a fallback to the host an error."""
     option("strict", True)
+
+
+@pytest.fixture
+def implements(option):
+    """`torch.tegula.implements`, undone after the test."""
+    from tegula.torch.device._dispatch.implementations import USERS
+
+    option("machine", "auto")
+    yield torch.tegula.implements
+    USERS.clear()

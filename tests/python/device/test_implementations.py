@@ -27,16 +27,6 @@ def names(calls, op):
     return [call.implementation for call in calls if call.op == op.name()]
 
 
-@pytest.fixture
-def implements(option):
-    """`torch.tegula.implements`, undone after the test."""
-    from tegula.torch.device._dispatch.implementations import USERS
-
-    option("machine", "auto")
-    yield torch.tegula.implements
-    USERS.clear()
-
-
 def scatter(x):
     torch.use_deterministic_algorithms(True)
     try:

@@ -13,6 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
+import tegula as tg
 from device.processes import in_new_process
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -169,13 +170,15 @@ def test_autocast_covers_tegulas_own_operators():
 def test_the_profiler_gives_device_time_to_the_operators_that_did_work(on_side_stream, tmp_path):
     host = torch.ones(64, 64)
     x = host.to("tegula").requires_grad_()
+    negated = tg.jit(lambda x: -x)
     activities = [ProfilerActivity.CPU, ProfilerActivity.PrivateUse1]
     stream = torch.Stream() if on_side_stream else None
     with torch.tegula.stream(stream), profile(activities=activities, profile_memory=True) as done:
         (x * x).view(-1).sum().backward()
         host.exp()
+        negated(x.detach())
     rows = {row.key: row for row in done.key_averages()}
-    for name in ("aten::mul", "aten::sum", "MulBackward0"):
+    for name in ("aten::mul", "aten::sum", "MulBackward0", "tegula::plan"):
         assert rows[name].cpu_time_total > 0 and rows[name].device_time_total > 0
     assert rows["aten::view"].device_time_total == rows["aten::exp"].device_time_total == 0
     assert rows["aten::mul"].device_memory_usage >= 64 * 64 * 4
@@ -184,13 +187,13 @@ def test_the_profiler_gives_device_time_to_the_operators_that_did_work(on_side_s
     done.export_chrome_trace(str(tmp_path / "trace.json"))
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     track = [each for each in events if each.get("pid") == "tegula"]
-    assert {"aten::mul", "aten::sum"} <= {each["name"] for each in track}
+    assert {"aten::mul", "aten::sum", "tegula::plan"} <= {each["name"] for each in track}
     times = {each.id: each.self_device_time_total for each in done.events()}
     assert all(each["dur"] == times[each["args"]["External id"]] for each in track)
 
 
 @pytest.mark.parametrize("page", ["device.md", "device-operators.md"])
-def test_the_manuals_python_runs(page):
+def test_the_manuals_python_runs(page, implements):
     torch.tegula.fallbacks(clear=True)
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs" / page).read_text())
     assert blocks

@@ -1,6 +1,8 @@
 // Lends the device's memory to code that knows nothing of the device: jit functions, and the
 // collectives of `torch.distributed`.
 #include <ATen/ops/from_blob.h>
+#include <ATen/record_function.h>
+#include <torch/csrc/profiler/orchestration/observer.h>
 #include <torch/library.h>
 
 #include "operators/blocked.h"
@@ -25,6 +27,24 @@ at::Tensor lend_memory(const at::Tensor& tensor) {
       .make_tensor();
 }
 
+struct ProfiledWork {
+  at::RecordFunction record{at::RecordScope::FUNCTION};
+  std::optional<Timed> timed;
+};
+
+void* begin_work(int index) {
+  if (!torch::profiler::impl::profilerEnabled()) return nullptr;
+  auto work = std::make_unique<ProfiledWork>();
+  // The work itself will meet a failure of the GPU, and report it.
+  for_python([&] {
+    if (work->record.isActive()) work->record.before("tegula::plan");
+    work->timed.emplace(current_stream(static_cast<c10::DeviceIndex>(index)));
+  });
+  return work.release();
+}
+
+void end_work(void* work) { delete static_cast<ProfiledWork*>(work); }
+
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(_tegula_device, library) {
@@ -40,6 +60,7 @@ TEGULA_EXPORT const char* tegula_join_stream(int index, void** cuda_stream) {
   });
 }
 
-TEGULA_EXPORT const TensorApi tegula_tensor_api = {uses_gpu, is_any_blocked, tegula_join_stream};
+TEGULA_EXPORT const TensorApi tegula_tensor_api = {uses_gpu, is_any_blocked, tegula_join_stream,
+                                                   begin_work, end_work};
 
 }  // namespace tegula::device
