@@ -160,6 +160,10 @@ if __name__ == "__main__":
     parser.add_argument("--samples", type=int, default=10**9, help="of an entry not required")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--again", action="store_true", help="repeat the jobs that had faults")
-    parser.add_argument("--stand-ins", action="store_true", help="take each call for a large one")
+    parser.add_argument(
+        "--stand-ins",
+        action="store_true",
+        help="take each call for a large one, whose errors in data then differ in their words",
+    )
     parser.add_argument("--verbose", action="store_true", help="print each failure in full")
     raise SystemExit(main(parser.parse_args()))

@@ -211,12 +211,23 @@ def test_a_bad_index_copies_nothing_large_to_the_host():
         lambda x: F.conv1d(x[None], x.new_ones(4, 33, 3), groups=2),
         lambda x: torch.cat([x, x.T]),
         lambda x: torch.index_select(x, 1, x[0].long() * 0, out=x),
+        lambda x: torch.cat([x, x], out=x[:2]),
+        lambda x: torch.narrow_copy(x, 0, 90, 20),
         lambda x: x[1:].index_add_(0, x[1:, 0].long() * 0, x[:-1]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:An output with one or more")
 def test_a_large_call_raises_the_cpus_error_with_its_own_sizes(function):
     torch.tegula.set_option("machine", "auto")
     assert_raises_as_cpu(function, torch.randn(100, 70))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [F.nll_loss, lambda x, at: x[0].gather(0, at), lambda x, at: x.index_select(1, at)],
+)
+def test_a_bad_index_in_a_large_call_has_the_cpus_type(function):
+    assert_raises_as_cpu(function, torch.randn(100, 70), torch.full([100], 70), words="out of")
 
 
 def test_a_bad_first_call_leaves_its_kind_the_plan(strict):

@@ -46,9 +46,10 @@ _FIXED_SIZES = """dilation groups group ignore_index kernel_size normalized_shap
 _VARYING_INTS = "bins diagonal fill_value k output_size size".split()
 # The CPU's kernels for these check each index. Others may reach through a bad one.
 _CHECK_INDICES = re.compile(
-    r"_?(index|gather|scatter|take|put|embedding$|nll_loss|max_unpool|multi\w*_margin_loss).*"
+    r"_?(index|gather|scatter|take|put|embedding$|nll_loss|max_unpool|multi\w*_margin_loss"
+    r"|searchsorted).*"
 )
-_INDICES = re.compile(r".*(index|indices|targets?|lengths|offset.*|bag_size)")
+_INDICES = re.compile(r".*(index|indices|targets?|lengths|offset.*|bag_size|sorter)")
 _BY_NAME = {
     **dict.fromkeys(("alpha", "beta"), Treatment.FACTOR),
     **dict.fromkeys(("correction", "exponent", "ord", "p"), Treatment.EXPONENT),

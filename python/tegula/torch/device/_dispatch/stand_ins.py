@@ -68,7 +68,7 @@ def _strides_like(x: torch.Tensor, shape: list[int]) -> list[int]:
 def _overlap_offset(written: torch.Tensor, other: torch.Tensor) -> int | None:
     """0 if PyTorch takes the two for the same elements, and 1 if it sees that they share some."""
     are_dense = all(torch.ops.aten.is_non_overlapping_and_dense(x) for x in (written, other))
-    if not are_dense or not torch._C._is_alias_of(written, other):
+    if not are_dense or written.untyped_storage() is not other.untyped_storage():
         return None
     first, second = (range(x.data_ptr(), x.data_ptr() + x.nbytes) for x in (written, other))
     if first == second:
@@ -108,10 +108,13 @@ def _tensors_like(
     for each in op._schema.arguments:
         if each.name not in made or not each.is_write:
             continue
+        written, storage = tensors[each.name], made[each.name].untyped_storage()
         for key, x in tensors.items():
-            offset = _overlap_offset(tensors[each.name], x) if key != each.name else None
-            if offset is not None:
-                made[key].set_(made[each.name].untyped_storage(), offset, shapes[key], strides[key])
+            if x is written:
+                made[key] = made[each.name]
+            elif (offset := _overlap_offset(written, x)) is not None:
+                storage.resize_(max(storage.nbytes(), spans[key] * x.itemsize))
+                made[key].set_(storage, offset, shapes[key], strides[key])
     return made
 
 

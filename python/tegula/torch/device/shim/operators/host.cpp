@@ -211,7 +211,7 @@ Stack replay(const Operator& op, Arguments arguments) {
   return call_on_cpu(op, host_arguments(plain, HostCopies(plain)), 0);
 }
 
-void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& bad_index) {
+void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& message) {
   if (!op.is_rehearsed) return;
   const std::optional<Stack> small = stand_ins(op, arguments, Fill::BadIndices, false);
   if (!small) {
@@ -220,12 +220,13 @@ void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& ba
   }
   // The fault may be one of sizes.
   rehearse(op, arguments);
-  if (bad_index.empty()) return;
   try {
     const NoWarnings no_warnings;
     call_on_cpu(op, *small, 0);
-  } catch (const c10::Error& error) {
-    TORCH_CHECK(dynamic_cast<const c10::IndexError*>(&error) != nullptr, bad_index);
+  } catch (const c10::IndexError&) {
+    TORCH_CHECK_INDEX(false, message);
+  } catch (const c10::Error&) {
+    TORCH_CHECK(false, message);
   }
 }
 

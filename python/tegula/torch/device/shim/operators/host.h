@@ -21,9 +21,9 @@ Rehearsal rehearse(const Operator& op, Arguments arguments);
 /// that the kernel would trust are replaced.
 Stack replay(const Operator& op, Arguments arguments);
 
-/// For a call whose plan has found a fault: raises it as the CPU would, if that differs.
-/// `bad_index` is the plan's message if the fault is one.
-void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& bad_index);
+/// For a call whose plan has found a fault: raises it as the CPU would, if that can be told.
+/// For a large call, that is the type of error which a bad index has, with the plan's message.
+void raise_as_cpu(const Operator& op, Arguments arguments, const std::string& message);
 
 /// Whether a replay replaces some of these, and so says nothing of their values.
 bool has_trusted_indices(const Operator& op, Arguments arguments);

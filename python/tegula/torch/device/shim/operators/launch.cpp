@@ -27,9 +27,8 @@ class Run : public api::Caller {  // NOLINT(cppcoreguidelines-virtual-class-dest
   }
 
   void report(bool is_index_error, const char* message) noexcept override {
-    has_fault = true;
     keeping_errors([&] {
-      if (is_index_error) bad_index = message;
+      fault = message;
       TORCH_CHECK_INDEX(!is_index_error, message);
       TORCH_CHECK(false, message);
     });
@@ -41,10 +40,8 @@ class Run : public api::Caller {  // NOLINT(cppcoreguidelines-virtual-class-dest
 
   /// By position, if they were allocated ahead.
   c10::SmallVector<void*, 4> outputs;
-  /// The error is the plan's own.
-  bool has_fault = false;
-  /// Its message, if it is one.
-  std::string bad_index;
+  /// The message of an error that is the plan's own.
+  std::optional<std::string> fault;
 
  protected:
   template <typename Action>
@@ -154,7 +151,7 @@ Stack Launch::run() {
   }
   if (stream_.has_worker()) stream_.synchronize();
   plan_table->run(bound(), run);
-  if (run.has_fault) raise_as_cpu(call_.op, call_.arguments, run.bad_index);
+  if (run.fault) raise_as_cpu(call_.op, call_.arguments, *run.fault);
   run.raise();
   return std::move(run.results);
 }
