@@ -7,6 +7,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "calculator/bound_map.h"
 #include "calculator/matmul.h"
 #include "calculator/races.h"
 #include "calculator/recurrence.h"
@@ -166,21 +167,7 @@ class Interpreter {
     return values;
   }
 
-  bool has_source(const ir::IndexMap& map, const Point& point) const {
-    return std::ranges::all_of(map.conditions,
-                               [&](const ir::Expr& e) { return evaluate(e, point) >= 0; });
-  }
-
-  int64_t offset_of(const ir::IndexMap& map, const Point& point, const Point& shape,
-                    const Point& strides) const {
-    int64_t offset = 0;
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      const int64_t index = evaluate(map.index[dim], point);
-      ensure(index >= 0 && index < shape[dim], "an index is out of bounds");
-      offset += index * strides[dim];
-    }
-    return offset;
-  }
+  BoundMap map_of(const Node& node) const { return {node.map, symbols_.data()}; }
 
   Memory& memory(int id) {
     const auto [entry, is_new] = memories_.try_emplace(id);
@@ -210,13 +197,14 @@ class Interpreter {
     const auto indices = std::span(operands).last(node.indices().size());
     Point with_indices(indices.empty() ? 0 : ir::kFirstIndexedAxis + indices.size());
     std::set<int64_t> seen;
+    const BoundMap map = map_of(node);
     for_each_point(evaluate_all(node.shape), [&](const Point& plain, int64_t position) {
       if (!indices.empty()) std::ranges::copy(plain, with_indices.begin());
       for (size_t k = 0; k < indices.size(); ++k)
         with_indices[ir::kFirstIndexedAxis + k] = static_cast<int64_t>(indices[k]->bits[position]);
       const Point& point = indices.empty() ? plain : with_indices;
-      if (!has_source(node.map, point)) return;
-      const int64_t offset = offset_of(node.map, point, shape, strides);
+      if (!map.has_source(point.data())) return;
+      const int64_t offset = map.offset_of(point.data(), shape, strides);
       char* address = data + offset * itemsize(node.dtype);
       const auto index = [&] {
         return text(
@@ -247,13 +235,13 @@ class Interpreter {
     out.resize(count_of(result.shape), node.bits);
     switch (node.op) {
       case Op::Index:
-        for_each_point(result.shape, [&](const Point& point, int64_t position) {
-          out[position] = evaluate(node.map.index[0], point);
+        for_each_point(result.shape, [&, map = map_of(node)](const Point& point, int64_t position) {
+          out[position] = map.index[0].at(point.data());
         });
         break;
       case Op::Mask:
-        for_each_point(result.shape, [&](const Point& point, int64_t position) {
-          out[position] = has_source(node.map, point) ? 1 : 0;
+        for_each_point(result.shape, [&, map = map_of(node)](const Point& point, int64_t position) {
+          out[position] = map.has_source(point.data()) ? 1 : 0;
         });
         break;
       case Op::Elementwise: {
@@ -268,9 +256,9 @@ class Interpreter {
       case Op::Reindex: {
         const Elements& source = *operands[0];
         const Point strides = evaluate_all(ir::contiguous_strides(node.operands[0]->shape));
-        for_each_point(result.shape, [&](const Point& point, int64_t position) {
-          if (!has_source(node.map, point)) return;
-          out[position] = source.bits[offset_of(node.map, point, source.shape, strides)];
+        for_each_point(result.shape, [&, map = map_of(node)](const Point& point, int64_t position) {
+          if (!map.has_source(point.data())) return;
+          out[position] = source.bits[map.offset_of(point.data(), source.shape, strides)];
         });
         break;
       }
